@@ -1,0 +1,157 @@
+// Package config reads, checks and writes steadfs.toml, the one file that
+// describes a cluster.
+//
+// A Config from Load or Default has every default filled in. Protocol code
+// reads its timers from here, so that tests can shorten them.
+package config
+
+import (
+	"time"
+
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+)
+
+// Version is the newest format of the file.
+const Version = 1
+
+// The roles that status reports and data directories record.
+const (
+	RoleNameNode    = "namenode"
+	RoleZKFC        = "zkfc"
+	RoleJournalNode = "journalnode"
+	RoleDataNode    = "datanode"
+	RoleMount       = "mount"
+)
+
+// The values of HA.Election.
+const (
+	ElectionFile      = "file"
+	ElectionZooKeeper = "zookeeper"
+	ElectionManual    = "manual"
+)
+
+// Config describes a cluster.
+type Config struct {
+	Version      int           `toml:"version"`
+	Nameservice  string        `toml:"nameservice"`
+	Cluster      ids.Cluster   `toml:"cluster-id"`
+	HA           HA            `toml:"ha"`
+	Storage      Storage       `toml:"storage"`
+	Leases       Leases        `toml:"leases"`
+	Journal      Journal       `toml:"journal"`
+	NameNodes    []NameNode    `toml:"namenode"`
+	JournalNodes []JournalNode `toml:"journalnode"`
+	DataNodes    []DataNode    `toml:"datanode"`
+}
+
+// HA says how the active NameNode is chosen.
+type HA struct {
+	Election string `toml:"election"`
+	// LockDir holds the lock and breadcrumb of the file election.
+	LockDir        string   `toml:"lock-dir,omitempty"`
+	ZooKeeper      []string `toml:"zookeeper,omitempty"`
+	ZooKeeperAuth  string   `toml:"zookeeper-auth,omitempty"` // USER:PASSWORD
+	SessionTimeout Duration `toml:"session-timeout"`
+	// HealthTimeout is how long a NameNode may be silent or stuck before it is unhealthy.
+	HealthTimeout Duration `toml:"health-timeout"`
+	Fencing       []string `toml:"fencing"`
+	FenceTimeout  Duration `toml:"fence-timeout"`
+	SSHKey        string   `toml:"ssh-key,omitempty"`
+	SSHKnownHosts string   `toml:"ssh-known-hosts,omitempty"`
+}
+
+// Storage says how blocks are laid out and kept whole.
+type Storage struct {
+	Layout Policy `toml:"layout"`
+	// AllowSingleCopy lets writes go on with one live DataNode.
+	AllowSingleCopy bool     `toml:"allow-single-copy,omitempty"`
+	Heartbeat       Duration `toml:"heartbeat"`
+	// DeadAfter is how long a DataNode is silent before its shards are rebuilt elsewhere.
+	DeadAfter Duration `toml:"dead-after"`
+	// SealIdle is how long a writer keeps an unused block open.
+	SealIdle     Duration `toml:"seal-idle"`
+	CompactEvery Duration `toml:"compact-every"`
+	// Reserve is left free on each disk, up to a tenth of it.
+	Reserve Size `toml:"reserve"`
+	// RepairRate and ScrubRate are bytes a second for each DataNode.
+	RepairRate Size     `toml:"repair-rate"`
+	ScrubRate  Size     `toml:"scrub-rate"`
+	ScrubEvery Duration `toml:"scrub-every"`
+}
+
+// Leases holds how long a silent session keeps what it has.
+type Leases struct {
+	SoftLimit Duration `toml:"soft-limit"`
+	HardLimit Duration `toml:"hard-limit"`
+}
+
+// Journal bounds what the journal keeps.
+type Journal struct {
+	CheckpointEvery Duration `toml:"checkpoint-every"`
+	// Keep is the newest part that is never trimmed.
+	Keep Size `toml:"keep"`
+	// Cap is the size past which a lagging NameNode is left behind.
+	Cap Size `toml:"cap"`
+}
+
+// NameNode is one NameNode and the ZKFC beside it.
+type NameNode struct {
+	Name        ids.Node `toml:"name"`
+	Address     string   `toml:"address"`
+	ZKFCAddress string   `toml:"zkfc-address"`
+	Dir         string   `toml:"dir"`
+}
+
+// ZKFCName is the name of the NameNode's ZKFC.
+func (n NameNode) ZKFCName() ids.Node { return "zkfc-" + n.Name }
+
+// JournalNode is one member of the quorum journal.
+type JournalNode struct {
+	Name    ids.Node `toml:"name"`
+	Address string   `toml:"address"`
+	Dir     string   `toml:"dir"`
+}
+
+// DataNode is one store of shards, with a directory for each disk.
+type DataNode struct {
+	Name    ids.Node `toml:"name"`
+	Address string   `toml:"address"`
+	Dirs    []string `toml:"dirs"`
+	Rack    string   `toml:"rack,omitempty"`
+	// Capacity, if set, is the most that each directory may hold.
+	Capacity Size `toml:"capacity,omitempty"`
+}
+
+// Default returns every default, and no identity or nodes.
+func Default() *Config {
+	return &Config{
+		Version:     Version,
+		Nameservice: "steadfs",
+		HA: HA{
+			Election:       ElectionFile,
+			SessionTimeout: Duration{2 * time.Second},
+			HealthTimeout:  Duration{1200 * time.Millisecond},
+			Fencing:        []string{"epoch"},
+			FenceTimeout:   Duration{10 * time.Second},
+		},
+		Storage: Storage{
+			Layout:       Policy{ids.Layout{Data: 3, Parity: 2}},
+			Heartbeat:    Duration{500 * time.Millisecond},
+			DeadAfter:    Duration{time.Minute},
+			SealIdle:     Duration{10 * time.Second},
+			CompactEvery: Duration{15 * time.Second},
+			Reserve:      1 << 30,
+			RepairRate:   100 << 20,
+			ScrubRate:    8 << 20,
+			ScrubEvery:   Duration{24 * time.Hour},
+		},
+		Leases:  Leases{SoftLimit: Duration{10 * time.Second}, HardLimit: Duration{10 * time.Minute}},
+		Journal: Journal{CheckpointEvery: Duration{10 * time.Second}, Keep: 64 << 20, Cap: 1 << 30},
+	}
+}
+
+// Endpoint returns the way into this cluster over network.
+func (c *Config) Endpoint(network rpc.Network) rpc.Endpoint {
+	return rpc.Endpoint{Network: network, Cluster: c.Cluster}
+}

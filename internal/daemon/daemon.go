@@ -1,0 +1,45 @@
+// Package daemon holds what every daemon is started with.
+//
+// A daemon is a function Run(ctx, Env) error. It fails at once if it cannot
+// claim its directory or address, never because a peer is away, and returns nil
+// after ctx ends, with all its goroutines gone. Its clock is package time, which
+// testing/synctest replaces.
+package daemon
+
+import (
+	"log/slog"
+	"os"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// Env is a process's identity and its world.
+type Env struct {
+	Config *config.Config
+	// Name is the node's entry in Config; a ZKFC has its NameNode's.
+	Name    ids.Node
+	Network rpc.Network
+	Disk    disk.FS
+	Log     *slog.Logger
+}
+
+// Endpoint is the process's way into its cluster.
+func (e Env) Endpoint() rpc.Endpoint { return e.Config.Endpoint(e.Network) }
+
+// Claim takes a data directory for this node; see disk.Claim.
+func (e Env) Claim(role, dir string, format int) (release func(), err error) {
+	lock, err := disk.Claim(e.Disk, dir, disk.Identity{Format: format, Cluster: e.Config.Cluster, Role: role, Node: e.Name})
+	if err != nil {
+		return nil, err
+	}
+	return func() { _ = lock.Close() }, nil
+}
+
+// Status is the part of a status answer that every daemon fills alike.
+func (e Env) Status(role, dir string) *wire.NodeStatus {
+	return &wire.NodeStatus{Name: string(e.Name), Role: role, State: wire.StateUp, Pid: int64(os.Getpid()), Dir: dir}
+}

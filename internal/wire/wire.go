@@ -1,0 +1,40 @@
+// Package wire holds the messages and methods that cross between top-level
+// packages. The .proto files beside it are the specification.
+//
+// Field numbers and method names never change meaning. `make generate` rewrites
+// the .pb.go files.
+package wire
+
+import (
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+)
+
+// Calls between daemons.
+const (
+	// Status is answered by every daemon, without waiting for a disk or a peer.
+	Status rpc.Method[Empty, NodeStatus] = "Node.Status"
+	// Watch is answered by every NameNode, without waiting for a disk or a peer.
+	Watch rpc.Method[WatchRequest, NameNodeState] = "NameNode.Watch"
+	// Transition returns once the NameNode serves, or has stopped serving. A
+	// promotion goes on even if its caller leaves, until a demotion.
+	Transition rpc.Method[TransitionRequest, NameNodeState] = "NameNode.Transition"
+	// Heartbeat is answered by every NameNode, at once.
+	Heartbeat rpc.Method[HeartbeatRequest, HeartbeatReply] = "NameNode.Heartbeat"
+)
+
+// The values of NodeStatus.State that scripts rely on.
+const (
+	StateActive  = "active"
+	StateStandby = "standby"
+	StateUp      = "up"
+	StateDown    = "down"
+)
+
+// NewLayout is the wire form of l.
+func NewLayout(l ids.Layout) *Layout { return &Layout{Data: uint32(l.Data), Parity: uint32(l.Parity)} }
+
+// Value is the layout that l describes; zero for nil.
+func (l *Layout) Value() ids.Layout {
+	return ids.Layout{Data: int(l.GetData()), Parity: int(l.GetParity())}
+}
