@@ -1,0 +1,73 @@
+version: "2"
+
+run:
+  timeout: 10m
+
+linters:
+  default: standard
+  enable:
+    - depguard
+    - durationcheck
+    - errorlint
+    - gocritic
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+  settings:
+    errcheck:
+      # Nothing can be done about a terminal that has gone.
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # Which folder may import which. Tests may import anything.
+    depguard:
+      rules:
+        leaves:
+          list-mode: lax
+          files: ["${base-path}/internal/**", "!$test"]
+          allow: [github.com/steadfs/steadfs/internal]
+          deny: &project
+            - pkg: github.com/steadfs/steadfs
+              desc: see the import table in docs/architecture.md
+        journal:
+          list-mode: lax
+          files: ["${base-path}/journal/**", "!$test"]
+          allow: [github.com/steadfs/steadfs/internal, github.com/steadfs/steadfs/journal]
+          deny: *project
+        blocks:
+          list-mode: lax
+          files: ["${base-path}/blocks/**", "!$test"]
+          allow: [github.com/steadfs/steadfs/internal, github.com/steadfs/steadfs/blocks]
+          deny: *project
+        metadata:
+          list-mode: lax
+          files: ["${base-path}/metadata/**", "!$test"]
+          allow: [github.com/steadfs/steadfs/internal, github.com/steadfs/steadfs/journal, github.com/steadfs/steadfs/metadata]
+          deny: *project
+        ha:
+          list-mode: lax
+          files: ["${base-path}/ha/**", "!$test"]
+          allow: [github.com/steadfs/steadfs/ha$, github.com/steadfs/steadfs/ha/, github.com/steadfs/steadfs/internal]
+          deny: *project
+        client:
+          list-mode: lax
+          files: ["${base-path}/client/**", "!$test"]
+          allow: [github.com/steadfs/steadfs/internal, github.com/steadfs/steadfs/blocks, github.com/steadfs/steadfs/client]
+          deny: *project
+        fuse:
+          list-mode: lax
+          files: ["${base-path}/fuse/**", "!$test"]
+          allow: [github.com/steadfs/steadfs/internal, github.com/steadfs/steadfs/client, github.com/steadfs/steadfs/fuse]
+          deny: *project
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/steadfs/steadfs]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+)
+
+// daemonCommand returns the command, named for role, that runs one daemon in
+// the foreground. A caller may add flags and wrap RunE.
+func daemonCommand(role, short, example string, run func(context.Context, daemon.Env) error) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     role,
+		GroupID: groupDaemons,
+		Short:   short,
+		Example: example,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			env, err := daemonEnv(cmd, role)
+			if err != nil {
+				return err
+			}
+			return run(cmd.Context(), env)
+		},
+	}
+	cmd.Flags().String("name", "", "the node's `NAME` in the config file; optional if it has only one")
+	return cmd
+}
+
+// clientEnv is the world of a command that is not a node of the cluster.
+func clientEnv(cmd *cobra.Command) (daemon.Env, error) {
+	cfg, err := loadConfig(cmd)
+	if err != nil {
+		return daemon.Env{}, err
+	}
+	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	return daemon.Env{Config: cfg, Network: rpc.TCP{}, Disk: disk.OS{}, Log: log}, nil
+}
+
+// daemonEnv is the world of the node that a daemonCommand's --name picks.
+func daemonEnv(cmd *cobra.Command, role string) (daemon.Env, error) {
+	env, err := clientEnv(cmd)
+	if err != nil {
+		return env, err
+	}
+	env.Name, err = pickNode(env.Config, role, cmd.Flag("name").Value.String())
+	return env, err
+}
+
+// pickNode resolves --name. A ZKFC goes by its NameNode's name, and answers to its own too.
+func pickNode(cfg *config.Config, role, name string) (ids.Node, error) {
+	var names []string
+	for _, n := range cfg.Nodes() {
+		if n.Role == role {
+			if string(n.Name) == name {
+				return n.Entry, nil
+			}
+			names = append(names, string(n.Entry))
+		}
+	}
+	switch {
+	case slices.Contains(names, name):
+		return ids.Node(name), nil
+	case len(names) == 0:
+		return "", fmt.Errorf("the config file has no %s: add one", role)
+	case name != "":
+		return "", fmt.Errorf("the config file has no %s named %q: use --name with one of %s", role, name, strings.Join(names, ", "))
+	case len(names) > 1:
+		return "", fmt.Errorf("say which %s to run: use --name with one of %s", role, strings.Join(names, ", "))
+	}
+	return ids.Node(names[0]), nil
+}

@@ -1,0 +1,40 @@
+package config
+
+import "github.com/steadfs/steadfs/internal/ids"
+
+// Node is one daemon of any role.
+type Node struct {
+	// Name is unique in the cluster.
+	Name ids.Node
+	// Entry names the table that describes it: a ZKFC's is its NameNode's.
+	Entry   ids.Node
+	Role    string
+	Address string
+	// Dir is its first data directory; a ZKFC has none.
+	Dir string
+}
+
+// Nodes lists every daemon: NameNodes, ZKFCs, JournalNodes, then DataNodes.
+// A cluster with manual failover has no ZKFCs.
+func (c *Config) Nodes() []Node {
+	var nodes []Node
+	for _, n := range c.NameNodes {
+		nodes = append(nodes, Node{n.Name, n.Name, RoleNameNode, n.Address, n.Dir})
+	}
+	for _, n := range c.NameNodes {
+		if c.HA.Election != ElectionManual {
+			nodes = append(nodes, Node{n.ZKFCName(), n.Name, RoleZKFC, n.ZKFCAddress, ""})
+		}
+	}
+	for _, n := range c.JournalNodes {
+		nodes = append(nodes, Node{n.Name, n.Name, RoleJournalNode, n.Address, n.Dir})
+	}
+	for _, n := range c.DataNodes {
+		node := Node{n.Name, n.Name, RoleDataNode, n.Address, ""}
+		if len(n.Dirs) > 0 {
+			node.Dir = n.Dirs[0]
+		}
+		nodes = append(nodes, node)
+	}
+	return nodes
+}
