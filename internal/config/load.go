@@ -1,17 +1,158 @@
 package config
 
 import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
 	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/steadfs/steadfs/internal/errs"
 )
 
-// Load reads and checks a config file.
+// maxFileSize bounds a config file.
+const maxFileSize = 4 << 20
+
+// Load reads and checks a config file. Relative paths in it become absolute,
+// starting from the directory that really holds the file.
 func Load(path string) (*Config, error) {
-	text, err := os.ReadFile(path)
+	d, err := readDocument(path)
 	if err != nil {
 		return nil, err
 	}
-	c := Default()
-	return c, toml.Unmarshal(text, c)
+	return d.load()
 }
+
+func readDocument(path string) (*document, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > maxFileSize {
+		return nil, errs.Invalid.Errorf("%s is over %d MiB: name the cluster's config file instead", path, maxFileSize>>20)
+	}
+	if path, err = filepath.Abs(path); err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	return newDocument(path, text), err
+}
+
+func (d *document) load() (*Config, error) {
+	c, err := d.decode()
+	if err != nil {
+		return nil, err
+	}
+	c.anchor(filepath.Dir(d.path))
+	if p := c.check(); p != nil {
+		return nil, errs.Invalid.Errorf("%s: %s", d.place(p.key), p.text)
+	}
+	return c, nil
+}
+
+// decode returns what the file says, with defaults, unchecked.
+func (d *document) decode() (*Config, error) {
+	// The version comes first: a newer file's unknown keys are not mistakes.
+	var head struct{ Version int }
+	if toml.Unmarshal(d.text, &head) == nil && head.Version > Version {
+		return nil, errs.TooNew.Errorf("%s: the file has version %d and this steadfs reads up to %d: upgrade it", d.place("version"), head.Version, Version)
+	}
+	c := Default()
+	if err := decodeStrictly(d.text, c); err != nil {
+		return nil, d.explain(err)
+	}
+	return c, nil
+}
+
+func decodeStrictly(text []byte, c *Config) error {
+	return toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(c)
+}
+
+func (d *document) explain(err error) error {
+	what := strings.TrimPrefix(err.Error(), "toml: ")
+	at, located := errors.AsType[*toml.DecodeError](err)
+	if !located {
+		return errs.Invalid.Errorf("%s: %s", d.place(d.firstBadKey()), what)
+	}
+	line, _ := at.Position()
+	key := at.Key()
+	if _, unknown := errors.AsType[*toml.StrictMissingError](err); unknown {
+		known, keys := describe(key)
+		what = fmt.Sprintf("unknown key %q: remove it, or use one of %s", strings.Join(key[:min(known+1, len(key))], "."), strings.Join(keys, ", "))
+	} else if toml.Unmarshal(d.text, new(map[string]any)) != nil {
+		what += `: correct the TOML, whose lines look like key = "text", [table] or [[node]]`
+	} else if strings.HasPrefix(what, "cannot ") {
+		what = "this is the wrong type of value: see docs/configuration.md for how to write it"
+	}
+	return errs.Invalid.Errorf("%s:%d: %s", d.path, line, what)
+}
+
+// firstBadKey finds the value behind an error that has no position.
+func (d *document) firstBadKey() string {
+	for _, e := range d.entries {
+		if decodeStrictly(d.text[:e.end], Default()) != nil {
+			return e.key
+		}
+	}
+	return ""
+}
+
+// describe follows key through Config as far as it exists, and returns how many
+// parts did and the keys of the table that it reached.
+func describe(key []string) (known int, keys []string) {
+	for table := reflect.TypeFor[Config](); ; known++ {
+		var next reflect.Type
+		keys = nil
+		for field := range table.Fields() {
+			name, _, _ := strings.Cut(field.Tag.Get("toml"), ",")
+			keys = append(keys, name)
+			if known < len(key) && strings.EqualFold(name, key[known]) {
+				next = field.Type
+			}
+		}
+		if next != nil && next.Kind() == reflect.Slice {
+			next = next.Elem()
+		}
+		if next == nil || next.Kind() != reflect.Struct {
+			return known, keys
+		}
+		table = next
+	}
+}
+
+// anchor makes every path absolute.
+func (c *Config) anchor(base string) {
+	paths := []*string{&c.HA.LockDir, &c.HA.SSHKey, &c.HA.SSHKnownHosts}
+	for i := range c.NameNodes {
+		paths = append(paths, &c.NameNodes[i].Dir)
+	}
+	for i := range c.JournalNodes {
+		paths = append(paths, &c.JournalNodes[i].Dir)
+	}
+	for _, n := range c.DataNodes {
+		for i := range n.Dirs {
+			paths = append(paths, &n.Dirs[i])
+		}
+	}
+	for _, p := range paths {
+		if filepath.IsAbs(*p) {
+			*p = filepath.Clean(*p)
+		} else if *p != "" && !homeRelative(*p) {
+			*p = filepath.Join(base, *p)
+		}
+	}
+}
+
+// homeRelative paths are refused: daemons and their users have different homes.
+func homeRelative(path string) bool { return strings.HasPrefix(path, "~") }

@@ -1,0 +1,185 @@
+package config
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"go.uber.org/goleak"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/steadfs/steadfs/internal/errs"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const sample = `version = 1
+cluster-id = "c1"
+[ha] # who leads
+lock-dir = "election"
+[storage]
+heartbeat = "200ms" # quick
+[[namenode]]
+name = "nn1"
+address = "a:1"
+zkfc-address = "a:2"
+dir = "nn1"
+[[journalnode]]
+name = "jn1"
+address = "a:3"
+dir = "/data/jn"
+[[journalnode]]
+name = "jn2"
+address = "b:3"
+dir = "/data/jn"
+[[journalnode]]
+name = "jn3"
+address = "c:3"
+dir = "/data/jn"
+[[datanode]]
+name = "dn1"
+address = "a:4" # the big one
+dirs = [
+  "dn1", # ssd
+  "/disk2",
+]
+`
+
+func write(t *testing.T, dir, text string) string {
+	t.Helper()
+	path := filepath.Join(dir, "steadfs.toml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func mustLoad(t *testing.T, path string) *Config {
+	t.Helper()
+	c, err := Load(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func TestLoadFillsDefaultsAndAnchorsPathsAtTheRealFile(t *testing.T) {
+	dir := t.TempDir()
+	link := filepath.Join(t.TempDir(), "link.toml")
+	if err := os.Symlink(write(t, dir, sample), link); err != nil {
+		t.Fatal(err)
+	}
+	c := mustLoad(t, link)
+	got := []any{c.HA.LockDir, c.NameNodes[0].Dir, c.DataNodes[0].Dirs, c.Storage.Heartbeat.Duration, c.Leases}
+	want := []any{dir + "/election", dir + "/nn1", []string{dir + "/dn1", "/disk2"}, 200 * time.Millisecond, Default().Leases}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestFilesSavedOnWindowsMeanTheSame(t *testing.T) {
+	dir := t.TempDir()
+	want := mustLoad(t, write(t, dir, sample))
+	crlf := strings.ReplaceAll(sample, "\n", "\r\n")
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, text := range []string{crlf, "\ufeff" + crlf, utf16, strings.TrimSpace(sample)} {
+		if diff := cmp.Diff(want, mustLoad(t, write(t, dir, text))); diff != "" {
+			t.Errorf("%.12q: %s", text, diff)
+		}
+	}
+}
+
+func TestMistakesAreRefusedWithLineAndCure(t *testing.T) {
+	for _, c := range []struct{ old, now, want string }{
+		{`heartbeat =`, `heartbeet =`, `:6: unknown key "storage.heartbeet": remove it, or use one of layout, allow-single-copy, heartbeat`},
+		{`[storage]`, `[storge]`, `:5: unknown key "storge": remove it, or use one of version,`},
+		{`"200ms"`, `"soon"`, `:6: "soon" is not a positive duration: write it like`},
+		{`"200ms"`, `200`, `:6: "200" is not a positive duration: write it like`},
+		{`"200ms"`, `200ms`, `:6: `},
+		{`"200ms"`, `"2h"`, `:5: dead-after (1m0s) is not longer than heartbeat`},
+		{`heartbeat = "200ms"`, `layout = "RS-9-9"`, `:6: unknown layout "RS-9-9": use one of`},
+		{`heartbeat = "200ms"`, `reserve = -1`, `:6: reserve is negative`},
+		{`dir = "nn1"`, `dir = ["nn1"]`, `:11: this is the wrong type of value`},
+		{`dir = "nn1"`, `dir = "~/nn1"`, `:11: "~/nn1" starts with ~`},
+		{`dir = "nn1"`, ``, `:7: nn1 has no directory`},
+		{`dir = "nn1"`, `dir = "/data/jn/"`, `:15: nn1 and jn1 both use the directory /data/jn`},
+		{`"jn2"`, `"jn1"`, `:17: two nodes are named "jn1": rename one`},
+		{`"jn2"`, `"zkfc-nn1"`, `:17: two nodes are named "zkfc-nn1"`},
+		{`"jn2"`, `"../jn2"`, `:17: "../jn2" is not a valid name`},
+		{`"b:3"`, `"a:2"`, `:18: zkfc-nn1 and jn2 both have the address a:2`},
+		{`"b:3"`, `"b"`, `:18: "b" is not an address`},
+		{`"b:3"`, `"b:70000"`, `:18: "b:70000" is not an address`},
+		{`[[datanode]]`, "[[journalnode]]\nname='jn4'\naddress='d:3'\ndir='j'\n[[datanode]]", `:24: there are 4 JournalNodes`},
+		{`lock-dir = "election"`, `election = "raft"`, `:4: unknown election "raft"`},
+		{`lock-dir = "election"`, `election = "zookeeper"`, `:4: no ZooKeeper server is named`},
+		{`[ha]`, "[ha]\nfencing = ['stonith']", `:4: unknown fencing method "stonith"`},
+		{`cluster-id = "c1"`, ``, `: cluster-id is missing`},
+		{`version = 1`, "version = 2\nnovelty = 1", `:1: the file has version 2 and this steadfs reads up to 1: upgrade it`},
+	} {
+		path := write(t, t.TempDir(), strings.Replace(sample, c.old, c.now, 1))
+		_, err := Load(path)
+		if err == nil || !strings.HasPrefix(err.Error(), path+c.want) {
+			t.Errorf("with %s: got %v, want %s", c.now, err, c.want)
+		}
+	}
+}
+
+func TestEditKeepsTheUsersText(t *testing.T) {
+	for _, newline := range []string{"\n", "\r\n"} {
+		path := write(t, t.TempDir(), strings.ReplaceAll(sample, "\n", newline))
+		err := Edit(path, func(c *Config) {
+			c.HA.Election, c.HA.ZooKeeper = ElectionZooKeeper, []string{"z:1"}
+			c.DataNodes[0].Address = "a:5"
+			c.DataNodes = append(c.DataNodes, DataNode{Name: "dn2", Address: "a:6", Dirs: []string{"dn2"}})
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		want := strings.NewReplacer(`"a:4"`, `'a:5'`, `"election"`, "\"election\"\nelection = 'zookeeper'\nzookeeper = ['z:1']").Replace(sample) +
+			"\n[[datanode]]\nname = 'dn2'\naddress = 'a:6'\ndirs = ['dn2']\n"
+		got, _ := os.ReadFile(path)
+		if diff := cmp.Diff(strings.ReplaceAll(want, "\n", newline), string(got)); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestEditKeepsTheValuesOfInlineTables(t *testing.T) {
+	path := write(t, t.TempDir(), strings.Replace(sample, "[ha] # who leads\nlock-dir = \"election\"", `ha = { lock-dir = "election" }`, 1))
+	want := mustLoad(t, path)
+	change := func(c *Config) { c.HA.Election = ElectionManual }
+	change(want)
+	if err := Edit(path, change); err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(want, mustLoad(t, path)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestABadEditWritesNothing(t *testing.T) {
+	path := write(t, t.TempDir(), sample)
+	err := Edit(path, func(c *Config) { c.JournalNodes = c.JournalNodes[:2] })
+	if got, _ := os.ReadFile(path); !errors.Is(err, errs.Invalid) || string(got) != sample {
+		t.Errorf("got %v and\n%s", err, got)
+	}
+}
+
+func TestSaveRoundTrips(t *testing.T) {
+	path := write(t, t.TempDir(), sample)
+	want := mustLoad(t, path)
+	want.Storage.Reserve, want.DataNodes[0].Capacity = 12345, 1<<30
+	if err := Save(path, want); err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(want, mustLoad(t, path)); diff != "" {
+		t.Error(diff)
+	}
+}
