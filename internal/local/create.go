@@ -1,0 +1,179 @@
+package local
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/ids"
+)
+
+// MaxDataNodes bounds a local cluster.
+const MaxDataNodes = 64
+
+// Shape is how many nodes a cluster has. Zero means the default.
+type Shape struct{ NameNodes, JournalNodes, DataNodes int }
+
+var defaultShape = Shape{NameNodes: 2, JournalNodes: 3, DataNodes: 5}
+
+// NewConfig describes a new cluster with an identity of its own, on addresses
+// from ports. Its paths are relative.
+func NewConfig(shape Shape, ports *Ports) (*config.Config, error) {
+	cfg := config.Default()
+	id := strings.ToLower(rand.Text())
+	cfg.Cluster, cfg.Nameservice, cfg.HA.LockDir = ids.Cluster(id), "local-"+id[:10], "election"
+	for i := range orDefault(shape.NameNodes, defaultShape.NameNodes) {
+		name := fmt.Sprintf("nn%d", i+1)
+		cfg.NameNodes = append(cfg.NameNodes, config.NameNode{Name: ids.Node(name), Dir: name})
+	}
+	for i := range orDefault(shape.JournalNodes, defaultShape.JournalNodes) {
+		name := fmt.Sprintf("jn%d", i+1)
+		cfg.JournalNodes = append(cfg.JournalNodes, config.JournalNode{Name: ids.Node(name), Dir: name})
+	}
+	GrowDataNodes(cfg, orDefault(shape.DataNodes, defaultShape.DataNodes))
+	return cfg, ports.Assign(cfg)
+}
+
+func orDefault(n, fallback int) int {
+	if n == 0 {
+		return fallback
+	}
+	return n
+}
+
+// GrowDataNodes adds DataNodes, without addresses, until cfg has count.
+func GrowDataNodes(cfg *config.Config, count int) {
+	for i := len(cfg.DataNodes) + 1; len(cfg.DataNodes) < count; i++ {
+		name := fmt.Sprintf("dn%d", i)
+		if !slices.ContainsFunc(cfg.Nodes(), func(n config.Node) bool { return string(n.Name) == name || filepath.Base(n.Dir) == name }) {
+			cfg.DataNodes = append(cfg.DataNodes, config.DataNode{Name: ids.Node(name), Dirs: []string{name}})
+		}
+	}
+}
+
+// Assign gives an address to each node of cfg that has none.
+func (p *Ports) Assign(cfg *config.Config) error {
+	all := addresses(cfg)
+	for _, address := range all {
+		for *address == "" {
+			next, err := p.Next()
+			if err != nil {
+				return err
+			}
+			if !slices.ContainsFunc(all, func(a *string) bool { return *a == next }) {
+				*address = next
+			}
+		}
+	}
+	return nil
+}
+
+func addresses(cfg *config.Config) []*string {
+	var all []*string
+	for i := range cfg.NameNodes {
+		all = append(all, &cfg.NameNodes[i].Address, &cfg.NameNodes[i].ZKFCAddress)
+	}
+	for i := range cfg.JournalNodes {
+		all = append(all, &cfg.JournalNodes[i].Address)
+	}
+	for i := range cfg.DataNodes {
+		all = append(all, &cfg.DataNodes[i].Address)
+	}
+	return all
+}
+
+// Create writes a new cluster's config file, and returns it as daemons read it.
+func (c Cluster) Create(cfg *config.Config) (*config.Config, error) {
+	if err := disk.MakeDir(disk.OS{}, c.Dir); err != nil {
+		return nil, err
+	}
+	if err := config.Save(c.ConfigPath(), cfg); err != nil {
+		return nil, err
+	}
+	return c.open()
+}
+
+func (c Cluster) open() (*config.Config, error) {
+	cfg, err := config.Load(c.ConfigPath())
+	if err != nil {
+		return nil, err
+	}
+	return cfg, os.MkdirAll(c.runDir(), 0o700)
+}
+
+// checkUnused refuses a directory that has no cluster and holds something else.
+func (c Cluster) checkUnused(mount string) error {
+	entries, err := os.ReadDir(c.Dir)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("cannot keep a cluster there (%w): give --dir a new or empty directory", err)
+	}
+	resolved := resolveExisting(c.Dir)
+	for _, e := range entries {
+		if e.Name() != "lost+found" && e.Name() != ConfigFile+".new" && filepath.Join(resolved, e.Name()) != mount {
+			return fmt.Errorf("%s is not empty (it holds %q) and has no %s: give --dir a new or empty directory, or a cluster's", c.Dir, e.Name(), ConfigFile)
+		}
+	}
+	return nil
+}
+
+// resolveExisting resolves the symbolic links in as much of path as exists.
+func resolveExisting(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil || path == "/" {
+		return resolved
+	}
+	return filepath.Join(resolveExisting(filepath.Dir(path)), filepath.Base(path))
+}
+
+// setElection applies UpOptions.ZooKeeper.
+func setElection(cfg *config.Config, zookeeper []string) {
+	if len(zookeeper) > 0 {
+		cfg.HA.Election, cfg.HA.ZooKeeper = config.ElectionZooKeeper, zookeeper
+	} else if zookeeper != nil {
+		cfg.HA.Election, cfg.HA.ZooKeeper = config.ElectionFile, nil
+		if cfg.HA.LockDir == "" {
+			cfg.HA.LockDir = "election"
+		}
+	}
+}
+
+// lostPorts returns the nodes that are not running and whose ports others have taken.
+func (c Cluster) lostPorts(ctx context.Context, cfg *config.Config) ([]config.Node, error) {
+	// A process that was just killed lets go of its record before its port.
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	for {
+		running, err := c.running()
+		if err != nil {
+			return nil, err
+		}
+		lost := slices.DeleteFunc(cfg.Nodes(), func(n config.Node) bool {
+			_, alive := running[string(n.Name)]
+			return alive || !taken(n.Address)
+		})
+		if len(lost) == 0 || !pause(ctx, pollInterval) {
+			return lost, nil
+		}
+	}
+}
+
+// running returns the living processes by name.
+func (c Cluster) running() (map[string]Process, error) {
+	all, err := c.Processes()
+	living := map[string]Process{}
+	for _, p := range all {
+		if p.Pid != 0 {
+			living[p.Name] = p
+		}
+	}
+	return living, err
+}

@@ -1,0 +1,192 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/mountpoint"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/survey"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+const (
+	// startLimit bounds the wait for a cluster to serve.
+	startLimit = 30 * time.Second
+	// stragglerLimit bounds the wait for the last daemons once the mount answers.
+	stragglerLimit = 8 * time.Second
+	// startTries allows for a predecessor that has yet to let go of its files.
+	startTries = 3
+)
+
+// starter starts what is missing, again and again, until all of it answers.
+type starter struct {
+	cluster  Cluster
+	gate     *os.File
+	mount    string
+	result   *UpResult
+	children map[string][]*Child
+}
+
+func (s *starter) run(parent context.Context) error {
+	if err := s.clearOtherDeadMounts(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(parent, startLimit)
+	defer cancel()
+	var servingSince time.Time
+	for {
+		serving, err := s.step(parent)
+		if err != nil {
+			return err
+		}
+		if serving && servingSince.IsZero() {
+			servingSince = time.Now()
+		}
+		troubles, worthWaiting := s.troubles()
+		// An old cluster that serves is better left running than refused for one bad node.
+		if serving && (len(troubles) == 0 || !s.result.Created && (!worthWaiting || time.Since(servingSince) > stragglerLimit)) {
+			s.result.Notes = append(s.result.Notes, troubles...)
+			return nil
+		}
+		if pause(ctx, pollInterval) {
+			continue
+		}
+		if parent.Err() != nil {
+			return errors.New("interrupted")
+		}
+		return fmt.Errorf("the cluster is not serving after %s; its logs are in %s\n  %s", startLimit, s.cluster.LogDir(), strings.Join(s.why(troubles), "\n  "))
+	}
+}
+
+// step starts what it can, and reports whether the mount answers.
+func (s *starter) step(ctx context.Context) (serving bool, err error) {
+	running, err := s.cluster.running()
+	if err != nil {
+		return false, err
+	}
+	cfg := s.result.Config
+	// Those that others depend on go first.
+	for _, n := range slices.Backward(cfg.Nodes()) {
+		if err := s.ensure(s.cluster.daemonJob(n), running); err != nil {
+			return false, err
+		}
+	}
+	if err := s.hopeless(); err != nil {
+		return false, err
+	}
+	s.result.Nodes = survey.All(ctx, cfg.Endpoint(rpc.TCP{}), cfg.Nodes())
+	if survey.Active(s.result.Nodes) == nil {
+		return false, nil
+	}
+	mount := s.cluster.mountJob(s.mount)
+	if err := s.ensure(mount, running); err != nil {
+		return false, err
+	}
+	if err := s.failure(mount.name); err != nil {
+		return false, err
+	}
+	if running[mount.name].Frozen() {
+		return false, fmt.Errorf("the mount's process is frozen: run 'kill -CONT %d', or 'steadfs down'", running[mount.name].Pid)
+	}
+	return mountpoint.Inspect(s.mount) == mountpoint.Serving, nil
+}
+
+func (s *starter) ensure(j job, running map[string]Process) error {
+	tries := s.children[j.name]
+	if running[j.name].Pid != 0 || len(tries) == startTries || len(tries) > 0 && !tries[len(tries)-1].Exited() {
+		return nil
+	}
+	child, err := s.cluster.start(j, s.gate)
+	if err != nil {
+		return fmt.Errorf("cannot start %s: %w", j.name, err)
+	}
+	if s.children[j.name] = append(tries, child); len(tries) == 0 {
+		s.result.Started = append(s.result.Started, j.name)
+	}
+	return nil
+}
+
+// failure says why a process has used up its tries, if it has.
+func (s *starter) failure(name string) error {
+	if tries := s.children[name]; len(tries) == startTries && tries[startTries-1].Exited() {
+		return fmt.Errorf("%s cannot start: %w", name, tries[startTries-1].Failure())
+	}
+	return nil
+}
+
+// hopeless returns the failures, if the cluster cannot serve without those nodes.
+func (s *starter) hopeless() error {
+	cfg := s.result.Config
+	var failures []error
+	failed := map[string]int{}
+	for _, n := range cfg.Nodes() {
+		if err := s.failure(string(n.Name)); err != nil {
+			failures = append(failures, err)
+			failed[n.Role]++
+		}
+	}
+	if s.result.Created || max(failed[config.RoleNameNode], failed[config.RoleZKFC]) == len(cfg.NameNodes) || 2*failed[config.RoleJournalNode] > len(cfg.JournalNodes) {
+		return errors.Join(failures...)
+	}
+	return nil
+}
+
+// troubles describes each daemon that is not ready, and says whether any may yet be.
+func (s *starter) troubles() (troubles []string, worthWaiting bool) {
+	running, _ := s.cluster.running() // only to word a message
+	for _, n := range s.result.Nodes {
+		switch err := s.failure(n.Name); {
+		case n.Ready:
+		case err != nil:
+			troubles = append(troubles, err.Error())
+		case n.State == wire.StateDown && running[n.Name].Frozen():
+			troubles = append(troubles, fmt.Sprintf("%s is frozen: run 'kill -CONT %d'", n.Name, running[n.Name].Pid))
+		default:
+			troubles, worthWaiting = append(troubles, strings.TrimSuffix(n.Name+" is not ready: "+n.Problem, ": ")), true
+		}
+	}
+	return troubles, worthWaiting
+}
+
+func (s *starter) why(troubles []string) []string {
+	switch {
+	case survey.Active(s.result.Nodes) != nil:
+		return append(troubles, "the mount is not ready")
+	case s.result.Config.HA.Election == config.ElectionManual:
+		return append(troubles, `no NameNode is active, as the election is "manual": run 'steadfs haadmin -transitionToActive NAME' while 'steadfs up' waits`)
+	}
+	return append(troubles, "no NameNode is active")
+}
+
+// clearOtherDeadMounts tidies up after a crash. The starter's own mount point is
+// left for its process to clear, just before it mounts.
+func (s *starter) clearOtherDeadMounts() error {
+	all, err := s.cluster.Processes()
+	for _, p := range all {
+		if p.Pid == 0 && p.Role == config.RoleMount && string(p.Mountpoint) != s.mount {
+			err = errors.Join(err, mountpoint.ClearStale(string(p.Mountpoint)))
+			p.forget()
+		}
+	}
+	return err
+}
+
+// undo stops what the starter started.
+func (s *starter) undo() error {
+	for _, tries := range s.children {
+		// One that has yet to take its record would be missed.
+		if last := tries[len(tries)-1]; !s.result.WasRunning {
+			last.Signal(os.Kill)
+			<-last.done
+		}
+	}
+	_, err := s.cluster.stopAll(func(p Process) bool { return !s.result.WasRunning || s.children[p.Name] != nil })
+	return err
+}
