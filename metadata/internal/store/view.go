@@ -1,0 +1,104 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"iter"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/steadfs/steadfs/internal/ids"
+)
+
+// Reader is a consistent state. After a failure, which Err keeps, keys seem
+// absent: whatever was worked out from them must be thrown away.
+type Reader interface {
+	Get(key []byte) (value []byte, ok bool)
+	// Scan yields the keys in [from, to) in order. What it yields is valid only
+	// until the next step, and nothing may be written meanwhile.
+	Scan(from, to []byte) iter.Seq2[[]byte, []byte]
+	Fail(err error)
+	Err() error
+}
+
+// View reads committed state, for one goroutine at a time.
+type View struct {
+	reader pebble.Reader
+	db     *database
+	err    error
+}
+
+// View returns the state as it is now. Close it.
+func (s *Store) View() (*View, error) {
+	db, err := s.use()
+	if err != nil {
+		return nil, err
+	}
+	return &View{reader: db.NewSnapshot(), db: db}, nil
+}
+
+// Close ends the view.
+func (v *View) Close() {
+	_ = v.reader.Close() // closing a snapshot cannot fail
+	v.db.users.Done()
+}
+
+// Fail implements Reader.
+func (v *View) Fail(err error) {
+	if v.err == nil {
+		v.err = err
+	}
+}
+
+// Err implements Reader.
+func (v *View) Err() error { return v.err }
+
+// Txid is the last record that the view holds.
+func (v *View) Txid() ids.Txid {
+	value, ok := v.Get(appliedKey)
+	if !ok {
+		return 0
+	}
+	return ids.Txid(binary.BigEndian.Uint64(value))
+}
+
+// Get implements Reader.
+func (v *View) Get(key []byte) ([]byte, bool) {
+	value, closer, err := v.reader.Get(key)
+	if err != nil {
+		if !errors.Is(err, pebble.ErrNotFound) {
+			v.Fail(err)
+		}
+		return nil, false
+	}
+	value = bytes.Clone(value)
+	v.Fail(closer.Close())
+	return value, true
+}
+
+// Scan implements Reader.
+func (v *View) Scan(from, to []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		it := v.iterate(from, to)
+		if it == nil {
+			return
+		}
+		defer func() { v.Fail(it.Close()) }()
+		for ok := it.First(); ok && yield(it.Key(), it.Value()); {
+			ok = it.Next()
+		}
+	}
+}
+
+// All scans every key.
+func (v *View) All() iter.Seq2[[]byte, []byte] { return v.Scan(firstKey, lastKey) }
+
+func (v *View) iterate(from, to []byte) *pebble.Iterator {
+	if bytes.Compare(from, to) >= 0 {
+		return nil
+	}
+	it, err := v.reader.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	v.Fail(err)
+	return it
+}
