@@ -1,6 +1,45 @@
-.PHONY: generate
+# Each target installs what it lacks, and says so.
+.PHONY: build run test lint soak generate
+
+# Where `make run` mounts, and more flags for `steadfs up`.
+MOUNT ?= $(HOME)/steadfs
+UPFLAGS ?=
+TESTFLAGS ?=
+# How long each chaos run of `make soak` lasts, and their seeds.
+SOAK_DURATION ?= 5m
+SOAK_SEEDS ?= 1 2 3 4 5 6
+
+LINT_VERSION := 2.15.0
+
+build:
+	CGO_ENABLED=0 go build -o bin/steadfs ./cmd/steadfs
+
+run: build
+	@scripts/need fuse3
+	@mkdir -p "$(MOUNT)" 2>/dev/null || true # a stale mount upsets mkdir; up clears it
+	bin/steadfs up "$(MOUNT)" $(UPFLAGS)
+
+# The harness goes last and alone: its clusters' timers need the processors.
+test:
+	@scripts/need fuse3 zookeeper e2fsprogs gcc libc6-dev
+	go test -race $(TESTFLAGS) $$(go list ./... | grep -v '/harness$$')
+	go test $(TESTFLAGS) ./harness
+
+lint: export PATH := $(CURDIR)/bin:$(PATH)
+lint:
+	@golangci-lint version 2>/dev/null | grep -qF 'version $(LINT_VERSION) ' || { \
+		echo "Installing golangci-lint $(LINT_VERSION) into bin/"; \
+		GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); }
+	env golangci-lint run ./...
+
+soak: build
+	@scripts/need fuse3 zookeeper e2fsprogs
+	bin/steadfs harness run --all
+	bin/steadfs harness run --all --election zookeeper
+	for seed in $(SOAK_SEEDS); do bin/steadfs harness chaos --seed $$seed --duration $(SOAK_DURATION) || exit; done
 
 # Rewrites every .pb.go from the .proto beside it.
 generate:
+	@scripts/need protobuf-compiler
 	protoc --plugin=protoc-gen-go=$$(go tool -n protoc-gen-go) --go_out=. --go_opt=paths=source_relative \
 		$$(find . -name '*.proto' | cut -c3-)

@@ -1,11 +1,17 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/pprof"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -13,6 +19,7 @@ import (
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/local"
 	"github.com/steadfs/steadfs/internal/rpc"
 )
 
@@ -30,11 +37,47 @@ func daemonCommand(role, short, example string, run func(context.Context, daemon
 			if err != nil {
 				return err
 			}
+			name := env.Name
+			if role == config.RoleZKFC {
+				name = config.NameNode{Name: name}.ZKFCName()
+			}
+			leave, err := enlist(cmd, local.Record{Name: string(name), Role: role})
+			if err != nil {
+				return err
+			}
+			defer leave()
+			defer dumpStacksOnSignal(cmd.ErrOrStderr())()
 			return run(cmd.Context(), env)
 		},
 	}
 	cmd.Flags().String("name", "", "the node's `NAME` in the config file; optional if it has only one")
 	return cmd
+}
+
+// enlist lets up and down find this process, if its cluster is a local one.
+func enlist(cmd *cobra.Command, r local.Record) (leave func(), err error) {
+	path, err := configPath(cmd)
+	if cluster, ok := local.Of(path); ok {
+		return cluster.Enlist(r)
+	}
+	return func() {}, err
+}
+
+// dumpStacksOnSignal writes every goroutine's stack to log at each SIGUSR2.
+func dumpStacksOnSignal(log io.Writer) (stop func()) {
+	asked := make(chan os.Signal, 1)
+	signal.Notify(asked, syscall.SIGUSR2)
+	go func() {
+		for range asked {
+			var stacks bytes.Buffer // one write, so that log lines do not split it
+			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
+			_, _ = stacks.WriteTo(log)
+		}
+	}()
+	return func() {
+		signal.Stop(asked)
+		close(asked)
+	}
 }
 
 // clientEnv is the world of a command that is not a node of the cluster.

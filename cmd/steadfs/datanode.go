@@ -1,0 +1,15 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/steadfs/steadfs/blocks"
+	"github.com/steadfs/steadfs/internal/config"
+)
+
+func init() {
+	register(func() *cobra.Command {
+		return daemonCommand(config.RoleDataNode, "Run a DataNode, which stores shards of blocks",
+			"  steadfs datanode --name dn1 --config /etc/steadfs.toml", blocks.RunDataNode)
+	})
+}
