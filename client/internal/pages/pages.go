@@ -1,0 +1,82 @@
+// Package pages lends out reusable buffers and counts them against a cap.
+package pages
+
+import (
+	"math/bits"
+	"sync"
+)
+
+// Pages come in the powers of two from MinSize to MaxSize.
+const (
+	MinSize = 4 << 10
+	MaxSize = 1 << 20
+)
+
+var free [9]sync.Pool
+
+// Page is a borrowed buffer. It arrives with old bytes in it.
+type Page struct{ Bytes []byte }
+
+// Budget counts the bytes on loan. Borrowers check Full before Get, so the cap
+// is passed by at most what those who are running at one instant take.
+type Budget struct {
+	limit int64
+
+	mu    sync.Mutex
+	used  int64
+	freed chan struct{} // non-nil while someone waits
+}
+
+// NewBudget returns a budget with a cap of limit bytes.
+func NewBudget(limit int64) *Budget { return &Budget{limit: limit} }
+
+func class(size int) int { return bits.Len(uint(min(max(size, 1), MaxSize)-1) / MinSize) }
+
+// Get lends the smallest page that holds size bytes, or else the largest.
+func (b *Budget) Get(size int) *Page {
+	c := class(size)
+	p, ok := free[c].Get().(*Page)
+	if !ok {
+		p = &Page{make([]byte, MinSize<<c)}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.used += int64(len(p.Bytes))
+	return p
+}
+
+// Put takes a page back. Nothing may refer to its bytes any longer.
+func (b *Budget) Put(p *Page) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.used -= int64(len(p.Bytes))
+	free[class(len(p.Bytes))].Put(p)
+	if b.freed != nil && b.used < b.limit {
+		close(b.freed)
+		b.freed = nil
+	}
+}
+
+// Used is the number of bytes on loan.
+func (b *Budget) Used() int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used
+}
+
+// HalfFull reports whether half of the cap is on loan.
+func (b *Budget) HalfFull() bool { return b.Used() >= b.limit/2 }
+
+// Full returns nil if there is room, and otherwise a channel that is closed
+// when there may be.
+func (b *Budget) Full() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.used < b.limit {
+		return nil
+	}
+	if b.freed == nil {
+		b.freed = make(chan struct{})
+	}
+	return b.freed
+}

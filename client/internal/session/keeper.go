@@ -1,0 +1,165 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// refusedPause spaces out calls that an active NameNode has refused.
+const refusedPause = 100 * time.Millisecond
+
+// Options says who a client is and how it hears from the NameNode. A client
+// that holds no leases and opens no files leaves the functions nil.
+type Options struct {
+	Mountpoint string
+	Log        *slog.Logger
+	// Recalled gets, after each renewal, all the leases that are wanted back.
+	// It must not block.
+	Recalled func(*Session, []*wire.Grant)
+	// Orphaned must claim those of the inodes that are open. If it fails it is
+	// told of them again.
+	Orphaned func(*Session, []uint64) error
+}
+
+// Keeper keeps one session open at a time.
+type Keeper struct {
+	nameNodes rpc.Caller
+	options   Options
+	life      context.Context
+	end       context.CancelFunc
+	running   sync.WaitGroup
+
+	mu       sync.Mutex
+	current  *Session
+	replaced chan struct{}
+	closing  bool
+}
+
+// Open opens the first session. ctx covers only that.
+func Open(ctx context.Context, nameNodes rpc.Caller, options Options) (*Keeper, error) {
+	if options.Log == nil {
+		options.Log = slog.Default()
+	}
+	k := &Keeper{nameNodes: nameNodes, options: options, replaced: make(chan struct{})}
+	k.life, k.end = context.WithCancel(context.Background())
+	s, txid, err := k.open(ctx)
+	if err != nil {
+		k.end()
+		return nil, err
+	}
+	k.current = s
+	k.running.Go(func() {
+		for s != nil {
+			k.renew(s, txid)
+			s, txid = k.reopen(s)
+		}
+	})
+	return k, nil
+}
+
+// Current returns the live session, waiting if the last has just ended.
+func (k *Keeper) Current(ctx context.Context) (*Session, error) {
+	for {
+		k.mu.Lock()
+		s, replaced := k.current, k.replaced
+		k.mu.Unlock()
+		if s.life.Err() == nil {
+			return s, nil
+		}
+		select {
+		case <-replaced:
+		case <-k.life.Done():
+			return nil, errs.Unavailable.Errorf("the client is closed")
+		case <-ctx.Done():
+			return nil, errs.Unavailable.Errorf("no new session yet: %w", ctx.Err())
+		}
+	}
+}
+
+// Close ends the session, which frees its leases, locks and open blocks. If ctx
+// ends first, the NameNode frees them when the session's limits pass.
+func (k *Keeper) Close(ctx context.Context) error {
+	k.mu.Lock()
+	s := k.current
+	k.closing = true
+	k.mu.Unlock()
+	_, err := wire.CloseSession.Call(ctx, s, &wire.SessionRequest{})
+	k.end()
+	k.running.Wait()
+	if errors.Is(err, errs.Expired) {
+		return nil
+	}
+	return err
+}
+
+func (k *Keeper) open(ctx context.Context) (*Session, uint64, error) {
+	host, _ := os.Hostname() // only shown to operators
+	info := &wire.SessionInfo{Host: host, Pid: int64(os.Getpid()), Mountpoint: []byte(k.options.Mountpoint)}
+	reply, err := wire.OpenSession.Call(ctx, k.nameNodes, info)
+	if err != nil {
+		return nil, 0, err
+	}
+	s := &Session{id: ids.Session(reply.Session), policy: reply.DefaultPolicy.Value(), nameNodes: k.nameNodes}
+	s.life, s.end = context.WithCancel(k.life)
+	return s, reply.Txid, nil
+}
+
+// renew returns when the session has ended.
+func (k *Keeper) renew(s *Session, orphansSeen uint64) {
+	for s.life.Err() == nil {
+		reply, err := wire.Renew.Call(s.life, s, &wire.RenewRequest{Session: uint64(s.id), OrphansSeen: orphansSeen})
+		if err == nil && k.options.Recalled != nil {
+			k.options.Recalled(s, reply.Recalls)
+		}
+		if err == nil && k.options.Orphaned != nil && len(reply.Orphans) > 0 {
+			err = k.options.Orphaned(s, reply.Orphans)
+		}
+		if err == nil {
+			orphansSeen = max(orphansSeen, reply.OrphansUntil)
+		} else {
+			k.pause(s.life, "cannot renew the session", err)
+		}
+	}
+}
+
+// reopen returns nil once the keeper is closing.
+func (k *Keeper) reopen(ended *Session) (*Session, uint64) {
+	k.mu.Lock()
+	closing := k.closing
+	k.mu.Unlock()
+	if closing {
+		return nil, 0
+	}
+	k.options.Log.Warn("the session has expired, with its leases and locks; opening another", "session", ended.id)
+	for k.life.Err() == nil {
+		s, txid, err := k.open(k.life)
+		if err != nil {
+			k.pause(k.life, "cannot open a session", err)
+			continue
+		}
+		k.mu.Lock()
+		k.current = s
+		close(k.replaced)
+		k.replaced = make(chan struct{})
+		k.mu.Unlock()
+		return s, txid
+	}
+	return nil, 0
+}
+
+func (k *Keeper) pause(ctx context.Context, what string, err error) {
+	select {
+	case <-time.After(refusedPause):
+		k.options.Log.Warn(what, "error", err)
+	case <-ctx.Done():
+	}
+}

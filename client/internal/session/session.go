@@ -1,0 +1,99 @@
+// Package session keeps a client registered with the NameNode and makes its
+// mutations run exactly once.
+//
+// A Session numbers its calls and carries the floor. A call is never sent under
+// another session than its first: one that meets errs.Expired may have run. A
+// Keeper renews the session and opens the next when it ends.
+package session
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// Session is one registration. It implements rpc.Caller.
+type Session struct {
+	id        ids.Session
+	policy    ids.Layout
+	nameNodes rpc.Caller
+	life      context.Context
+	end       context.CancelFunc
+
+	mu         sync.Mutex
+	sequence   uint64
+	unanswered []uint64 // ascending
+	fence      ids.Txid
+}
+
+// ID is the session's number.
+func (s *Session) ID() ids.Session { return s.id }
+
+// DefaultPolicy is the layout of files that have no policy.
+func (s *Session) DefaultPolicy() ids.Layout { return s.policy }
+
+// Context ends when the session is known to have ended.
+func (s *Session) Context() context.Context { return s.life }
+
+// Fence is the txid at which the session last lost a lock by force.
+func (s *Session) Fence() ids.Txid {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.fence
+}
+
+// Call waits for the active NameNode's answer. If the request has a wire.Call,
+// Call fills it in; when ctx ends first, the mutation may or may not run.
+func (s *Session) Call(ctx context.Context, method string, request, reply proto.Message) error {
+	if s.life.Err() != nil {
+		return s.Explain(s.life.Err())
+	}
+	if _, ok := request.(interface{ GetCall() *wire.Call }); ok {
+		call := s.begin()
+		defer s.finish(call.Sequence)
+		m := request.ProtoReflect()
+		m.Set(m.Descriptor().Fields().ByName("call"), protoreflect.ValueOfMessage(call.ProtoReflect()))
+	}
+	err := s.nameNodes.Call(ctx, method, request, reply)
+	if errors.Is(err, errs.Expired) {
+		s.end()
+	}
+	if r, ok := reply.(interface{ GetFence() uint64 }); ok && err == nil {
+		s.mu.Lock()
+		s.fence = max(s.fence, ids.Txid(r.GetFence()))
+		s.mu.Unlock()
+	}
+	return s.Explain(err)
+}
+
+// Explain turns the end of the session's context into errs.Expired.
+func (s *Session) Explain(err error) error {
+	if s.life.Err() != nil && errors.Is(err, context.Canceled) {
+		return errs.Expired.Errorf("session %d has ended", s.id)
+	}
+	return err
+}
+
+func (s *Session) begin() *wire.Call {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sequence++
+	s.unanswered = append(s.unanswered, s.sequence)
+	return &wire.Call{Session: uint64(s.id), Sequence: s.sequence, Floor: s.unanswered[0]}
+}
+
+func (s *Session) finish(sequence uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i, _ := slices.BinarySearch(s.unanswered, sequence)
+	s.unanswered = slices.Delete(s.unanswered, i, i+1)
+}
