@@ -1,0 +1,168 @@
+// Package pool turns bytes into synced ranges of a session's open blocks.
+//
+// It keeps one block open for each kind of write, allocates the next ahead of
+// need, and seals a block that is full, idle or has failed. Every failure has
+// one cure: the bytes go again to a new block on other nodes. A block is never
+// sealed while a Stored that names it is outstanding.
+package pool
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/steadfs/steadfs/blocks"
+	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+const (
+	// retryPause spaces out the attempts of a write that keeps failing.
+	retryPause = 20 * time.Millisecond
+	// fullAttempts is how often DataNodes may refuse one write for lack of space.
+	fullAttempts = 8
+)
+
+// Kind says which blocks a write may share.
+type Kind struct {
+	// Policy is the file's layout; zero means the cluster's default.
+	Policy ids.Layout
+	// Packed asks for a replicated block, for small writes.
+	Packed bool
+}
+
+// Pool holds open blocks. It is safe for concurrent use.
+type Pool struct {
+	blocks   *blocks.Client
+	sealIdle time.Duration
+	log      *slog.Logger
+	life     context.Context
+	end      context.CancelFunc
+	running  sync.WaitGroup
+
+	mu       sync.Mutex
+	lanes    map[laneKey]*lane
+	open     map[*block]bool
+	suspects map[ids.Node]suspect
+}
+
+// New returns a pool that seals blocks unused for sealIdle. Close it.
+func New(client *blocks.Client, sealIdle time.Duration, log *slog.Logger) *Pool {
+	p := &Pool{
+		blocks: client, sealIdle: sealIdle, log: log,
+		lanes: map[laneKey]*lane{}, open: map[*block]bool{}, suspects: map[ids.Node]suspect{},
+	}
+	p.life, p.end = context.WithCancel(context.Background())
+	p.running.Go(p.sweep)
+	return p
+}
+
+// Close drops the open blocks, which the end of their session seals. No Store
+// may be running.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	p.end()
+	p.mu.Unlock()
+	p.running.Wait()
+	for b := range p.open {
+		b.writer.Close()
+	}
+}
+
+// Part is a synced range of a block.
+type Part struct {
+	Block          *wire.Block
+	Offset, Length int64
+}
+
+// End is what a commit that names the part must say of its block.
+func (p Part) End() *wire.BlockEnd {
+	length := wholeStripes(p.Offset+p.Length, p.Block.Layout.Value())
+	return &wire.BlockEnd{Block: p.Block.Id, Generation: p.Block.Generation, Length: length}
+}
+
+func wholeStripes(n int64, l ids.Layout) int64 {
+	return (n + l.StripeSize() - 1) / l.StripeSize() * l.StripeSize()
+}
+
+// Stored says where one write's bytes lie.
+type Stored struct {
+	// Parts hold the bytes in order.
+	Parts []Part
+	pool  *Pool
+	held  []*block
+}
+
+// Done takes the answer to the commit that named the parts, or the reason why
+// there will be none. After errs.Sealed the blocks take no more writes.
+func (s *Stored) Done(answer error) {
+	for _, b := range s.held {
+		s.pool.release(b, errors.Is(answer, errs.Sealed))
+	}
+	s.held = nil
+}
+
+// Stripe is the length that a write of this kind should be a multiple of, to
+// waste no space.
+func (p *Pool) Stripe(s *session.Session, kind Kind) int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if l := p.lanes[laneKey{s, kind}]; l != nil && len(l.ready) > 0 {
+		return l.ready[0].layout.StripeSize()
+	}
+	return laneKey{s, kind}.policy().StripeSize()
+}
+
+// Store writes the concatenation of data and syncs it, waiting through any
+// outage. It keeps no hold on data. The caller must call Done on the result.
+func (p *Pool) Store(ctx context.Context, s *session.Session, kind Kind, data [][]byte) (*Stored, error) {
+	var left int64
+	for _, d := range data {
+		left += int64(len(d))
+	}
+	stored := &Stored{pool: p}
+	for failures, full := 0, 0; left > 0; {
+		b, n, err := p.reserve(ctx, laneKey{s, kind}, left)
+		if err != nil {
+			stored.Done(err)
+			return nil, err
+		}
+		head, rest := split(data, n)
+		offset, err := b.writer.Append(ctx, head, true)
+		if err == nil {
+			stored.Parts = append(stored.Parts, Part{b.Block, offset, n})
+			stored.held = append(stored.held, b)
+			data, left = rest, left-n
+			continue
+		}
+		p.blame(b, err)
+		p.release(b, true)
+		if errors.Is(err, errs.NoSpace) {
+			if full++; full == fullAttempts {
+				stored.Done(err)
+				return nil, errs.NoSpace.Errorf("the DataNodes are full: %w", err)
+			}
+		}
+		select {
+		case <-time.After(time.Duration(min(failures, 25)) * retryPause):
+		case <-ctx.Done():
+		}
+		failures++
+	}
+	return stored, nil
+}
+
+// split divides data after n bytes, leaving it unchanged.
+func split(data [][]byte, n int64) (head, rest [][]byte) {
+	for i, d := range data {
+		if n < int64(len(d)) {
+			return append(data[:i:i], d[:n]), append([][]byte{d[n:]}, data[i+1:]...)
+		}
+		n -= int64(len(d))
+	}
+	return data, nil
+}
