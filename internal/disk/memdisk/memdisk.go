@@ -205,6 +205,9 @@ func (d *Disk) Rename(from, to string) error {
 			return syscall.ENOENT
 		}
 		if old := d.find(to); old != nil && old != n {
+			if old.names != nil {
+				return syscall.EEXIST // as os.Rename, which replaces no directory
+			}
 			d.used -= int64(len(old.data))
 		}
 		change := map[string]*node{filepath.Base(from): nil}

@@ -1,0 +1,74 @@
+// Package ha is the failover controller (ZKFC) and the operator's hand on it.
+//
+// A ZKFC runs beside each NameNode. While its NameNode is healthy it stands for
+// the election's lock; the winner fences the previous active and promotes its
+// own. The election only decides who should lead. The journal's epochs are what
+// make that safe, so losing the election service demotes nobody.
+package ha
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/steadfs/steadfs/ha/internal/controller"
+	"github.com/steadfs/steadfs/ha/internal/election"
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+)
+
+// Run is the ZKFC of the NameNode env.Name.
+func Run(ctx context.Context, env daemon.Env) error {
+	if env.Config.HA.Election == config.ElectionManual {
+		return errManual
+	}
+	n, err := findNameNode(env.Config, env.Name)
+	if err != nil {
+		return err
+	}
+	// Holding the address proves that any lock in this name is a dead predecessor's.
+	listener, err := env.Network.Listen(n.ZKFCAddress)
+	if err != nil {
+		return fmt.Errorf("%w: is %s already running?", err, n.ZKFCName())
+	}
+	e, err := join(env)
+	if err != nil {
+		_ = listener.Close()
+		return err
+	}
+	defer e.Close()
+	controller.New(env, e).Serve(ctx, listener)
+	return nil
+}
+
+var errManual = errs.Unsupported.Errorf(`automatic failover is off: set election = "file" or "zookeeper" in [ha], or use 'steadfs haadmin'`)
+
+func join(env daemon.Env) (election.Election, error) {
+	if env.Config.HA.Election == config.ElectionZooKeeper {
+		return nil, errs.Unsupported.Errorf(`this steadfs has no ZooKeeper election: use election = "file"`)
+	}
+	return election.OpenFile(env.Config, env.Disk, env.Name)
+}
+
+// Probe checks promptly that the cluster's election can be joined.
+func Probe(_ context.Context, cfg *config.Config) error {
+	if cfg.HA.Election == config.ElectionFile {
+		return election.ProbeFile(cfg, disk.OS{})
+	}
+	return nil
+}
+
+func findNameNode(cfg *config.Config, name ids.Node) (config.NameNode, error) {
+	if i := slices.IndexFunc(cfg.NameNodes, func(n config.NameNode) bool { return n.Name == name }); i >= 0 {
+		return cfg.NameNodes[i], nil
+	}
+	var names []string
+	for _, n := range cfg.NameNodes {
+		names = append(names, string(n.Name))
+	}
+	return config.NameNode{}, errs.Invalid.Errorf("there is no NameNode named %q: use one of %s", name, strings.Join(names, ", "))
+}

@@ -1,0 +1,281 @@
+// Package controller decides when a ZKFC's NameNode leads.
+//
+// One goroutine compares the election's state with the NameNodes' health, and
+// acts, whenever either changes. Slow work (fencing, a promotion, a demotion)
+// runs as its one task, which it cancels when the reason for it is gone.
+//
+// Invariants:
+//   - A NameNode is promoted only under a fresh grant, numbered above all that
+//     the election and the NameNodes are known to have seen.
+//   - Before that, the NameNode in the breadcrumb is fenced and the breadcrumb replaced.
+//   - It is demoted only when another candidate holds the lock: ill health
+//     gives up the lock alone, and an election out of reach changes nothing.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/steadfs/steadfs/ha/internal/election"
+	"github.com/steadfs/steadfs/ha/internal/fence"
+	"github.com/steadfs/steadfs/ha/internal/health"
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+)
+
+const (
+	// retryInterval spaces out repeats of something that has just failed.
+	retryInterval = 100 * time.Millisecond
+	// sitOut leaves the lock to others after a failed takeover.
+	sitOut = time.Second
+)
+
+// Controller is the mind of one ZKFC.
+type Controller struct {
+	env       daemon.Env
+	election  election.Election
+	nameNodes map[ids.Node]*nameNode
+	own       *nameNode
+	wake      chan struct{}
+	handovers chan chan error
+	problem   atomic.Pointer[string] // why the NameNode cannot be promoted
+
+	// The rest belongs to run's goroutine.
+	task      *task
+	highest   ids.Election // the highest number seen in the election
+	handover  chan error   // the operator's request that this NameNode take over
+	failure   error        // why the last takeover failed, until any succeeds
+	outUntil  time.Time
+	freeSince time.Time // since when the lock has been left to a serving NameNode
+}
+
+type nameNode struct {
+	config.NameNode
+	*health.Monitor
+	conn *rpc.Client
+}
+
+// New returns the controller of the NameNode env.Name.
+func New(env daemon.Env, e election.Election) *Controller {
+	c := &Controller{env: env, election: e, nameNodes: map[ids.Node]*nameNode{}, wake: make(chan struct{}, 1), handovers: make(chan chan error)}
+	for _, n := range env.Config.NameNodes {
+		conn := env.Endpoint().Client(n.Address)
+		c.nameNodes[n.Name] = &nameNode{n, health.NewMonitor(conn, env.Config.HA.HealthTimeout.Duration), conn}
+	}
+	c.own = c.nameNodes[env.Name]
+	c.problem.Store(new("it is starting"))
+	return c
+}
+
+// handOver moves the lock here from whoever has it, and returns once the
+// NameNode serves.
+func (c *Controller) handOver(ctx context.Context) error {
+	result := make(chan error, 1)
+	select {
+	case c.handovers <- result:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// run works until ctx ends. It then gives up the lock and demotes nobody.
+func (c *Controller) run(ctx context.Context) {
+	var monitors sync.WaitGroup
+	for _, n := range c.nameNodes {
+		defer n.conn.Close()
+		monitors.Go(func() { c.monitor(ctx, n) })
+	}
+	defer monitors.Wait()
+	defer c.leave(context.WithoutCancel(ctx))
+	for ctx.Err() == nil {
+		var again <-chan time.Time
+		if wait := c.step(ctx); wait > 0 {
+			again = time.After(wait)
+		}
+		select {
+		case <-again:
+		case <-c.wake:
+		case <-c.election.Changed():
+		case result := <-c.handovers:
+			if c.handover != nil {
+				result <- errs.Busy.Errorf("a failover to %s is already under way", c.own.Name)
+			} else {
+				c.handover, c.failure, c.outUntil = result, nil, time.Time{}
+			}
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (c *Controller) monitor(ctx context.Context, n *nameNode) {
+	var last health.State
+	n.Run(ctx, func(r health.Report) {
+		c.poke()
+		if r.State != last {
+			last = r.State
+			c.env.Log.Info("health changed", "namenode", n.Name, "state", r.State, "problem", r.Problem)
+		}
+	})
+}
+
+func (c *Controller) poke() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *Controller) leave(ctx context.Context) {
+	c.stopTask()
+	ctx, cancel := context.WithTimeout(ctx, retryInterval)
+	defer cancel()
+	if view, err := c.election.Look(ctx); err == nil && view.Mine {
+		_ = c.release(ctx, view, health.Report{}) // else it lapses
+	}
+}
+
+// step acts once, and returns how long to wait at most; zero is for a change.
+func (c *Controller) step(ctx context.Context) time.Duration {
+	c.reap()
+	wait, err := c.reconcile(ctx)
+	if errors.Is(err, errs.Busy) {
+		c.poke() // another candidate moved first
+		return 0
+	}
+	if err != nil {
+		// The lock may be gone, so fence nobody. A promotion already sent goes on.
+		c.stopTask()
+		wait = retryInterval
+	} else if own := c.own.Report(); own.State != health.Healthy {
+		err = fmt.Errorf("%s is %s: %s", c.own.Name, own.State, own.Problem)
+	} else {
+		err = c.failure
+	}
+	if c.handover != nil && (err != nil || c.task.serving()) {
+		c.handover <- err
+		c.handover = nil
+	}
+	c.publish(err)
+	return wait
+}
+
+func (c *Controller) publish(err error) {
+	var problem string
+	if err != nil {
+		problem = err.Error()
+	}
+	if *c.problem.Swap(&problem) != problem && problem != "" {
+		c.env.Log.Warn("not standing for election", "problem", problem)
+	}
+}
+
+func (c *Controller) reconcile(ctx context.Context) (time.Duration, error) {
+	view, err := c.election.Look(ctx)
+	if err != nil {
+		return 0, err
+	}
+	c.highest = max(c.highest, view.Number)
+	own := c.own.Report()
+	rest := time.Until(c.outUntil)
+	fit := own.State == health.Healthy && rest <= 0
+	if c.task.leads() && (!fit || !view.Mine || view.Number != c.task.grant) {
+		c.stopTask()
+	}
+	freeSince := c.freeSince
+	c.freeSince = time.Time{}
+	switch {
+	case c.task.leads():
+	case fit && (view.Holder == c.own.Name || c.handover != nil):
+		err = c.take(ctx, view)
+	case view.Holder == c.own.Name:
+		if !own.Pending() {
+			err = c.release(ctx, view, own)
+		}
+	case view.Holder != "":
+		c.follow(ctx, view, own)
+	case fit:
+		if grace := c.grace(own, freeSince); grace > 0 {
+			return grace, nil
+		}
+		err = c.take(ctx, view)
+	}
+	return rest, err
+}
+
+// grace is how much longer a free lock is left for the ZKFC of a NameNode that
+// is serving well, so that its restart, or ZooKeeper's, causes no failover.
+func (c *Controller) grace(own health.Report, since time.Time) time.Duration {
+	if since.IsZero() {
+		since = time.Now()
+	}
+	for _, n := range c.nameNodes {
+		if n.Report().Serving() && !own.Serving() {
+			c.freeSince = since
+			return c.env.Config.HA.SessionTimeout.Duration/2 - time.Since(since)
+		}
+	}
+	return 0
+}
+
+func (c *Controller) take(ctx context.Context, view election.View) error {
+	c.stopTask()
+	number := c.highest
+	for _, n := range c.nameNodes {
+		number = max(number, n.Report().Election)
+	}
+	view, err := c.election.Swap(ctx, view, election.State{Holder: c.own.Name, Number: number + 1, Breadcrumb: view.Breadcrumb})
+	if err != nil {
+		return err
+	}
+	c.highest = view.Number
+	c.env.Log.Info("took the lock", "election", view.Number, "breadcrumb", view.Breadcrumb)
+	c.startTask(ctx, view.Number, func(ctx context.Context, t *task) error { return c.lead(ctx, view, t) })
+	return nil
+}
+
+// release removes the breadcrumb too if the NameNode has cleanly stepped down:
+// it says so, and no promotion can still be on its way.
+func (c *Controller) release(ctx context.Context, view election.View, own health.Report) error {
+	to := election.State{Number: view.Number, Breadcrumb: view.Breadcrumb}
+	if a := own.Answer; to.Breadcrumb == c.own.Name && a != nil && !a.Leading && !a.Active && ids.Election(a.Election) >= view.Number {
+		to.Breadcrumb = ""
+	}
+	_, err := c.election.Swap(ctx, view, to)
+	if err == nil {
+		c.env.Log.Info("gave up the lock", "election", view.Number, "breadcrumb", to.Breadcrumb)
+	}
+	return err
+}
+
+// follow keeps the NameNode standby. Even a standby is told the new number, so
+// that it refuses a promotion that is still on its way.
+func (c *Controller) follow(ctx context.Context, view election.View, own health.Report) {
+	if holder := c.nameNodes[view.Holder]; holder != nil && holder.Report().Serving() {
+		c.failure = nil
+	}
+	if c.task != nil || own.Answer == nil || !own.Answer.Leading && ids.Election(own.Answer.Election) >= view.Number {
+		return
+	}
+	number := max(view.Number, own.Election)
+	c.highest = max(c.highest, number)
+	c.startTask(ctx, 0, func(ctx context.Context, _ *task) error {
+		if err := fence.Ask(ctx, c.own.conn, number, c.env.Config.HA.HealthTimeout.Duration); err != nil && ctx.Err() == nil {
+			c.env.Log.Warn("cannot make the NameNode standby", "election", number, "error", err)
+		}
+		pause(ctx)
+		return nil
+	})
+}

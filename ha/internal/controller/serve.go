@@ -1,0 +1,35 @@
+package controller
+
+import (
+	"context"
+	"net"
+	"sync"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// Failover asks a ZKFC to make its NameNode the active one, and returns once it serves.
+const Failover rpc.Method[wire.Empty, wire.Empty] = "ZKFC.Failover"
+
+// Serve runs the controller, and answers for it on l, until ctx ends.
+func (c *Controller) Serve(ctx context.Context, l net.Listener) {
+	server := c.env.Endpoint().Server(c.env.Log)
+	wire.Status.Handle(server, func(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
+		status := c.env.Status(config.RoleZKFC, "")
+		status.Name, status.Problem = string(c.own.ZKFCName()), *c.problem.Load()
+		status.Ready = status.Problem == ""
+		return status, nil
+	})
+	Failover.Handle(server, func(ctx context.Context, _ *wire.Empty) (*wire.Empty, error) {
+		return &wire.Empty{}, c.handOver(ctx)
+	})
+	// The address is held to the last: it is what keeps a successor from starting.
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() { server.Serve(serving, l) })
+	c.run(ctx)
+	stop()
+	running.Wait()
+}

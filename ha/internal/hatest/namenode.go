@@ -1,0 +1,156 @@
+// Package hatest holds what the tests of ha share: a NameNode that only takes
+// orders, and an election in memory.
+package hatest
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// Config returns a cluster of the NameNodes nn1, nn2 and so on, each on a
+// simulated host of that name.
+func Config(nameNodes int) *config.Config {
+	cfg := config.Default()
+	cfg.Cluster, cfg.HA.LockDir = "test", "/election"
+	for i := range nameNodes {
+		name := fmt.Sprintf("nn%d", i+1)
+		cfg.NameNodes = append(cfg.NameNodes, config.NameNode{Name: ids.Node(name), Address: name + ":1", ZKFCAddress: name + ":2"})
+	}
+	return cfg
+}
+
+// Go runs a daemon until stop is called or the test ends.
+func Go(t testing.TB, run func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { run(ctx) })
+	stop = func() {
+		cancel()
+		running.Wait()
+	}
+	t.Cleanup(stop)
+	return stop
+}
+
+// NameNode obeys wire.Watch and wire.Transition. It has no journal, so nothing
+// but a transition demotes it.
+type NameNode struct {
+	// Kill ends it and its connections.
+	Kill func()
+
+	mu        sync.Mutex
+	changed   chan struct{}
+	state     *wire.NameNodeState
+	demotedAt uint64
+	frozen    bool
+	refusal   error
+}
+
+// StartNameNode starts env.Name as a healthy standby.
+func StartNameNode(t testing.TB, env daemon.Env) *NameNode {
+	t.Helper()
+	n := &NameNode{changed: make(chan struct{}), state: &wire.NameNodeState{Version: 1}}
+	server := env.Endpoint().Server(env.Log)
+	wire.Watch.Handle(server, n.watch)
+	wire.Transition.Handle(server, n.transition)
+	for _, entry := range env.Config.NameNodes {
+		if entry.Name == env.Name {
+			listener, err := env.Network.Listen(entry.Address)
+			if err != nil {
+				t.Fatal(err)
+			}
+			n.Kill = Go(t, func(ctx context.Context) { server.Serve(ctx, listener) })
+		}
+	}
+	return n
+}
+
+// State returns a copy of its state.
+func (n *NameNode) State() *wire.NameNodeState {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return proto.CloneOf(n.state)
+}
+
+// Change edits its state.
+func (n *NameNode) Change(edit func(*wire.NameNodeState)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	edit(n.state)
+	n.state.Version++
+	close(n.changed)
+	n.changed = make(chan struct{})
+}
+
+// SetProblem makes it unhealthy, or healthy for "".
+func (n *NameNode) SetProblem(problem string) {
+	n.Change(func(s *wire.NameNodeState) { s.Problem = problem })
+}
+
+// SetFrozen holds back every answer, or stops doing so.
+func (n *NameNode) SetFrozen(frozen bool) { n.Change(func(*wire.NameNodeState) { n.frozen = frozen }) }
+
+// RefusePromotion fails promotions with err, until it is nil.
+func (n *NameNode) RefusePromotion(err error) {
+	n.Change(func(*wire.NameNodeState) { n.refusal = err })
+}
+
+// await returns once the NameNode is not frozen and ready holds.
+func (n *NameNode) await(ctx context.Context, ready func() bool) error {
+	for {
+		n.mu.Lock()
+		ok, changed := !n.frozen && ready(), n.changed
+		n.mu.Unlock()
+		if ok {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func always() bool { return true }
+
+func (n *NameNode) watch(ctx context.Context, r *wire.WatchRequest) (*wire.NameNodeState, error) {
+	hold, cancel := context.WithTimeout(ctx, time.Duration(r.HoldMs)*time.Millisecond)
+	defer cancel()
+	_ = n.await(hold, func() bool { return n.state.Version != r.Version })
+	err := n.await(ctx, always)
+	return n.State(), err
+}
+
+func (n *NameNode) transition(ctx context.Context, r *wire.TransitionRequest) (*wire.NameNodeState, error) {
+	err := n.await(ctx, always)
+	if err != nil {
+		return nil, err
+	}
+	n.Change(func(s *wire.NameNodeState) {
+		switch {
+		case r.Election < s.Election || r.Active && r.Election == n.demotedAt:
+			err = errs.Fenced.Errorf("election %d is over", r.Election)
+		case !r.Active:
+			s.Election, s.Leading, s.Active, n.demotedAt = r.Election, false, false, r.Election
+		case n.refusal != nil:
+			err = n.refusal
+		case s.Active:
+			s.Election = r.Election
+		default:
+			s.Election, s.Leading, s.Active, s.Epoch = r.Election, true, true, r.Election
+		}
+	})
+	return n.State(), err
+}

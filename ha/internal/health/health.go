@@ -1,0 +1,139 @@
+// Package health watches a NameNode over a held connection.
+//
+// A crash breaks the connection and is seen at once. Silence is counted in
+// ticks of the watcher's own clock, so time for which the watcher itself was
+// starved or frozen is never held against the NameNode.
+package health
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// State is one of HDFS's five health states.
+type State string
+
+// Only a Healthy NameNode stands for election.
+const (
+	Initializing  State = "INITIALIZING"
+	Healthy       State = "SERVICE_HEALTHY"
+	Unhealthy     State = "SERVICE_UNHEALTHY"
+	NotResponding State = "SERVICE_NOT_RESPONDING"
+	// MonitorFailed means that what answers is not a NameNode of this cluster.
+	MonitorFailed State = "HEALTH_MONITOR_FAILED"
+)
+
+const (
+	ticksPerTimeout = 12
+	redialInterval  = 25 * time.Millisecond
+)
+
+// Report is the latest news of a NameNode.
+type Report struct {
+	State State
+	// Problem says why it is not healthy.
+	Problem string
+	// Answer is nil unless it is answering.
+	Answer *wire.NameNodeState
+	// Election is the highest number that it was ever seen to have obeyed.
+	Election ids.Election
+	// Silent means that it has said nothing for the whole timeout.
+	Silent bool
+}
+
+// Pending reports whether the first probe has yet to end.
+func (r Report) Pending() bool { return r.State == Initializing && r.Answer == nil }
+
+// Serving reports whether the NameNode is active and well.
+func (r Report) Serving() bool { return r.State == Healthy && r.Answer.GetActive() }
+
+// Monitor watches one NameNode.
+type Monitor struct {
+	conn    rpc.Caller
+	timeout time.Duration
+	latest  atomic.Pointer[Report]
+}
+
+// NewMonitor returns a monitor that allows so long a silence.
+func NewMonitor(conn rpc.Caller, timeout time.Duration) *Monitor {
+	m := &Monitor{conn: conn, timeout: timeout}
+	m.latest.Store(&Report{State: Initializing, Problem: "it has not answered yet"})
+	return m
+}
+
+// Report returns the latest news.
+func (m *Monitor) Report() Report { return *m.latest.Load() }
+
+// Run watches until ctx ends, and calls changed with each report that differs.
+func (m *Monitor) Run(ctx context.Context, changed func(Report)) {
+	for {
+		last := m.Report()
+		r := m.probe(ctx, last.Answer.GetVersion())
+		if ctx.Err() != nil {
+			return
+		}
+		r.Election = max(last.Election, ids.Election(r.Answer.GetElection()))
+		// A new connection does not make a silent NameNode any less so.
+		r.Silent = r.Silent || last.Silent && r.State == NotResponding
+		m.latest.Store(&r)
+		if r.State != last.State || r.Problem != last.Problem || r.Answer.GetVersion() != last.Answer.GetVersion() {
+			changed(r)
+		}
+		if r.Answer == nil {
+			select {
+			case <-time.After(redialInterval):
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (m *Monitor) probe(ctx context.Context, version uint64) Report {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	tick := max(m.timeout/ticksPerTimeout, time.Millisecond)
+	result := make(chan Report, 1)
+	go func() {
+		result <- Judge(wire.Watch.Call(ctx, m.conn, &wire.WatchRequest{Version: version, HoldMs: uint32(tick.Milliseconds())}))
+	}()
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	// One more, as the NameNode holds its answer for the first.
+	for range ticksPerTimeout + 1 {
+		select {
+		case r := <-result:
+			return r
+		case <-ticker.C:
+		}
+	}
+	cancel()
+	if r := <-result; r.Answer != nil {
+		return r
+	}
+	return Report{State: NotResponding, Problem: fmt.Sprintf("it has been silent for %s", m.timeout), Silent: true}
+}
+
+// Judge turns the outcome of a wire.Watch into a report.
+func Judge(answer *wire.NameNodeState, err error) Report {
+	r := Report{Answer: answer, Problem: answer.GetProblem(), Election: ids.Election(answer.GetElection())}
+	switch kind := errs.KindOf(err); {
+	case kind == errs.WrongCluster || kind == errs.TooNew || kind == errs.Unsupported:
+		r.State, r.Problem = MonitorFailed, err.Error()
+	case err != nil:
+		r.State, r.Problem = NotResponding, err.Error()
+	case answer.Starting:
+		r.State = Initializing
+	case answer.Problem != "":
+		r.State = Unhealthy
+	default:
+		r.State = Healthy
+	}
+	return r
+}
