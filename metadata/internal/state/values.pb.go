@@ -27,16 +27,14 @@ const (
 type Totals struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The allocation marks: the highest numbers given out.
-	LastInode   uint64 `protobuf:"varint,1,opt,name=last_inode,json=lastInode,proto3" json:"last_inode,omitempty"`
-	LastBlock   uint64 `protobuf:"varint,2,opt,name=last_block,json=lastBlock,proto3" json:"last_block,omitempty"`
-	LastSession uint64 `protobuf:"varint,3,opt,name=last_session,json=lastSession,proto3" json:"last_session,omitempty"`
-	Inodes      uint64 `protobuf:"varint,4,opt,name=inodes,proto3" json:"inodes,omitempty"`
-	Blocks      uint64 `protobuf:"varint,5,opt,name=blocks,proto3" json:"blocks,omitempty"`
-	Orphans     uint64 `protobuf:"varint,6,opt,name=orphans,proto3" json:"orphans,omitempty"`
-	Sessions    uint64 `protobuf:"varint,7,opt,name=sessions,proto3" json:"sessions,omitempty"`
-	SafeMode    bool   `protobuf:"varint,8,opt,name=safe_mode,json=safeMode,proto3" json:"safe_mode,omitempty"`
-	// A restore has yet to raise last_block above what DataNodes hold.
-	Restored      bool `protobuf:"varint,9,opt,name=restored,proto3" json:"restored,omitempty"`
+	LastInode     uint64 `protobuf:"varint,1,opt,name=last_inode,json=lastInode,proto3" json:"last_inode,omitempty"`
+	LastBlock     uint64 `protobuf:"varint,2,opt,name=last_block,json=lastBlock,proto3" json:"last_block,omitempty"`
+	LastSession   uint64 `protobuf:"varint,3,opt,name=last_session,json=lastSession,proto3" json:"last_session,omitempty"`
+	Inodes        uint64 `protobuf:"varint,4,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	Blocks        uint64 `protobuf:"varint,5,opt,name=blocks,proto3" json:"blocks,omitempty"`
+	Orphans       uint64 `protobuf:"varint,6,opt,name=orphans,proto3" json:"orphans,omitempty"`
+	Sessions      uint64 `protobuf:"varint,7,opt,name=sessions,proto3" json:"sessions,omitempty"`
+	SafeMode      bool   `protobuf:"varint,8,opt,name=safe_mode,json=safeMode,proto3" json:"safe_mode,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -127,13 +125,6 @@ func (x *Totals) GetSafeMode() bool {
 	return false
 }
 
-func (x *Totals) GetRestored() bool {
-	if x != nil {
-		return x.Restored
-	}
-	return false
-}
-
 type Inode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Attr  *wire.Attr             `protobuf:"bytes,1,opt,name=attr,proto3" json:"attr,omitempty"`
@@ -143,8 +134,10 @@ type Inode struct {
 	Overhang bool   `protobuf:"varint,3,opt,name=overhang,proto3" json:"overhang,omitempty"`
 	Extents  uint64 `protobuf:"varint,4,opt,name=extents,proto3" json:"extents,omitempty"`
 	// Its newest name, for operators. A hard link may have outlived it.
-	Parent        uint64 `protobuf:"varint,5,opt,name=parent,proto3" json:"parent,omitempty"`
-	Name          []byte `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
+	Parent uint64 `protobuf:"varint,5,opt,name=parent,proto3" json:"parent,omitempty"`
+	Name   []byte `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
+	// It is in the table of files to rewrite.
+	Rewrite       bool `protobuf:"varint,7,opt,name=rewrite,proto3" json:"rewrite,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -219,6 +212,13 @@ func (x *Inode) GetName() []byte {
 		return x.Name
 	}
 	return nil
+}
+
+func (x *Inode) GetRewrite() bool {
+	if x != nil {
+		return x.Rewrite
+	}
+	return false
 }
 
 type Block struct {
@@ -646,7 +646,7 @@ var File_metadata_internal_state_values_proto protoreflect.FileDescriptor
 
 const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\n" +
-	"$metadata/internal/state/values.proto\x12\rsteadfs.state\x1a\x1binternal/wire/storage.proto\x1a\x1cinternal/wire/namenode.proto\"\x88\x02\n" +
+	"$metadata/internal/state/values.proto\x12\rsteadfs.state\x1a\x1binternal/wire/storage.proto\x1a\x1cinternal/wire/namenode.proto\"\xec\x01\n" +
 	"\x06Totals\x12\x1d\n" +
 	"\n" +
 	"last_inode\x18\x01 \x01(\x04R\tlastInode\x12\x1d\n" +
@@ -657,15 +657,15 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\x06blocks\x18\x05 \x01(\x04R\x06blocks\x12\x18\n" +
 	"\aorphans\x18\x06 \x01(\x04R\aorphans\x12\x1a\n" +
 	"\bsessions\x18\a \x01(\x04R\bsessions\x12\x1b\n" +
-	"\tsafe_mode\x18\b \x01(\bR\bsafeMode\x12\x1a\n" +
-	"\brestored\x18\t \x01(\bR\brestored\"\xa8\x01\n" +
+	"\tsafe_mode\x18\b \x01(\bR\bsafeMode\"\xc2\x01\n" +
 	"\x05Inode\x12!\n" +
 	"\x04attr\x18\x01 \x01(\v2\r.steadfs.AttrR\x04attr\x12\x1a\n" +
 	"\borphaned\x18\x02 \x01(\x04R\borphaned\x12\x1a\n" +
 	"\boverhang\x18\x03 \x01(\bR\boverhang\x12\x18\n" +
 	"\aextents\x18\x04 \x01(\x04R\aextents\x12\x16\n" +
 	"\x06parent\x18\x05 \x01(\x04R\x06parent\x12\x12\n" +
-	"\x04name\x18\x06 \x01(\fR\x04name\"\x85\x02\n" +
+	"\x04name\x18\x06 \x01(\fR\x04name\x12\x18\n" +
+	"\arewrite\x18\a \x01(\bR\arewrite\"\x85\x02\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x06layout\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06layout\x12'\n" +

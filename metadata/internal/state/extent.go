@@ -1,0 +1,206 @@
+package state
+
+import (
+	"iter"
+
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// extents yields, whole and in order, a file's extents that overlap [from, to).
+func (v View) extents(inode uint64, from, to int64) iter.Seq[*wire.Extent] {
+	return func(yield func(*wire.Extent) bool) {
+		_, last := extentTable.within(inode)
+		for key, value := range v.Scan(extentTable.key(inode, uint64(from)+1), last) {
+			e := new(wire.Extent)
+			if from >= to || !v.decode(key, value, e) || e.Offset >= to || !yield(e) || e.End() >= to {
+				return
+			}
+		}
+	}
+}
+
+// firstExtents returns up to limit of them.
+func (v View) firstExtents(inode uint64, from, to int64, limit int) []*wire.Extent {
+	var found []*wire.Extent
+	for e := range v.extents(inode, from, to) {
+		if found = append(found, e); len(found) == limit {
+			break
+		}
+	}
+	return found
+}
+
+// GetExtents answers wire.GetExtents. locate says where a block's shards are.
+func (v View) GetExtents(r *wire.ExtentsRequest, locate func(*Block) *wire.Block) (*wire.ExtentsReply, error) {
+	n, err := v.Inode(r.Inode)
+	if err != nil {
+		return nil, err
+	}
+	reply := &wire.ExtentsReply{Attr: n.Attr, Until: wire.MaxFileSize}
+	if s := new(Session); r.Session != 0 && v.load(SessionTable.key(r.Session), s) {
+		reply.Fence = s.Fence
+	}
+	if n.Extents == 0 {
+		return reply, nil
+	}
+	reply.Extents = v.firstExtents(r.Inode, max(r.Offset, 0), n.Attr.Size, batchLimit(r.Limit))
+	listed := map[uint64]bool{0: true}
+	for i, e := range reply.Extents {
+		if i == batchLimit(r.Limit)-1 && e.End() < n.Attr.Size {
+			reply.Until = e.End()
+		}
+		if !listed[e.Block] {
+			listed[e.Block] = true
+			reply.Blocks = append(reply.Blocks, locate(v.namedBlock(e.Block)))
+		}
+	}
+	return reply, nil
+}
+
+func (tx *Tx) addExtent(n *Inode, e *wire.Extent) {
+	tx.put(extentTable.key(n.number(), uint64(e.End())), e)
+	n.Extents++
+	n.Attr.Allocated += e.Length
+	if e.Block != 0 {
+		tx.txn.Set(referenceTable.key(e.Block, n.number(), uint64(e.End())), nil)
+		tx.editBlock(e.Block).Live += e.Length
+	}
+}
+
+func (tx *Tx) removeExtent(n *Inode, e *wire.Extent) {
+	tx.txn.Delete(extentTable.key(n.number(), uint64(e.End())))
+	n.Extents--
+	n.Attr.Allocated -= e.Length
+	if e.Block != 0 {
+		tx.txn.Delete(referenceTable.key(e.Block, n.number(), uint64(e.End())))
+		tx.editBlock(e.Block).Live -= e.Length
+	}
+}
+
+// cut makes a hole of the part of an extent within [from, to).
+func (tx *Tx) cut(n *Inode, e *wire.Extent, from, to int64) {
+	tx.removeExtent(n, e)
+	if e.Offset < from {
+		tx.addExtent(n, e.Slice(e.Offset, from))
+	}
+	if e.End() > to {
+		tx.addExtent(n, e.Slice(to, e.End()))
+	}
+}
+
+// replace makes a hole of [from, to), or of as much as the budget allows, and
+// returns the offset that it reached. It always makes progress.
+func (tx *Tx) replace(n *Inode, from, to int64, budget int) int64 {
+	const page = 256
+	for n.Extents > 0 {
+		found := tx.view.firstExtents(n.number(), from, to, page)
+		for _, e := range found {
+			tx.cut(n, e, from, to)
+		}
+		if len(found) < page {
+			break
+		}
+		if from = min(found[page-1].End(), to); tx.spent(budget) {
+			return from
+		}
+	}
+	return to
+}
+
+// clear is replace for callers that start again from the same offset.
+func (tx *Tx) clear(n *Inode, from, to int64, budget int) bool {
+	return tx.replace(n, from, to, budget) == to
+}
+
+// fill puts an extent into a hole, joined to the one before it if they run on.
+func (tx *Tx) fill(n *Inode, e *wire.Extent) {
+	before := new(wire.Extent)
+	if e.Offset > 0 && tx.view.load(extentTable.key(n.number(), uint64(e.Offset)), before) &&
+		before.Block == e.Block && (e.Block == 0 || before.BlockOffset+before.Length == e.BlockOffset) {
+		tx.removeExtent(n, before)
+		before.Length += e.Length
+		before.Inline = append(before.Inline, e.Inline...)
+		e = before
+	}
+	tx.addExtent(n, e)
+}
+
+// truncate sets the size in one record, however many extents lie past it.
+func (tx *Tx) truncate(n *Inode, size int64) {
+	if size < n.Attr.Size && !tx.clear(n, size, wire.MaxFileSize, requestBudget) {
+		n.Overhang = true
+		tx.txn.Set(overhangTable.key(n.number()), nil)
+	}
+	n.Attr.Size = size
+}
+
+// trim removes some of a file's overhang, and reports whether it is all gone.
+func (tx *Tx) trim(n *Inode, budget int) bool {
+	if !tx.clear(n, n.Attr.Size, wire.MaxFileSize, budget) {
+		return false
+	}
+	n.Overhang = false
+	tx.txn.Delete(overhangTable.key(n.number()))
+	return true
+}
+
+// TrimOverhang removes extents that truncated and freed files left behind.
+func (tx *Tx) TrimOverhang() error {
+	inode, ok := tx.view.first(overhangTable)
+	if !ok {
+		return nil
+	}
+	n, err := tx.inode(inode)
+	if err == nil {
+		tx.touch(n)
+	} else {
+		n = &Inode{Attr: &wire.Attr{Inode: inode}, Extents: wire.MaxFileSize} // freed: nobody keeps its counts
+	}
+	tx.trim(n, backgroundBudget)
+	return ErrAgain
+}
+
+// first returns the first number in a table.
+func (v View) first(t Table) (uint64, bool) {
+	for key := range v.Scan(t.within()) {
+		return field(key, 0), true
+	}
+	return 0, false
+}
+
+// A file is fragmented when it has many extents, and short ones.
+const (
+	manyExtents = 64
+	shortExtent = 128 << 10
+)
+
+func (n *Inode) fragmented() bool {
+	return n.Extents > manyExtents && n.Attr.Allocated/int64(n.Extents) < shortExtent
+}
+
+// askRewrite has the compactor copy a file.
+func (tx *Tx) askRewrite(n *Inode) {
+	n.Rewrite = true
+	tx.txn.Set(rewriteTable.key(n.number()), encodeNumber(uint64(tx.txid)))
+}
+
+// blocksOf returns the blocks that up to limit of a file's extents name, from an
+// offset on, and the offset to go on from, or zero.
+func (v View) blocksOf(n *Inode, offset int64, limit int) (blocks []uint64, next int64) {
+	if n.Extents == 0 {
+		return nil, 0
+	}
+	listed := map[ids.Block]bool{0: true}
+	found := v.firstExtents(n.number(), offset, n.Attr.Size, limit)
+	for _, e := range found {
+		if !listed[ids.Block(e.Block)] {
+			listed[ids.Block(e.Block)] = true
+			blocks = append(blocks, e.Block)
+		}
+	}
+	if len(found) == limit && found[limit-1].End() < n.Attr.Size {
+		next = found[limit-1].End()
+	}
+	return blocks, next
+}

@@ -1,0 +1,84 @@
+package state
+
+import (
+	"bytes"
+	"encoding/binary"
+)
+
+// Table is the first byte of a key. Big-endian 64-bit numbers follow it, and in
+// some tables a name.
+type Table byte
+
+// The tables, each with its key and its value. They are part of store.Format.
+const (
+	totalsTable    Table = 'm' // -> Totals
+	inodeTable     Table = 'i' // inode -> Inode
+	entryTable     Table = 'd' // directory, name -> inode
+	xattrTable     Table = 'x' // inode, name -> bytes
+	extentTable    Table = 'e' // inode, end offset -> wire.Extent
+	referenceTable Table = 'r' // block, inode, end offset
+	BlockTable     Table = 'b' // block -> Block
+	openBlockTable Table = 'B' // session, block
+	SessionTable   Table = 's' // session -> Session
+	resultTable    Table = 'q' // session, sequence -> Result
+	LeaseTable     Table = 'l' // inode -> Lease
+	leaseIndex     Table = 'L' // session, inode
+	LockTable      Table = 'k' // inode -> Locks
+	lockIndex      Table = 'K' // session, inode
+	orphanTable    Table = 'o' // txid, inode
+	claimTable     Table = 'c' // inode, session
+	claimIndex     Table = 'C' // session, inode
+	DataNodeTable  Table = 'n' // name -> DataNode
+	overhangTable  Table = 't' // inode
+	spreadTable    Table = 'p' // directory -> the last name that has its policy
+	rewriteTable   Table = 'w' // inode -> the txid that asked for it
+)
+
+// ParseKey returns a key's table and, in a table that has one, its first number.
+func ParseKey(key []byte) (Table, uint64) {
+	if len(key) < 9 {
+		return Table(key[0]), 0
+	}
+	return Table(key[0]), field(key, 0)
+}
+
+func (t Table) key(numbers ...uint64) []byte {
+	key := append(make([]byte, 0, 1+8*len(numbers)), byte(t))
+	for _, n := range numbers {
+		key = binary.BigEndian.AppendUint64(key, n)
+	}
+	return key
+}
+
+func (t Table) named(number uint64, name []byte) []byte { return append(t.key(number), name...) }
+
+// within returns the bounds of the keys that begin with these numbers.
+func (t Table) within(numbers ...uint64) (from, to []byte) {
+	from = t.key(numbers...)
+	to = bytes.Clone(from)
+	for to[len(to)-1] == 0xff {
+		to = to[:len(to)-1]
+	}
+	to[len(to)-1]++
+	return from, to
+}
+
+// above returns the bounds of the keys whose first number is above n.
+func (t Table) above(n uint64) (from, to []byte) {
+	_, from = t.within(n)
+	return from, []byte{byte(t) + 1}
+}
+
+// namesAfter returns the bounds of the names under a number that follow after.
+func (t Table) namesAfter(number uint64, after []byte) (from, to []byte) {
+	_, to = t.within(number)
+	return append(t.named(number, after), 0), to
+}
+
+func field(key []byte, i int) uint64 { return binary.BigEndian.Uint64(key[1+8*i:]) }
+
+func nameOf(key []byte) []byte { return bytes.Clone(key[9:]) }
+
+func encodeNumber(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
+
+func decodeNumber(value []byte) uint64 { return binary.BigEndian.Uint64(value) }

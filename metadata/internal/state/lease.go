@@ -1,0 +1,105 @@
+package state
+
+import (
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// Lease returns a file's lease, or nil.
+func (v View) Lease(inode ids.Inode) *Lease {
+	if lease := new(Lease); v.load(LeaseTable.key(uint64(inode)), lease) {
+		return lease
+	}
+	return nil
+}
+
+func (tx *Tx) grant(inode uint64) uint64 {
+	tx.put(LeaseTable.key(inode), &Lease{Session: tx.session.Id, Grant: uint64(tx.txid)})
+	tx.txn.Set(leaseIndex.key(tx.session.Id, inode), nil)
+	return uint64(tx.txid)
+}
+
+func (tx *Tx) dropLease(inode, session uint64) {
+	tx.txn.Delete(LeaseTable.key(inode))
+	tx.txn.Delete(leaseIndex.key(session, inode))
+}
+
+func (tx *Tx) holds(inode, grant uint64) bool {
+	lease := tx.view.Lease(ids.Inode(inode))
+	return lease.GetSession() == tx.session.Id && lease.GetGrant() == grant
+}
+
+// leased returns a file that the caller may write under grant.
+func (tx *Tx) leased(inode, grant uint64) (*Inode, error) {
+	n, err := tx.file(inode)
+	if err == nil && (!tx.holds(inode, grant) || grant < tx.session.Fence) {
+		return nil, errs.Fenced.Errorf("session %d lost its right to write inode %d", tx.session.Id, inode)
+	}
+	return n, err
+}
+
+// Acquire answers wire.Acquire. due says whether it is the caller's turn, given
+// another session's lease or nil; if it is, that lease is taken by force.
+func (tx *Tx) Acquire(r *wire.AcquireRequest, due func(*Lease) bool) (*wire.Changed, error) {
+	n, err := tx.file(r.Inode)
+	if err != nil {
+		return nil, err
+	}
+	if r.Fence < tx.session.Fence {
+		return nil, errs.Fenced.Errorf("session %d lost a lock after this file was opened", tx.session.Id)
+	}
+	if lease := tx.view.Lease(ids.Inode(r.Inode)); lease.GetSession() != tx.session.Id {
+		if !due(lease) {
+			return nil, errs.Busy
+		}
+		tx.BreakLease(ids.Inode(r.Inode), ids.Session(lease.GetSession()))
+	}
+	reply := tx.reply(n)
+	reply.Grant = tx.grant(r.Inode)
+	return reply, nil
+}
+
+// BreakLease takes a file's lease by force, if holder has it, and recovers the
+// holder's open blocks.
+func (tx *Tx) BreakLease(inode ids.Inode, holder ids.Session) {
+	if lease := tx.view.Lease(inode); lease != nil && lease.Session == uint64(holder) {
+		tx.dropLease(uint64(inode), lease.Session)
+		tx.sealAll(lease.Session)
+	}
+}
+
+// Release answers wire.Release.
+func (tx *Tx) Release(r *wire.ReleaseRequest) (*wire.Empty, error) {
+	if err := checkBatch(len(r.Leases) + len(r.Seal)); err != nil {
+		return nil, err
+	}
+	for _, g := range r.Leases {
+		if tx.holds(g.Inode, g.Grant) {
+			tx.dropLease(g.Inode, tx.session.Id)
+		}
+	}
+	for _, id := range r.Seal {
+		if tx.view.has(openBlockTable.key(tx.session.Id, id)) {
+			tx.Seal(ids.Block(id))
+		}
+	}
+	return new(wire.Empty), nil
+}
+
+// OpenFiles answers wire.OpenFiles.
+func (v View) OpenFiles(r *wire.InodeRequest) (*wire.OpenFilesReply, error) {
+	const pageSize = 256 // paths and mount points can be long
+	reply := new(wire.OpenFilesReply)
+	for key, value := range v.Scan(LeaseTable.above(r.Inode)) {
+		if reply.More = len(reply.Files) == pageSize; reply.More {
+			break
+		}
+		lease, holder := new(Lease), new(Session)
+		v.decode(key, value, lease)
+		v.load(SessionTable.key(lease.Session), holder)
+		inode := field(key, 0)
+		reply.Files = append(reply.Files, &wire.OpenFile{Inode: inode, Path: v.pathOf(inode), Session: lease.Session, Info: holder.Info})
+	}
+	return reply, nil
+}

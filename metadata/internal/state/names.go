@@ -1,0 +1,305 @@
+package state
+
+import (
+	"bytes"
+	"syscall"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+func checkName(name []byte) error {
+	switch {
+	case len(name) > wire.MaxName:
+		return errs.NameTooLong
+	case len(name) == 0 || string(name) == "." || string(name) == ".." || bytes.ContainsAny(name, "/\x00"):
+		return errs.Invalid.Errorf("%q cannot be a name", name)
+	}
+	return nil
+}
+
+// child is the inode that a name stands for, or zero.
+func (v View) child(parent uint64, name []byte) uint64 {
+	if value, ok := v.Get(entryTable.named(parent, name)); ok {
+		return decodeNumber(value)
+	}
+	return 0
+}
+
+func (v View) directory(number uint64) (*Inode, error) {
+	dir, err := v.Inode(number)
+	if err == nil && !dir.isDir() {
+		return nil, errs.NotDir
+	}
+	return dir, err
+}
+
+// Lookup answers wire.Lookup.
+func (v View) Lookup(r *wire.LookupRequest) (*wire.Attr, error) {
+	if err := checkName(r.Name); err != nil {
+		return nil, err
+	}
+	if number := v.child(r.Parent, r.Name); number != 0 {
+		n, err := v.Inode(number)
+		return n.GetAttr(), err
+	}
+	if _, err := v.directory(r.Parent); err != nil {
+		return nil, err
+	}
+	return nil, errs.NotFound
+}
+
+// ReadDir answers wire.ReadDir.
+func (v View) ReadDir(r *wire.ReadDirRequest) (*wire.ReadDirReply, error) {
+	dir, err := v.directory(r.Inode)
+	if err != nil {
+		return nil, err
+	}
+	reply := &wire.ReadDirReply{Dir: dir.Attr}
+	if dir.Attr.Entries == 0 {
+		return reply, nil // spares a walk over the tombstones of an emptied directory
+	}
+	for key, value := range v.Scan(entryTable.namesAfter(r.Inode, r.After)) {
+		if reply.More = len(reply.Entries) == batchLimit(r.Limit); reply.More {
+			break
+		}
+		n, err := v.Inode(decodeNumber(value))
+		if err != nil {
+			return nil, err
+		}
+		reply.Entries = append(reply.Entries, &wire.Entry{Name: nameOf(key), Attr: n.Attr})
+	}
+	return reply, nil
+}
+
+// slot is a name in a directory, and the inode that has it, if any.
+type slot struct {
+	dir   *Inode
+	name  []byte
+	inode *Inode
+}
+
+// slot loads a name for editing, with its directory and its inode.
+func (tx *Tx) slot(parent uint64, name []byte) (slot, error) {
+	dir, err := tx.inode(parent)
+	switch {
+	case err != nil:
+		return slot{}, err
+	case !dir.isDir():
+		return slot{}, errs.NotDir
+	case dir.Orphaned != 0:
+		return slot{}, errs.NotFound
+	}
+	if err := checkName(name); err != nil {
+		return slot{}, err
+	}
+	s := slot{dir: dir, name: name}
+	tx.touch(dir) // so that two slots share one copy of an inode
+	if number := tx.view.child(parent, name); number != 0 {
+		if s.inode, err = tx.inode(number); err != nil {
+			return slot{}, err
+		}
+		tx.touch(s.inode)
+	}
+	return s, nil
+}
+
+func (tx *Tx) freeSlot(parent uint64, name []byte) (slot, error) {
+	s, err := tx.slot(parent, name)
+	if err == nil && s.inode != nil {
+		return s, errs.Exists
+	}
+	return s, err
+}
+
+// attach gives n a name that is free, or has been detached.
+func (tx *Tx) attach(s slot, n *Inode) {
+	tx.txn.Set(entryTable.named(s.dir.number(), s.name), encodeNumber(n.number()))
+	tx.modified(s.dir)
+	tx.changed(n)
+	s.dir.Attr.Entries++
+	n.Parent, n.Name = s.dir.number(), s.name
+	if n.isDir() {
+		s.dir.Attr.Links++
+		n.Attr.Parent = s.dir.number()
+	}
+}
+
+// detach takes a name away, leaving its inode's own count of links alone.
+func (tx *Tx) detach(s slot) {
+	tx.txn.Delete(entryTable.named(s.dir.number(), s.name))
+	tx.modified(s.dir)
+	tx.changed(s.inode)
+	s.dir.Attr.Entries--
+	if s.inode.isDir() {
+		s.dir.Attr.Links--
+	}
+}
+
+// unlink takes a name away for good.
+func (tx *Tx) unlink(s slot, directory bool) error {
+	n := s.inode
+	switch {
+	case directory && !n.isDir():
+		return errs.NotDir
+	case !directory && n.isDir():
+		return errs.IsDir
+	case n.Attr.Entries > 0:
+		return errs.NotEmpty
+	}
+	tx.detach(s)
+	if n.Attr.Links--; n.isDir() || n.Attr.Links == 0 {
+		tx.orphan(n)
+	}
+	return nil
+}
+
+// Create answers wire.Create.
+func (tx *Tx) Create(r *wire.CreateRequest) (*wire.Changed, error) {
+	if err := checkKind(r); err != nil {
+		return nil, err
+	}
+	var s slot
+	var err error
+	if len(r.Name) == 0 && r.Mode&syscall.S_IFMT == syscall.S_IFREG {
+		s.dir, err = tx.view.directory(r.Parent)
+	} else {
+		s, err = tx.freeSlot(r.Parent, r.Name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	n := tx.newInode(r.Mode&(syscall.S_IFMT|permissionBits), r.Uid, r.Gid)
+	a := n.Attr
+	a.Links, a.Rdev, a.Policy = 1, r.Rdev, s.dir.Attr.Policy
+	switch n.kind() {
+	case syscall.S_IFDIR:
+		a.Links, a.Mode = 2, a.Mode|s.dir.Attr.Mode&syscall.S_ISGID
+	case syscall.S_IFLNK:
+		a.Target, a.Size, a.Mode = r.Target, int64(len(r.Target)), syscall.S_IFLNK|0o777
+	}
+	if s.dir.Attr.Mode&syscall.S_ISGID != 0 {
+		a.Gid = s.dir.Attr.Gid
+	}
+	if err := tx.inheritACL(n, s.dir, r.Umask); err != nil {
+		return nil, err
+	}
+	if len(r.Name) > 0 {
+		tx.attach(s, n)
+	} else {
+		tx.orphan(n)
+		tx.claim(n.number())
+	}
+	reply := tx.reply(n, s.dir)
+	if r.Lease && n.isFile() {
+		reply.Grant = tx.grant(n.number())
+	}
+	return reply, nil
+}
+
+func checkKind(r *wire.CreateRequest) error {
+	switch r.Mode & syscall.S_IFMT {
+	case syscall.S_IFREG, syscall.S_IFDIR, syscall.S_IFIFO, syscall.S_IFSOCK, syscall.S_IFCHR, syscall.S_IFBLK:
+		return nil
+	case syscall.S_IFLNK:
+		if len(r.Target) == 0 {
+			return errs.NotFound
+		}
+		if len(r.Target) > wire.MaxTarget {
+			return errs.NameTooLong
+		}
+		return nil
+	}
+	return errs.Invalid.Errorf("mode %o has no known file type", r.Mode)
+}
+
+// Link answers wire.Link.
+func (tx *Tx) Link(r *wire.LinkRequest) (*wire.Changed, error) {
+	s, err := tx.freeSlot(r.Parent, r.Name)
+	if err != nil {
+		return nil, err
+	}
+	n, err := tx.inode(r.Inode)
+	switch {
+	case err != nil:
+		return nil, err
+	case n.isDir():
+		return nil, errs.NotPermitted
+	case n.Attr.Links >= wire.MaxLinks:
+		return nil, errs.TooManyLinks
+	case n.Orphaned != 0:
+		tx.unorphan(n)
+	}
+	n.Attr.Links++
+	tx.attach(s, n)
+	return tx.reply(n, s.dir), nil
+}
+
+// Remove answers wire.Remove.
+func (tx *Tx) Remove(r *wire.RemoveRequest) (*wire.Changed, error) {
+	s, err := tx.slot(r.Parent, r.Name)
+	if err != nil {
+		return nil, err
+	}
+	if s.inode == nil {
+		return nil, errs.NotFound
+	}
+	return tx.reply(s.inode, s.dir), tx.unlink(s, r.Directory)
+}
+
+// Rename answers wire.Rename.
+func (tx *Tx) Rename(r *wire.RenameRequest) (*wire.Changed, error) {
+	from, err := tx.slot(r.Parent, r.Name)
+	if err != nil {
+		return nil, err
+	}
+	to, err := tx.slot(r.NewParent, r.NewName)
+	switch {
+	case err != nil:
+		return nil, err
+	case r.NoReplace && r.Exchange:
+		return nil, errs.Invalid
+	case from.inode == nil, r.Exchange && to.inode == nil:
+		return nil, errs.NotFound
+	case r.NoReplace && to.inode != nil:
+		return nil, errs.Exists
+	case tx.encloses(from.inode, to.dir), r.Exchange && tx.encloses(to.inode, from.dir):
+		return nil, errs.Invalid.Errorf("a directory cannot move into itself")
+	case to.inode != nil && tx.encloses(to.inode, from.dir):
+		return nil, errs.NotEmpty
+	}
+	others := []*Inode{from.dir, to.dir}
+	if to.inode != nil {
+		others = append(others, to.inode)
+	}
+	switch {
+	case to.inode == from.inode:
+		return tx.reply(from.inode, others...), nil
+	case r.Exchange:
+		tx.detach(to)
+	case to.inode != nil:
+		if err := tx.unlink(to, from.inode.isDir()); err != nil {
+			return nil, err
+		}
+	}
+	tx.detach(from)
+	tx.attach(to, from.inode)
+	if r.Exchange {
+		tx.attach(from, to.inode)
+	}
+	return tx.reply(from.inode, others...), nil
+}
+
+// encloses reports whether dir is n or lies below it.
+func (tx *Tx) encloses(n, dir *Inode) bool {
+	if !n.isDir() || n.Attr.Parent == dir.number() {
+		return false
+	}
+	for dir != nil && dir.number() != n.number() && ids.Inode(dir.number()) != ids.Root {
+		var err error
+		dir, err = tx.inode(dir.Attr.Parent)
+		tx.txn.Fail(err)
+	}
+	return dir != nil && dir.number() == n.number()
+}

@@ -1,0 +1,105 @@
+package state
+
+import (
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+func (tx *Tx) orphan(n *Inode) {
+	n.Attr.Links, n.Orphaned, n.Parent, n.Name = 0, uint64(tx.txid), 0, nil
+	tx.txn.Set(orphanTable.key(n.Orphaned, n.number()), nil)
+	tx.editTotals().Orphans++
+}
+
+func (tx *Tx) unorphan(n *Inode) {
+	for _, session := range tx.view.seconds(claimTable, n.number(), maxSessions) {
+		tx.unclaim(n.number(), session)
+	}
+	tx.unlist(n)
+}
+
+func (tx *Tx) unlist(n *Inode) {
+	tx.txn.Delete(orphanTable.key(n.Orphaned, n.number()))
+	tx.editTotals().Orphans--
+	n.Orphaned = 0
+}
+
+func (tx *Tx) claim(inode uint64) {
+	tx.txn.Set(claimTable.key(inode, tx.session.Id), nil)
+	tx.txn.Set(claimIndex.key(tx.session.Id, inode), nil)
+}
+
+func (tx *Tx) unclaim(inode, session uint64) {
+	tx.txn.Delete(claimTable.key(inode, session))
+	tx.txn.Delete(claimIndex.key(session, inode))
+}
+
+// Claim answers wire.Claim.
+func (tx *Tx) Claim(r *wire.ClaimRequest) (*wire.Empty, error) {
+	if err := checkBatch(len(r.Claim) + len(r.Unclaim)); err != nil {
+		return nil, err
+	}
+	for _, inode := range r.Claim {
+		if n, _ := tx.inode(inode); n.GetOrphaned() != 0 {
+			tx.claim(inode)
+		}
+	}
+	for _, inode := range r.Unclaim {
+		tx.unclaim(inode, tx.session.Id)
+	}
+	return new(wire.Empty), nil
+}
+
+// Orphans returns up to wire.MaxBatch of the inodes orphaned after a txid and, if
+// there are more, the txid that this page reaches. A record orphans one inode.
+func (v View) Orphans(after ids.Txid) (inodes []uint64, until ids.Txid) {
+	for key := range v.Scan(orphanTable.above(uint64(after))) {
+		if inodes = append(inodes, field(key, 1)); len(inodes) == wire.MaxBatch {
+			return inodes, ids.Txid(field(key, 0))
+		}
+	}
+	return inodes, 0
+}
+
+// Reclaim frees those of the inodes that were orphaned by a txid which every
+// live session has seen, and that nobody claims. It returns the ones left to do.
+func (tx *Tx) Reclaim(inodes []uint64, seen ids.Txid) (left []uint64) {
+	for i, inode := range inodes {
+		if tx.spent(backgroundBudget) {
+			return inodes[i:]
+		}
+		n, _ := tx.inode(inode)
+		if n.GetOrphaned() == 0 || n.Orphaned > uint64(seen) || len(tx.view.seconds(claimTable, inode, 1)) > 0 {
+			continue
+		}
+		tx.free(n)
+	}
+	return nil
+}
+
+// free removes an inode at once, so that nobody sees it half gone. Extents that
+// do not fit the record are left for TrimOverhang.
+func (tx *Tx) free(n *Inode) {
+	inode := n.number()
+	tx.unlist(n)
+	tx.editTotals().Inodes--
+	if n.Extents > 0 && !tx.clear(n, 0, wire.MaxFileSize, backgroundBudget) {
+		tx.txn.Set(overhangTable.key(inode), nil)
+	} else if n.Overhang {
+		tx.txn.Delete(overhangTable.key(inode))
+	}
+	for _, x := range tx.view.xattrs(n) {
+		tx.txn.Delete(xattrTable.named(inode, x.Name))
+	}
+	if lease := tx.view.Lease(ids.Inode(inode)); lease != nil {
+		tx.dropLease(inode, lease.Session)
+	}
+	for _, lock := range tx.view.locks(inode) {
+		tx.putLocks(inode, lock.Session, nil)
+	}
+	if n.Rewrite {
+		tx.txn.Delete(rewriteTable.key(inode))
+	}
+	delete(tx.inodes, ids.Inode(inode))
+	tx.txn.Delete(inodeTable.key(inode))
+}

@@ -1,0 +1,99 @@
+package state
+
+import (
+	"iter"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// References answers wire.References. fallback is the default policy.
+func (v View) References(r *wire.ReferencesRequest, fallback ids.Layout) (*wire.ReferencesReply, error) {
+	from, to := referenceTable.within(r.Block)
+	if r.After.GetExtent() != nil {
+		_, from = referenceTable.within(r.Block, r.After.Inode, uint64(r.After.Extent.End()))
+	}
+	reply := new(wire.ReferencesReply)
+	var n *Inode
+	for key := range v.Scan(from, to) {
+		if reply.More = len(reply.References) == wire.MaxBatch; reply.More {
+			break
+		}
+		inode, e := field(key, 1), new(wire.Extent)
+		if n.GetAttr().GetInode() != inode {
+			n, _ = v.Inode(inode)
+		}
+		// What lies past the end of a file, or in a freed one, is on its way out.
+		if n != nil && v.load(extentTable.key(inode, field(key, 2)), e) && e.Offset < n.Attr.Size {
+			reply.References = append(reply.References, &wire.Reference{Inode: inode, Extent: e})
+			reply.Policies = append(reply.Policies, wire.NewLayout(n.Policy(fallback)))
+		}
+	}
+	return reply, nil
+}
+
+// Rewrites yields the files that the compactor should copy, and the txids that
+// asked for it.
+func (v View) Rewrites() iter.Seq2[*Inode, ids.Txid] {
+	return func(yield func(*Inode, ids.Txid) bool) {
+		for key, value := range v.Scan(rewriteTable.within()) {
+			if n, err := v.Inode(field(key, 0)); err == nil && !yield(n, ids.Txid(decodeNumber(value))) {
+				return
+			}
+		}
+	}
+}
+
+// Swap answers wire.Swap. tolerance says how many more losses a block survives.
+func (tx *Tx) Swap(r *wire.SwapRequest, tolerance func(*Block) int) (*wire.SwapReply, error) {
+	if err := checkBatch(len(r.Moves) + len(r.Rewritten)); err != nil {
+		return nil, err
+	}
+	if err := tx.extend(r.Ends); err != nil {
+		return nil, err
+	}
+	for _, m := range r.Moves {
+		if from := m.From.GetExtent(); from.GetBlock() == 0 || from.Offset < 0 || from.Length <= 0 || from.Length > wire.MaxFileSize-from.Offset {
+			return nil, errs.Invalid.Errorf("a move has no source")
+		}
+		if err := tx.checkWritten(m.Block, m.BlockOffset, m.From.Extent.Length); err != nil {
+			return nil, err
+		}
+	}
+	reply := new(wire.SwapReply)
+	for _, m := range r.Moves {
+		reply.Moved += tx.move(m, tolerance)
+	}
+	for _, done := range r.Rewritten {
+		asked, ok := tx.view.Get(rewriteTable.key(done.Inode))
+		if n, _ := tx.inode(done.Inode); n != nil && ok && decodeNumber(asked) == done.Grant {
+			tx.touch(n)
+			n.Rewrite = false
+			tx.txn.Delete(rewriteTable.key(done.Inode))
+		}
+	}
+	return reply, nil
+}
+
+// move repoints the parts of a range that still name their source, as many as
+// the record has room for, and returns their length.
+func (tx *Tx) move(m *wire.Move, tolerance func(*Block) int) (moved int64) {
+	from := m.From.Extent
+	n, _ := tx.inode(m.From.Inode)
+	source := tx.view.Block(ids.Block(from.Block))
+	if n == nil || source == nil || tolerance(tx.editBlock(m.Block)) < min(tolerance(source), n.Policy(tx.policy).Parity) {
+		return 0
+	}
+	target := &wire.Extent{Offset: from.Offset, Length: from.Length, Block: m.Block, BlockOffset: m.BlockOffset}
+	for _, e := range tx.view.firstExtents(n.number(), from.Offset, min(from.End(), n.Attr.Size), wire.MaxBatch) {
+		if e.Block == from.Block && e.BlockOffset-e.Offset == from.BlockOffset-from.Offset && !tx.spent(requestBudget) {
+			part := target.Slice(e.Offset, e.End())
+			tx.touch(n)
+			tx.cut(n, e, part.Offset, part.End())
+			tx.fill(n, part)
+			moved += part.Length
+		}
+	}
+	return moved
+}

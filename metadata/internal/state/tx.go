@@ -1,0 +1,175 @@
+// Package state gives the store's keys their meaning: names, attributes, extents,
+// blocks, sessions, leases and locks.
+//
+// It has no clock, goroutine or network. A View answers questions; a Tx turns one
+// request into one write set, or into an error and no writes. Every write set
+// keeps the invariants that Audit checks. Work that would outgrow a record stops
+// at a consistent point with ErrAgain.
+package state
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/store"
+)
+
+// ErrAgain means that the writes so far are good, and that the same operation
+// goes on in another Tx.
+var ErrAgain = errors.New("the operation takes another record")
+
+// The keys that one record writes, give or take an item. Background work takes
+// small steps so that clients' calls get in between.
+const (
+	requestBudget    = 16 << 10
+	backgroundBudget = 1 << 10
+)
+
+// View reads a state.
+type View struct{ store.Reader }
+
+// Tx changes a state. Inodes, blocks, sessions and totals are edited in memory
+// and written once, by Flush.
+type Tx struct {
+	view View
+	txn  *store.Txn
+	txid ids.Txid
+	now  *wire.Time
+	// policy is the cluster's default.
+	policy ids.Layout
+	// session is the caller's, if there is one.
+	session *Session
+
+	totals   *Totals
+	inodes   map[ids.Inode]*Inode // those being changed
+	blocks   map[ids.Block]*Block
+	sessions map[ids.Session]*Session
+}
+
+// Begin starts a change that will have txid.
+func Begin(txn *store.Txn, txid ids.Txid, now time.Time, policy ids.Layout) *Tx {
+	return &Tx{
+		view: View{txn}, txn: txn, txid: txid, now: wire.NewTime(now), policy: policy,
+		inodes: map[ids.Inode]*Inode{}, blocks: map[ids.Block]*Block{}, sessions: map[ids.Session]*Session{},
+	}
+}
+
+// View reads the state that the change started from.
+func (tx *Tx) View() View { return tx.view }
+
+// Flush completes the write set.
+func (tx *Tx) Flush() {
+	for _, n := range slices.Sorted(maps.Keys(tx.inodes)) {
+		tx.put(inodeTable.key(uint64(n)), tx.inodes[n])
+	}
+	for _, id := range slices.Sorted(maps.Keys(tx.blocks)) {
+		if b := tx.blocks[id]; b.Sealed() && b.Live == 0 {
+			tx.txn.Delete(BlockTable.key(b.Id))
+			tx.editTotals().Blocks--
+		} else {
+			tx.put(BlockTable.key(b.Id), b)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(tx.sessions)) {
+		tx.put(SessionTable.key(uint64(id)), tx.sessions[id])
+	}
+	if tx.totals != nil {
+		tx.put(totalsTable.key(), tx.totals)
+	}
+	tx.forget()
+}
+
+// Undo takes back every change.
+func (tx *Tx) Undo() {
+	tx.txn.Undo()
+	tx.forget()
+}
+
+func (tx *Tx) forget() {
+	tx.totals = nil
+	clear(tx.inodes)
+	clear(tx.blocks)
+	clear(tx.sessions)
+}
+
+func (tx *Tx) spent(budget int) bool {
+	return tx.txn.Len()+len(tx.inodes)+len(tx.blocks) >= budget
+}
+
+func (tx *Tx) put(key []byte, value proto.Message) {
+	b, err := proto.Marshal(value)
+	tx.txn.Fail(err)
+	tx.txn.Set(key, b)
+}
+
+func (tx *Tx) editTotals() *Totals {
+	if tx.totals == nil {
+		tx.totals = tx.view.Totals()
+	}
+	return tx.totals
+}
+
+// Totals returns the counters.
+func (v View) Totals() *Totals {
+	totals := new(Totals)
+	v.load(totalsTable.key(), totals)
+	return totals
+}
+
+// load reads a value, and reports whether it exists.
+func (v View) load(key []byte, into proto.Message) bool {
+	value, ok := v.Get(key)
+	return ok && v.decode(key, value, into)
+}
+
+func (v View) decode(key, value []byte, into proto.Message) bool {
+	if err := proto.Unmarshal(value, into); err != nil {
+		v.Fail(errs.Corrupt.Errorf("the value of key %x is unreadable: %w", key, err))
+		return false
+	}
+	return true
+}
+
+func (v View) has(key []byte) bool {
+	_, ok := v.Get(key)
+	return ok
+}
+
+// seconds returns the second number of up to limit keys whose first is n.
+func (v View) seconds(t Table, n uint64, limit int) []uint64 {
+	var found []uint64
+	for key := range v.Scan(t.within(n)) {
+		if found = append(found, field(key, 1)); len(found) == limit {
+			break
+		}
+	}
+	return found
+}
+
+func (v View) count(t Table, n uint64) (count uint32) {
+	for range v.Scan(t.within(n)) {
+		count++
+	}
+	return count
+}
+
+func batchLimit(asked uint32) int {
+	if asked == 0 || asked > wire.MaxBatch {
+		return wire.MaxBatch
+	}
+	return int(asked)
+}
+
+func checkBatch(items int) error {
+	if items > wire.MaxBatch {
+		return errs.TooBig.Errorf("a request has %d items: send at most %d at a time", items, wire.MaxBatch)
+	}
+	return nil
+}
