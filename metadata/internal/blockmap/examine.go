@@ -1,0 +1,154 @@
+package blockmap
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+// examine works out what a block needs; b is nil if the state lacks it. Rebuilds
+// are only queued, so that the most endangered can go first.
+func (r *round) examine(id ids.Block, b *state.Block) {
+	delete(r.weak, id)
+	delete(r.needy, id)
+	if b == nil && uint64(id) > r.totals.LastBlock {
+		r.Unknown = max(r.Unknown, id)
+		return
+	}
+	resting := r.clock.Now() < r.failures[id].until
+	if resting {
+		r.later[id] = r.failures[id].until
+	}
+	r.discard(id, b == nil, resting)
+	if b == nil {
+		return
+	}
+	hs := r.holders(b)
+	if tolerance := hs.tolerance(b); tolerance < int(b.Policy.Parity) && b.Live > 0 {
+		r.weak[id] = tolerance
+	}
+	if b.Length > 0 && slices.ContainsFunc(hs, func(h holder) bool { return h.presumed && h.liveness == live }) {
+		r.markLater(id, r.grace())
+	}
+	if !b.Sealed() {
+		if hs.columns(func(h holder) bool { return readable(h) && !h.draining }).count() < len(b.Placement) {
+			r.Seal = append(r.Seal, id)
+		}
+		return
+	}
+	if resting {
+		return
+	}
+	r.recover(b, hs)
+	if r.cautious {
+		return
+	}
+	missing := r.missing(b, hs)
+	if len(missing) > 0 && len(r.targets(id, hs)) > 0 {
+		r.needy[id] = hs.tolerance(b)
+	} else if !r.busy(id) && !r.shed(b, hs) && len(missing) == 0 {
+		delete(r.failures, id)
+	}
+}
+
+// discard deletes a dead block's shards, or a living one's condemned shards.
+func (r *round) discard(id ids.Block, isDead, resting bool) {
+	remaining := false
+	for _, n := range r.nodes {
+		s, held := n.shards[id]
+		if !held || (!isDead && !r.isCondemned(id, n)) {
+			delete(r.condemned, slot{id, n})
+		} else if !r.cautious && !resting {
+			r.give(n, wire.Order_DELETE, &wire.Block{Id: uint64(id)}, s)
+		}
+		if isDead {
+			delete(r.verified, slot{id, n})
+		}
+		remaining = remaining || held
+	}
+	if isDead && !remaining {
+		delete(r.failures, id)
+	}
+}
+
+// recover has each shard of a sealed block adopt its generation and length.
+func (r *round) recover(b *state.Block, hs holders) {
+	for _, h := range hs {
+		if !h.presumed && h.good && !h.recovered(b) {
+			r.give(h.node, wire.Order_SEAL, &wire.Block{Id: b.Id, Layout: b.Layout, Generation: b.Generation, Length: b.Length, Sealed: true}, h.shard)
+		}
+	}
+}
+
+func (h holder) recovered(b *state.Block) bool {
+	return h.state == wire.Shard_SEALED && uint64(h.generation) >= b.Generation
+}
+
+func (k *Keeper) busy(id ids.Block) bool {
+	return slices.ContainsFunc(k.nodes, func(n *node) bool { return k.worklist(n).byBlock[id] != nil })
+}
+
+// shed takes one step towards deleting a block's surplus shards, and reports
+// whether there was one to take.
+func (r *round) shed(b *state.Block, hs holders) (acted bool) {
+	id := ids.Block(b.Id)
+	sound := func(h holder) bool { return readable(h) && !h.presumed && h.recovered(b) }
+	current := func(h holder) bool { return sound(h) && ids.Epoch(h.beat.Epoch) == r.epoch }
+	if hs.columns(sound).count() == len(hs) {
+		return false
+	}
+	if hs.columns(current) != hs.columns(sound) {
+		r.markLater(id, r.grace())
+		return true
+	}
+	// A block that cannot be made whole may be unable to because a second copy of
+	// one column fills the only node that could take another.
+	whole := hs.columns(sound).count() == b.Layout.Value().Shards()
+	if !whole && len(r.missing(b, hs)) == 0 {
+		return false
+	}
+	for _, h := range hs {
+		kept, ok := r.best(hs, h.column, sound)
+		if !ok || h.node == kept.node || h.presumed || h.liveness != live || (!whole && !r.takesShards(h.node)) {
+			continue
+		}
+		acted = true
+		if r.verified[slot{id, kept.node}] == kept.instance {
+			delete(r.verified, slot{id, kept.node})
+			r.condemn(id, h)
+		} else {
+			r.give(kept.node, wire.Order_VERIFY, hs.describe(b), kept.shard)
+		}
+	}
+	return acted
+}
+
+// best is the copy of a column to keep: on a node that stays, and that holds least.
+func (r *round) best(hs holders, column ids.Column, sound func(holder) bool) (holder, bool) {
+	var copies holders
+	var others []*node
+	for _, h := range hs {
+		if h.column != column {
+			others = append(others, h.node)
+		} else if sound(h) {
+			copies = append(copies, h)
+		}
+	}
+	if len(copies) == 0 {
+		return holder{}, false
+	}
+	leaving := func(h holder) int {
+		if h.draining {
+			return 1
+		}
+		return 0
+	}
+	return slices.MinFunc(copies, func(a, b holder) int {
+		return cmp.Or(leaving(a)-leaving(b), crowding(a.node, others)-crowding(b.node, others), cmp.Compare(a.fullness(), b.fullness()))
+	}), true
+}
+
+func (n *node) fullness() float64 { return float64(n.beat.Used) / float64(max(n.beat.Capacity, 1)) }

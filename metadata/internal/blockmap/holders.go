@@ -1,0 +1,113 @@
+package blockmap
+
+import (
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+// holder is a node's shard of a block.
+type holder struct {
+	*node
+	shard
+	liveness liveness
+	// presumed means that the block was placed here, and that the node has had no
+	// time to report the shard.
+	presumed bool
+	// good means that it has all the committed bytes, as far as anyone knows.
+	good bool
+}
+
+type holders []holder
+
+// grace is how long a report of a shard may trail the commit that names it.
+func (k *Keeper) grace() time.Duration { return 2 * k.cfg.Heartbeat.Duration }
+
+// holders lists a block's shards, less those that have been ordered deleted.
+func (k *Keeper) holders(b *state.Block) holders {
+	id, layout := ids.Block(b.Id), b.Layout.Value()
+	changed := max(k.changed[id], k.started, k.clock.Now()-2*k.grace())
+	var found holders
+	for _, n := range k.nodes {
+		s, ok := n.shards[id]
+		column := slices.Index(b.Placement, string(n.name))
+		switch {
+		case ok && !k.isCondemned(id, n):
+			short := s.state == wire.Shard_SEALED && s.length < layout.ShardLength(b.Length)
+			good := s.state != wire.Shard_BAD && !short && int(s.column) < layout.Shards()
+			found = append(found, holder{node: n, shard: s, liveness: k.liveness(n), good: good})
+		case !ok && column >= 0 && (b.Length == 0 || !n.reported || n.heard < changed+k.grace()):
+			found = append(found, holder{node: n, shard: shard{column: ids.Column(column)}, liveness: k.liveness(n), presumed: true, good: true})
+		}
+	}
+	return found
+}
+
+// columnSet has a bit for each column.
+type columnSet uint32
+
+func (c columnSet) has(column ids.Column) bool { return c&(1<<column) != 0 }
+func (c columnSet) count() int                 { return bits.OnesCount32(uint32(c)) }
+
+// columns returns those that have a holder which passes the test.
+func (hs holders) columns(test func(holder) bool) (set columnSet) {
+	for _, h := range hs {
+		if test(h) {
+			set |= 1 << h.column
+		}
+	}
+	return set
+}
+
+func readable(h holder) bool { return h.good && h.liveness == live }
+func expected(h holder) bool { return h.good && h.liveness != dead }
+
+// tolerance is how many more losses a block survives; negative if it is unreadable.
+func (hs holders) tolerance(b *state.Block) int {
+	return hs.columns(readable).count() - int(b.Layout.Data)
+}
+
+func (hs holders) describe(b *state.Block) *wire.Block {
+	located := &wire.Block{
+		Id: b.Id, Layout: b.Layout, Generation: b.Generation, Length: b.Length, Sealed: b.Sealed(),
+		Lost: hs.columns(expected).count() < int(b.Layout.Data),
+	}
+	// A damaged shard stays listed, to be tried last: most of its chunks are sound.
+	for _, h := range hs {
+		if h.column < ids.Column(b.Layout.Value().Shards()) {
+			located.Shards = append(located.Shards, &wire.Location{Column: uint32(h.column), Node: string(h.name), Address: h.address, Silent: !readable(h)})
+		}
+	}
+	slices.SortStableFunc(located.Shards, func(a, b *wire.Location) int { return int(a.Column) - int(b.Column) })
+	return located
+}
+
+// Locate says where a block's shards are.
+func (k *Keeper) Locate(b *state.Block) *wire.Block {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.holders(b).describe(b)
+}
+
+// Tolerance is how many more losses a block survives; negative if it is unreadable.
+func (k *Keeper) Tolerance(b *state.Block) int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.holders(b).tolerance(b)
+}
+
+// Assess describes a block for fsck.
+func (k *Keeper) Assess(b *state.Block) *wire.BlockHealth {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	hs := k.holders(b)
+	health := &wire.BlockHealth{Block: hs.describe(b), Tolerance: int32(hs.tolerance(b)), Wanted: int32(b.Policy.Parity)}
+	for _, s := range health.Block.Shards {
+		health.Racks = append(health.Racks, k.ensure(ids.Node(s.Node)).rack)
+	}
+	return health
+}

@@ -1,0 +1,246 @@
+package blockmap
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+const (
+	// roundSize bounds the blocks that one round examines, for each of its parts.
+	roundSize = 2048
+	// sweepEvery is how often every block is examined although nothing happened.
+	sweepEvery = 10 * time.Minute
+)
+
+// Keeper keeps blocks whole for one epoch. Map.mu guards it. Each of its tables
+// has at most one entry for a block or a shard.
+type Keeper struct {
+	*Map
+	epoch    ids.Epoch
+	random   *rand.Rand
+	started  time.Duration
+	safeMode bool
+
+	// changed says when a block was last committed, while that is recent.
+	changed map[ids.Block]time.Duration
+	dirty   map[ids.Block]struct{}
+	later   map[ids.Block]time.Duration
+	// sweeping means that the blocks after cursor have yet to be examined.
+	sweeping, sweepWanted bool
+	cursor                ids.Block
+	swept                 time.Duration
+	conditions            map[*node]condition
+
+	// weak holds the tolerance of each block that has less than its policy asks.
+	weak map[ids.Block]int
+	// needy holds the tolerance of each block that waits for a rebuild.
+	needy map[ids.Block]int
+
+	work                map[*node]*worklist
+	lastOrder           uint64
+	failures            map[ids.Block]failure
+	verified, condemned map[slot]ids.Instance
+}
+
+// condition is all about a node that can change what a block needs.
+type condition struct {
+	liveness                        liveness
+	draining, unwritable, hasNoRoom bool
+}
+
+// Keep starts giving orders under an epoch, until Stop.
+func (m *Map) Keep(epoch ids.Epoch) *Keeper {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.keeper = &Keeper{
+		Map: m, epoch: epoch, random: rand.New(rand.NewPCG(uint64(epoch), 0)), started: m.clock.Now(), sweepWanted: true,
+		changed: map[ids.Block]time.Duration{}, dirty: map[ids.Block]struct{}{}, later: map[ids.Block]time.Duration{},
+		conditions: map[*node]condition{}, weak: map[ids.Block]int{}, needy: map[ids.Block]int{}, work: map[*node]*worklist{},
+		failures: map[ids.Block]failure{}, verified: map[slot]ids.Instance{}, condemned: map[slot]ids.Instance{},
+	}
+	return m.keeper
+}
+
+// Stop ends the orders.
+func (k *Keeper) Stop() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.keeper = nil
+}
+
+// Changed says that a commit wrote a block.
+func (k *Keeper) Changed(id ids.Block) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.changed[id] = k.clock.Now()
+	k.mark(id)
+}
+
+func (k *Keeper) mark(id ids.Block) {
+	if k != nil {
+		k.dirty[id] = struct{}{}
+	}
+}
+
+func (k *Keeper) markAll() {
+	if k != nil {
+		k.sweepWanted = true
+	}
+}
+
+func (k *Keeper) markLater(id ids.Block, wait time.Duration) { k.later[id] = k.clock.Now() + wait }
+
+// Findings is what a round needs committed.
+type Findings struct {
+	// Seal lists open blocks that have lost a shard.
+	Seal []ids.Block
+	// Unknown is the highest block that a DataNode holds and the view never allocated.
+	Unknown ids.Block
+	// More means that the next round need not wait.
+	More bool
+}
+
+// Round examines some blocks and gives orders. It calls open for a view only once
+// it has chosen them, so the view is no older than what marked them. It has one
+// caller at a time.
+func (k *Keeper) Round(open func() (state.View, error)) (Findings, error) {
+	k.mu.Lock()
+	k.notice()
+	var marked []ids.Block
+	for id := range k.dirty {
+		delete(k.dirty, id)
+		if marked = append(marked, id); len(marked) == roundSize {
+			break
+		}
+	}
+	k.mu.Unlock()
+
+	view, err := open()
+	if err != nil {
+		return Findings{}, err
+	}
+	r := &round{Keeper: k, view: view, totals: view.Totals()}
+	k.mu.Lock()
+	if k.safeMode != r.totals.SafeMode {
+		k.safeMode, k.sweepWanted = r.totals.SafeMode, true
+	}
+	r.cautious = k.safeMode || len(k.awaited()) > 0
+	k.mu.Unlock()
+	slices.Sort(marked)
+	r.each(marked, r.examine)
+	r.sweep()
+	r.each(k.mostEndangered(), r.repair)
+	r.More = k.sweeping || len(marked) == roundSize
+	return r.Findings, view.Err()
+}
+
+// notice marks the blocks that the passing of time affects.
+func (k *Keeper) notice() {
+	now := k.clock.Now()
+	for _, n := range k.nodes {
+		c := condition{k.liveness(n), n.draining, n.beat.GetUnwritable(), n.beat.GetFree() < fullBelow}
+		old := k.conditions[n]
+		if c == old {
+			continue
+		}
+		k.conditions[n], k.sweepWanted = c, true
+		if c.liveness != old.liveness && old.liveness != "" {
+			k.log.Info("a DataNode changed state", "node", n.name, "state", c.liveness)
+		}
+		if c.liveness != live || c.unwritable {
+			k.dropOrders(n)
+		}
+	}
+	maps.DeleteFunc(k.changed, func(_ ids.Block, at time.Duration) bool { return now-at > 2*k.grace() })
+	for id, at := range k.later {
+		if at <= now {
+			delete(k.later, id)
+			k.mark(id)
+		}
+	}
+	if k.sweeping || (!k.sweepWanted && now-k.swept < sweepEvery) {
+		return
+	}
+	k.sweeping, k.sweepWanted, k.cursor, k.swept = true, false, 0, now
+	k.expireOrders()
+	for _, n := range k.nodes { // the state does not list dead blocks
+		for id := range n.shards {
+			k.mark(id)
+		}
+	}
+}
+
+// round is one pass over a view.
+type round struct {
+	*Keeper
+	Findings
+	view   state.View
+	totals *state.Totals
+	// cautious means safe mode: nothing is rebuilt or deleted.
+	cautious bool
+}
+
+// each reads blocks without the lock, so that a slow disk delays no heartbeat.
+func (r *round) each(blocks []ids.Block, visit func(ids.Block, *state.Block)) {
+	for _, id := range blocks {
+		b := r.view.Block(id)
+		if r.view.Err() != nil {
+			return // it only seems dead
+		}
+		r.mu.Lock()
+		visit(id, b)
+		r.mu.Unlock()
+	}
+}
+
+func (r *round) sweep() {
+	if !r.sweeping {
+		return
+	}
+	count := 0
+	for b := range r.view.Blocks(r.cursor) {
+		r.mu.Lock()
+		r.cursor = ids.Block(b.Id)
+		r.examine(r.cursor, b)
+		r.mu.Unlock()
+		if count++; count == roundSize {
+			return
+		}
+	}
+	r.mu.Lock()
+	r.sweeping = false
+	r.mu.Unlock()
+}
+
+// Report fills in what the keeper knows of the cluster.
+func (k *Keeper) Report(report *wire.ClusterReport) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, n := range k.nodes {
+		report.Datanodes = append(report.Datanodes, &wire.DataNodeReport{
+			Name: string(n.name), Address: n.address, Rack: n.rack, State: string(k.liveness(n)), Draining: n.draining,
+			Capacity: n.beat.GetCapacity(), Used: n.beat.GetUsed(), Free: n.beat.GetFree(), Shards: uint64(len(n.shards)),
+			FailedDisks: n.beat.GetFailedDisks(), Unwritable: n.beat.GetUnwritable(),
+		})
+		report.Orders += uint64(len(k.worklist(n).byID))
+	}
+	report.Orders += uint64(len(k.needy))
+	for _, tolerance := range k.weak {
+		if tolerance < 0 {
+			report.MissingBlocks++
+		} else {
+			report.DegradedBlocks++
+		}
+	}
+	if names := k.awaited(); len(names) > 0 {
+		report.SafeMode = fmt.Sprintf("waiting up to %v for a first report from %s", k.cfg.DeadAfter, strings.Join(names, ", "))
+	}
+}

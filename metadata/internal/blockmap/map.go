@@ -1,0 +1,188 @@
+// Package blockmap knows where shards are, places new blocks, and keeps blocks
+// whole.
+//
+// A Map is soft state: every NameNode builds its own from heartbeats. A Keeper
+// exists only on the active, for one epoch, and turns the difference between the
+// Map and the committed blocks into orders. Absence of a report never deletes
+// anything: a shard goes only when its block is dead, or when another copy of its
+// column has been verified under the present epoch.
+package blockmap
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+	"github.com/steadfs/steadfs/metadata/internal/stopwatch"
+)
+
+const (
+	maxNodes = 1024
+	// missedBeats is how many heartbeats a node misses before it is silent.
+	missedBeats = 3
+)
+
+// Map is what the DataNodes have reported.
+type Map struct {
+	cfg   config.Storage
+	log   *slog.Logger
+	clock *stopwatch.Stopwatch
+
+	mu     sync.Mutex
+	nodes  []*node // by name
+	keeper *Keeper
+}
+
+type liveness string
+
+const (
+	live   liveness = "live"
+	silent liveness = "silent"
+	dead   liveness = "dead"
+)
+
+type node struct {
+	name          ids.Node
+	address, rack string
+	// registered means that the committed state has it: it may hold shards.
+	registered, draining bool
+
+	beat       *wire.HeartbeatRequest // the last, without its shards; nil before the first
+	heard      time.Duration
+	connection context.Context
+	// reported means that shards began with a whole report.
+	reported bool
+	shards   map[ids.Block]shard
+	// incoming collects a report that is still arriving.
+	incoming map[ids.Block]shard
+}
+
+type shard struct {
+	instance   ids.Instance
+	generation ids.Generation
+	length     int64
+	column     ids.Column
+	state      wire.Shard_State
+}
+
+// New returns a map that expects the configured DataNodes. The caller winds clock.
+func New(cfg *config.Config, clock *stopwatch.Stopwatch, log *slog.Logger) *Map {
+	m := &Map{cfg: cfg.Storage, clock: clock, log: log}
+	for _, d := range cfg.DataNodes {
+		n := m.ensure(d.Name)
+		n.address, n.rack = d.Address, d.Rack
+	}
+	return m
+}
+
+func (m *Map) search(name ids.Node) (int, bool) {
+	return slices.BinarySearchFunc(m.nodes, name, func(n *node, name ids.Node) int { return strings.Compare(string(n.name), string(name)) })
+}
+
+func (m *Map) ensure(name ids.Node) *node {
+	i, found := m.search(name)
+	if !found {
+		m.nodes = slices.Insert(m.nodes, i, &node{name: name, shards: map[ids.Block]shard{}})
+	}
+	return m.nodes[i]
+}
+
+func (m *Map) silentAfter() time.Duration { return missedBeats * m.cfg.Heartbeat.Duration }
+
+func (m *Map) liveness(n *node) liveness {
+	switch quiet := m.clock.Now() - n.heard; {
+	case quiet >= m.cfg.DeadAfter.Duration:
+		return dead
+	case n.beat == nil || quiet >= m.silentAfter() || n.connection.Err() != nil:
+		return silent
+	}
+	return live
+}
+
+// Heartbeat answers wire.Heartbeat. connection ends with the caller's.
+func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*wire.HeartbeatReply, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, known := m.search(ids.Node(r.Node)); r.Node == "" || (!known && len(m.nodes) >= maxNodes) {
+		return nil, errs.Invalid.Errorf("a DataNode needs a name, and a cluster has at most %d", maxNodes)
+	}
+	n := m.ensure(ids.Node(r.Node))
+	switch {
+	case r.Sequence == 0:
+		n.incoming = map[ids.Block]shard{}
+		m.keeper.dropOrders(n)
+	case r.Stream != n.beat.GetStream() || r.Sequence != n.beat.GetSequence()+1:
+		return &wire.HeartbeatReply{Restart: true}, nil
+	}
+	for _, s := range r.Shards {
+		record(n.shards, s)
+		record(n.incoming, s)
+		m.keeper.mark(ids.Block(s.Block))
+	}
+	if r.Reported && n.incoming != nil {
+		n.shards, n.incoming, n.reported = n.incoming, nil, true
+		m.keeper.markAll()
+	}
+	results := r.Results
+	r.Shards, r.Results = nil, nil
+	n.beat, n.heard, n.connection, n.address, n.rack = r, m.clock.Now(), connection, r.Address, r.Rack
+	return m.keeper.exchange(n, results), nil
+}
+
+func record(shards map[ids.Block]shard, s *wire.Shard) {
+	if s.State == wire.Shard_GONE {
+		delete(shards, ids.Block(s.Block))
+	} else if shards != nil {
+		shards[ids.Block(s.Block)] = shard{ids.Instance(s.Instance), ids.Generation(s.Generation), s.Length, ids.Column(s.Column), s.State}
+	}
+}
+
+// HighestEpoch is the highest that any DataNode has seen.
+func (m *Map) HighestEpoch() (highest ids.Epoch) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, n := range m.nodes {
+		highest = max(highest, ids.Epoch(n.beat.GetEpoch()))
+	}
+	return highest
+}
+
+// Learn takes in the committed list of DataNodes, and returns those that have
+// reported something else.
+func (m *Map) Learn(registered []*state.DataNode) (outdated []*state.DataNode) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	current := map[*node]bool{}
+	for _, r := range registered {
+		n := m.ensure(ids.Node(r.Name))
+		if n.address == "" {
+			n.address, n.rack = r.Address, r.Rack
+		}
+		n.registered, n.draining = true, r.Draining
+		current[n] = n.address == r.Address && n.rack == r.Rack
+	}
+	for _, n := range m.nodes {
+		if n.beat != nil && !current[n] {
+			outdated = append(outdated, &state.DataNode{Name: string(n.name), Address: n.address, Rack: n.rack})
+		}
+	}
+	return outdated
+}
+
+// awaited lists the nodes that may hold shards and may yet send a first report.
+func (m *Map) awaited() (names []string) {
+	for _, n := range m.nodes {
+		if n.registered && !n.reported && m.liveness(n) != dead {
+			names = append(names, string(n.name))
+		}
+	}
+	return names
+}

@@ -1,0 +1,158 @@
+package blockmap
+
+import (
+	"time"
+
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// Bounds on what one DataNode has been asked to do. A block that finds no room is
+// examined again later.
+const (
+	maxOrders       = 2048
+	ordersPerReply  = 512
+	maxRebuilds     = 16
+	maxRebuildBytes = 128 << 20
+	// orderTimeout frees a block from an order whose result never comes.
+	orderTimeout = 10 * time.Minute
+)
+
+// worklist is one node's outstanding orders, at most one for each block.
+type worklist struct {
+	byBlock      map[ids.Block]*order
+	byID         map[uint64]*order
+	unsent       []*order
+	rebuilds     int
+	rebuildBytes int64
+}
+
+type order struct {
+	*wire.Order
+	given time.Duration
+}
+
+func (o *order) block() ids.Block { return ids.Block(o.Block.Id) }
+
+func (k *Keeper) worklist(n *node) *worklist {
+	if k.work[n] == nil {
+		k.work[n] = &worklist{byBlock: map[ids.Block]*order{}, byID: map[uint64]*order{}}
+	}
+	return k.work[n]
+}
+
+func (w *worklist) mayRebuild() bool {
+	return w.rebuilds < maxRebuilds && w.rebuildBytes < maxRebuildBytes && len(w.byID) < maxOrders
+}
+
+func (w *worklist) count(o *order, sign int) {
+	if o.Kind == wire.Order_REBUILD {
+		w.rebuilds += sign
+		w.rebuildBytes += int64(sign) * o.Block.Layout.Value().ShardLength(o.Block.Length)
+	}
+}
+
+// give orders a live node, unless it is busy with the block or has too much to do.
+func (k *Keeper) give(n *node, kind wire.Order_Kind, b *wire.Block, s shard) {
+	w, id := k.worklist(n), ids.Block(b.Id)
+	if w.byBlock[id] != nil || k.liveness(n) != live {
+		return
+	}
+	if len(w.byID) >= maxOrders {
+		k.markLater(id, k.grace())
+		return
+	}
+	k.lastOrder++
+	o := &order{&wire.Order{Id: k.lastOrder, Kind: kind, Block: b, Column: uint32(s.column), Instance: uint64(s.instance)}, k.clock.Now()}
+	w.byBlock[id], w.byID[o.Id], w.unsent = o, o, append(w.unsent, o)
+	w.count(o, +1)
+}
+
+func (k *Keeper) finish(w *worklist, o *order) {
+	delete(w.byBlock, o.block())
+	delete(w.byID, o.Id)
+	w.count(o, -1)
+}
+
+// dropOrders stops waiting for a node's results. The orders may still be carried out.
+func (k *Keeper) dropOrders(n *node) {
+	if k == nil {
+		return
+	}
+	for id := range k.worklist(n).byBlock {
+		k.mark(id)
+	}
+	delete(k.work, n)
+}
+
+func (k *Keeper) expireOrders() {
+	for _, w := range k.work {
+		for _, o := range w.byID {
+			if k.clock.Now()-o.given > orderTimeout {
+				k.finish(w, o)
+				k.mark(o.block())
+			}
+		}
+	}
+}
+
+// exchange takes a node's results and returns its new orders.
+func (k *Keeper) exchange(n *node, results []*wire.OrderResult) *wire.HeartbeatReply {
+	if k == nil {
+		return new(wire.HeartbeatReply)
+	}
+	w := k.worklist(n)
+	for _, r := range results {
+		if o := w.byID[r.Id]; o != nil && ids.Epoch(r.Epoch) == k.epoch {
+			k.finish(w, o)
+			k.conclude(n, o, r.Error)
+		}
+	}
+	reply := &wire.HeartbeatReply{Epoch: uint64(k.epoch)}
+	for !k.safeMode && len(w.unsent) > 0 && len(reply.Orders) < ordersPerReply {
+		if o := w.unsent[0]; w.byID[o.Id] == o {
+			reply.Orders = append(reply.Orders, o.Order)
+		}
+		w.unsent = w.unsent[1:]
+	}
+	return reply
+}
+
+// failure spaces out the attempts on a block whose orders fail.
+type failure struct {
+	pause, until time.Duration
+	// node is tried last next time.
+	node *node
+}
+
+func (k *Keeper) conclude(n *node, o *order, failed string) {
+	id := o.block()
+	if failed == "" {
+		if o.Kind == wire.Order_VERIFY {
+			k.verified[slot{id, n}] = ids.Instance(o.Instance)
+		}
+		k.mark(id)
+		return
+	}
+	k.log.Warn("a DataNode could not carry out an order", "node", n.name, "order", o.Kind, "block", id, "error", failed)
+	pause := min(max(2*k.failures[id].pause, k.cfg.Heartbeat.Duration), time.Minute)
+	k.failures[id] = failure{pause, k.clock.Now() + pause, n}
+	k.markLater(id, pause)
+}
+
+// slot names a node's shard of a block.
+type slot struct {
+	block ids.Block
+	node  *node
+}
+
+// condemn orders a surplus shard deleted. It counts as gone from now on.
+func (k *Keeper) condemn(id ids.Block, h holder) {
+	k.condemned[slot{id, h.node}] = h.instance
+	k.give(h.node, wire.Order_DELETE, &wire.Block{Id: uint64(id)}, h.shard)
+}
+
+func (k *Keeper) isCondemned(id ids.Block, n *node) bool {
+	instance, ok := k.condemned[slot{id, n}]
+	return ok && instance == n.shards[id].instance
+}

@@ -1,0 +1,143 @@
+package blockmap
+
+import (
+	"net"
+	"slices"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// fullBelow is the free space under which a node gets no new shard.
+const fullBelow = 4 << 20
+
+// working reports whether a node would take shards if it had room.
+func (m *Map) working(n *node) bool {
+	return m.liveness(n) == live && !n.beat.Unwritable && !n.draining
+}
+
+func (m *Map) takesShards(n *node) bool { return m.working(n) && n.beat.Free >= fullBelow }
+
+// plan returns the layout that a new block gets, and the nodes that it can use.
+// Only the absence of nodes lowers its tolerance of loss: their being full does not.
+func (m *Map) plan(wanted ids.Layout, avoid []string) (ids.Layout, []*node, error) {
+	var usable []*node
+	full := 0
+	for _, n := range m.nodes {
+		if m.takesShards(n) && !slices.Contains(avoid, string(n.name)) {
+			usable = append(usable, n)
+		} else if m.working(n) && !m.takesShards(n) {
+			full++
+		}
+	}
+	layout := wanted.Narrowed(len(usable))
+	switch {
+	case full > 0 && len(usable) <= wanted.Parity:
+		return layout, nil, errs.NoSpace.Errorf("%d DataNodes are full: delete files or add DataNodes", full)
+	case len(usable) == 0 || (len(usable) == 1 && !m.cfg.AllowSingleCopy):
+		return layout, nil, errs.Busy.Errorf("%d DataNodes can take data: start more", len(usable))
+	}
+	return layout, usable, nil
+}
+
+// Layout is what a block that wants a layout gets now.
+func (m *Map) Layout(wanted ids.Layout) (ids.Layout, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	layout, _, err := m.plan(wanted, nil)
+	return layout, err
+}
+
+// Unsettled reports whether a short wait may give a block a safer or wider layout:
+// a node has yet to say hello, or seems well although the writer avoids it.
+func (m *Map) Unsettled(wanted ids.Layout, avoid []string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	layout, _, err := m.plan(wanted, avoid)
+	if errs.KindOf(err) == errs.NoSpace || (err == nil && layout == wanted) {
+		return false
+	}
+	unavoided, _, _ := m.plan(wanted, nil)
+	starting := m.clock.Now() < m.silentAfter() && slices.ContainsFunc(m.nodes, func(n *node) bool { return n.beat == nil })
+	return err != nil || starting || layout.Parity < unavoided.Parity
+}
+
+// Place chooses a new block's layout, and a node for each column.
+func (k *Keeper) Place(wanted ids.Layout, avoid []string) (ids.Layout, []string, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	layout, usable, err := k.plan(wanted, avoid)
+	if err != nil {
+		return layout, nil, err
+	}
+	var chosen []*node
+	var names []string
+	for range layout.Shards() {
+		n := k.choose(usable, chosen)
+		usable = slices.DeleteFunc(usable, func(other *node) bool { return other == n })
+		chosen, names = append(chosen, n), append(names, string(n.name))
+	}
+	return layout, names, nil
+}
+
+// choose picks, weighted by free space, among the candidates that crowd the
+// block's other holders least.
+func (k *Keeper) choose(candidates, others []*node) *node {
+	var best *node
+	var least int
+	var weight float64
+	for _, n := range candidates {
+		crowd := crowding(n, others)
+		if best == nil || crowd < least {
+			best, least, weight = n, crowd, 0
+		}
+		if crowd == least {
+			if weight += float64(n.beat.Free); k.random.Float64()*weight <= float64(n.beat.Free) {
+				best = n
+			}
+		}
+	}
+	return best
+}
+
+// crowding counts the others on a node's rack, and then those on its host.
+func crowding(n *node, others []*node) (crowd int) {
+	host, _, _ := net.SplitHostPort(n.address)
+	for _, other := range others {
+		if other.rack == n.rack {
+			crowd += maxNodes
+		}
+		if otherHost, _, _ := net.SplitHostPort(other.address); otherHost == host {
+			crowd++
+		}
+	}
+	return crowd
+}
+
+// Space is the room for user data under a policy.
+func (m *Map) Space(policy ids.Layout) *wire.Space {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var total, free int64
+	counted := map[string]bool{}
+	for _, n := range m.nodes {
+		if n.beat == nil || m.liveness(n) == dead || counted[n.beat.Volume] {
+			continue
+		}
+		counted[n.beat.Volume] = n.beat.Volume != ""
+		total += n.beat.Capacity
+		if !n.draining {
+			free += n.beat.Free
+		}
+	}
+	layout, _, err := m.plan(policy, nil)
+	if errs.KindOf(err) == errs.NoSpace {
+		free = 0
+	}
+	if err != nil {
+		layout = policy
+	}
+	share := func(raw int64) int64 { return raw / int64(layout.Shards()) * int64(layout.Data) }
+	return &wire.Space{Total: share(total), Free: share(free)}
+}
