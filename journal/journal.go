@@ -1,54 +1,65 @@
-// Package journal is the quorum journal. Only its declarations exist so far.
+// Package journal is the quorum journal: one history of opaque records, kept by
+// an odd number of JournalNodes and written by one NameNode at a time.
+//
+// A Quorum is a process's link to the JournalNodes. Tail follows the history,
+// and Lead takes it over and returns a Writer.
+//
+//  1. At most one writer wins each epoch, and winning stops all earlier writers
+//     from committing.
+//  2. A committed record is synced on a majority, and is in the log of every
+//     later writer.
+//  3. Readers are given committed records only, in order and checksummed.
+//  4. A JournalNode that lost data counts towards no majority until it has been
+//     rebuilt under an epoch taken without it, after the loss.
+//
+// Lock order: a Quorum's mutex is never held together with a Writer's.
+// docs/journal.md explains the protocol.
 package journal
 
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/journal/internal/node"
+	"github.com/steadfs/steadfs/journal/internal/record"
 )
 
-const MaxRecord = 4 << 20
+// MaxRecord bounds a record's data.
+const MaxRecord = record.MaxData
 
+// Record is one entry of the history. The one that opens an epoch has no Data.
+// Whoever is given a record may keep it.
 type Record struct {
 	Txid  ids.Txid
 	Epoch ids.Epoch
 	Data  []byte
 }
 
+// ErrRenew ends a Writer whose owner should call Lead again, with Succeeds.
 var ErrRenew = errors.New("a JournalNode that lost data needs a new epoch")
 
-type LeadOptions struct {
-	Applied  ids.Txid
-	Succeeds ids.Epoch
-	Restore  bool
-	AtLeast  ids.Epoch
+// RunNode runs the JournalNode env.Name until ctx ends.
+func RunNode(ctx context.Context, env daemon.Env) error { return node.Run(ctx, env) }
+
+// retryEvery spaces attempts on a node that has failed.
+const retryEvery = 25 * time.Millisecond
+
+// sleep reports whether ctx outlasted d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
-type Quorum struct{}
-type Writer struct{}
-
-var errTodo = errors.ErrUnsupported
-
-func RunNode(ctx context.Context, env daemon.Env) error { return errTodo }
-func Connect(env daemon.Env) *Quorum                    { return &Quorum{} }
-func (q *Quorum) Close()                                {}
-func (q *Quorum) Reachable() error                      { return errTodo }
-func (q *Quorum) Tail(ctx context.Context, after ids.Txid, apply func([]Record) error) error {
-	return errTodo
+func nudge(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }
-func (q *Quorum) First() ids.Txid                                          { return 0 }
-func (q *Quorum) Lead(ctx context.Context, o LeadOptions) (*Writer, error) { return nil, errTodo }
-func (w *Writer) Epoch() ids.Epoch                                         { return 0 }
-func (w *Writer) Start() ids.Txid                                          { return 0 }
-func (w *Writer) CatchUp(ctx context.Context, after ids.Txid, apply func([]Record) error) error {
-	return errTodo
-}
-func (w *Writer) Append(data []byte) (ids.Txid, error)                            { return 0, errTodo }
-func (w *Writer) Committed(ctx context.Context, after ids.Txid) (ids.Txid, error) { return 0, errTodo }
-func (w *Writer) Confirm(ctx context.Context) error                               { return errTodo }
-func (w *Writer) Trim(wanted, own ids.Txid)                                       {}
-func (w *Writer) Done() <-chan struct{}                                           { return nil }
-func (w *Writer) Err() error                                                      { return errTodo }
-func (w *Writer) Close()                                                          {}

@@ -1,0 +1,85 @@
+package journal
+
+import (
+	"context"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/journal/internal/protocol"
+)
+
+const (
+	// confirmLasts is how long a confirmation holds, from when it was asked for.
+	confirmLasts = 100 * time.Millisecond
+	// takeoverWait outlasts it even if two clocks' rates differ by a tenth.
+	takeoverWait = confirmLasts + confirmLasts/10
+)
+
+// Confirm returns nil if no other writer can have served anyone before this
+// call began: a majority has confirmed the epoch since then, or in the last
+// 100 ms. It never waits for a disk. A new writer first waits out its
+// predecessors' confirmations.
+func (w *Writer) Confirm(ctx context.Context) error {
+	arrived := time.Now()
+	if arrived.Before(w.serveAt) {
+		wait, cancel := within(ctx, w.life)
+		defer cancel()
+		if !sleep(wait, w.serveAt.Sub(arrived)) {
+			return context.Cause(wait)
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// Asking at half-time spares steady readers any wait.
+	if time.Since(w.confirmedAt) >= confirmLasts/2 {
+		w.quorum.pingAll()
+	}
+	for !w.confirmedAt.After(arrived.Add(-confirmLasts)) {
+		if err := w.awaitLocked(ctx, &w.confirmed); err != nil {
+			return err
+		}
+	}
+	return w.Err()
+}
+
+// heardLocked takes in a node's answer to a request made at sent.
+func (w *Writer) heardLocked(r *replica, sent time.Time, state *protocol.State) {
+	if ids.Epoch(state.Promised) > w.epoch {
+		w.end(errs.Fenced.Errorf("epoch %d is over: %s has promised epoch %d", w.epoch, r.peer.name, state.Promised))
+		return
+	}
+	if !state.Counts() || !sent.After(r.confirmedAt) {
+		return
+	}
+	r.confirmedAt = sent
+	for _, candidate := range w.replicas {
+		since := 0
+		for _, other := range w.replicas {
+			if !other.confirmedAt.Before(candidate.confirmedAt) {
+				since++
+			}
+		}
+		if since > len(w.replicas)/2 && candidate.confirmedAt.After(w.confirmedAt) {
+			w.confirmedAt = candidate.confirmedAt
+			w.confirmed.Fire()
+		}
+	}
+}
+
+// pinged takes in a ping's answer. renewable says that a new epoch could be
+// taken now.
+func (w *Writer) pinged(i int, sent time.Time, state *protocol.State, renewable bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r := w.replicas[i]
+	w.heardLocked(r, sent, state)
+	switch {
+	case !state.Counts() && state.Loss != r.mends:
+		if renewable && w.commit != 0 {
+			w.end(ErrRenew)
+		}
+	case state.Condition != protocol.Condition_WHOLE || ids.Txid(state.Commit) < w.commit:
+		r.remindLocked() // it may have restarted under an idle connection
+	}
+}

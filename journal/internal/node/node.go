@@ -1,0 +1,187 @@
+// Package node is the JournalNode daemon.
+//
+// Promises and appends take turns at the disk; nothing else waits for them. A
+// disk error closes the log, and the node answers only Status until it has
+// opened the log again.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/journal/internal/protocol"
+	"github.com/steadfs/steadfs/journal/internal/store"
+)
+
+const reopenAfter = time.Second
+
+type node struct {
+	env    daemon.Env
+	dir    string
+	failed chan struct{}
+
+	turn chan struct{} // held while changing the log
+	goal goal          // guarded by turn
+
+	mu      sync.Mutex
+	log     *store.Log // nil while problem is set
+	problem error
+	loss    uint64
+}
+
+// Run serves the JournalNode env.Name until ctx ends.
+func Run(ctx context.Context, env daemon.Env) error {
+	i := slices.IndexFunc(env.Config.JournalNodes, func(n config.JournalNode) bool { return n.Name == env.Name })
+	if i < 0 {
+		return errs.Invalid.Errorf("the config file has no JournalNode named %q", env.Name)
+	}
+	self := env.Config.JournalNodes[i]
+	release, err := env.Claim(config.RoleJournalNode, self.Dir, store.Format)
+	if err != nil {
+		return err
+	}
+	defer release()
+	listener, err := env.Network.Listen(self.Address)
+	if err != nil {
+		return err
+	}
+	n := &node{
+		env: env, dir: self.Dir, failed: make(chan struct{}, 1), turn: make(chan struct{}, 1),
+		problem: errors.New("still reading its log"),
+	}
+	server := env.Endpoint().Server(env.Log)
+	wire.Status.Handle(server, n.status)
+	protocol.GetState.Handle(server, n.getState)
+	protocol.Promise.Handle(server, n.promise)
+	protocol.Read.Handle(server, n.read)
+	server.HandleChannel(protocol.AppendChannel, n.serveAppends)
+
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	serving.Go(func() { server.Serve(ctx, listener) })
+	return n.keepOpen(ctx)
+}
+
+func (n *node) keepOpen(ctx context.Context) error {
+	// Trimming goes by whole segments, so they are small beside what is kept.
+	segmentSize := int(min(max(n.env.Config.Journal.Keep/8, 16<<10), 8<<20)) &^ 4095
+	for {
+		log, err := store.Open(n.env.Disk, n.dir, segmentSize)
+		if errors.Is(err, errs.TooNew) {
+			return err
+		}
+		if err == nil {
+			n.use(ctx, log)
+		} else {
+			n.mu.Lock()
+			n.failLocked(err)
+			n.mu.Unlock()
+		}
+		select {
+		case <-time.After(reopenAfter):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// use serves from log until it fails or ctx ends, and closes it.
+func (n *node) use(ctx context.Context, log *store.Log) {
+	state := log.State()
+	if err := log.Damage(); err != nil {
+		n.env.Log.Error("the log is damaged and will be rebuilt from the other JournalNodes", "error", err)
+	}
+	n.env.Log.Info("opened the log", "condition", state.Condition, "epoch", state.Promised, "txid", state.LastTxid)
+	n.mu.Lock()
+	// A loss keeps its name across a reopening, or a failing disk would cost an
+	// epoch every second.
+	if state.Counts() {
+		n.loss = 0
+	} else if n.loss == 0 {
+		n.loss = rand.Uint64() | 1
+	}
+	n.log, n.problem = log, nil
+	n.mu.Unlock()
+	select {
+	case <-n.failed:
+	case <-ctx.Done():
+	}
+	n.turn <- struct{}{}
+	n.mu.Lock()
+	if n.log != nil {
+		n.log, n.problem = nil, errors.New("stopping")
+	}
+	n.mu.Unlock()
+	n.goal = goal{}
+	<-n.turn
+	log.Close()
+}
+
+// fail takes log out of use after a disk error.
+func (n *node) fail(log *store.Log, cause error) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.log == log {
+		n.failLocked(cause)
+		n.failed <- struct{}{}
+	}
+	return errs.Unavailable.Errorf("%s: %w", n.env.Name, cause)
+}
+
+func (n *node) failLocked(cause error) {
+	problem := fmt.Errorf("%w: check the disk that holds %s", cause, n.dir)
+	if n.problem == nil || n.problem.Error() != problem.Error() {
+		n.env.Log.Error("cannot use the log", "error", problem)
+	}
+	n.log, n.problem = nil, problem
+}
+
+// current returns the log and its state to a request meant for the node name.
+func (n *node) current(name string) (*store.Log, *protocol.State, error) {
+	if name != string(n.env.Name) {
+		return nil, nil, errs.Invalid.Errorf("this is JournalNode %q, not %q: check the addresses in the config file", n.env.Name, name)
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.log == nil {
+		return nil, nil, errs.Unavailable.Errorf("%s", n.problem.Error())
+	}
+	state := n.log.State()
+	if !state.Counts() {
+		state.Loss = n.loss
+	}
+	return n.log, state, nil
+}
+
+func (n *node) getState(_ context.Context, r *protocol.StateRequest) (*protocol.State, error) {
+	_, state, err := n.current(r.Node)
+	return state, err
+}
+
+func (n *node) status(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
+	status := n.env.Status(config.RoleJournalNode, n.dir)
+	_, state, err := n.current(string(n.env.Name))
+	switch {
+	case err != nil:
+		status.Problem = err.Error()
+	case state.Condition == protocol.Condition_BLANK:
+		status.Problem = "its log is new or was wiped: the active NameNode will fill it"
+	case state.Condition == protocol.Condition_LOST:
+		status.Problem = "its log was damaged: the active NameNode will rebuild it"
+	case state.Condition == protocol.Condition_TORN:
+		status.Problem = "it dropped a torn last batch: the active NameNode will catch it up"
+	}
+	status.Ready, status.Epoch, status.Txid = state.Counts(), state.GetPromised(), state.GetLastTxid()
+	return status, nil
+}

@@ -1,0 +1,153 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"net"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/journal/internal/protocol"
+	"github.com/steadfs/steadfs/journal/internal/record"
+	"github.com/steadfs/steadfs/journal/internal/store"
+)
+
+// goal is where a writer's log ended when it first reached the open log. That
+// covers all that the node can have acknowledged and lost.
+type goal struct{ epoch, txid uint64 }
+
+func (n *node) promise(ctx context.Context, r *protocol.PromiseRequest) (*protocol.State, error) {
+	select {
+	case n.turn <- struct{}{}:
+		defer func() { <-n.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	log, state, err := n.current(r.Node)
+	if err != nil {
+		return nil, err
+	}
+	if r.Epoch <= state.Promised || (r.Succeeds != 0 && state.Promised > r.Succeeds && state.Holder != r.Holder) {
+		return nil, errs.Fenced.Errorf("%s has promised epoch %d", r.Node, state.Promised)
+	}
+	switch {
+	case state.Counts():
+		err = log.Promise(ids.Epoch(r.Epoch), r.Holder)
+	case state.Condition == protocol.Condition_BLANK && state.LastEpoch == 0 && state.Loss == r.Format:
+		err = n.format(log, r)
+	}
+	if err != nil {
+		return nil, n.fail(log, err)
+	}
+	_, state, err = n.current(r.Node)
+	return state, err
+}
+
+func (n *node) format(log *store.Log, r *protocol.PromiseRequest) error {
+	if err := log.Restart(record.Position{}); err != nil {
+		return err
+	}
+	if err := log.Promise(ids.Epoch(r.Epoch), r.Holder); err != nil {
+		return err
+	}
+	return n.markWhole(log)
+}
+
+func (n *node) markWhole(log *store.Log) error {
+	err := log.MarkWhole()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.loss = 0 // even after an error, as the mark may have reached the disk
+	return err
+}
+
+func (n *node) serveAppends(_ context.Context, conn net.Conn) {
+	stream := protocol.NewStream(conn)
+	var request protocol.AppendRequest
+	for stream.Receive(&request) == nil {
+		n.turn <- struct{}{}
+		var reply protocol.AppendReply
+		var err error
+		if reply.Matched, err = n.append(&request); err == nil {
+			_, reply.State, err = n.current(request.Node)
+		}
+		<-n.turn
+		if err != nil {
+			reply = protocol.AppendReply{Problem: err.Error()}
+		}
+		if stream.Send(&reply) != nil {
+			return
+		}
+	}
+}
+
+func (n *node) append(r *protocol.AppendRequest) (matched bool, err error) {
+	log, state, err := n.current(r.Node)
+	if err != nil || r.Epoch < state.Promised || (!state.Counts() && r.Mends != state.Loss) {
+		return false, err
+	}
+	prev := protocol.At(r.PrevTxid, r.PrevEpoch)
+	end, err := record.Check(prev, r.Run)
+	if err != nil {
+		return false, err
+	}
+	if uint64(end.Epoch) > r.Epoch || len(r.Run) > record.MaxRun {
+		return false, errs.Invalid.Errorf("epoch %d cannot append %d bytes ending at %+v", r.Epoch, len(r.Run), end)
+	}
+	restart := !log.Holds(prev)
+	if restart && (!r.Restart || state.Commit > r.PrevTxid) {
+		return false, nil
+	}
+	if r.Epoch > state.Promised {
+		if err := log.Promise(ids.Epoch(r.Epoch), r.Holder); err != nil {
+			return false, n.fail(log, err)
+		}
+	}
+	if restart {
+		n.env.Log.Info("starting the log over", "after", prev.Txid)
+		if err := log.Restart(prev); err != nil {
+			return false, n.fail(log, err)
+		}
+	}
+	// Trimming goes first, as it may make the room that the append needs.
+	bounds := n.env.Config.Journal
+	if err := log.Trim(ids.Txid(r.TrimWanted), ids.Txid(r.TrimOwn), int64(bounds.Keep), int64(bounds.Cap)); err != nil {
+		return false, n.fail(log, err)
+	}
+	if !log.Holds(prev) {
+		return false, nil
+	}
+	if err := log.Append(prev, r.Run, ids.Txid(r.Commit)); errors.Is(err, errs.Invalid) {
+		return false, err
+	} else if err != nil {
+		return false, n.fail(log, err)
+	}
+	if n.goal.epoch != r.Epoch {
+		n.goal = goal{r.Epoch, r.Last}
+	}
+	if state.Condition != protocol.Condition_WHOLE && uint64(end.Txid) >= n.goal.txid {
+		if err := n.markWhole(log); err != nil {
+			return false, n.fail(log, err)
+		}
+		n.env.Log.Info("caught up", "epoch", r.Epoch, "txid", end.Txid)
+	}
+	return true, nil
+}
+
+func (n *node) read(ctx context.Context, r *protocol.ReadRequest) (*protocol.ReadReply, error) {
+	log, _, err := n.current(r.Node)
+	if err != nil {
+		return nil, err
+	}
+	through := protocol.At(r.ThroughTxid, r.ThroughEpoch)
+	if through.Txid == 0 {
+		if through, err = log.Await(ctx, ids.Txid(r.After)); err != nil {
+			return nil, err
+		}
+	}
+	prev, run, err := log.Read(ids.Txid(r.After), through)
+	if errors.Is(err, errs.Corrupt) {
+		return nil, n.fail(log, err)
+	}
+	return &protocol.ReadReply{PrevTxid: uint64(prev.Txid), PrevEpoch: uint64(prev.Epoch), Run: run}, err
+}

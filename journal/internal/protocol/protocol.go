@@ -1,0 +1,81 @@
+// Package protocol is what passes between NameNodes and JournalNodes;
+// journal.proto is the specification. The connection's greeting carries its
+// version.
+package protocol
+
+import (
+	"bufio"
+	"encoding/binary"
+	"io"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/journal/internal/record"
+)
+
+const (
+	// GetState never waits for a disk.
+	GetState rpc.Method[StateRequest, State] = "Journal.State"
+	// Promise answers once the promise is durable, or refuses it as fenced. A
+	// node that does not count answers with its state and promises nothing.
+	Promise rpc.Method[PromiseRequest, State] = "Journal.Promise"
+	// Read answers with one run.
+	Read rpc.Method[ReadRequest, ReadReply] = "Journal.Read"
+	// AppendChannel is a Stream of AppendRequest and AppendReply in turn. It
+	// spares each commit the hand-offs between goroutines that a call costs.
+	AppendChannel = "Journal.Append"
+)
+
+// At is a position from the wire.
+func At(txid, epoch uint64) record.Position {
+	return record.Position{Txid: ids.Txid(txid), Epoch: ids.Epoch(epoch)}
+}
+
+// Counts reports whether the node may be part of a majority; false for nil.
+func (s *State) Counts() bool {
+	return s.GetCondition() == Condition_WHOLE || s.GetCondition() == Condition_TORN
+}
+
+// Stream carries messages for one goroutine, each after its length as a
+// big-endian u32.
+type Stream struct {
+	in     *bufio.Reader
+	out    io.Writer
+	buffer []byte
+}
+
+// NewStream returns a stream over conn.
+func NewStream(conn io.ReadWriter) *Stream {
+	return &Stream{in: bufio.NewReaderSize(conn, 64<<10), out: conn}
+}
+
+// Send sends m in one write.
+func (s *Stream) Send(m proto.Message) (err error) {
+	if s.buffer, err = (proto.MarshalOptions{}).MarshalAppend(append(s.buffer[:0], 0, 0, 0, 0), m); err != nil {
+		return err
+	}
+	binary.BigEndian.PutUint32(s.buffer, uint32(len(s.buffer)-4))
+	_, err = s.out.Write(s.buffer)
+	return err
+}
+
+// Receive replaces m with the next message.
+func (s *Stream) Receive(m proto.Message) error {
+	head, err := s.in.Peek(4)
+	if err != nil {
+		return err
+	}
+	size := int(binary.BigEndian.Uint32(head))
+	if size > rpc.MaxMessage {
+		return errs.TooBig.Errorf("a message of %d bytes is over the limit of %d", size, rpc.MaxMessage)
+	}
+	s.buffer = slices.Grow(s.buffer[:0], 4+size)[:4+size]
+	if _, err := io.ReadFull(s.in, s.buffer); err != nil {
+		return err
+	}
+	return proto.Unmarshal(s.buffer[4:], m)
+}

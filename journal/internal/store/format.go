@@ -1,0 +1,120 @@
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/journal/internal/protocol"
+	"github.com/steadfs/steadfs/journal/internal/record"
+)
+
+// Format is the version of everything below. Numbers are big-endian.
+//
+//	state file  "SFJM" | format u32 | fields of manifest | crc u32
+//	segment     "SFJS" | format u32 | fields of segmentHeader | crc u32, then batches
+//	batch       crc u32 | len u32 | prev txid u64 | prev epoch u64 | commit u64 | run
+//
+// Zeros pad the header and each batch to a whole sector, and fill the rest of
+// the segment. A batch's crc covers its other four fields, and is seeded with
+// the segment's salt plus the batch's offset so that no user's data passes for
+// a batch.
+const Format = 1
+
+const (
+	manifestMagic = "SFJM"
+	segmentMagic  = "SFJS"
+	sector        = 512
+	batchHeader   = 32
+)
+
+// manifest is the content of the state file.
+type manifest struct {
+	Condition protocol.Condition
+	Promised  ids.Epoch
+	Holder    uint64
+	// Base is the record before the first one kept.
+	Base record.Position
+	// The log is in the segments numbered from Oldest, and below Next.
+	Oldest, Next uint64
+}
+
+type segmentHeader struct {
+	Salt uint32
+	Size uint32
+}
+
+func seal(magic string, fields any) []byte {
+	b := binary.BigEndian.AppendUint32([]byte(magic), Format)
+	b, _ = binary.Append(b, binary.BigEndian, fields) // fields of fixed size always encode
+	return binary.BigEndian.AppendUint32(b, record.Checksum(0, b))
+}
+
+func unseal(path string, b []byte, magic string, fields any) error {
+	end := len(b) - 4
+	if end < 8 || string(b[:4]) != magic || binary.BigEndian.Uint32(b[end:]) != record.Checksum(0, b[:end]) {
+		return errs.Corrupt.Errorf("%s fails its checksum", path)
+	}
+	if format := binary.BigEndian.Uint32(b[4:]); format > Format {
+		return errs.TooNew.Errorf("%s has format %d and this steadfs reads up to %d: upgrade it", path, format, Format)
+	}
+	if _, err := binary.Decode(b[8:end], binary.BigEndian, fields); err != nil {
+		return errs.Corrupt.Errorf("%s is cut short", path)
+	}
+	return nil
+}
+
+// batch is what one write and one sync add to a segment.
+type batch struct {
+	prev   record.Position
+	commit ids.Txid
+	run    []byte
+}
+
+var zeros [64 << 10]byte
+
+// size is the batch's size on disk.
+func (b batch) size() int { return (batchHeader + len(b.run) + sector - 1) / sector * sector }
+
+func (b batch) encode(buffer []byte, seed uint32) []byte {
+	out := binary.BigEndian.AppendUint32(append(buffer[:0], 0, 0, 0, 0), uint32(len(b.run)))
+	out = binary.BigEndian.AppendUint64(out, uint64(b.prev.Txid))
+	out = binary.BigEndian.AppendUint64(out, uint64(b.prev.Epoch))
+	out = binary.BigEndian.AppendUint64(out, uint64(b.commit))
+	binary.BigEndian.PutUint32(out, record.Checksum(seed, out[4:]))
+	out = append(out, b.run...)
+	return append(out, zeros[:b.size()-len(out)]...)
+}
+
+// startsBatch reports whether b opens with a sound batch header.
+func startsBatch(b []byte, seed uint32) bool {
+	return len(b) >= batchHeader && binary.BigEndian.Uint32(b[4:]) != 0 &&
+		binary.BigEndian.Uint32(b) == record.Checksum(seed, b[4:batchHeader])
+}
+
+// decodeBatch returns the batch that opens b, if all of it is there and sound.
+func decodeBatch(b []byte, seed uint32) (batch, bool) {
+	if !startsBatch(b, seed) {
+		return batch{}, false
+	}
+	end := batchHeader + int(binary.BigEndian.Uint32(b[4:]))
+	if end > len(b) {
+		return batch{}, false
+	}
+	found := batch{
+		prev:   protocol.At(binary.BigEndian.Uint64(b[8:]), binary.BigEndian.Uint64(b[16:])),
+		commit: ids.Txid(binary.BigEndian.Uint64(b[24:])),
+		run:    b[batchHeader:end],
+	}
+	_, err := record.Check(found.prev, found.run)
+	return found, err == nil && found.size() <= len(b)
+}
+
+// written is the length of b without its trailing zeros.
+func written(b []byte) int {
+	for len(b) >= sector && bytes.Equal(b[len(b)-sector:], zeros[:sector]) {
+		b = b[:len(b)-sector]
+	}
+	return len(bytes.TrimRight(b, "\x00"))
+}

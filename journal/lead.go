@@ -1,0 +1,181 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/journal/internal/protocol"
+	"github.com/steadfs/steadfs/journal/internal/record"
+)
+
+// LeadOptions says what a new writer knows and expects.
+type LeadOptions struct {
+	// Applied is the last txid that the caller has applied. A journal that ends
+	// before it is errs.Corrupt, and so is a blank one unless Applied is zero.
+	Applied ids.Txid
+	// Succeeds, if set, makes Lead fail with errs.Fenced rather than take over
+	// when an epoch above it was promised to someone else.
+	Succeeds ids.Epoch
+	// Restore starts a blank journal after Applied.
+	Restore bool
+	// AtLeast is the lowest epoch to take.
+	AtLeast ids.Epoch
+}
+
+// A step of a takeover that makes no progress for this long starts it again
+// with whichever nodes answer then. The wait doubles, so slow disks get through.
+const (
+	firstPatience = 500 * time.Millisecond
+	mostPatience  = 16 * time.Second
+)
+
+// Lead takes a new epoch, recovers the journal and commits the epoch's opening
+// record. It waits while there is no majority; a blank journal needs every
+// JournalNode. ctx covers only the takeover.
+func (q *Quorum) Lead(ctx context.Context, o LeadOptions) (*Writer, error) {
+	ctx, cancel := within(ctx, q.life)
+	defer cancel()
+	var reported string
+	for patience := firstPatience; ; {
+		seen, err := q.survey(ctx)
+		if err == nil {
+			began := time.Now()
+			var w *Writer
+			if w, err = q.takeOver(ctx, o, seen, patience); !errors.Is(err, errAgain) {
+				return w, err
+			}
+			if time.Since(began) >= patience {
+				patience = min(2*patience, mostPatience)
+			}
+		} else {
+			q.mu.Lock()
+			nodes := q.describeLocked()
+			q.mu.Unlock()
+			if nodes != reported && ctx.Err() == nil {
+				q.log.Warn("waiting for enough JournalNodes to recover the journal", "nodes", nodes)
+				reported = nodes
+			}
+		}
+		if !sleep(ctx, rand.N(retryEvery)) { // at random, so that rivals fall out of step
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// survey finds enough nodes to take over from, without disturbing any.
+func (q *Quorum) survey(ctx context.Context) (answers, error) {
+	return q.gather(ctx, 2*time.Second,
+		func(a answers) bool { return a.recoverable() || a.unwritten() },
+		func(ctx context.Context, i int) (*protocol.State, error) { return q.peers[i].getState(ctx) })
+}
+
+func (q *Quorum) takeOver(ctx context.Context, o LeadOptions, seen answers, patience time.Duration) (*Writer, error) {
+	if _, err := o.adopt(seen); err != nil {
+		return nil, err
+	}
+	format := !seen.recoverable()
+	if format {
+		// The same losses twice show that all were unwritten at one moment.
+		again, err := q.survey(ctx)
+		if err != nil || !again.unwritten() || !slices.EqualFunc(seen, again, func(a, b *protocol.State) bool { return a.Loss == b.Loss }) {
+			return nil, errAgain
+		}
+		seen = again
+	}
+	epoch, losses, err := q.choose(o, seen)
+	if err != nil {
+		return nil, err
+	}
+	promised, err := q.gather(ctx, patience,
+		func(a answers) bool { return a.recoverable() && (!format || a.complete()) },
+		func(ctx context.Context, i int) (*protocol.State, error) {
+			r := &protocol.PromiseRequest{Node: q.peers[i].name, Epoch: uint64(epoch), Holder: q.holder, Succeeds: uint64(o.Succeeds)}
+			if format {
+				r.Format = losses[i]
+			}
+			return protocol.Promise.Call(ctx, q.peers[i].link.Load().control, r)
+		})
+	if err != nil {
+		return nil, err
+	}
+	won := time.Now()
+	if err := q.verify(ctx, promised, patience); err != nil {
+		return nil, err
+	}
+	last, err := o.adopt(promised)
+	if err != nil {
+		return nil, err
+	}
+	w, err := q.newWriter(epoch, last, losses, won)
+	if err != nil {
+		return nil, err
+	}
+	if !w.open(ctx, patience) {
+		w.Close()
+		return nil, errAgain
+	}
+	return w, nil
+}
+
+// adopt returns the record that the opening one will follow.
+func (o LeadOptions) adopt(a answers) (record.Position, error) {
+	switch last := a.best(); {
+	case last.Txid >= o.Applied:
+		return last, nil
+	case last.Epoch != 0:
+		return last, errs.Corrupt.Errorf("the journal ends at txid %d, but this NameNode has applied %d: "+
+			"give the JournalNodes their newer directories back, or empty them all and restore the metadata", last.Txid, o.Applied)
+	case !o.Restore:
+		return last, errs.Corrupt.Errorf("the journal is blank, but this NameNode has applied txid %d: "+
+			"give the JournalNodes their directories back, or restore the metadata", o.Applied)
+	}
+	return record.Position{Txid: o.Applied}, nil
+}
+
+// choose picks an epoch, and notes the losses reported before it is taken.
+func (q *Quorum) choose(o LeadOptions, seen answers) (ids.Epoch, []uint64, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	highest, losses := max(q.lastEpoch, o.Succeeds), make([]uint64, len(seen))
+	for i, state := range seen {
+		if state == nil {
+			state = q.peers[i].state
+		}
+		promised := ids.Epoch(state.GetPromised())
+		if o.Succeeds != 0 && promised > o.Succeeds && state.Holder != q.holder {
+			return 0, nil, errs.Fenced.Errorf("%s has promised epoch %d to another NameNode", q.peers[i].name, promised)
+		}
+		highest, losses[i] = max(highest, promised), state.GetLoss()
+	}
+	q.lastEpoch = max(highest+1, o.AtLeast)
+	return q.lastEpoch, losses, nil
+}
+
+// verify checks that the promises all stood at one moment. Otherwise a node
+// could promise, lose its disk and be rebuilt under a lower epoch before the
+// next promise is given, and that epoch could go on committing.
+func (q *Quorum) verify(ctx context.Context, promised answers, patience time.Duration) error {
+	_, err := q.gather(ctx, patience, answers.recoverable, func(ctx context.Context, i int) (*protocol.State, error) {
+		then := promised[i]
+		if then == nil {
+			return nil, errSilent
+		}
+		if !then.Counts() {
+			return then, nil
+		}
+		now, err := q.peers[i].getState(ctx)
+		if err == nil && (!now.Counts() || now.Promised != then.Promised || now.Holder != then.Holder) {
+			return nil, errs.Fenced
+		}
+		if err != nil {
+			return nil, err
+		}
+		return then, nil
+	})
+	return err
+}

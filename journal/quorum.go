@@ -1,0 +1,245 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/journal/internal/protocol"
+)
+
+// pingEvery bounds how long an idle writer takes to notice that it is deposed.
+const pingEvery = 100 * time.Millisecond
+
+var (
+	errClosed = errs.Unavailable.Errorf("the link to the journal is closed")
+	errSilent = errors.New("no answer")
+)
+
+// Quorum is a link to the JournalNodes. It is safe for concurrent use.
+type Quorum struct {
+	endpoint  rpc.Endpoint
+	log       *slog.Logger
+	holder    uint64 // tells its promises from others'
+	patience  int    // pings that a node may miss
+	peers     []*peer
+	preferred atomic.Int32 // the peer that last served a read
+	life      context.Context
+	end       context.CancelFunc
+	running   sync.WaitGroup
+
+	mu        sync.Mutex
+	writers   map[*Writer]bool
+	lastEpoch ids.Epoch // the highest that it has asked for
+}
+
+// peer is one JournalNode.
+type peer struct {
+	name    string
+	link    atomic.Pointer[link]
+	pingNow chan struct{}
+
+	// Guarded by the Quorum's mutex.
+	state   *protocol.State // as last heard
+	missed  int
+	problem error
+}
+
+// link is the way to a peer at one address. Reads have their own connection,
+// so that no ping queues behind records.
+type link struct {
+	control, reads *rpc.Client
+	life           context.Context
+	end            context.CancelFunc
+}
+
+// Connect returns at once, and keeps in touch with the JournalNodes of
+// env.Config until Close.
+func Connect(env daemon.Env) *Quorum {
+	q := &Quorum{
+		endpoint: env.Endpoint(), log: env.Log, holder: rand.Uint64(), writers: map[*Writer]bool{},
+		patience: max(int(env.Config.HA.HealthTimeout.Duration/pingEvery), 3),
+	}
+	q.life, q.end = context.WithCancel(context.Background())
+	for _, n := range env.Config.JournalNodes {
+		p := &peer{name: string(n.Name), pingNow: make(chan struct{}, 1), problem: errSilent}
+		p.link.Store(q.newLink(n.Address))
+		q.peers = append(q.peers, p)
+	}
+	for i := range q.peers {
+		q.running.Go(func() { q.ping(i) })
+	}
+	q.running.Go(q.tick)
+	return q
+}
+
+func (q *Quorum) newLink(address string) *link {
+	l := &link{control: q.endpoint.Client(address), reads: q.endpoint.Client(address)}
+	l.life, l.end = context.WithCancel(q.life)
+	q.running.Go(func() {
+		<-l.life.Done()
+		l.control.Close()
+		l.reads.Close()
+	})
+	return l
+}
+
+// SetNodes follows JournalNodes to new addresses, without disturbing a Writer
+// or a Tail. The set of names cannot change.
+func (q *Quorum) SetNodes(nodes []config.JournalNode) error {
+	addresses := map[string]string{}
+	for _, n := range nodes {
+		addresses[string(n.Name)] = n.Address
+	}
+	if len(nodes) != len(q.peers) || slices.ContainsFunc(q.peers, func(p *peer) bool { return addresses[p.name] == "" }) {
+		return errs.Invalid.Errorf("JournalNodes cannot be added, removed or renamed: change only their addresses")
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.life.Err() != nil {
+		return errClosed
+	}
+	for _, p := range q.peers {
+		if address := addresses[p.name]; address != p.link.Load().control.Address() {
+			p.link.Swap(q.newLink(address)).end()
+		}
+	}
+	return nil
+}
+
+// Close ends every Writer, Lead and Tail.
+func (q *Quorum) Close() {
+	q.mu.Lock()
+	q.end()
+	writers := slices.Collect(maps.Keys(q.writers))
+	q.mu.Unlock()
+	for _, w := range writers {
+		w.Close()
+	}
+	q.running.Wait()
+}
+
+// within returns a context that also ends with life, for life's cause.
+func within(ctx, life context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(life, func() {
+		if cause := context.Cause(life); errors.Is(cause, context.Canceled) {
+			cancel(errClosed)
+		} else {
+			cancel(cause)
+		}
+	})
+	return ctx, func() { stop(); cancel(nil) }
+}
+
+// tick measures silence in ticks, not in time, so that this process being
+// starved or frozen is not held against the JournalNodes.
+func (q *Quorum) tick() {
+	for sleep(q.life, pingEvery) {
+		q.mu.Lock()
+		for _, p := range q.peers {
+			p.missed++
+		}
+		q.mu.Unlock()
+		q.pingAll()
+	}
+}
+
+func (q *Quorum) pingAll() {
+	for _, p := range q.peers {
+		nudge(p.pingNow)
+	}
+}
+
+func (p *peer) getState(ctx context.Context) (*protocol.State, error) {
+	return protocol.GetState.Call(ctx, p.link.Load().control, &protocol.StateRequest{Node: p.name})
+}
+
+func (q *Quorum) ping(i int) {
+	p := q.peers[i]
+	for {
+		sent := time.Now()
+		state, err := p.getState(q.life)
+		q.mu.Lock()
+		if p.problem = err; err == nil {
+			p.state, p.missed, p.problem = state, 0, errSilent
+		}
+		writers, renewable := slices.Collect(maps.Keys(q.writers)), q.liveLocked().recoverable()
+		q.mu.Unlock()
+		if err != nil {
+			if !sleep(q.life, retryEvery) {
+				return
+			}
+			continue
+		}
+		for _, w := range writers {
+			w.pinged(i, sent, state, renewable)
+		}
+		select {
+		case <-p.pingNow:
+		case <-q.life.Done():
+			return
+		}
+	}
+}
+
+func (q *Quorum) liveLocked() answers {
+	live := make(answers, len(q.peers))
+	for i, p := range q.peers {
+		if p.missed < q.patience {
+			live[i] = p.state
+		}
+	}
+	return live
+}
+
+// Reachable says, without waiting, why the journal cannot be written, or nil.
+// A JournalNode is missed once it has been away for ha.health-timeout.
+func (q *Quorum) Reachable() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if live := q.liveLocked(); live.count((*protocol.State).Counts) >= live.majority() || live.unwritten() {
+		return nil
+	}
+	return errs.Unavailable.Errorf("no majority of JournalNodes (%s)", q.describeLocked())
+}
+
+func (q *Quorum) describeLocked() string {
+	var parts []string
+	for i, state := range q.liveLocked() {
+		switch p := q.peers[i]; {
+		case state == nil:
+			parts = append(parts, fmt.Sprintf("%s: %v", p.name, p.problem))
+		case state.Condition != protocol.Condition_WHOLE:
+			parts = append(parts, fmt.Sprintf("%s: its log is %s", p.name, strings.ToLower(state.Condition.String())))
+		}
+	}
+	return strings.Join(parts, "; ")
+}
+
+// First is the lowest txid that the journal still keeps, as last heard; zero
+// if no JournalNode with records is in touch.
+func (q *Quorum) First() ids.Txid {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	var first ids.Txid
+	for _, state := range q.liveLocked() {
+		if f := ids.Txid(state.GetBaseTxid() + 1); state.Counts() && state.LastEpoch != 0 && (first == 0 || f < first) {
+			first = f
+		}
+	}
+	return first
+}

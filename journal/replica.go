@@ -1,0 +1,194 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/journal/internal/protocol"
+	"github.com/steadfs/steadfs/journal/internal/record"
+)
+
+// remindAfter is how long the commit mark waits for a record to ride with.
+// Sending it alone at once would hold up the next append.
+const remindAfter = 5 * time.Millisecond
+
+// replica keeps one JournalNode in line with a writer's log. It has one request
+// in flight, and the records that arrive meanwhile form the next batch.
+type replica struct {
+	writer *Writer
+	peer   *peer
+	mends  uint64 // the loss that this epoch may rebuild
+	wake   chan struct{}
+
+	after   ids.Txid // the next run follows it
+	buffer  []byte
+	failing bool
+
+	// Guarded by the writer's mutex.
+	matched     ids.Txid // zero if the node does not count
+	told        ids.Txid // the node's commit mark; zero forces a request
+	confirmedAt time.Time
+}
+
+func (r *replica) remindLocked() {
+	r.told = 0
+	nudge(r.wake)
+}
+
+func (r *replica) run() {
+	w := r.writer
+	for {
+		err := r.stream()
+		if !r.failing && w.Err() == nil {
+			w.quorum.log.Warn("cannot append to a JournalNode", "node", r.peer.name, "error", err)
+		}
+		if r.failing = true; !sleep(w.life, retryEvery) {
+			return
+		}
+	}
+}
+
+// stream appends over one connection until it fails.
+func (r *replica) stream() error {
+	link := r.peer.link.Load()
+	ctx, cancel := within(r.writer.life, link.life)
+	defer cancel()
+	conn, err := r.writer.quorum.endpoint.Dial(ctx, link.control.Address(), protocol.AppendChannel)
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	var (
+		stream   = protocol.NewStream(conn)
+		request  protocol.AppendRequest
+		reply    protocol.AppendReply
+		reminder = time.NewTimer(remindAfter)
+	)
+	defer reminder.Stop()
+	for {
+		end, err := r.next(ctx, &request)
+		if err != nil {
+			return err
+		}
+		sent := time.Now()
+		if err := stream.Send(&request); err != nil {
+			return err
+		}
+		if err := stream.Receive(&reply); err != nil {
+			return err
+		}
+		if err := r.settle(&request, &reply, sent, end); err != nil {
+			return err
+		}
+		if err := r.awaitNews(ctx, reminder); err != nil {
+			return err
+		}
+	}
+}
+
+// next fills in the next request, and returns the txid that its run ends at.
+func (r *replica) next(ctx context.Context, request *protocol.AppendRequest) (ids.Txid, error) {
+	w := r.writer
+	w.mu.Lock()
+	*request = protocol.AppendRequest{
+		Node: r.peer.name, Epoch: uint64(w.epoch), Holder: w.quorum.holder, Mends: r.mends,
+		Commit: uint64(w.commit), Last: uint64(w.lastLocked()), TrimWanted: uint64(w.wanted), TrimOwn: uint64(w.own),
+	}
+	r.told = w.commit
+	f, inMemory := r.fromWindowLocked()
+	w.mu.Unlock()
+	if !inMemory {
+		older, err := w.quorum.fetch(ctx, r.after, w.anchor)
+		if err != nil {
+			return 0, err
+		}
+		f = *older
+	}
+	request.PrevTxid, request.PrevEpoch, request.Run = uint64(f.prev.Txid), uint64(f.prev.Epoch), f.run
+	request.Restart = f.prev.Txid > r.after || f.prev.Epoch == 0
+	return f.end.Txid, nil
+}
+
+func (r *replica) fromWindowLocked() (fetched, bool) {
+	w := r.writer
+	if r.after < w.base.Txid && w.base.Epoch != 0 {
+		return fetched{}, false
+	}
+	f, rest := fetched{prev: w.base, run: r.buffer[:0]}, w.window
+	if r.after > w.base.Txid {
+		f.prev, rest = record.Position{Txid: r.after, Epoch: w.epoch}, rest[r.after-w.base.Txid:]
+	}
+	f.end = f.prev
+	for _, next := range rest {
+		if !record.Fits(f.run, next) {
+			break
+		}
+		f.run, f.end = append(f.run, next...), next.Position()
+	}
+	r.buffer = f.run
+	return f, true
+}
+
+func (r *replica) settle(request *protocol.AppendRequest, reply *protocol.AppendReply, sent time.Time, end ids.Txid) error {
+	w, state := r.writer, reply.State
+	if state == nil {
+		return errors.New(reply.Problem)
+	}
+	if reply.Matched && r.failing {
+		r.failing = false
+		w.quorum.log.Info("appending to a JournalNode again", "node", r.peer.name)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.heardLocked(r, sent, state)
+	r.matched = 0
+	switch commit := ids.Txid(state.Commit); {
+	case reply.Matched:
+		if r.after = end; state.Counts() {
+			r.matched = end
+		}
+		w.progress++
+		w.advanceLocked()
+	case ids.Epoch(state.Promised) > w.epoch:
+		return w.Err()
+	case !state.Counts() && state.Loss != r.mends:
+		return ErrRenew
+	case commit > w.lastLocked() || state.Commit == request.PrevTxid:
+		return errors.New("it holds a different history: empty its directory and it will be rebuilt")
+	default:
+		r.after = commit // what it knows to be committed is in every writer's log
+	}
+	return nil
+}
+
+// awaitNews returns when there is something to send.
+func (r *replica) awaitNews(ctx context.Context, reminder *time.Timer) error {
+	w := r.writer
+	var due <-chan time.Time
+	for {
+		w.mu.Lock()
+		behind, untold := r.after < w.lastLocked(), r.told < w.lastLocked()
+		w.mu.Unlock()
+		if behind {
+			return nil
+		}
+		if untold && due == nil {
+			reminder.Reset(remindAfter)
+			due = reminder.C
+		}
+		select {
+		case <-r.wake:
+		case <-due:
+			w.mu.Lock()
+			news := r.told < w.commit
+			w.mu.Unlock()
+			if due = nil; news {
+				return nil
+			}
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
