@@ -15,12 +15,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steadfs/steadfs/harness"
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/local"
-	"github.com/steadfs/steadfs/internal/rpc"
 )
 
 // daemonCommand returns the command, named for role, that runs one daemon in
@@ -87,7 +87,7 @@ func clientEnv(cmd *cobra.Command) (daemon.Env, error) {
 		return daemon.Env{}, err
 	}
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	return daemon.Env{Config: cfg, Network: rpc.TCP{}, Disk: disk.OS{}, Log: log}, nil
+	return daemon.Env{Config: cfg, Network: harness.Network(), Disk: disk.OS{}, Log: log}, nil
 }
 
 // daemonEnv is the world of the node that a daemonCommand's --name picks.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steadfs/steadfs/ha"
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/local"
 	"github.com/steadfs/steadfs/internal/mountpoint"
@@ -20,7 +21,7 @@ import (
 func init() { register(upCommand) }
 
 func upCommand() *cobra.Command {
-	o := local.UpOptions{}
+	o := local.UpOptions{CheckElection: ha.Probe}
 	var detach bool
 	cmd := &cobra.Command{
 		Use:     "up MOUNTPOINT",

@@ -99,7 +99,7 @@ func (c Cluster) preflight(ctx context.Context, o UpOptions) error {
 	}
 	// A cluster with a NameNode running may well be serving without ZooKeeper.
 	serving := slices.ContainsFunc(cfg.NameNodes, func(n config.NameNode) bool { return running[string(n.Name)].Pid != 0 })
-	if setElection(cfg, o.ZooKeeper); cfg.HA.Election == config.ElectionZooKeeper && !serving && o.CheckElection != nil {
+	if setElection(cfg, o.ZooKeeper); cfg.HA.Election == config.ElectionZooKeeper && !serving {
 		return o.CheckElection(ctx, cfg)
 	}
 	return nil

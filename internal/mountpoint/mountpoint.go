@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	fsType      = "fuse.steadfs"
+	// FSType is how the mount table lists a SteadFS mount.
+	FSType      = "fuse.steadfs"
 	patience    = time.Second
 	maxSymlinks = 40
 )
@@ -95,7 +96,7 @@ func Inspect(path string) State {
 	switch MountedType(path) {
 	case "":
 		return Free
-	case fsType:
+	case FSType:
 	default:
 		return Foreign
 	}
@@ -127,7 +128,7 @@ func ClearStale(path string) error {
 
 // Detach unmounts a SteadFS mount at once, even if files on it are open.
 func Detach(path string) error {
-	if MountedType(path) != fsType {
+	if MountedType(path) != FSType {
 		return nil
 	}
 	err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
@@ -137,7 +138,7 @@ func Detach(path string) error {
 			err = fmt.Errorf("%s: %w", strings.TrimSpace(string(out)), err)
 		}
 	}
-	if err != nil && MountedType(path) == fsType {
+	if err != nil && MountedType(path) == FSType {
 		return fmt.Errorf("cannot unmount %s (%w): run 'umount -l' on it as root", path, err)
 	}
 	return nil
@@ -145,7 +146,7 @@ func Detach(path string) error {
 
 // Prepare clears a stale mount and checks that path can be mounted on.
 func Prepare(path string) error {
-	if err := checkFUSE(); err != nil {
+	if err := CheckFUSE(); err != nil {
 		return err
 	}
 	if err := ClearStale(path); err != nil {
@@ -170,7 +171,8 @@ func Prepare(path string) error {
 	return nil
 }
 
-func checkFUSE() error {
+// CheckFUSE says why this user cannot mount, if so.
+func CheckFUSE() error {
 	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 	if errors.Is(err, os.ErrPermission) {
 		return fmt.Errorf("no access to FUSE (%w): run as root, or give /dev/fuse its usual mode, 0666", err)

@@ -1,0 +1,99 @@
+package netfault
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"time"
+)
+
+// At most window chunks of chunkSize bytes are in flight each way.
+const (
+	window    = 32
+	chunkSize = 128 << 10
+)
+
+// circuit is one connection through the switch.
+type circuit struct {
+	*Switch
+	ctx    context.Context
+	hangUp func()
+}
+
+type chunk struct {
+	data []byte
+	sent time.Time
+}
+
+// timeOut hangs up if l stays blocked for too long.
+func (c *circuit) timeOut(l link) {
+	for {
+		f, since, changed := c.look(l)
+		var expired <-chan time.Time
+		if f.Blocked {
+			expired = time.After(time.Until(since.Add(giveUp)))
+		}
+		select {
+		case <-changed:
+		case <-expired:
+			c.hangUp()
+			return
+		case <-c.ctx.Done():
+			return
+		}
+	}
+}
+
+// carry moves bytes one way, until they end.
+func (c *circuit) carry(l link, from io.Reader, to *net.TCPConn, replies bool) {
+	chunks := make(chan chunk, window)
+	c.running.Go(func() { c.collect(from, chunks) })
+	greeted := false
+	for next := range chunks {
+		f, _, _ := c.look(l)
+		if f.Delay > 0 {
+			select {
+			case <-time.After(time.Until(next.sent.Add(f.Delay))):
+			case <-c.ctx.Done():
+			}
+		}
+		if !c.awaitOpen(c.ctx, l) {
+			return
+		}
+		if replies && greeted && c.unlucky(f.LoseOneIn) {
+			c.hangUp()
+			return
+		}
+		if _, err := to.Write(next.data); err != nil {
+			c.hangUp()
+			return
+		}
+		greeted = true
+	}
+	if c.awaitOpen(c.ctx, l) {
+		_ = to.CloseWrite()
+	}
+}
+
+func (c *circuit) collect(from io.Reader, chunks chan<- chunk) {
+	defer close(chunks)
+	buffer := make([]byte, chunkSize)
+	for {
+		n, err := from.Read(buffer)
+		if err != nil {
+			return
+		}
+		select {
+		case chunks <- chunk{bytes.Clone(buffer[:n]), time.Now()}:
+		case <-c.ctx.Done():
+			return
+		}
+	}
+}
+
+func (c *circuit) unlucky(oneIn int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return oneIn > 0 && c.dice.IntN(oneIn) == 0
+}

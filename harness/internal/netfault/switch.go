@@ -1,0 +1,186 @@
+// Package netfault puts a switch between real processes, and breaks its links.
+//
+// Each process dials through the switch and says who it is, so faults apply to
+// pairs of nodes and need no privilege. A blocked link acts as TCP does when its
+// packets are dropped: bytes and closes wait, dials hang, all arrive if it heals
+// in time, and connections die after rpc's five seconds if it does not.
+package netfault
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"sync"
+	"time"
+)
+
+// giveUp is how long a connection outlives a blocked link.
+const giveUp = 5 * time.Second
+
+// Fault is what happens to the bytes that one node sends to another.
+type Fault struct {
+	Blocked bool
+	Delay   time.Duration
+	// LoseOneIn, if set, loses one in so many replies. TCP cannot leave a gap,
+	// so the connection dies with it. Greetings are spared.
+	LoseOneIn int
+}
+
+type link struct{ from, to string }
+
+type rule struct {
+	link
+	Fault
+	since time.Time
+}
+
+// Switch relays connections. It is safe for concurrent use.
+type Switch struct {
+	listener net.Listener
+	life     context.Context
+	end      context.CancelFunc
+	running  sync.WaitGroup
+
+	mu    sync.Mutex
+	names map[string]string // by address
+	rules []*rule
+	// changed is closed and replaced when rules change.
+	changed chan struct{}
+	dice    *rand.Rand
+}
+
+// NewSwitch listens on loopback. Close it.
+func NewSwitch(seed uint64) (*Switch, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	s := &Switch{listener: listener, names: map[string]string{}, changed: make(chan struct{}), dice: rand.New(rand.NewPCG(seed, 0))}
+	s.life, s.end = context.WithCancel(context.Background())
+	s.running.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			s.running.Go(func() { s.relay(conn.(*net.TCPConn)) })
+		}
+	})
+	return s, nil
+}
+
+// Close drops every connection.
+func (s *Switch) Close() {
+	s.end()
+	_ = s.listener.Close()
+	s.running.Wait()
+}
+
+// Plug says where a node listens, if anywhere, and returns the environment entry
+// for its process. The switch dials no other address.
+func (s *Switch) Plug(name, address string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if address != "" {
+		s.names[address] = name
+	}
+	return fmt.Sprintf("%s=%s %s", variable, s.listener.Addr(), name)
+}
+
+// Break applies f to what each of from sends to each of to, until heal is called.
+func (s *Switch) Break(from, to []string, f Fault) (heal func()) {
+	var added []*rule
+	for _, a := range from {
+		for _, b := range to {
+			if a != b {
+				added = append(added, &rule{link{a, b}, f, time.Now()})
+			}
+		}
+	}
+	s.change(func() { s.rules = append(s.rules, added...) })
+	return func() {
+		s.change(func() { s.rules = slices.DeleteFunc(s.rules, func(r *rule) bool { return slices.Contains(added, r) }) })
+	}
+}
+
+// Heal ends every fault.
+func (s *Switch) Heal() { s.change(func() { s.rules = nil }) }
+
+func (s *Switch) change(edit func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	edit()
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// look combines the rules for a link; since is when it was first blocked.
+func (s *Switch) look(l link) (f Fault, since time.Time, changed <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.rules {
+		if r.link != l {
+			continue
+		}
+		if r.Blocked && !f.Blocked {
+			f.Blocked, since = true, r.since
+		}
+		f.Delay, f.LoseOneIn = max(f.Delay, r.Delay), max(f.LoseOneIn, r.LoseOneIn)
+	}
+	return f, since, s.changed
+}
+
+// awaitOpen reports whether the link is unblocked before ctx ends.
+func (s *Switch) awaitOpen(ctx context.Context, l link) bool {
+	for {
+		f, _, changed := s.look(l)
+		if !f.Blocked {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+func (s *Switch) relay(client *net.TCPConn) {
+	ctx, hangUp := context.WithCancel(s.life)
+	defer hangUp()
+	context.AfterFunc(ctx, func() { _ = client.Close() })
+	var name, address string
+	// The dialer sends nothing more until it is answered, so this reads no further.
+	if _, err := fmt.Fscanln(io.LimitReader(client, 512), &name, &address); err != nil {
+		return
+	}
+	s.mu.Lock()
+	peer, known := s.names[address]
+	s.mu.Unlock()
+	out, back := link{name, peer}, link{peer, name}
+	dialling, cancel := context.WithTimeout(ctx, giveUp)
+	defer cancel()
+	if !s.awaitOpen(dialling, out) || !s.awaitOpen(dialling, back) {
+		return
+	}
+	var server net.Conn
+	if known {
+		server, _ = new(net.Dialer).DialContext(dialling, "tcp", address)
+	}
+	if server == nil {
+		_, _ = client.Write([]byte{refused})
+		return
+	}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	_, _ = client.Write([]byte{connected}) // carry sees a failure
+	c := &circuit{Switch: s, ctx: ctx, hangUp: hangUp}
+	s.running.Go(func() { c.timeOut(out) })
+	s.running.Go(func() { c.timeOut(back) })
+	var both sync.WaitGroup
+	both.Go(func() { c.carry(out, client, server.(*net.TCPConn), false) })
+	c.carry(back, server, client, true)
+	both.Wait()
+}
