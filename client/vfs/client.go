@@ -1,12 +1,48 @@
 // Package vfs is the inode-level client of a SteadFS cluster.
+//
+// Calls wait through failovers and outages. When its context ends a call
+// returns at once, and a change that it had begun finishes in the background.
+// Errors carry an errs.Kind. Callers check permissions.
+//
+// An open file is three layers: what is committed, a queue of batches on their
+// way to being committed, and the batch being filled. A batch is freed only
+// when its commit has been answered, and is committed only under the grant that
+// it was written under. If one fails, all above it are dropped and every handle
+// then open for writing fails from then on.
+//
+// No mutex is held across a wait. A file's comes before the client's.
 package vfs
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/steadfs/steadfs/blocks"
+	"github.com/steadfs/steadfs/client/internal/cache"
+	"github.com/steadfs/steadfs/client/internal/pages"
+	"github.com/steadfs/steadfs/client/internal/pool"
+	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/nameservice"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+const (
+	writeMemory = 128 << 20
+	readMemory  = 48 << 20
+	// maxChanges bounds the changes in flight, abandoned ones included.
+	maxChanges = 1024
+	// Close waits so long for buffered bytes, and then for the session to end.
+	closeCommitWait  = 30 * time.Second
+	closeSessionWait = 2 * time.Second
 )
 
 // Options adjusts a Client. The zero value is the default.
@@ -20,13 +56,152 @@ type Options struct {
 	CacheTime time.Duration
 }
 
-// Client is one session with a cluster.
-type Client struct{}
+// Client is one session with a cluster, and the next when that expires. It is
+// safe for concurrent use.
+type Client struct {
+	timeout     time.Duration
+	log         *slog.Logger
+	nameNodes   *nameservice.Service
+	sessions    *session.Keeper
+	blocks      *blocks.Client
+	pool        *pool.Pool
+	cache       *cache.Cache
+	writeBudget *pages.Budget
+	readBudget  *pages.Budget
+	extentCount atomic.Int64
+	changes     chan struct{} // a token for each change in flight
+	claiming    chan struct{} // held while claims change
+	life        context.Context
+	end         context.CancelFunc
+	running     sync.WaitGroup
 
-// Connect opens a session. ctx covers only the opening.
-func Connect(context.Context, daemon.Env, Options) (*Client, error) {
-	return nil, errs.Unsupported.Errorf("the client is not written yet")
+	mu       sync.Mutex
+	files    map[Inode]*file
+	recalled map[Inode]uint64 // the grants in the last renewal
+	releases releases
 }
 
-// Close commits what is buffered and ends the session.
-func (c *Client) Close() error { return nil }
+// Connect opens a session. ctx covers only the opening.
+func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, error) {
+	c := &Client{
+		timeout:     options.Timeout,
+		log:         cmp.Or(env.Log, slog.Default()),
+		nameNodes:   nameservice.Connect(env.Config, env.Network),
+		cache:       cache.New(max(cmp.Or(options.CacheTime, time.Second), 0)),
+		writeBudget: pages.NewBudget(writeMemory),
+		readBudget:  pages.NewBudget(readMemory),
+		changes:     make(chan struct{}, maxChanges),
+		claiming:    make(chan struct{}, 1),
+		files:       map[Inode]*file{},
+		releases:    releases{waiting: make(chan struct{}, 1), urgent: make(chan struct{}, 1)},
+	}
+	var err error
+	c.sessions, err = session.Open(ctx, c.nameNodes, session.Options{
+		Mountpoint: options.Mountpoint, Log: c.log, Recalled: c.recall, Orphaned: c.claim,
+	})
+	if err != nil {
+		c.nameNodes.Close()
+		return nil, err
+	}
+	c.blocks = blocks.NewClient(env.Endpoint(), c.log)
+	c.pool = pool.New(c.blocks, env.Config.Storage.SealIdle.Duration, c.log)
+	c.life, c.end = context.WithCancel(context.Background())
+	c.running.Go(c.sendReleases)
+	return c, nil
+}
+
+// Close commits what is buffered and ends the session. No call may be running.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	files := slices.Collect(maps.Values(c.files))
+	c.mu.Unlock()
+	ctx, cancel := context.WithTimeout(c.life, cmp.Or(c.timeout, closeCommitWait))
+	defer cancel()
+	var lost error
+	for _, f := range files {
+		lost = errors.Join(lost, f.commit(ctx))
+	}
+	ctx, cancel = context.WithTimeout(c.life, closeSessionWait)
+	defer cancel()
+	if err := c.sessions.Close(ctx); err != nil {
+		c.log.Warn("cannot end the session; it will expire", "error", err)
+	}
+	c.end()
+	c.running.Wait()
+	c.pool.Close()
+	c.blocks.Close()
+	c.nameNodes.Close()
+	return lost
+}
+
+// bound applies the client's timeout.
+func (c *Client) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if c.timeout <= 0 {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, c.timeout)
+}
+
+func gaveUp(ctx context.Context) error {
+	return errs.Unavailable.Errorf("gave up waiting for the cluster: %w", ctx.Err())
+}
+
+func await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return gaveUp(ctx)
+	}
+}
+
+// detach runs a change that must reach its end even if the caller leaves. If
+// the caller has left, a result goes to discard, which may be nil.
+func detach[T any](ctx context.Context, c *Client, work func(*session.Session) (T, error), discard func(T)) (T, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	var none, result T
+	s, err := c.sessions.Current(ctx)
+	if err != nil {
+		return none, err
+	}
+	select {
+	case c.changes <- struct{}{}:
+	case <-ctx.Done():
+		return none, gaveUp(ctx)
+	}
+	done := make(chan error) // unbuffered, so that one side alone gets the result
+	c.running.Go(func() {
+		var err error
+		result, err = work(s)
+		<-c.changes
+		select {
+		case done <- err:
+		case <-ctx.Done():
+			if err == nil && discard != nil {
+				discard(result)
+			}
+		}
+	})
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, gaveUp(ctx)
+	}
+}
+
+// Space is the size of the filesystem, in bytes of user data.
+type Space struct {
+	Total, Free int64
+	// Inodes is the number in use.
+	Inodes uint64
+}
+
+// Space asks how much room there is.
+func (c *Client) Space(ctx context.Context) (Space, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	s, err := wire.GetSpace.Call(ctx, c.nameNodes, &wire.Empty{})
+	return Space{s.GetTotal(), s.GetFree(), s.GetInodes()}, err
+}

@@ -100,6 +100,9 @@ type Cache struct {
 // New returns a cache that trusts an answer for ttl.
 func New(ttl time.Duration) *Cache { return &Cache{ttl: ttl} }
 
+// Expiry is when to stop trusting an answer.
+func (c *Cache) Expiry(asked time.Time) time.Time { return asked.Add(c.ttl) }
+
 // Put records an answer and returns the newest attributes known.
 func (c *Cache) Put(attr *wire.Attr, asked time.Time) Attr {
 	c.mu.Lock()

@@ -100,7 +100,8 @@ func (d *Delta) streamTail(stripe int64) (run, rest ranges.Span) {
 // empty delta that will lie over d, and reports whether there was one.
 func (d *Delta) MoveTail(next *Delta, stripe int64) bool {
 	run, rest := d.streamTail(stripe)
-	if rest == run || rest.Len() == 0 {
+	// Without its tail, a delta that raises the size over it would show zeros.
+	if rest == run || rest.Len() == 0 || d.size > rest.From {
 		return false
 	}
 	for r := range d.pieces.Within(rest) {

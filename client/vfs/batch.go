@@ -1,0 +1,163 @@
+package vfs
+
+import (
+	"context"
+	"time"
+
+	"github.com/steadfs/steadfs/client/internal/delta"
+	"github.com/steadfs/steadfs/client/internal/pool"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+const (
+	// commitAfter is how long a change stays buffered.
+	commitAfter = time.Second
+	// keepTailFor is how long a committed tail waits for the rest of its stripe.
+	keepTailFor = 10 * time.Second
+	// minStripe keeps small writes packed where the policy is replication.
+	minStripe = 64 << 10
+)
+
+// batch is the changes that make one commit. Once submitted it is read-only,
+// but for its results.
+type batch struct {
+	lease  *lease
+	delta  *delta.Delta
+	change *wire.AttrChange
+	clone  *wire.CloneRequest // instead of the other two
+	dirty  bool               // false while it only keeps a committed tail
+	timer  *time.Timer
+
+	policy ids.Layout
+	stripe int64
+	size   int64 // of the file afterwards
+
+	done     chan struct{}
+	err      error
+	cloned   int64
+	cloneErr error
+}
+
+// tailRule says what becomes of the unfinished stripe at the end of a stream.
+type tailRule int
+
+const (
+	finishTail tailRule = iota // commit it
+	keepTail                   // commit it, and keep it to write again with its stripe
+	moveTail                   // leave it for the next batch
+)
+
+func (f *file) newBatchLocked() *batch {
+	return &batch{lease: f.lease, delta: delta.New(f.client.writeBudget), change: &wire.AttrChange{}, done: make(chan struct{})}
+}
+
+// dirtyLocked returns the batch to add a change to. The file has the lease.
+func (f *file) dirtyLocked() *batch {
+	if f.filling == nil {
+		f.filling = f.newBatchLocked()
+	}
+	if b := f.filling; !b.dirty {
+		b.dirty = true
+		f.armLocked(b, commitAfter)
+	}
+	return f.filling
+}
+
+func (f *file) armLocked(b *batch, after time.Duration) {
+	if b.timer != nil {
+		b.timer.Reset(after)
+		return
+	}
+	b.timer = time.AfterFunc(after, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if f.filling == b {
+			f.submitLocked(keepTail)
+		}
+	})
+}
+
+// dropTailLocked frees the batch being filled if it has nothing to commit.
+func (f *file) dropTailLocked() {
+	if f.filling != nil && !f.filling.dirty {
+		f.dropFillingLocked()
+	}
+}
+
+func (f *file) dropFillingLocked() {
+	f.filling.timer.Stop()
+	f.filling.delta.Free()
+	f.filling = nil
+}
+
+// submitLocked starts committing the batch being filled. It returns the last
+// batch in the queue, if any.
+func (f *file) submitLocked(rule tailRule) *batch {
+	var last *batch
+	if len(f.queue) > 0 {
+		last = f.queue[len(f.queue)-1]
+	}
+	f.dropTailLocked()
+	b := f.filling
+	if b == nil {
+		return last
+	}
+	b.timer.Stop()
+	b.size, b.policy = f.sizeLocked(), f.attr.Policy.Value()
+	b.stripe = max(f.client.pool.Stripe(b.lease.session, pool.Kind{Policy: b.policy}), minStripe)
+	f.queue, f.filling = append(f.queue, b), nil
+	f.carryTailLocked(b, rule)
+	f.background(func() { f.run(b, last) })
+	return b
+}
+
+func (f *file) carryTailLocked(b *batch, rule tailRule) {
+	switch {
+	case rule == moveTail:
+		if next := f.newBatchLocked(); b.delta.MoveTail(next.delta, b.stripe) {
+			f.filling = next
+			f.dirtyLocked()
+			next.change.Mtime, next.change.Ctime = b.change.Mtime, b.change.Ctime
+		}
+	case rule == keepTail && b.size > wire.InlineLimit && !f.client.writeBudget.HalfFull():
+		f.filling = f.newBatchLocked()
+		b.delta.KeepTail(f.filling.delta, b.stripe)
+		f.armLocked(f.filling, keepTailFor)
+	}
+}
+
+// commit waits until all that is buffered has been committed.
+func (f *file) commit(ctx context.Context) error {
+	f.mu.Lock()
+	last := f.submitLocked(finishTail)
+	f.mu.Unlock()
+	if last == nil {
+		return nil
+	}
+	if err := await(ctx, last.done); err != nil {
+		return err
+	}
+	return last.err
+}
+
+// failLocked drops all that is buffered, as it lies on a batch that is lost.
+// The batches in the queue free themselves.
+func (f *file) failLocked(err error) {
+	f.client.log.Error("buffered writes are lost; handles open for writing now fail", "inode", f.inode, "error", err)
+	if f.filling != nil {
+		f.dropFillingLocked()
+	}
+	for h := range f.writers {
+		if h.err == nil {
+			h.err = err
+		}
+	}
+	f.queue, f.writing = nil, false
+	f.forgetExtentsLocked()
+	f.stamp++
+	// Part of the commit may have been applied.
+	f.attr.Expires = time.Time{}
+	f.client.cache.Drop(f.inode)
+	f.releaseLocked()
+}

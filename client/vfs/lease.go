@@ -1,0 +1,151 @@
+package vfs
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// trustLease is less than the shortest time in which a lease can be taken by force.
+const trustLease = 400 * time.Millisecond
+
+// lease is one grant of the right to write a file.
+type lease struct {
+	session   *session.Session
+	grant     uint64
+	confirmed time.Time // when it was last known to stand
+	used      bool
+	recalled  bool
+}
+
+// void reports whether commits under the lease are sure to fail.
+func (l *lease) void() bool {
+	return l.session.Context().Err() != nil || l.session.Fence() > ids.Txid(l.grant)
+}
+
+type acquisition struct {
+	done chan struct{}
+	err  error
+}
+
+// acquireLocked starts asking for the lease on h's behalf.
+func (f *file) acquireLocked(h *Handle) *acquisition {
+	a := &acquisition{done: make(chan struct{})}
+	f.acquiring = a
+	f.background(func() {
+		defer close(a.done)
+		changed, asked, err := f.acquire(h)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.acquiring, a.err = nil, err
+		if errors.Is(err, errs.Fenced) {
+			h.err = err
+		}
+		if changed != nil {
+			f.learnLocked(f.client.cache.Put(changed.Attr, asked))
+			f.grantLocked(h.session, changed.Grant)
+		}
+	})
+	return a
+}
+
+// acquire waits its turn for as long as anyone wants the lease.
+func (f *file) acquire(h *Handle) (*wire.Changed, time.Time, error) {
+	s := h.session
+	for ready := true; ; {
+		asked := time.Now()
+		if ready {
+			changed, err := wire.Acquire.Call(s.Context(), s, &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence)})
+			if !errors.Is(err, errs.Busy) {
+				return changed, asked, err
+			}
+		}
+		turn, err := wire.AwaitLease.Call(s.Context(), s, &wire.AwaitLeaseRequest{Session: uint64(s.ID()), Inode: uint64(f.inode)})
+		f.mu.Lock()
+		wanted := f.wanting > 0
+		f.mu.Unlock()
+		if ready = turn.GetReady(); err != nil || !ready && !wanted {
+			return nil, asked, err
+		}
+	}
+}
+
+func (f *file) grantLocked(s *session.Session, grant uint64) {
+	c := f.client
+	c.mu.Lock()
+	recalled := c.recalled[f.inode] == grant // a recall can overtake its grant
+	c.mu.Unlock()
+	f.lease = &lease{session: s, grant: grant, confirmed: time.Now(), recalled: recalled}
+	f.settleLocked()
+}
+
+// leavingLocked reports whether the lease is to go once all is committed. A
+// recalled lease first serves one write, so that racing writers all advance.
+func (f *file) leavingLocked() bool {
+	return len(f.writers) == 0 || f.lease.recalled && (f.lease.used || f.wanting == 0)
+}
+
+// settleLocked gives up a lease that is no longer needed or is wanted back.
+func (f *file) settleLocked() {
+	if f.lease == nil || !f.leavingLocked() {
+		return
+	}
+	if f.submitLocked(finishTail); len(f.queue) == 0 {
+		f.releaseLocked()
+	}
+}
+
+func (f *file) releaseLocked() {
+	c := f.client
+	c.mu.Lock()
+	c.releases.addLease(f.inode, f.lease, f.lease.recalled || c.recalled[f.inode] == f.lease.grant)
+	c.mu.Unlock()
+	f.lease = nil
+	f.wakeLocked()
+}
+
+// recall takes the list of leases that the NameNode wants back.
+func (c *Client) recall(_ *session.Session, grants []*wire.Grant) {
+	recalled := make(map[Inode]uint64, len(grants))
+	for _, g := range grants {
+		recalled[Inode(g.Inode)] = g.Grant
+	}
+	c.mu.Lock()
+	c.recalled = recalled
+	if len(grants) > 0 {
+		signal(c.releases.urgent)
+	}
+	c.mu.Unlock()
+	for inode, grant := range recalled {
+		if f := c.openFile(inode); f != nil {
+			f.mu.Lock()
+			if f.lease != nil && f.lease.grant == grant {
+				f.lease.recalled = true
+				f.settleLocked()
+			}
+			f.mu.Unlock()
+		}
+	}
+}
+
+// checkLease finds out whether the lease that other handles share has been
+// lost, so that the loss falls on them and not on a handle opened afterwards.
+func (f *file) checkLease(ctx context.Context, s *session.Session) error {
+	f.mu.Lock()
+	l := f.lease
+	if l == nil || l.session == s && !l.void() && time.Since(l.confirmed) < trustLease {
+		f.mu.Unlock()
+		return nil
+	}
+	if len(f.queue) == 0 {
+		f.dirtyLocked() // even an empty commit names its grant
+	}
+	last := f.submitLocked(finishTail)
+	f.mu.Unlock()
+	return await(ctx, last.done)
+}

@@ -1,0 +1,175 @@
+package vfs
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/steadfs/steadfs/client/internal/delta"
+	"github.com/steadfs/steadfs/client/internal/extents"
+	"github.com/steadfs/steadfs/client/internal/ranges"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+const (
+	extentsPerFetch = 512
+	// A read that waits for DataNodes tries again ever more slowly, up to this.
+	maxReadPause = 500 * time.Millisecond
+)
+
+// errShrunk means that a read must start again with the new size.
+var errShrunk = errors.New("the file has shrunk")
+
+// Read fills p from offset; it is short only at the end of the file. It waits
+// for DataNodes that may return, and fails with errs.Corrupt if the bytes are lost.
+func (h *Handle) Read(ctx context.Context, p []byte, offset int64) (int, error) {
+	if offset < 0 {
+		return 0, errs.Invalid.Errorf("negative offset")
+	}
+	f := h.file
+	ctx, cancel := f.client.bound(ctx)
+	defer cancel()
+	f.mu.Lock()
+	if !f.attr.Fresh() {
+		f.mu.Unlock()
+		if _, err := f.client.GetAttr(ctx, f.inode); err != nil {
+			return 0, err
+		}
+		f.mu.Lock()
+	}
+	size, stamp := f.sizeLocked(), f.stamp
+	f.mu.Unlock()
+	if p = p[:max(min(int64(len(p)), size-offset), 0)]; h.ahead.Read(ctx, p, offset, size, stamp) {
+		return len(p), nil
+	}
+	return f.read(ctx, p, offset)
+}
+
+func (f *file) read(ctx context.Context, p []byte, offset int64) (int, error) {
+	var pause time.Duration
+	for refetch := false; ; refetch = true {
+		n, needed, err := f.resolve(ctx, p, offset, refetch)
+		if errors.Is(err, errShrunk) {
+			continue
+		}
+		if err != nil {
+			return 0, err
+		}
+		failures := extents.Read(ctx, f.client.blocks, p, offset, needed)
+		if len(failures) == 0 {
+			return n, nil
+		}
+		if ctx.Err() != nil {
+			return 0, gaveUp(ctx)
+		}
+		// Only a block just described by the NameNode can be judged.
+		for _, failure := range failures {
+			if refetch && (failure.Value.Block.Lost || errors.Is(failure.Err, errs.Corrupt)) {
+				return 0, errs.Corrupt.Errorf("inode %d is unreadable at offset %d: run steadfs fsck: %w", f.inode, failure.From, failure.Err)
+			}
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+		pause = min(2*pause+5*time.Millisecond, maxReadPause)
+	}
+}
+
+// resolve fills the parts of p that are buffered, and returns the length of the
+// read and the extents that hold the rest.
+func (f *file) resolve(ctx context.Context, p []byte, offset int64, refetch bool) (n int, needed []extents.Extent, err error) {
+	need := func(e extents.Extent) { needed = append(needed, e) }
+	f.mu.Lock()
+	length := max(min(int64(len(p)), f.sizeLocked()-offset), 0)
+	wanted := []ranges.Span{{From: offset, To: offset + length}}
+	if f.filling != nil {
+		wanted = f.filling.delta.Read(p, offset, wanted)
+	}
+	for _, b := range slices.Backward(f.queue) {
+		wanted = b.delta.Read(p, offset, wanted)
+	}
+	if length == 0 {
+		wanted = nil
+	}
+	wanted = delta.ZeroFrom(f.attr.Size, p, offset, wanted)
+	unknown := wanted
+	if !refetch {
+		unknown = nil
+		for _, s := range wanted {
+			unknown = f.extents.Cover(s, unknown, need)
+		}
+	}
+	f.mu.Unlock()
+
+	// Nothing buffered lay over these spans, so any later version serves for them.
+	for len(unknown) > 0 {
+		from := unknown[0].From
+		reply, err := f.fetch(ctx, f.client.nameNodes, &wire.ExtentsRequest{Inode: uint64(f.inode), Offset: from, Limit: extentsPerFetch})
+		if err != nil {
+			return 0, nil, err
+		}
+		if reply.Attr.Size < unknown[len(unknown)-1].To {
+			return 0, nil, errShrunk
+		}
+		var fetched extents.Map
+		if err := fetched.Learn(from, reply); err != nil {
+			return 0, nil, err
+		}
+		var rest []ranges.Span
+		for _, s := range unknown {
+			rest = fetched.Cover(s, rest, need)
+		}
+		unknown = rest
+	}
+	return int(length), needed, nil
+}
+
+// fetch asks for extents, and remembers them if they are the newest.
+func (f *file) fetch(ctx context.Context, to rpc.Caller, request *wire.ExtentsRequest) (*wire.ExtentsReply, error) {
+	asked := time.Now()
+	reply, err := wire.GetExtents.Call(ctx, to, request)
+	if err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.learnLocked(f.client.cache.Put(reply.Attr, asked)); f.attr.ContentVersion == reply.Attr.ContentVersion {
+		err = f.extents.Learn(request.Offset, reply)
+		f.countExtentsLocked()
+	}
+	return reply, err
+}
+
+// Seek finds the first hole, or the first data, at or after offset. The end of
+// the file counts as a hole; found is false past the end or if no data follows.
+func (h *Handle) Seek(ctx context.Context, offset int64, hole bool) (at int64, found bool, err error) {
+	f := h.file
+	ctx, cancel := f.client.bound(ctx)
+	defer cancel()
+	if err := f.commit(ctx); err != nil || offset < 0 {
+		return 0, false, err
+	}
+	for at = offset; ; {
+		reply, err := f.fetch(ctx, f.client.nameNodes, &wire.ExtentsRequest{Inode: uint64(f.inode), Offset: at, Limit: extentsAtOpen})
+		if err != nil || offset >= reply.Attr.Size {
+			return 0, false, err
+		}
+		var fetched extents.Map
+		if err := fetched.Learn(at, reply); err != nil {
+			return 0, false, err
+		}
+		for e := range fetched.Within(ranges.Span{From: at, To: reply.Attr.Size}) {
+			if e.Value.Hole() == hole {
+				return e.From, true, nil
+			}
+			at = e.To
+		}
+		if at >= reply.Attr.Size {
+			return reply.Attr.Size, hole, nil
+		}
+	}
+}

@@ -1,0 +1,209 @@
+package vfs
+
+import (
+	"context"
+	"time"
+
+	"github.com/steadfs/steadfs/client/internal/delta"
+	"github.com/steadfs/steadfs/client/internal/ranges"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+const (
+	// maxWrite is the most that one write buffers without pausing.
+	maxWrite = 1 << 20
+	// A batch is submitted at batchSize, or at pressedBatchSize when half of the
+	// client's memory is in use.
+	batchSize        = 8 << 20
+	pressedBatchSize = 256 << 10
+	// maxQueue batches of a file are stored at once; then its writers wait.
+	maxQueue = 3
+)
+
+// Write buffers p for the given offset. Writes of up to 1 MiB are atomic.
+func (h *Handle) Write(ctx context.Context, p []byte, offset int64) error {
+	if err := checkRange(offset, int64(len(p))); err != nil {
+		return err
+	}
+	for len(p) > 0 {
+		part := p[:min(len(p), maxWrite)]
+		err := h.edit(ctx, func(d *delta.Delta, _ int64) error {
+			d.Write(offset, part)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		p, offset = p[len(part):], offset+int64(len(part))
+	}
+	return nil
+}
+
+// Append buffers p, in one piece, at the end that the file has under the
+// lease, and returns that offset. p is at most 1 MiB.
+func (h *Handle) Append(ctx context.Context, p []byte) (offset int64, err error) {
+	if len(p) > maxWrite {
+		return 0, errs.TooBig.Errorf("cannot append %d bytes at once: the limit is %d", len(p), maxWrite)
+	}
+	err = h.edit(ctx, func(d *delta.Delta, size int64) error {
+		if err := checkRange(size, int64(len(p))); err != nil {
+			return err
+		}
+		offset = size
+		d.Write(offset, p)
+		return nil
+	})
+	return offset, err
+}
+
+// Truncate sets the file's size.
+func (h *Handle) Truncate(ctx context.Context, size int64) error {
+	if err := checkRange(size, 0); err != nil {
+		return err
+	}
+	return h.edit(ctx, func(d *delta.Delta, _ int64) error {
+		d.Truncate(size)
+		return nil
+	})
+}
+
+// Extend raises the file's size to at least size. It reserves no space.
+func (h *Handle) Extend(ctx context.Context, size int64) error {
+	return h.edit(ctx, func(d *delta.Delta, _ int64) error {
+		d.Extend(size)
+		return nil
+	})
+}
+
+// Punch makes a range a hole, leaving the size alone.
+func (h *Handle) Punch(ctx context.Context, offset, length int64) error {
+	if err := checkRange(offset, length); err != nil {
+		return err
+	}
+	return h.edit(ctx, func(d *delta.Delta, size int64) error {
+		d.Punch(ranges.Span{From: offset, To: min(offset+length, size)})
+		return nil
+	})
+}
+
+func checkRange(offset, length int64) error {
+	if offset < 0 || length < 0 {
+		return errs.Invalid.Errorf("negative offset or length")
+	}
+	if length > wire.MaxFileSize-offset {
+		return errs.FileTooBig.Errorf("a file holds at most %d bytes", int64(wire.MaxFileSize))
+	}
+	return nil
+}
+
+// edit changes the content under the lease. apply gets the file's size.
+func (h *Handle) edit(ctx context.Context, apply func(d *delta.Delta, size int64) error) error {
+	return h.withLease(ctx, func(f *file) error {
+		size := f.sizeLocked()
+		b := f.dirtyLocked()
+		if err := apply(b.delta, size); err != nil {
+			return err
+		}
+		now := wire.NewTime(time.Now())
+		b.change.Mtime, b.change.Ctime = now, now
+		f.stamp++
+		f.writing = true
+		held := b.delta.Held()
+		if held >= batchSize || b.delta.Pieces() >= delta.MaxPieces || held >= pressedBatchSize && f.client.writeBudget.HalfFull() {
+			f.submitLocked(moveTail)
+		}
+		return nil
+	})
+}
+
+// withLease calls work, with the file locked, once the file has the lease and
+// room for another change.
+func (h *Handle) withLease(ctx context.Context, work func(*file) error) error {
+	if !h.write {
+		return errs.Invalid.Errorf("inode %d is not open for writing", h.file.inode)
+	}
+	f := h.file
+	ctx, cancel := f.client.bound(ctx)
+	defer cancel()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.wanting++
+	err := h.awaitLeaseLocked(ctx)
+	if err == nil {
+		f.lease.used = true
+		err = work(f)
+	}
+	f.wanting--
+	f.settleLocked()
+	return err
+}
+
+// awaitLeaseLocked unlocks the file while it waits.
+func (h *Handle) awaitLeaseLocked(ctx context.Context) error {
+	f := h.file
+	for {
+		if err := h.failureLocked(); err != nil {
+			return err
+		}
+		var event <-chan struct{}
+		var own *acquisition
+		switch {
+		case f.acquiring != nil:
+			event = f.acquiring.done
+		case f.lease == nil:
+			own = f.acquireLocked(h)
+			event = own.done
+		case f.leavingLocked() || len(f.queue) >= maxQueue:
+			event = f.changedLocked()
+		default:
+			if event = f.client.writeBudget.Full(); event == nil {
+				return nil
+			}
+			f.submitLocked(finishTail)
+		}
+		f.mu.Unlock()
+		err := await(ctx, event)
+		f.mu.Lock()
+		if err == nil && own != nil {
+			err = own.err
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Clone makes a range of the file share the bytes of another's, without
+// copying. It may do less than asked; if it does nothing, copy instead.
+func (h *Handle) Clone(ctx context.Context, offset int64, source *Handle, sourceOffset, length int64) (int64, error) {
+	if err := checkRange(max(offset, sourceOffset), length); err != nil {
+		return 0, err
+	}
+	ctx, cancel := h.file.client.bound(ctx)
+	defer cancel()
+	if err := source.file.commit(ctx); err != nil {
+		return 0, err
+	}
+	var b *batch
+	err := h.withLease(ctx, func(f *file) error {
+		f.submitLocked(finishTail)
+		b = f.dirtyLocked()
+		b.clone = &wire.CloneRequest{
+			Inode: uint64(f.inode), Grant: f.lease.grant, Offset: offset,
+			Source: uint64(source.file.inode), SourceOffset: sourceOffset, Length: length,
+		}
+		f.submitLocked(finishTail)
+		return nil
+	})
+	if err == nil {
+		err = await(ctx, b.done)
+	}
+	if err == nil {
+		err = b.err
+	}
+	if err != nil {
+		return 0, err
+	}
+	return b.cloned, b.cloneErr
+}
