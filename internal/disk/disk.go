@@ -5,7 +5,9 @@
 package disk
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -27,6 +29,8 @@ type FS interface {
 	SyncDir(dir string) error
 	// Space returns the size of dir's filesystem and the bytes still free.
 	Space(dir string) (total, free int64, err error)
+	// Volume names dir's filesystem, differently from any other machine's.
+	Volume(dir string) (string, error)
 	// Lock takes dir for this process until closed, or fails with ErrLocked.
 	Lock(dir string) (io.Closer, error)
 }
@@ -90,6 +94,17 @@ func (OS) Space(dir string) (total, free int64, err error) {
 		return 0, 0, &os.PathError{Op: "statfs", Path: dir, Err: err}
 	}
 	return int64(s.Blocks) * s.Bsize, int64(s.Bavail) * s.Bsize, nil
+}
+
+// Volume implements FS.
+func (OS) Volume(dir string) (string, error) {
+	var s unix.Stat_t
+	if err := unix.Stat(dir, &s); err != nil {
+		return "", &os.PathError{Op: "stat", Path: dir, Err: err}
+	}
+	// Machines cloned from one image share host names and filesystem ids, but not this.
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return fmt.Sprintf("%s/%x", bytes.TrimSpace(boot), s.Dev), err
 }
 
 // Lock implements FS.

@@ -6,6 +6,7 @@
 package memdisk
 
 import (
+	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
@@ -260,6 +261,11 @@ func (d *Disk) Space(dir string) (total, free int64, err error) {
 		return nil
 	})
 	return total, free, err
+}
+
+// Volume implements disk.FS.
+func (d *Disk) Volume(dir string) (string, error) {
+	return fmt.Sprintf("%p", d), d.on("Volume", dir, func(*node) error { return nil })
 }
 
 // Lock implements disk.FS.

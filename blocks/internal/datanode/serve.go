@@ -1,0 +1,77 @@
+package datanode
+
+import (
+	"context"
+	"net"
+
+	"github.com/steadfs/steadfs/blocks/internal/chunk"
+	"github.com/steadfs/steadfs/blocks/internal/store"
+	"github.com/steadfs/steadfs/blocks/internal/transfer"
+	"github.com/steadfs/steadfs/internal/errs"
+)
+
+// session is one connection for shard bytes. It holds at most chunk.MaxRun
+// frames, and only during a request.
+type session struct {
+	store    *store.Store
+	conn     *transfer.Conn
+	appender *store.Appender
+	created  transfer.Request
+}
+
+func (n *node) serveShards(_ context.Context, conn net.Conn) {
+	s := session{store: n.store, conn: transfer.NewConn(conn)}
+	defer func() {
+		if s.appender != nil {
+			s.appender.Close()
+		}
+	}()
+	for {
+		r, err := s.conn.Next()
+		if err != nil {
+			if errs.KindOf(err) != errs.Internal {
+				_ = s.conn.Reply(err, nil) // the connection ends either way
+			}
+			return
+		}
+		if s.serve(r) != nil {
+			return
+		}
+	}
+}
+
+// serve fails only if the connection does.
+func (s *session) serve(r transfer.Request) error {
+	switch r.Op {
+	case transfer.Create:
+		return s.conn.Reply(s.create(r), nil)
+	case transfer.Check:
+		return s.conn.Reply(s.store.Check(r.Key(), r.Span), nil)
+	}
+	var frames []byte
+	if r.Span.Len() > 0 {
+		buffer := chunk.NewBuffer(r.Span.Len())
+		defer buffer.Free()
+		frames = buffer.Frames
+	}
+	if r.Op == transfer.Read {
+		return s.conn.Reply(s.store.Read(r.Key(), r.Span.From, frames), frames)
+	}
+	// All of it first: then a slow disk never leaves the writer's bytes unacknowledged.
+	if err := s.conn.Receive(frames); err != nil {
+		return err
+	}
+	if s.appender == nil || r.Key() != s.created.Key() || r.Generation != s.created.Generation {
+		return s.conn.Reply(errs.Fenced.Errorf("this connection did not create block %d at generation %d", r.Block, r.Generation), nil)
+	}
+	return s.conn.Reply(s.appender.Append(r.Span.From, frames, r.Sync), nil)
+}
+
+func (s *session) create(r transfer.Request) (err error) {
+	if s.appender != nil {
+		return errs.Invalid.Errorf("this connection already writes block %d", s.created.Block)
+	}
+	s.created = r
+	s.appender, err = s.store.Create(store.Info{Block: r.Block, Column: r.Column, Replica: r.Replica, Generation: r.Generation})
+	return err
+}

@@ -1,0 +1,161 @@
+// Package transfer is the protocol that carries shard bytes.
+//
+// A connection has one request at a time. Numbers are big-endian.
+//
+//	request: version u8 | op u8 | flags u8 | column u8 | from u32 | to u32 | block u64 | generation u64
+//	reply:   kind length u8 | text length u16 | kind | text
+//
+// From and to count chunks. Frames follow an Append, and the reply to a Read if
+// its kind is empty, which means success.
+package transfer
+
+import (
+	"bufio"
+	"encoding/binary"
+	"io"
+	"net"
+
+	"github.com/steadfs/steadfs/blocks/internal/chunk"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+)
+
+// Channel names these connections in their greeting.
+const Channel = "shards"
+
+const (
+	version     = 1
+	requestSize = 28
+	maxText     = 1024
+
+	flagReplica = 1
+	flagSync    = 2
+)
+
+// Op is what a request asks for.
+type Op byte
+
+const (
+	// Create makes an open shard, which only this connection can append to.
+	Create Op = iota + 1
+	// Append adds frames, perhaps none, at the end of the connection's shard.
+	Append
+	// Read returns frames as they are stored.
+	Read
+	// Check asks the node to verify frames that a reader found damaged.
+	Check
+)
+
+// Request is the head of a request.
+type Request struct {
+	Op         Op
+	Block      ids.Block
+	Column     ids.Column
+	Replica    bool
+	Generation ids.Generation
+	Span       chunk.Span
+	// Sync makes an Append's reply wait until the whole shard is durable.
+	Sync bool
+}
+
+// Key is the key of the shard that r names.
+func (r Request) Key() chunk.Key { return chunk.KeyOf(r.Block, r.Column, r.Replica) }
+
+// Encode appends r's wire form to b.
+func (r Request) Encode(b []byte) []byte {
+	var flags byte
+	if r.Replica {
+		flags |= flagReplica
+	}
+	if r.Sync {
+		flags |= flagSync
+	}
+	b = append(b, version, byte(r.Op), flags, byte(r.Column))
+	b = binary.BigEndian.AppendUint32(b, uint32(r.Span.From))
+	b = binary.BigEndian.AppendUint32(b, uint32(r.Span.To))
+	b = binary.BigEndian.AppendUint64(b, uint64(r.Block))
+	return binary.BigEndian.AppendUint64(b, uint64(r.Generation))
+}
+
+// Conn is one end of a connection, for one goroutine at a time.
+type Conn struct {
+	net.Conn
+	in   *bufio.Reader
+	head [requestSize]byte
+}
+
+// NewConn wraps a connection that has been greeted.
+func NewConn(c net.Conn) *Conn {
+	// A head and one frame arrive in one system call; longer runs bypass the buffer.
+	return &Conn{Conn: c, in: bufio.NewReaderSize(c, requestSize+chunk.FrameSize)}
+}
+
+// Call sends a request with its frames, and fills into from a successful reply.
+// A refusal is the node's answer; after err the connection is useless.
+func (c *Conn) Call(r Request, frames [][]byte, into []byte) (refusal, err error) {
+	if err := c.send(r.Encode(c.head[:0]), frames...); err != nil {
+		return nil, err
+	}
+	if err := c.Receive(c.head[:3]); err != nil {
+		return nil, err
+	}
+	kind, text := int(c.head[0]), int(binary.BigEndian.Uint16(c.head[1:]))
+	if kind == 0 {
+		return nil, c.Receive(into)
+	}
+	b := make([]byte, kind+text)
+	if err := c.Receive(b); err != nil {
+		return nil, err
+	}
+	return errs.Kind(b[:kind]).Errorf("%s", b[kind:]), nil
+}
+
+// Next returns the next request, whose span is within bounds.
+func (c *Conn) Next() (Request, error) {
+	b := c.head[:]
+	if err := c.Receive(b); err != nil {
+		return Request{}, err
+	}
+	if b[0] > version {
+		return Request{}, errs.TooNew.Errorf("the request has transfer version %d and this DataNode speaks %d: upgrade it", b[0], version)
+	}
+	from, to := binary.BigEndian.Uint32(b[4:]), binary.BigEndian.Uint32(b[8:])
+	r := Request{
+		Op:         Op(b[1]),
+		Replica:    b[2]&flagReplica != 0,
+		Sync:       b[2]&flagSync != 0,
+		Column:     ids.Column(b[3]),
+		Span:       chunk.Span{From: int(from), To: int(to)},
+		Block:      ids.Block(binary.BigEndian.Uint64(b[12:])),
+		Generation: ids.Generation(binary.BigEndian.Uint64(b[20:])),
+	}
+	known := b[0] == version && r.Op >= Create && r.Op <= Check && b[2] <= flagReplica|flagSync
+	bounded := from <= to && to <= chunk.MaxShard && to-from <= chunk.MaxRun
+	if !known || !bounded || r.Block == 0 || (r.Op >= Read && from == to) {
+		return Request{}, errs.Invalid.Errorf("malformed shard request %x", b)
+	}
+	return r, nil
+}
+
+// Receive fills p.
+func (c *Conn) Receive(p []byte) error {
+	_, err := io.ReadFull(c.in, p)
+	return err
+}
+
+// Reply answers a request with a refusal, or if that is nil with frames.
+func (c *Conn) Reply(refusal error, frames []byte) error {
+	if refusal == nil {
+		return c.send(append(c.head[:0], 0, 0, 0), frames)
+	}
+	kind, text := errs.KindOf(refusal), refusal.Error()
+	text = text[:min(len(text), maxText)]
+	head := binary.BigEndian.AppendUint16(append(c.head[:0], byte(len(kind))), uint16(len(text)))
+	return c.send(append(append(head, kind...), text...))
+}
+
+func (c *Conn) send(head []byte, frames ...[]byte) error {
+	all := append(append(make(net.Buffers, 0, 1+len(frames)), head), frames...)
+	_, err := all.WriteTo(c.Conn)
+	return err
+}
