@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -37,6 +38,8 @@ type cluster struct {
 	config *config.Config
 	disks  []*memdisk.Disk
 	stops  []func()
+	// flaky says that a disk may fail while its node is claiming it.
+	flaky bool
 }
 
 func simulate(t *testing.T, nodes int, test func(*cluster)) {
@@ -88,7 +91,7 @@ func (c *cluster) start(nodes ...int) {
 		go func() { done <- journal.RunNode(ctx, env) }()
 		c.stops[i] = func() {
 			cancel()
-			if err := <-done; err != nil {
+			if err := <-done; err != nil && (!c.flaky || !errors.Is(err, syscall.EIO)) {
 				c.Errorf("%s: %v", host(i), err)
 			}
 		}

@@ -44,6 +44,10 @@ type Quorum struct {
 	mu        sync.Mutex
 	writers   map[*Writer]bool
 	lastEpoch ids.Epoch // the highest that it has asked for
+	// newFor is the ticks for which the journal still passes as new. While it is
+	// being formatted, one node's first record can be heard of before the others
+	// are known to count.
+	newFor int
 }
 
 // peer is one JournalNode.
@@ -153,6 +157,7 @@ func (q *Quorum) tick() {
 		for _, p := range q.peers {
 			p.missed++
 		}
+		q.newFor = max(q.newFor-1, 0)
 		q.mu.Unlock()
 		q.pingAll()
 	}
@@ -177,7 +182,10 @@ func (q *Quorum) ping(i int) {
 		if p.problem = err; err == nil {
 			p.state, p.missed, p.problem = state, 0, errSilent
 		}
-		writers, renewable := slices.Collect(maps.Keys(q.writers)), q.liveLocked().recoverable()
+		writers, live := slices.Collect(maps.Keys(q.writers)), q.liveLocked()
+		if err == nil && live.unwritten() && !live.recoverable() {
+			q.newFor = q.patience
+		}
 		q.mu.Unlock()
 		if err != nil {
 			if !sleep(q.life, retryEvery) {
@@ -186,7 +194,7 @@ func (q *Quorum) ping(i int) {
 			continue
 		}
 		for _, w := range writers {
-			w.pinged(i, sent, state, renewable)
+			w.pinged(i, sent, state, live.recoverable())
 		}
 		select {
 		case <-p.pingNow:
@@ -211,7 +219,7 @@ func (q *Quorum) liveLocked() answers {
 func (q *Quorum) Reachable() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if live := q.liveLocked(); live.count((*protocol.State).Counts) >= live.majority() || live.unwritten() {
+	if live := q.liveLocked(); live.count((*protocol.State).Counts) >= live.majority() || q.newFor > 0 {
 		return nil
 	}
 	return errs.Unavailable.Errorf("no majority of JournalNodes (%s)", q.describeLocked())
