@@ -10,7 +10,9 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
+	"github.com/steadfs/steadfs/harness/internal/chaos"
 	"github.com/steadfs/steadfs/harness/internal/netfault"
 	"github.com/steadfs/steadfs/harness/internal/report"
 	"github.com/steadfs/steadfs/harness/internal/rig"
@@ -42,6 +44,17 @@ func Find(name string) (Scenario, error) {
 	}
 	return all[i], nil
 }
+
+// Chaos is the scenario that injects random faults for so long.
+func Chaos(duration time.Duration) (Scenario, error) {
+	if duration < time.Second || duration > chaos.MaxDuration {
+		return Scenario{}, fmt.Errorf("a duration of %s is out of range: use 1s to %s, and more seeds for longer", duration, chaos.MaxDuration)
+	}
+	return chaos.Scenario(duration), nil
+}
+
+// HasZooKeeper reports whether runs can elect through ZooKeeper here.
+func HasZooKeeper() bool { return rig.ZooKeeper.Lacking() == nil }
 
 // Run performs a scenario and writes its report. The error is for a run that
 // could not start or be cleared away; what the scenario found is in the result.

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -30,7 +31,7 @@ func harnessCommand() *cobra.Command {
   steadfs harness run kill-active-during-write
   steadfs harness chaos --seed 1 --duration 60s`,
 	}
-	cmd.AddCommand(harnessListCommand(), harnessRunCommand(), &cobra.Command{
+	cmd.AddCommand(harnessListCommand(), harnessRunCommand(), harnessChaosCommand(), &cobra.Command{
 		Use:    "helper DIR",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
@@ -127,6 +128,32 @@ func harnessRunCommand() *cobra.Command {
 	return cmd
 }
 
+func harnessChaosCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "chaos",
+		Short:   "Run workloads under overlapping random faults; exit 0 if every checker passes",
+		Example: "  steadfs harness chaos --seed 1 --duration 60s",
+		Args:    cobra.NoArgs,
+	}
+	runner := newHarnessRunner(cmd)
+	if election := cmd.Flag("election"); harness.HasZooKeeper() {
+		runner.settings.Election, election.DefValue = config.ElectionZooKeeper, config.ElectionZooKeeper
+	}
+	duration := cmd.Flags().Duration("duration", time.Minute, "how long the faults go on")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		s, err := harness.Chaos(*duration)
+		if err != nil {
+			return exitWith(exitUsage, err)
+		}
+		passed, err := runner.run(s, "chaos --duration "+duration.String())
+		if err == nil && !passed {
+			return exitWith(1, nil)
+		}
+		return err
+	}
+	return cmd
+}
+
 // harnessRunner holds the flags that every kind of run takes.
 type harnessRunner struct {
 	cmd      *cobra.Command
@@ -138,7 +165,7 @@ func newHarnessRunner(cmd *cobra.Command) *harnessRunner {
 	r := &harnessRunner{cmd: cmd}
 	flags := cmd.Flags()
 	flags.Uint64Var(&r.settings.Seed, "seed", 0, "the number `N` that fixes the run's choices (default random)")
-	flags.StringVar(&r.settings.Election, "election", config.ElectionFile, "elect by `file` lock, or through a zookeeper that the run starts")
+	flags.StringVar(&r.settings.Election, "election", config.ElectionFile, "the `KIND` of election: file, or zookeeper, which the run starts")
 	flags.StringVar(&r.settings.Dir, "dir", "", "make the run's directory in `DIR` (default $TMPDIR)")
 	flags.BoolVar(&r.settings.Keep, "keep", false, "keep logs and data even if the run passes")
 	flags.BoolVar(&r.asJSON, "json", false, "print each run's result as JSON; progress goes to standard error")

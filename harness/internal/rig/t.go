@@ -229,6 +229,13 @@ func (t *T) Failovers() int {
 	return t.result.Failovers
 }
 
+// Failed reports whether any checker has failed so far.
+func (t *T) Failed() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.result.Failures) > 0
+}
+
 // NewDir makes an empty directory in Dir, with a name that starts with prefix.
 func (t *T) NewDir(prefix string) string {
 	path := filepath.Join(t.Dir, fmt.Sprintf("%s%d", prefix, t.next()))

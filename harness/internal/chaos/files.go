@@ -1,0 +1,146 @@
+package chaos
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/harness/internal/rig"
+)
+
+// files writes, patches and deletes files of many sizes, and reads them back
+// through other mounts.
+type files struct {
+	rota
+	mounts []*rig.Node
+	// shelves has one for each mount, used only by that mount's worker.
+	shelves map[*rig.Node]*shelf
+}
+
+// shelf is what has been acknowledged of one worker's files.
+type shelf struct {
+	kept    []*file
+	deleted []string
+}
+
+type file struct {
+	name string
+	// writes are in order, the first from offset zero and the others within it.
+	writes []write
+}
+
+type write struct {
+	pattern        rig.Pattern
+	offset, length int
+}
+
+const (
+	shelfSize = 20
+	// filePause keeps these long calls from crowding out the others.
+	filePause = 20 * time.Millisecond
+)
+
+func newFiles(mounts []*rig.Node) *files {
+	f := &files{mounts: mounts, shelves: map[*rig.Node]*shelf{}}
+	for _, m := range mounts {
+		f.shelves[m] = new(shelf)
+	}
+	return f
+}
+
+func (w write) bytes() []byte { return w.pattern.Bytes(int64(w.offset), w.length) }
+
+func (f *file) content() []byte {
+	content := f.writes[0].bytes()
+	for _, w := range f.writes[1:] {
+		copy(content[w.offset:], w.bytes())
+	}
+	return content
+}
+
+func (fs *files) step(w *worker) {
+	defer w.t.Sleep(filePause)
+	s := fs.shelves[w.mount]
+	value, _ := fs.next("")
+	if len(s.kept) < shelfSize {
+		// From a byte to 4 MiB: inline, replicated and erasure coded.
+		size := 1 + w.dice.IntN(1<<(12+w.dice.IntN(11)))
+		s.write(w, &file{name: fmt.Sprint("file-", value)}, write{rig.Pattern(value), 0, size})
+		return
+	}
+	i := w.dice.IntN(len(s.kept))
+	f := s.kept[i]
+	if w.dice.IntN(2) == 0 {
+		f.verify(&worker{history: w.history, mount: fs.mounts[w.dice.IntN(len(fs.mounts))]})
+		return
+	}
+	// If the change fails, the file's state is unknown and it is never used again.
+	s.kept = append(s.kept[:i], s.kept[i+1:]...)
+	if size := f.writes[0].length; w.dice.IntN(2) == 0 {
+		offset := w.dice.IntN(size)
+		s.write(w, f, write{rig.Pattern(value), offset, 1 + w.dice.IntN(min(size-offset, 300<<10))})
+	} else if c := (&call{Op: "delete-file", Object: f.name}); w.do(c, func(d directory) error {
+		c.Void = false
+		return unix.Unlinkat(int(d), f.name, 0)
+	}) {
+		s.deleted = append(s.deleted, f.name)
+	}
+}
+
+func (s *shelf) write(w *worker, f *file, change write) {
+	flags := unix.O_WRONLY
+	if len(f.writes) == 0 {
+		flags |= unix.O_CREAT | unix.O_EXCL
+	}
+	c := &call{Op: "write-file", Object: f.name, Value: int64(change.pattern), Bytes: change.length}
+	data := change.bytes()
+	if w.do(c, func(d directory) error {
+		c.Void = false
+		out, err := d.open(f.name, flags)
+		if err != nil {
+			return err
+		}
+		_, err = out.WriteAt(data, int64(change.offset))
+		return errors.Join(err, out.Close())
+	}) {
+		f.writes, s.kept = append(f.writes, change), append(s.kept, f)
+	}
+}
+
+// verify reports whether it could read the file.
+func (f *file) verify(w *worker) bool {
+	want := f.content()
+	c := &call{Op: "read-file", Object: f.name, Bytes: len(want)}
+	return w.do(c, func(d directory) error {
+		in, err := d.open(f.name, unix.O_RDONLY)
+		if err != nil {
+			w.t.Expect("durability", !errors.Is(err, os.ErrNotExist), "%s was acknowledged, and %s does not find it", f.name, w.mount.Name)
+			return err
+		}
+		got, err := io.ReadAll(in)
+		if c.Void = false; err == nil {
+			w.t.Expect("right-bytes", bytes.Equal(got, want), "%s reads %s as %d bytes that differ from the %d of its writes %v", w.mount.Name, f.name, len(got), len(want), f.writes)
+		}
+		return errors.Join(err, in.Close())
+	})
+}
+
+func (fs *files) check(w *worker) {
+	kept := 0
+	for _, s := range fs.shelves {
+		for _, f := range s.kept {
+			kept++
+			w.t.Expect("durability", f.verify(w), "%s was acknowledged, and cannot be read", f.name)
+		}
+		for _, name := range s.deleted {
+			_, err := os.Lstat(w.mount.Path(workDir, name))
+			w.t.Expect("durability", errors.Is(err, os.ErrNotExist), "%s was deleted, and lstat gives %v", name, err)
+		}
+	}
+	w.t.Expect("durability", kept > 0, "inconclusive: no file was acknowledged")
+}

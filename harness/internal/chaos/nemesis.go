@@ -1,0 +1,218 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/steadfs/steadfs/harness/internal/rig"
+	"github.com/steadfs/steadfs/internal/config"
+)
+
+// nemesis injects the faults, in lanes that run side by side.
+//
+// A lane has one victim at a time, and waits until that is well before it takes
+// the next. The lanes are what the promises tolerate: one NameNode, one
+// JournalNode, two DataNodes, ZooKeeper and a mount. Damage can lie unnoticed,
+// so only one node of each role ever has its disk wiped or its bits flipped, and
+// that DataNode has a lane to itself.
+type nemesis struct {
+	t *rig.T
+	c *rig.Cluster
+	*history
+	disks bool
+	// calm is held shared by each fault, and alone by a blackout.
+	calm sync.RWMutex
+}
+
+// lane has its own dice, so its choices do not depend on the others' timing.
+type lane struct {
+	*nemesis
+	dice *rand.Rand
+	// rest is the longest pause between its faults.
+	rest   time.Duration
+	victim func(*lane) *rig.Node
+}
+
+func (n *nemesis) run(duration time.Duration) {
+	ctx, cancel := context.WithTimeout(n.t.Context(), duration)
+	defer cancel()
+	anyOf := func(nodes ...*rig.Node) func(*lane) *rig.Node {
+		return func(l *lane) *rig.Node { return pick(l.dice, nodes) }
+	}
+	lanes := []*lane{
+		{rest: 3 * time.Second, victim: (*lane).nameNodeOrZKFC},
+		{rest: 6 * time.Second, victim: anyOf(n.c.JournalNodes()...)},
+		{rest: 8 * time.Second, victim: anyOf(n.c.DataNodes()[0])},
+		{rest: 8 * time.Second, victim: anyOf(n.c.DataNodes()[1:]...)},
+		// The first mount is spared, so that one must never see an error.
+		{rest: 12 * time.Second, victim: anyOf(n.c.Nodes(config.RoleMount)[1:]...)},
+	}
+	if n.c.ZooKeeper != nil {
+		lanes = append(lanes, &lane{rest: 20 * time.Second, victim: anyOf(n.c.ZooKeeper)})
+	}
+	var waits []func()
+	for i, l := range lanes {
+		l.nemesis, l.dice = n, n.t.Dice(uint64(i))
+		waits = append(waits, n.t.Go(func() {
+			for pause(ctx, between(l.dice, l.rest/6, l.rest)) {
+				l.strike(ctx)
+			}
+		}))
+	}
+	// At least one blackout falls in any run, however short.
+	dice, gap := n.t.Dice(99), min(duration*2/3, 40*time.Second)
+	for pause(ctx, between(dice, gap*2/3, gap)) {
+		n.blackout()
+	}
+	for _, wait := range waits {
+		wait()
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+func between(dice *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(dice.Int64N(int64(most-least)+1))
+}
+
+func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
+
+// blackout takes down everything at once.
+func (n *nemesis) blackout() {
+	n.calm.Lock()
+	defer n.calm.Unlock()
+	defer n.excuse(n.c.Nodes(config.RoleMount)...)()
+	if n.disks {
+		n.c.PowerCut(n.c.Nodes()...)
+	} else {
+		n.c.KillAll(n.c.Nodes()...)
+	}
+	n.c.Heal()
+}
+
+func (l *lane) nameNodeOrZKFC() *rig.Node {
+	n := l.c.Active()
+	if l.dice.IntN(5) == 0 {
+		n = rig.Without(l.c.NameNodes(), n)[0]
+	}
+	if l.dice.IntN(5) == 0 {
+		return l.c.ZKFC(n)
+	}
+	return n
+}
+
+func (l *lane) strike(ctx context.Context) {
+	l.calm.RLock()
+	defer l.calm.RUnlock()
+	if ctx.Err() != nil {
+		return
+	}
+	victim := l.victim(l)
+	if victim.Role == config.RoleMount {
+		defer l.excuse(victim)()
+	}
+	// A fault's own choices vary in number, and must not shift the lane's.
+	dice := rand.New(rand.NewPCG(l.dice.Uint64(), 0))
+	lasts := between(dice, 200*time.Millisecond, 3*time.Second)
+	if dice.IntN(6) == 0 {
+		lasts += 4 * time.Second // past the limits of TCP, leases and dead DataNodes
+	}
+	undo := pick(dice, l.faults(victim, dice))()
+	pause(ctx, lasts)
+	undo()
+	l.awaitWell(victim)
+}
+
+// awaitWell also starts a node whose damaged or full disk has made it give up.
+func (l *lane) awaitWell(n *rig.Node) {
+	err := l.t.Eventually(settleLimit, func() error {
+		if n.Start(); n.Role == config.RoleMount || n.Role == rig.RoleZooKeeper {
+			return nil
+		}
+		if status := l.c.Status(n); !status.Ready {
+			return errors.New(status.Problem)
+		}
+		return nil
+	})
+	if err != nil {
+		l.t.Fatalf("%s has not recovered %w", n.Name, err)
+	}
+}
+
+// fault injects itself, and returns what ends it.
+type fault func() (undo func())
+
+// faults lists what can befall a node.
+func (l *lane) faults(n *rig.Node, dice *rand.Rand) []fault {
+	c := l.c
+	pair := func(do, undo func()) fault { return func() func() { do(); return undo } }
+	self, host := []*rig.Node{n}, []*rig.Node{n}
+	if n.Role == config.RoleNameNode {
+		host = append(host, c.ZKFC(n))
+	}
+	others := rig.Without(c.Nodes(), host...)
+	peers := rig.Without(c.Nodes(pick(dice, peerRoles[n.Role])), n)
+	all := []fault{
+		pair(n.Kill, n.Start),
+		pair(n.Freeze, n.Thaw),
+		pair(n.Restart, func() {}),
+		func() func() { return c.Isolate(host...) },
+		func() func() { return c.Partition(self, peers) },
+		func() func() { return c.Block(host, others) },
+		func() func() { return c.Block(others, host) },
+		func() func() {
+			return c.Delay(n, between(dice, 5*time.Millisecond, 200*time.Millisecond).Round(time.Millisecond))
+		},
+		func() func() {
+			if n.Role == config.RoleMount {
+				return c.LoseReplies(others, self, 10)
+			}
+			return c.LoseReplies(self, others, 10)
+		},
+	}
+	if !slices.Contains([]string{config.RoleNameNode, config.RoleJournalNode, config.RoleDataNode}, n.Role) {
+		return all
+	}
+	if l.disks {
+		all = append(all, pair(n.FillDisk, n.FreeDisk), pair(n.StallDisk, n.ResumeDisk), pair(func() { c.PowerCut(host...) }, func() {
+			for _, n := range host {
+				n.Start()
+			}
+		}))
+	}
+	if n == c.Nodes(n.Role)[0] {
+		all = append(all, pair(n.WipeDisk, n.Start), pair(func() { flip(n, dice) }, n.Start))
+	}
+	return all
+}
+
+// flip damages one file. A DataNode must find that by itself; the others, which
+// read their files only when they start, are restarted.
+func flip(n *rig.Node, dice *rand.Rand) {
+	if n.Role != config.RoleDataNode {
+		n.Kill()
+	}
+	if paths, _ := n.Files(); len(paths) > 0 {
+		n.FlipBits(dice, pick(dice, paths))
+	}
+}
+
+// peerRoles says whom each role talks to.
+var peerRoles = map[string][]string{
+	config.RoleNameNode:    {config.RoleJournalNode, config.RoleDataNode, config.RoleZKFC, config.RoleMount},
+	config.RoleZKFC:        {config.RoleNameNode},
+	config.RoleJournalNode: {config.RoleNameNode},
+	config.RoleDataNode:    {config.RoleNameNode, config.RoleDataNode, config.RoleMount},
+	config.RoleMount:       {config.RoleNameNode, config.RoleDataNode},
+	rig.RoleZooKeeper:      {config.RoleZKFC},
+}
