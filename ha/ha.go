@@ -19,12 +19,13 @@ import (
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
 )
 
 // Run is the ZKFC of the NameNode env.Name.
 func Run(ctx context.Context, env daemon.Env) error {
 	if env.Config.HA.Election == config.ElectionManual {
-		return errManual
+		return ErrManual
 	}
 	n, err := findNameNode(env.Config, env.Name)
 	if err != nil {
@@ -45,21 +46,36 @@ func Run(ctx context.Context, env daemon.Env) error {
 	return nil
 }
 
-var errManual = errs.Unsupported.Errorf(`automatic failover is off: set election = "file" or "zookeeper" in [ha], or use 'steadfs haadmin'`)
+// ErrManual is what Run returns for a cluster with no election.
+var ErrManual = errs.Unsupported.Errorf(`automatic failover is off: set election = "file" or "zookeeper" in [ha], or use 'steadfs haadmin'`)
 
 func join(env daemon.Env) (election.Election, error) {
 	if env.Config.HA.Election == config.ElectionZooKeeper {
-		return nil, errs.Unsupported.Errorf(`this steadfs has no ZooKeeper election: use election = "file"`)
+		return election.OpenZooKeeper(env), nil
 	}
 	return election.OpenFile(env.Config, env.Disk, env.Name)
 }
 
-// Probe checks promptly that the cluster's election can be joined.
-func Probe(_ context.Context, cfg *config.Config) error {
-	if cfg.HA.Election == config.ElectionFile {
+// Probe checks promptly that the cluster's election can be joined. ZooKeeper
+// out of reach is errs.Unavailable.
+func Probe(ctx context.Context, cfg *config.Config) error {
+	switch cfg.HA.Election {
+	case config.ElectionFile:
 		return election.ProbeFile(cfg, disk.OS{})
+	case config.ElectionZooKeeper:
+		return election.ProbeZooKeeper(ctx, cfg, rpc.TCP{})
 	}
 	return nil
+}
+
+// FormatZK creates the cluster's znode and returns its path. One that exists is
+// errs.Exists, unless force clears it and gives it the configured ACL. Running
+// ZKFCs take that in their stride.
+func FormatZK(ctx context.Context, env daemon.Env, force bool) (znode string, err error) {
+	if kind := env.Config.HA.Election; kind != config.ElectionZooKeeper {
+		return "", errs.Unsupported.Errorf(`the election is %q, which has nothing to format: set election = "zookeeper" in [ha]`, kind)
+	}
+	return election.Znode(env.Config), election.FormatZooKeeper(ctx, env.Config, env.Network, force)
 }
 
 func findNameNode(cfg *config.Config, name ids.Node) (config.NameNode, error) {

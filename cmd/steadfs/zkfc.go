@@ -1,14 +1,81 @@
 package main
 
 import (
+	"bufio"
+	"errors"
+	"fmt"
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/steadfs/steadfs/ha"
 	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/errs"
+)
+
+// The exit codes of HDFS's zkfc.
+const (
+	exitFormatRefused = 2
+	exitNoElection    = 5
+	exitNoZooKeeper   = 6
 )
 
 func init() { register(zkfcCommand) }
 
 func zkfcCommand() *cobra.Command {
-	return daemonCommand(config.RoleZKFC, "Run the failover controller beside a NameNode", "  steadfs zkfc --name nn1", ha.Run)
+	cmd := daemonCommand(config.RoleZKFC, "Run the failover controller beside a NameNode", `  steadfs zkfc --name nn1
+  steadfs zkfc -formatZK -nonInteractive`, ha.Run)
+	format := cmd.Flags().Bool("formatZK", false, "create or clear the cluster's znode, then exit")
+	force := cmd.Flags().Bool("force", false, "with -formatZK, clear an existing znode without asking")
+	nonInteractive := cmd.Flags().Bool("nonInteractive", false, "with -formatZK, refuse an existing znode without asking")
+	runDaemon := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if !*format && (*force || *nonInteractive) {
+			return exitWith(exitUsage, errors.New("-force and -nonInteractive go with -formatZK: add it, or leave them out"))
+		}
+		env, err := clientEnv(cmd)
+		switch {
+		case err != nil:
+			return err
+		case env.Config.HA.Election == config.ElectionManual:
+			return exitWith(exitNoElection, ha.ErrManual)
+		case *format:
+			return formatZK(cmd, env, *force, !*nonInteractive)
+		}
+		return runDaemon(cmd, args)
+	}
+	return cmd
+}
+
+func formatZK(cmd *cobra.Command, env daemon.Env, force, interactive bool) error {
+	znode, err := ha.FormatZK(cmd.Context(), env, force)
+	if errors.Is(err, errs.Exists) && interactive && askYesNo(cmd, fmt.Sprintf("The znode %s already exists. Clear its lock and breadcrumb?", znode)) {
+		_, err = ha.FormatZK(cmd.Context(), env, true)
+	}
+	switch errs.KindOf(err) {
+	case "":
+		fmt.Fprintf(cmd.OutOrStdout(), "Successfully created %s in ZK.\n", znode)
+	case errs.Exists:
+		return exitWith(exitFormatRefused, fmt.Errorf("%w: add -force to clear it", err))
+	case errs.Unavailable:
+		return exitWith(exitNoZooKeeper, err)
+	}
+	return err
+}
+
+// askYesNo takes anything but a yes, the end of input and Ctrl-C included, as no.
+func askYesNo(cmd *cobra.Command, question string) bool {
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s (Y or N) ", question)
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-answers:
+		return answer == "y" || answer == "yes"
+	case <-cmd.Context().Done():
+		return false
+	}
 }

@@ -51,6 +51,7 @@ type Controller struct {
 	task      *task
 	highest   ids.Election // the highest number seen in the election
 	handover  chan error   // the operator's request that this NameNode take over
+	mayOust   bool         // the handover has yet to take the lock; once only, so that two cannot duel
 	failure   error        // why the last takeover failed, until any succeeds
 	outUntil  time.Time
 	freeSince time.Time // since when the lock has been left to a serving NameNode
@@ -113,7 +114,7 @@ func (c *Controller) run(ctx context.Context) {
 			if c.handover != nil {
 				result <- errs.Busy.Errorf("a failover to %s is already under way", c.own.Name)
 			} else {
-				c.handover, c.failure, c.outUntil = result, nil, time.Time{}
+				c.handover, c.mayOust, c.failure, c.outUntil = result, true, nil, time.Time{}
 			}
 		case <-ctx.Done():
 		}
@@ -164,12 +165,18 @@ func (c *Controller) step(ctx context.Context) time.Duration {
 	} else {
 		err = c.failure
 	}
-	if c.handover != nil && (err != nil || c.task.serving()) {
-		c.handover <- err
-		c.handover = nil
+	if err != nil || c.task.serving() {
+		c.endHandover(err)
 	}
 	c.publish(err)
 	return wait
+}
+
+func (c *Controller) endHandover(err error) {
+	if c.handover != nil {
+		c.handover <- err
+		c.handover, c.mayOust = nil, false
+	}
 }
 
 func (c *Controller) publish(err error) {
@@ -198,13 +205,16 @@ func (c *Controller) reconcile(ctx context.Context) (time.Duration, error) {
 	c.freeSince = time.Time{}
 	switch {
 	case c.task.leads():
-	case fit && (view.Holder == c.own.Name || c.handover != nil):
+	case fit && (view.Holder == c.own.Name || c.mayOust):
 		err = c.take(ctx, view)
 	case view.Holder == c.own.Name:
 		if !own.Pending() {
 			err = c.release(ctx, view, own)
 		}
 	case view.Holder != "":
+		if fit {
+			c.endHandover(errs.Busy.Errorf("%s took the lock meanwhile: is another failover under way?", view.Holder))
+		}
 		c.follow(ctx, view, own)
 	case fit:
 		if grace := c.grace(own, freeSince); grace > 0 {
@@ -240,7 +250,7 @@ func (c *Controller) take(ctx context.Context, view election.View) error {
 	if err != nil {
 		return err
 	}
-	c.highest = view.Number
+	c.highest, c.mayOust = view.Number, false
 	c.env.Log.Info("took the lock", "election", view.Number, "breadcrumb", view.Breadcrumb)
 	c.startTask(ctx, view.Number, func(ctx context.Context, t *task) error { return c.lead(ctx, view, t) })
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/steadfs/steadfs/ha/internal/fence"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -49,10 +50,15 @@ func (c *Controller) takeOver(ctx context.Context, view election.View) error {
 	if _, err := c.election.Swap(ctx, view, marked); err != nil {
 		return err
 	}
+	return Promote(ctx, c.own.Name, c.own.conn, view.Number)
+}
+
+// Promote makes a NameNode active under number, and returns once it serves.
+func Promote(ctx context.Context, name ids.Node, conn rpc.Caller, number ids.Election) error {
 	ctx, cancel := context.WithTimeout(ctx, PromotionLimit)
 	defer cancel()
-	if _, err := wire.Transition.Call(ctx, c.own.conn, &wire.TransitionRequest{Active: true, Election: uint64(view.Number)}); err != nil {
-		return fmt.Errorf("%s did not become active (%w): see its log", c.own.Name, err)
+	if _, err := wire.Transition.Call(ctx, conn, &wire.TransitionRequest{Active: true, Election: uint64(number)}); err != nil {
+		return fmt.Errorf("%s did not become active (%w): see its log", name, err)
 	}
 	return nil
 }

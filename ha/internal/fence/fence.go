@@ -32,6 +32,8 @@ type Target struct {
 	Conn rpc.Caller
 	// Silent says that it is already known not to answer, so it is not waited for.
 	Silent bool
+	// Force runs the methods even if it steps down.
+	Force bool
 }
 
 // Ask tells a NameNode to become standby under number, and waits for so long.
@@ -53,15 +55,15 @@ func Depose(ctx context.Context, env daemon.Env, target Target, number ids.Elect
 		patience = min(patience, briefPatience)
 	}
 	err := Ask(ctx, target.Conn, number, patience)
-	if err == nil || errors.Is(err, errs.Fenced) || ctx.Err() != nil {
+	if err == nil && !target.Force || errors.Is(err, errs.Fenced) || ctx.Err() != nil {
 		return err
 	}
-	env.Log.Info("the old active did not step down", "namenode", target.Name, "error", err)
-	return Force(ctx, env, target.NameNode)
+	env.Log.Info("fencing", "namenode", target.Name, "step-down-error", err)
+	return force(ctx, env, target.NameNode)
 }
 
-// Force runs the configured methods against target.
-func Force(ctx context.Context, env daemon.Env, target config.NameNode) error {
+// force runs the configured methods against target.
+func force(ctx context.Context, env daemon.Env, target config.NameNode) error {
 	var failures []string
 	for _, method := range env.Config.HA.Fencing {
 		name, argument, _ := strings.Cut(method, "(")

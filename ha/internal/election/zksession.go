@@ -1,0 +1,203 @@
+package election
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/rpc"
+)
+
+const (
+	// contactLimit bounds the search for a server, and then each step of the handshake.
+	contactLimit = 2 * time.Second
+	// maxGreeting bounds a server's answer to srvr.
+	maxGreeting = 4 << 10
+)
+
+// session is one ZooKeeper session over one connection, and ends with it.
+//
+// It is never resumed. The library would do that one server at a time, with
+// sleeps, and silently open another after expiry. A new session loses nothing,
+// since it can take over the lock that the old one still holds.
+type session struct {
+	conn    *zk.Conn
+	socket  net.Conn
+	events  <-chan zk.Event
+	life    context.Context
+	end     context.CancelFunc
+	calls   sync.WaitGroup
+	granted atomic.Int32 // the server's timeout, in milliseconds
+	// watched holds the paths with a watch that has yet to fire.
+	watched sync.Map
+}
+
+func unreachable(cfg *config.Config, cause error) error {
+	return errs.Unavailable.Errorf("cannot reach ZooKeeper at %s (%s): start it, or correct its address", strings.Join(cfg.HA.ZooKeeper, ","), cause.Error())
+}
+
+// connect opens a session, which calls changed whenever a watch fires.
+func connect(ctx context.Context, cfg *config.Config, network rpc.Network, changed func()) (*session, error) {
+	socket, err := dialServing(ctx, network, cfg.HA.ZooKeeper)
+	if err != nil {
+		return nil, unreachable(cfg, err)
+	}
+	s := &session{socket: socket}
+	s.life, s.end = context.WithCancel(context.Background())
+	s.conn, s.events, err = zk.Connect(cfg.HA.ZooKeeper, cfg.HA.SessionTimeout.Duration,
+		zk.WithHostProvider(&onlyOnce{}), zk.WithLogger(s),
+		zk.WithDialer(func(string, string, time.Duration) (net.Conn, error) { return socket, nil }),
+		zk.WithEventCallback(func(e zk.Event) {
+			if e.Type != zk.EventSession {
+				s.watched.Delete(e.Path)
+				changed()
+			} else if e.State == zk.StateDisconnected || e.State == zk.StateExpired {
+				s.end()
+			}
+		}))
+	if err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	_, err = call(ctx, s, func() (string, error) {
+		if auth := cfg.HA.ZooKeeperAuth; auth != "" {
+			if err := s.conn.AddAuth("digest", []byte(auth)); err != nil {
+				return "", err
+			}
+		}
+		// This server may lag behind what the last one showed.
+		return s.conn.Sync("/")
+	})
+	if err != nil {
+		s.end()
+		s.close()
+		return nil, unreachable(cfg, err)
+	}
+	return s, nil
+}
+
+// call gives the library's calls a context and a time limit.
+func call[T any](ctx context.Context, s *session, do func() (T, error)) (none T, err error) {
+	var result T
+	done := make(chan error, 1)
+	s.calls.Go(func() {
+		var err error
+		result, err = do()
+		done <- err
+	})
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	case <-s.life.Done():
+		return none, zk.ErrConnectionClosed
+	case <-time.After(contactLimit):
+		s.end()
+		return none, fmt.Errorf("no answer within %s", contactLimit)
+	}
+}
+
+// close ends the session at the server too if it still can, freeing its lock.
+func (s *session) close() {
+	if s.life.Err() != nil {
+		_ = s.socket.Close() // first, or a slow server would free a lock that the next session wants
+	}
+	s.conn.Close()
+	_ = s.socket.Close()
+	for range s.events { //nolint:revive // closed when the library's goroutines are gone
+	}
+	s.end()
+	s.calls.Wait()
+}
+
+// watch makes sure of one watch on path. The library keeps every one until it fires.
+func (s *session) watch(path string) error {
+	if _, armed := s.watched.LoadOrStore(path, true); armed {
+		return nil
+	}
+	_, _, _, err := s.conn.ExistsW(path)
+	if err != nil {
+		s.watched.Delete(path)
+	}
+	return err
+}
+
+// Printf implements zk.Logger. The library tells the granted timeout to nobody else.
+func (s *session) Printf(format string, args ...any) {
+	if strings.HasPrefix(format, "authenticated") {
+		ms, _ := args[len(args)-1].(int32)
+		s.granted.Store(ms)
+	}
+}
+
+// onlyOnce is a zk.HostProvider that makes the library pause, and so notice
+// that it is closed, before any second connection.
+type onlyOnce struct{ used bool }
+
+func (*onlyOnce) Init([]string) error { return nil }
+func (*onlyOnce) Len() int            { return 1 }
+func (*onlyOnce) Connected()          {}
+
+func (o *onlyOnce) Next() (server string, pauseFirst bool) {
+	pauseFirst, o.used = o.used, true
+	return "", pauseFirst
+}
+
+// dialServing asks all servers at once and connects to the first that serves,
+// as one that is frozen or has no quorum still accepts connections.
+func dialServing(ctx context.Context, network rpc.Network, servers []string) (net.Conn, error) {
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	ctx, cancel := context.WithTimeout(ctx, contactLimit)
+	defer cancel()
+	type answer struct {
+		server string
+		err    error
+	}
+	answers := make(chan answer, len(servers))
+	for _, server := range servers {
+		asking.Go(func() { answers <- answer{server, checkServing(ctx, network, server)} })
+	}
+	var failures []string
+	for range servers {
+		a := <-answers
+		if a.err == nil {
+			return network.Dial(ctx, a.server)
+		}
+		failures = append(failures, a.err.Error())
+	}
+	slices.Sort(failures)
+	return nil, errors.New(strings.Join(failures, "; "))
+}
+
+func checkServing(ctx context.Context, network rpc.Network, server string) error {
+	conn, err := network.Dial(ctx, server)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_, _ = io.WriteString(conn, "srvr") // a failure shows as no answer
+	reply, _ := io.ReadAll(io.LimitReader(conn, maxGreeting))
+	switch {
+	case bytes.Contains(reply, []byte("Mode:")), bytes.Contains(reply, []byte("whitelist")):
+		return nil
+	case bytes.Contains(reply, []byte("not currently serving")):
+		return fmt.Errorf("%s is starting or has no quorum", server)
+	case len(reply) == 0:
+		return fmt.Errorf("%s does not answer", server)
+	}
+	return fmt.Errorf("%s is not a ZooKeeper server", server)
+}

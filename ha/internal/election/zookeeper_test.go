@@ -1,0 +1,186 @@
+package election_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/steadfs/steadfs/ha/internal/election"
+	"github.com/steadfs/steadfs/ha/internal/hatest"
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/simnet"
+	"github.com/steadfs/steadfs/internal/zkserver/zktest"
+)
+
+func openZooKeeper(t *testing.T, cfg *config.Config, network rpc.Network, name ids.Node) election.Election {
+	e := election.OpenZooKeeper(daemon.Env{Config: cfg, Name: name, Network: network, Log: hatest.Log(t)})
+	t.Cleanup(e.Close)
+	return e
+}
+
+// severable is a network that can be cut for good.
+type severable struct {
+	rpc.TCP
+	life context.Context
+}
+
+func (s severable) Dial(ctx context.Context, address string) (net.Conn, error) {
+	if err := s.life.Err(); err != nil {
+		return nil, err
+	}
+	conn, err := s.TCP.Dial(ctx, address)
+	if err == nil {
+		context.AfterFunc(s.life, func() { _ = conn.Close() })
+	}
+	return conn, err
+}
+
+// stranger is a plain ZooKeeper client with no credentials.
+func stranger(t *testing.T, cfg *config.Config) *zk.Conn {
+	t.Helper()
+	conn, events, err := zk.Connect(cfg.HA.ZooKeeper, time.Minute, zk.WithLogger(log.New(io.Discard, "", 0)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		conn.Close()
+		for open := true; open; {
+			_, open = <-events
+		}
+	})
+	return conn
+}
+
+func TestZooKeeper(t *testing.T) {
+	server := zktest.Start(t)
+	clusters := 0
+	fresh := func() *config.Config {
+		clusters++
+		cfg := hatest.Config(2)
+		cfg.Nameservice, cfg.HA.ZooKeeper, cfg.HA.SessionTimeout.Duration = fmt.Sprint("ns", clusters), server.Addresses(), time.Minute
+		return cfg
+	}
+	must := func(t *testing.T, err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	testContract(t, func(t *testing.T) func(ids.Node) election.Election {
+		cfg := fresh()
+		return func(name ids.Node) election.Election { return openZooKeeper(t, cfg, rpc.TCP{}, name) }
+	})
+
+	t.Run("expiry frees the lock and keeps the breadcrumb", func(t *testing.T) {
+		cfg := fresh()
+		brief := *cfg
+		brief.HA.SessionTimeout.Duration = 2 * time.Second
+		life, sever := context.WithCancel(t.Context())
+		one, two := openZooKeeper(t, &brief, severable{life: life}, "nn1"), openZooKeeper(t, cfg, rpc.TCP{}, "nn2")
+		swap(t, one, held)
+		sever()
+		awaitState(t, two, election.State{Number: 1, Breadcrumb: "nn1"})
+		_, err := one.Look(t.Context())
+		wantError(t, err, errs.Unavailable, "cannot reach ZooKeeper")
+	})
+
+	t.Run("format", func(t *testing.T) {
+		cfg := fresh()
+		must(t, election.ProbeZooKeeper(t.Context(), cfg, rpc.TCP{}))
+		must(t, election.FormatZooKeeper(t.Context(), cfg, rpc.TCP{}, false))
+		one := openZooKeeper(t, cfg, rpc.TCP{}, "nn1")
+		swap(t, one, held)
+		wantError(t, election.FormatZooKeeper(t.Context(), cfg, rpc.TCP{}, false), errs.Exists, "/steadfs-ha/"+cfg.Nameservice)
+		awaitState(t, one, held)
+		must(t, election.FormatZooKeeper(t.Context(), cfg, rpc.TCP{}, true))
+		awaitState(t, one, election.State{Number: 1})
+	})
+
+	t.Run("digest ACLs", func(t *testing.T) {
+		cfg := fresh()
+		must(t, election.FormatZooKeeper(t.Context(), cfg, rpc.TCP{}, false))
+		cfg.HA.ZooKeeperAuth = "steadfs:pass:word"
+		must(t, election.FormatZooKeeper(t.Context(), cfg, rpc.TCP{}, true))
+		one := openZooKeeper(t, cfg, rpc.TCP{}, "nn1")
+		swap(t, one, held)
+		conn := stranger(t, cfg)
+		for _, child := range []string{"", "/ActiveStandbyElectorLock", "/ActiveBreadCrumb"} {
+			if _, _, err := conn.Get("/steadfs-ha/" + cfg.Nameservice + child); !errors.Is(err, zk.ErrNoAuth) {
+				t.Errorf("reading %q with no credentials: %v", child, err)
+			}
+		}
+		for _, auth := range []string{"", "steadfs:mistyped"} {
+			other := *cfg
+			other.HA.ZooKeeperAuth = auth
+			wantError(t, election.ProbeZooKeeper(t.Context(), &other, rpc.TCP{}), errs.Denied, "zookeeper-auth")
+			wantError(t, election.FormatZooKeeper(t.Context(), &other, rpc.TCP{}, true), errs.Denied, "zookeeper-auth")
+		}
+		awaitState(t, one, held)
+	})
+
+	t.Run("foreign znodes", func(t *testing.T) {
+		for data, kind := range map[string]errs.Kind{
+			`{"format":1,"cluster":"other"}`: errs.WrongCluster,
+			`{"format":2,"cluster":[]}`:      errs.TooNew,
+			`not ours`:                       errs.Corrupt,
+		} {
+			cfg := fresh()
+			must(t, election.FormatZooKeeper(t.Context(), cfg, rpc.TCP{}, false))
+			_, err := stranger(t, cfg).Set(election.Znode(cfg), []byte(data), -1)
+			must(t, err)
+			wantError(t, election.ProbeZooKeeper(t.Context(), cfg, rpc.TCP{}), kind, election.Znode(cfg))
+			must(t, election.FormatZooKeeper(t.Context(), cfg, rpc.TCP{}, true))
+			must(t, election.ProbeZooKeeper(t.Context(), cfg, rpc.TCP{}))
+		}
+	})
+
+	t.Run("a silent first server is not waited for", func(t *testing.T) {
+		silent, err := net.Listen("tcp", "127.0.0.1:0")
+		must(t, err)
+		defer func() { _ = silent.Close() }()
+		cfg := fresh()
+		cfg.HA.ZooKeeper = append([]string{silent.Addr().String()}, cfg.HA.ZooKeeper...)
+		// Waiting for it would use up all the time that the search has.
+		must(t, election.ProbeZooKeeper(t.Context(), cfg, rpc.TCP{}))
+	})
+}
+
+func TestProbeNamesWhatIsWrongWithEachServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network, cfg := simnet.New(), hatest.Config(2)
+		cfg.HA.ZooKeeper = []string{"closed:1", "silent:1", "web:1", "alone:1"}
+		for address, reply := range map[string]string{
+			"silent:1": "",
+			"web:1":    "HTTP/1.1 400 Bad Request",
+			"alone:1":  "This ZooKeeper instance is not currently serving requests",
+		} {
+			listener, _ := network.Host("any").Listen(address)
+			go func() {
+				if conn, _ := listener.Accept(); reply != "" {
+					_, _ = io.WriteString(conn, reply)
+					_ = conn.Close()
+				}
+			}()
+		}
+		start := time.Now()
+		err := election.ProbeZooKeeper(t.Context(), cfg, network.Host("me"))
+		for _, want := range []string{"closed:1: connection refused", "silent:1 does not answer", "web:1 is not a ZooKeeper", "alone:1 is starting or has no quorum", "start it"} {
+			wantError(t, err, errs.Unavailable, want)
+		}
+		if took := time.Since(start); took > 2*time.Second {
+			t.Fatalf("it took %s", took)
+		}
+	})
+}
