@@ -244,3 +244,11 @@ func (k *Keeper) Report(report *wire.ClusterReport) {
 		report.SafeMode = fmt.Sprintf("waiting up to %v for a first report from %s", k.cfg.DeadAfter, strings.Join(names, ", "))
 	}
 }
+
+// Steady reports whether the set of live nodes can be planned on: safe mode is off,
+// and every node is live or dead.
+func (k *Keeper) Steady() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return !k.safeMode && len(k.awaited()) == 0 && !slices.ContainsFunc(k.nodes, func(n *node) bool { return k.liveness(n) == silent })
+}

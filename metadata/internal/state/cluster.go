@@ -49,7 +49,7 @@ const idGap = 1 << 32
 // mode, and its sessions have ended.
 func (tx *Tx) MarkRestored() {
 	totals := tx.editTotals()
-	totals.SafeMode = true
+	totals.SafeMode, totals.Restored = true, uint64(tx.txid)
 	totals.LastInode += idGap
 	totals.LastBlock += idGap
 	totals.LastSession += idGap
@@ -58,9 +58,14 @@ func (tx *Tx) MarkRestored() {
 	}
 }
 
-// RaiseBlockMark keeps new blocks above one that a DataNode holds.
-func (tx *Tx) RaiseBlockMark(held ids.Block) {
-	if tx.view.Totals().LastBlock < uint64(held) {
-		tx.editTotals().LastBlock = uint64(held) + idGap
+// RaiseBlockMark keeps new blocks above one that a DataNode holds, and reports
+// whether it had to. The state is then older than the DataNodes, and what they
+// hold would count as dead, so it enters safe mode.
+func (tx *Tx) RaiseBlockMark(held ids.Block) bool {
+	if tx.view.Totals().LastBlock >= uint64(held) {
+		return false
 	}
+	totals := tx.editTotals()
+	totals.LastBlock, totals.SafeMode = uint64(held)+idGap, true
+	return true
 }

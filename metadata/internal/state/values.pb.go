@@ -27,14 +27,16 @@ const (
 type Totals struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The allocation marks: the highest numbers given out.
-	LastInode     uint64 `protobuf:"varint,1,opt,name=last_inode,json=lastInode,proto3" json:"last_inode,omitempty"`
-	LastBlock     uint64 `protobuf:"varint,2,opt,name=last_block,json=lastBlock,proto3" json:"last_block,omitempty"`
-	LastSession   uint64 `protobuf:"varint,3,opt,name=last_session,json=lastSession,proto3" json:"last_session,omitempty"`
-	Inodes        uint64 `protobuf:"varint,4,opt,name=inodes,proto3" json:"inodes,omitempty"`
-	Blocks        uint64 `protobuf:"varint,5,opt,name=blocks,proto3" json:"blocks,omitempty"`
-	Orphans       uint64 `protobuf:"varint,6,opt,name=orphans,proto3" json:"orphans,omitempty"`
-	Sessions      uint64 `protobuf:"varint,7,opt,name=sessions,proto3" json:"sessions,omitempty"`
-	SafeMode      bool   `protobuf:"varint,8,opt,name=safe_mode,json=safeMode,proto3" json:"safe_mode,omitempty"`
+	LastInode   uint64 `protobuf:"varint,1,opt,name=last_inode,json=lastInode,proto3" json:"last_inode,omitempty"`
+	LastBlock   uint64 `protobuf:"varint,2,opt,name=last_block,json=lastBlock,proto3" json:"last_block,omitempty"`
+	LastSession uint64 `protobuf:"varint,3,opt,name=last_session,json=lastSession,proto3" json:"last_session,omitempty"`
+	Inodes      uint64 `protobuf:"varint,4,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	Blocks      uint64 `protobuf:"varint,5,opt,name=blocks,proto3" json:"blocks,omitempty"`
+	Orphans     uint64 `protobuf:"varint,6,opt,name=orphans,proto3" json:"orphans,omitempty"`
+	Sessions    uint64 `protobuf:"varint,7,opt,name=sessions,proto3" json:"sessions,omitempty"`
+	SafeMode    bool   `protobuf:"varint,8,opt,name=safe_mode,json=safeMode,proto3" json:"safe_mode,omitempty"`
+	// The txid at which a restore left the state: a blank journal may start there.
+	Restored      uint64 `protobuf:"varint,9,opt,name=restored,proto3" json:"restored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -123,6 +125,13 @@ func (x *Totals) GetSafeMode() bool {
 		return x.SafeMode
 	}
 	return false
+}
+
+func (x *Totals) GetRestored() uint64 {
+	if x != nil {
+		return x.Restored
+	}
+	return 0
 }
 
 type Inode struct {
@@ -646,7 +655,7 @@ var File_metadata_internal_state_values_proto protoreflect.FileDescriptor
 
 const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\n" +
-	"$metadata/internal/state/values.proto\x12\rsteadfs.state\x1a\x1binternal/wire/storage.proto\x1a\x1cinternal/wire/namenode.proto\"\xec\x01\n" +
+	"$metadata/internal/state/values.proto\x12\rsteadfs.state\x1a\x1binternal/wire/storage.proto\x1a\x1cinternal/wire/namenode.proto\"\x88\x02\n" +
 	"\x06Totals\x12\x1d\n" +
 	"\n" +
 	"last_inode\x18\x01 \x01(\x04R\tlastInode\x12\x1d\n" +
@@ -657,7 +666,8 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\x06blocks\x18\x05 \x01(\x04R\x06blocks\x12\x18\n" +
 	"\aorphans\x18\x06 \x01(\x04R\aorphans\x12\x1a\n" +
 	"\bsessions\x18\a \x01(\x04R\bsessions\x12\x1b\n" +
-	"\tsafe_mode\x18\b \x01(\bR\bsafeMode\"\xc2\x01\n" +
+	"\tsafe_mode\x18\b \x01(\bR\bsafeMode\x12\x1a\n" +
+	"\brestored\x18\t \x01(\x04R\brestored\"\xc2\x01\n" +
 	"\x05Inode\x12!\n" +
 	"\x04attr\x18\x01 \x01(\v2\r.steadfs.AttrR\x04attr\x12\x1a\n" +
 	"\borphaned\x18\x02 \x01(\x04R\borphaned\x12\x1a\n" +

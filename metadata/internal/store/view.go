@@ -18,6 +18,8 @@ type Reader interface {
 	// Scan yields the keys in [from, to) in order. What it yields is valid only
 	// until the next step, and nothing may be written meanwhile.
 	Scan(from, to []byte) iter.Seq2[[]byte, []byte]
+	// Txid is the last record that is applied.
+	Txid() ids.Txid
 	Fail(err error)
 	Err() error
 }
@@ -54,7 +56,7 @@ func (v *View) Fail(err error) {
 // Err implements Reader.
 func (v *View) Err() error { return v.err }
 
-// Txid is the last record that the view holds.
+// Txid implements Reader.
 func (v *View) Txid() ids.Txid {
 	value, ok := v.Get(appliedKey)
 	if !ok {

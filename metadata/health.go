@@ -1,0 +1,137 @@
+package metadata
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/journal"
+	"github.com/steadfs/steadfs/metadata/internal/stopwatch"
+)
+
+const (
+	probeFile = "probe"
+	// minFree is the room that the next checkpoint is likely to need.
+	minFree = 8 << 20
+	// troubleLasts is how long a failure counts if it does not come again.
+	troubleLasts = 2 * retryPause
+)
+
+// health is what could make the NameNode unfit to be active.
+type health struct {
+	probing, applying activity
+	// epoch is that of the last record applied.
+	epoch atomic.Uint64
+
+	mu            sync.Mutex
+	disk, trouble error
+	troubleEnds time.Time
+	wasWell     bool
+}
+
+// activity times something that the disk could stall, by the NameNode's clock, so
+// that a pause of the whole process is not held against the disk.
+type activity struct{ since atomic.Int64 }
+
+func (a *activity) begin(now time.Duration) { a.since.Store(int64(now) + 1) }
+func (a *activity) end()                    { a.since.Store(0) }
+
+func (a *activity) lasted(now time.Duration) time.Duration {
+	if since := a.since.Load(); since != 0 {
+		return now - time.Duration(since)
+	}
+	return 0
+}
+
+func (n *namenode) apply(records []journal.Record, observe func(key []byte)) error {
+	n.health.applying.begin(n.clock.Now())
+	defer n.health.applying.end()
+	if len(records) > 0 {
+		n.health.epoch.Store(uint64(records[len(records)-1].Epoch))
+	}
+	return n.store.Apply(records, observe)
+}
+
+// setTrouble records why the NameNode cannot follow or lead.
+func (n *namenode) setTrouble(err error) {
+	n.health.mu.Lock()
+	n.health.trouble, n.health.troubleEnds = err, time.Now().Add(troubleLasts)
+	n.health.mu.Unlock()
+	n.assess()
+}
+
+func (n *namenode) monitor(ctx context.Context) {
+	for pause := time.Millisecond; sleep(ctx, pause); pause = min(2*pause, stopwatch.WindEvery/2) {
+		n.clock.Wind()
+		n.assess()
+	}
+}
+
+// assess publishes the NameNode's problem.
+func (n *namenode) assess() {
+	h, now := &n.health, n.clock.Now()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var stalled error
+	if limit := n.env.Config.HA.HealthTimeout.Duration; max(h.probing.lasted(now), h.applying.lasted(now)) > limit {
+		stalled = fmt.Errorf("the disk under %s has stalled for over %v", n.self.Dir, limit)
+	}
+	if time.Now().After(h.troubleEnds) && !n.images.fetching.Load() {
+		h.trouble = nil
+	}
+	own := cmp.Or(stalled, h.disk, n.store.Problem(), h.trouble)
+	problem := cmp.Or(own, n.quorum.Reachable())
+	h.wasWell = h.wasWell || problem == nil
+	n.role.edit(func(s *wire.NameNodeState) {
+		text := ""
+		if problem != nil {
+			text = problem.Error()
+		}
+		if h.wasWell && !s.Starting && (text == "") != (s.Problem == "") {
+			n.env.Log.Warn("health changed", "healthy", problem == nil, "problem", text)
+		}
+		s.Problem, s.Starting = text, !h.wasWell && own == nil
+	})
+}
+
+// probeDisk keeps syncing a byte: an idle NameNode would not notice a dead disk.
+func (n *namenode) probeDisk(ctx context.Context) {
+	for {
+		n.health.probing.begin(n.clock.Now())
+		err := n.probe()
+		n.health.probing.end()
+		n.health.mu.Lock()
+		n.health.disk = err
+		n.health.mu.Unlock()
+		if !sleep(ctx, n.env.Config.HA.HealthTimeout.Duration/5) {
+			return
+		}
+	}
+}
+
+func (n *namenode) probe() error {
+	path := filepath.Join(n.self.Dir, probeFile)
+	f, err := n.env.Disk.Open(path)
+	if errors.Is(err, os.ErrNotExist) {
+		f, err = n.env.Disk.Create(path)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteAt([]byte{0}, 0)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	_, free, err := n.env.Disk.Space(n.self.Dir)
+	if err == nil && free < minFree {
+		return fmt.Errorf("the disk under %s is full: free some space", n.self.Dir)
+	}
+	return err
+}

@@ -1,0 +1,116 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/journal"
+	"github.com/steadfs/steadfs/metadata/internal/active"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+// retryPause follows a failure that time alone may cure. No failover waits for it.
+const retryPause = time.Second
+
+// obey leads or follows, as the role says. It alone changes the store.
+func (n *namenode) obey(ctx context.Context) {
+	for ctx.Err() == nil {
+		order, leading := n.role.orders()
+		var err error
+		if leading {
+			err = n.lead(order)
+		} else {
+			err = n.quorum.Tail(order, n.store.Applied(), n.follow)
+		}
+		if errors.Is(err, errs.Trimmed) {
+			n.setTrouble(errors.New("the journal has moved on: copying another NameNode's state"))
+			if err = n.fetchImage(order); err == nil {
+				n.setTrouble(nil)
+				continue
+			}
+		}
+		switch {
+		case order.Err() != nil:
+		case errors.Is(err, errs.Fenced):
+			n.env.Log.Warn("another NameNode has taken over", "cause", err)
+			n.role.stepDown(order)
+		default:
+			n.env.Log.Error("the NameNode cannot go on; it will try again", "error", err)
+			n.setTrouble(err)
+			if leading {
+				n.role.stepDown(order)
+			}
+			sleep(ctx, retryPause)
+		}
+	}
+}
+
+func (n *namenode) follow(records []journal.Record) error { return n.apply(records, nil) }
+
+// lead serves, under one epoch after another, until it cannot.
+func (n *namenode) lead(order context.Context) error {
+	if err := n.joinIfEmpty(order); err != nil {
+		return err
+	}
+	for last := ids.Epoch(0); ; {
+		view, err := n.store.View()
+		if err != nil {
+			return err
+		}
+		applied, restored := view.Txid(), ids.Txid(state.View{Reader: view}.Totals().Restored)
+		view.Close()
+		writer, err := n.quorum.Lead(order, journal.LeadOptions{
+			Applied: applied, Succeeds: last, Restore: restored != 0 && restored == applied, AtLeast: n.blocks.HighestEpoch() + 1,
+		})
+		if err != nil {
+			return err
+		}
+		last = writer.Epoch()
+		if err := n.serve(order, writer); !errors.Is(err, journal.ErrRenew) {
+			return err
+		}
+	}
+}
+
+func (n *namenode) serve(order context.Context, writer *journal.Writer) error {
+	defer writer.Close()
+	if err := writer.CatchUp(order, n.store.Applied(), n.follow); err != nil {
+		return err
+	}
+	term, err := active.Start(order, active.NameNode{
+		Config: n.env.Config, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Quorum: n.quorum,
+		Apply: n.apply, LeftBehind: n.leftBehind,
+	}, writer)
+	if err != nil {
+		return err
+	}
+	n.role.serve(order, term, writer.Epoch())
+	n.env.Log.Info("active", "epoch", writer.Epoch(), "txid", n.store.Applied())
+	serving, stop := context.WithCancel(order)
+	n.running.Go(func() { n.trim(serving, writer) })
+	if n.whileActive != nil {
+		n.running.Go(func() { n.whileActive(serving) })
+	}
+	<-term.Done()
+	n.role.serve(order, nil, writer.Epoch())
+	stop()
+	writer.Close() // frees calls that wait for a confirmation
+	term.Stop()
+	n.env.Log.Info("no longer active", "epoch", writer.Epoch(), "cause", term.Err())
+	return term.Err()
+}
+
+// sleep reports whether it slept its time.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

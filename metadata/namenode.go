@@ -1,0 +1,139 @@
+// Package metadata is the NameNode: the namespace, sessions and leases, the block
+// map, and checkpoints.
+//
+// Every NameNode applies the same committed journal records to a state of its
+// own. One of them, told by its ZKFC, also writes the journal and serves clients.
+// Being told decides nothing that matters for safety: a NameNode that has lost its
+// epoch can commit nothing, and answers no read.
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/journal"
+	"github.com/steadfs/steadfs/metadata/internal/active"
+	"github.com/steadfs/steadfs/metadata/internal/blockmap"
+	"github.com/steadfs/steadfs/metadata/internal/stopwatch"
+	"github.com/steadfs/steadfs/metadata/internal/store"
+)
+
+// Option adjusts Run.
+type Option func(*namenode)
+
+// WhileActive runs work during each term of service. Its context ends with the term.
+func WhileActive(work func(context.Context)) Option {
+	return func(n *namenode) { n.whileActive = work }
+}
+
+// WithStateFS keeps the state on fs rather than on the real disk, for simulation.
+func WithStateFS(fs vfs.FS) Option { return func(n *namenode) { n.fs = fs } }
+
+type namenode struct {
+	env         daemon.Env
+	self        config.NameNode
+	fs          vfs.FS
+	whileActive func(context.Context)
+
+	store   *store.Store
+	quorum  *journal.Quorum
+	blocks  *blockmap.Map
+	clock   stopwatch.Stopwatch
+	role    role
+	health  health
+	images  images
+	peers   []*peer
+	running sync.WaitGroup
+}
+
+// open claims the NameNode's directory and opens its state.
+func open(env daemon.Env, options ...Option) (n *namenode, closeAll func() error, err error) {
+	n = &namenode{env: env, fs: vfs.Default}
+	for _, option := range options {
+		option(n)
+	}
+	for _, nn := range env.Config.NameNodes {
+		if nn.Name == env.Name {
+			n.self = nn
+		} else {
+			n.peers = append(n.peers, &peer{name: nn.Name, conn: env.Endpoint().Client(nn.Address)})
+		}
+	}
+	if n.self.Name == "" {
+		return nil, nil, fmt.Errorf("the config file has no NameNode named %q", env.Name)
+	}
+	release, err := env.Claim(config.RoleNameNode, n.self.Dir, store.Format)
+	if err != nil {
+		return nil, nil, err
+	}
+	if n.store, err = store.Open(n.fs, n.self.Dir, env.Log); err != nil {
+		release()
+		return nil, nil, err
+	}
+	return n, func() error {
+		defer release()
+		for _, p := range n.peers {
+			p.conn.Close()
+		}
+		return n.store.Close()
+	}, nil
+}
+
+// Run is the NameNode daemon. It starts as a standby.
+func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
+	n, closeAll, err := open(env, options...)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, closeAll()) }()
+	listener, err := env.Network.Listen(n.self.Address)
+	if err != nil {
+		return fmt.Errorf("cannot listen on %s: %w; stop what uses it, or change the address in the config file", n.self.Address, err)
+	}
+	n.quorum = journal.Connect(env)
+	defer n.quorum.Close()
+	n.clock.Wind()
+	n.blocks = blockmap.New(env.Config, &n.clock, env.Log)
+	n.role.init(ctx)
+	defer n.images.close()
+
+	server := env.Endpoint().Server(env.Log)
+	active.Register(server, n.role.term.Load)
+	wire.Status.Handle(server, n.status)
+	wire.Watch.Handle(server, n.role.watch)
+	wire.Transition.Handle(server, n.role.transition)
+	wire.Audit.Handle(server, n.audit)
+	wire.ReadImage.Handle(server, n.readImage)
+	wire.Heartbeat.Handle(server, func(ctx context.Context, r *wire.HeartbeatRequest) (*wire.HeartbeatReply, error) {
+		return n.blocks.Heartbeat(rpc.Connection(ctx), r)
+	})
+	env.Log.Info("the NameNode is starting", "address", n.self.Address, "txid", n.store.Applied())
+	for _, work := range []func(context.Context){n.obey, n.monitor, n.probeDisk, n.checkpoint} {
+		n.running.Go(func() { work(ctx) })
+	}
+	server.Serve(ctx, listener)
+	n.running.Wait()
+	n.lastCheckpoint(ctx)
+	return nil
+}
+
+func (n *namenode) status(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
+	state, _ := n.role.current()
+	status := n.env.Status(config.RoleNameNode, n.self.Dir)
+	status.State, status.Ready, status.Problem = wire.StateStandby, state.Problem == "", state.Problem
+	if state.Active {
+		status.State = wire.StateActive
+	}
+	status.Epoch = uint64(max(ids.Epoch(state.Epoch), ids.Epoch(n.health.epoch.Load())))
+	status.Txid, status.Checkpoint = uint64(n.store.Applied()), uint64(n.store.Durable())
+	return status, nil
+}
