@@ -32,8 +32,8 @@ type health struct {
 
 	mu            sync.Mutex
 	disk, trouble error
-	troubleEnds time.Time
-	wasWell     bool
+	troubleEnds   time.Time
+	wasWell       bool
 }
 
 // activity times something that the disk could stall, by the NameNode's clock, so
