@@ -17,6 +17,7 @@ import (
 	"github.com/steadfs/steadfs/harness/internal/report"
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/mountpoint"
+	"github.com/steadfs/steadfs/internal/zkserver"
 )
 
 // Need is something that not every machine has. All runs need FUSE.
@@ -38,7 +39,7 @@ func (n Need) Lacking() error {
 	case Root:
 		return diskfault.Available()
 	case ZooKeeper:
-		return zooKeeperAvailable()
+		return zkserver.Installed()
 	case Go:
 		if _, err := exec.LookPath("go"); err != nil {
 			return errors.New("it needs the Go toolchain: put go on $PATH")
