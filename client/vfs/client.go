@@ -40,8 +40,7 @@ const (
 	readMemory  = 48 << 20
 	// maxChanges bounds the changes in flight, abandoned ones included.
 	maxChanges = 1024
-	// Close waits so long for buffered bytes, and then for the session to end.
-	closeCommitWait  = 30 * time.Second
+	// closeSessionWait is short because an abandoned session expires by itself.
 	closeSessionWait = 2 * time.Second
 )
 
@@ -110,12 +109,13 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 	return c, nil
 }
 
-// Close commits what is buffered and ends the session. No call may be running.
+// Close commits what is buffered and ends the session. Calls that are still
+// running fail.
 func (c *Client) Close() error {
 	c.mu.Lock()
 	files := slices.Collect(maps.Values(c.files))
 	c.mu.Unlock()
-	ctx, cancel := context.WithTimeout(c.life, cmp.Or(c.timeout, closeCommitWait))
+	ctx, cancel := c.bound(c.life)
 	defer cancel()
 	var lost error
 	for _, f := range files {
@@ -126,12 +126,26 @@ func (c *Client) Close() error {
 	if err := c.sessions.Close(ctx); err != nil {
 		c.log.Warn("cannot end the session; it will expire", "error", err)
 	}
+	c.mu.Lock()
 	c.end()
+	c.mu.Unlock()
 	c.running.Wait()
 	c.pool.Close()
 	c.blocks.Close()
 	c.nameNodes.Close()
 	return lost
+}
+
+// spawn runs work in the background. Close waits for it, unless it comes too
+// late to find a session.
+func (c *Client) spawn(work func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() == nil {
+		c.running.Go(work)
+	} else {
+		go work()
+	}
 }
 
 // bound applies the client's timeout.
@@ -171,7 +185,7 @@ func detach[T any](ctx context.Context, c *Client, work func(*session.Session) (
 		return none, gaveUp(ctx)
 	}
 	done := make(chan error) // unbuffered, so that one side alone gets the result
-	c.running.Go(func() {
+	c.spawn(func() {
 		var err error
 		result, err = work(s)
 		<-c.changes

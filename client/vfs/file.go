@@ -85,7 +85,7 @@ func (c *Client) drop(f *file) {
 // background runs work with the file, which must be open, kept open.
 func (f *file) background(work func()) {
 	f.client.hold(f.inode)
-	f.client.running.Go(func() {
+	f.client.spawn(func() {
 		defer f.client.drop(f)
 		work()
 	})

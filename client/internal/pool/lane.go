@@ -58,6 +58,10 @@ type block struct {
 func (p *Pool) reserve(ctx context.Context, key laneKey, n int64) (*block, int64, error) {
 	for ctx.Err() == nil {
 		p.mu.Lock()
+		if p.life.Err() != nil {
+			p.mu.Unlock()
+			return nil, 0, errs.Unavailable.Errorf("the client is closed")
+		}
 		l := p.lanes[key]
 		if l == nil {
 			l = &lane{}

@@ -10,6 +10,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -61,14 +63,16 @@ func New(client *blocks.Client, sealIdle time.Duration, log *slog.Logger) *Pool 
 	return p
 }
 
-// Close drops the open blocks, which the end of their session seals. No Store
-// may be running.
+// Close drops the open blocks, which the end of their session seals.
 func (p *Pool) Close() {
 	p.mu.Lock()
 	p.end()
 	p.mu.Unlock()
 	p.running.Wait()
-	for b := range p.open {
+	p.mu.Lock()
+	open := slices.Collect(maps.Keys(p.open))
+	p.mu.Unlock()
+	for _, b := range open {
 		b.writer.Close()
 	}
 }

@@ -1,0 +1,63 @@
+// Package proc reads what FUSE does not say about a caller from /proc.
+//
+// Callers are thread ids. One that cannot be read, such as 0 for a caller in
+// another pid namespace, is alive and in no group.
+package proc
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// signaled is the kernel's PF_SIGNALED: the thread is exiting from a signal.
+const signaled = 0x400
+
+// harmless are the signals whose default action does not end a process.
+var harmless = []syscall.Signal{
+	syscall.SIGCHLD, syscall.SIGCONT, syscall.SIGURG, syscall.SIGWINCH,
+	syscall.SIGSTOP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU,
+}
+
+func read(pid uint32, name string) string {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
+	return string(text)
+}
+
+func field(status, name string) []string {
+	_, rest, _ := strings.Cut(status, "\n"+name+":")
+	line, _, _ := strings.Cut(rest, "\n")
+	return strings.Fields(line)
+}
+
+// Dying reports whether a signal is about to end the thread, or is ending it.
+func Dying(pid uint32) bool {
+	status := read(pid, "status")
+	set := func(name string) uint64 {
+		bits, _ := strconv.ParseUint(strings.Join(field(status, name), ""), 16, 64)
+		return bits
+	}
+	fatal := (set("SigPnd") | set("ShdPnd")) &^ (set("SigBlk") | set("SigIgn") | set("SigCgt"))
+	for _, s := range harmless {
+		fatal &^= 1 << (s - 1)
+	}
+	if fatal != 0 {
+		return true
+	}
+	const flagsField = 6 // counting from the state, which follows the name
+	stat := read(pid, "stat")
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	if len(fields) <= flagsField {
+		return false
+	}
+	flags, _ := strconv.ParseUint(fields[flagsField], 10, 64)
+	return flags&signaled != 0
+}
+
+// InGroup reports whether gid is among the thread's supplementary groups.
+func InGroup(pid, gid uint32) bool {
+	return slices.Contains(field(read(pid, "status"), "Groups"), strconv.FormatUint(uint64(gid), 10))
+}

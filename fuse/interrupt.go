@@ -1,0 +1,106 @@
+package fuse
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/steadfs/steadfs/fuse/internal/proc"
+)
+
+// pollEvery is how soon a caller that has been killed gets its answer.
+const pollEvery = 100 * time.Millisecond
+
+// requests ends the context of a slow request whose caller is dying.
+//
+// The kernel sends one interrupt for a request, for any signal, and then waits
+// for the answer even through SIGKILL. Programs do not expect EINTR from most
+// calls, so an interrupt only starts a poll for a fatal signal.
+type requests struct {
+	mu      sync.Mutex
+	pending map[*request]bool // true once it has been seen pending
+}
+
+// request is the context of one request.
+type request struct {
+	context.Context
+	cancel      context.CancelFunc
+	all         *requests
+	interrupted <-chan struct{}
+	pid         uint32
+	// closing marks a close, which a killed process makes with no interrupt.
+	closing bool
+}
+
+func newRequests() *requests { return &requests{pending: map[*request]bool{}} }
+
+func (rs *requests) add(r *request) *request {
+	r.Context, r.cancel = context.WithCancel(context.Background())
+	r.all = rs
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	rs.pending[r] = false
+	return r
+}
+
+// begin returns a request's context. End it.
+func (fs *filesystem) begin(interrupted <-chan struct{}, header *gofuse.InHeader) *request {
+	return fs.requests.add(&request{interrupted: interrupted, pid: header.Pid})
+}
+
+func (r *request) end() {
+	r.cancel()
+	r.all.mu.Lock()
+	defer r.all.mu.Unlock()
+	delete(r.all.pending, r)
+}
+
+// watch looks for slow requests until stop is called; quick ones cost it nothing.
+func (rs *requests) watch() (stop func()) {
+	done := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() {
+		tick := time.NewTicker(pollEvery)
+		defer tick.Stop()
+		for {
+			select {
+			case <-tick.C:
+			case <-done:
+				return
+			}
+			rs.mu.Lock()
+			for r, seen := range rs.pending {
+				if rs.pending[r] = true; seen {
+					delete(rs.pending, r)
+					running.Go(r.poll)
+				}
+			}
+			rs.mu.Unlock()
+		}
+	})
+	return func() {
+		close(done)
+		running.Wait()
+	}
+}
+
+// poll has a goroutine to itself, as reading /proc can wait for the caller.
+func (r *request) poll() {
+	if !r.closing {
+		select {
+		case <-r.interrupted:
+		case <-r.Done():
+		}
+	}
+	for r.Err() == nil {
+		if proc.Dying(r.pid) {
+			r.cancel()
+		}
+		select {
+		case <-time.After(pollEvery):
+		case <-r.Done():
+		}
+	}
+}

@@ -1,0 +1,95 @@
+package fuse
+
+import (
+	"errors"
+	"strings"
+	"syscall"
+
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/errs"
+)
+
+func isACL(name string) bool { return name == vfs.AccessACL || name == vfs.DefaultACL }
+
+// checkXattr admits the names that ext4 does. The kernel has checked who may use them.
+func checkXattr(name string) gofuse.Status {
+	switch namespace, rest, dotted := strings.Cut(name, "."); {
+	case isACL(name):
+	case !dotted || namespace != "user" && namespace != "trusted" && namespace != "security":
+		return gofuse.ENOTSUP
+	case rest == "":
+		return gofuse.EINVAL
+	}
+	return gofuse.OK
+}
+
+// sized answers with value, or with its size if it does not fit.
+func sized(dest, value []byte) (uint32, gofuse.Status) {
+	if copy(dest, value) < len(value) {
+		return uint32(len(value)), gofuse.ERANGE
+	}
+	return uint32(len(value)), gofuse.OK
+}
+
+func (fs *filesystem) GetXAttr(cancel <-chan struct{}, header *gofuse.InHeader, name string, dest []byte) (uint32, gofuse.Status) {
+	if status := checkXattr(name); !status.Ok() {
+		return 0, status
+	}
+	r := fs.begin(cancel, header)
+	defer r.end()
+	value, err := fs.client.GetXattr(r, vfs.Inode(header.NodeId), name)
+	if err != nil {
+		return 0, fs.status(header, err)
+	}
+	return sized(dest, value)
+}
+
+func (fs *filesystem) ListXAttr(cancel <-chan struct{}, header *gofuse.InHeader, dest []byte) (uint32, gofuse.Status) {
+	r := fs.begin(cancel, header)
+	defer r.end()
+	xattrs, err := fs.client.Xattrs(r, vfs.Inode(header.NodeId))
+	if err != nil {
+		return 0, fs.status(header, err)
+	}
+	var names []byte
+	for _, x := range xattrs {
+		if header.Uid == 0 || !strings.HasPrefix(x.Name, "trusted.") {
+			names = append(append(names, x.Name...), 0)
+		}
+	}
+	return sized(dest, names)
+}
+
+func (fs *filesystem) SetXAttr(cancel <-chan struct{}, in *gofuse.SetXAttrIn, name string, value []byte) gofuse.Status {
+	if status := checkXattr(name); !status.Ok() {
+		return status
+	}
+	r := fs.begin(cancel, &in.InHeader)
+	defer r.end()
+	inode := vfs.Inode(in.NodeId)
+	options := vfs.XattrOptions{MustCreate: in.Flags&unix.XATTR_CREATE != 0, MustReplace: in.Flags&unix.XATTR_REPLACE != 0}
+	if name == vfs.AccessACL {
+		attr, err := fs.client.GetAttr(r, inode)
+		if err != nil {
+			return fs.status(&in.InHeader, err)
+		}
+		options.ClearSetgid = attr.Mode&syscall.S_ISGID != 0 && !inGroup(&in.Caller, attr.GID)
+	}
+	return fs.status(&in.InHeader, fs.client.SetXattr(r, inode, name, value, options))
+}
+
+func (fs *filesystem) RemoveXAttr(cancel <-chan struct{}, header *gofuse.InHeader, name string) gofuse.Status {
+	if status := checkXattr(name); !status.Ok() {
+		return status
+	}
+	r := fs.begin(cancel, header)
+	defer r.end()
+	err := fs.client.RemoveXattr(r, vfs.Inode(header.NodeId), name)
+	if isACL(name) && errors.Is(err, errs.NoAttribute) {
+		return gofuse.OK // as on ext4
+	}
+	return fs.status(header, err)
+}
