@@ -119,6 +119,9 @@ func (f *file) sendCommit(b *batch, a *attempt) error {
 	f.mu.Lock()
 	// A recalled lease that has been used takes no more changes.
 	a.request.Release = b.lease.recalled && b.lease.used && len(f.queue) == 1 && f.filling == nil
+	if b.change.Ctime != nil && localTime(f.attr.Ctime).After(localTime(b.change.Ctime)) {
+		b.change.Ctime = f.attr.Ctime // a rename, say, has come in between
+	}
 	f.mu.Unlock()
 	s, asked := b.lease.session, time.Now()
 	changed, err := wire.Commit.Call(s.Context(), s, a.request)
