@@ -81,8 +81,8 @@ func (c *Controller) fenceOthers(ctx context.Context, view election.View) error 
 	return nil
 }
 
-// patrol returns when the NameNode stops leading. Meanwhile it demotes any
-// other that leads under an older number and has no ZKFC to do so.
+// patrol returns when the NameNode stops leading, or another turns out to know
+// a higher number. Meanwhile it demotes any other that leads, whose ZKFC may be gone.
 func (c *Controller) patrol(ctx context.Context, number ids.Election) {
 	var version uint64
 	for {
@@ -92,7 +92,11 @@ func (c *Controller) patrol(ctx context.Context, number ids.Election) {
 		}
 		version = state.Version
 		for _, n := range c.others() {
-			if a := n.Report().Answer; a.GetLeading() && ids.Election(a.Election) <= number {
+			r := n.Report()
+			if r.Election > number {
+				return
+			}
+			if r.Answer.GetLeading() {
 				_ = fence.Ask(ctx, n.conn, number, retryInterval) // asked again next time
 			}
 		}
