@@ -113,15 +113,15 @@ func pagesOf(ctx context.Context, from rpc.Caller) func() (*wire.ImagePage, erro
 	}
 }
 
-var errNoImage = errors.New("no other NameNode has a newer state to copy: start one that has, or see 'steadfs admin restore'")
+var errNoImage = errs.Unavailable.Errorf("no other NameNode has a newer state to copy: start one that has, or see 'steadfs admin restore'")
 
-// fetchImage replaces the state with a newer one, a standby's if it can.
-func (n *namenode) fetchImage(ctx context.Context) error {
+// fetchImage replaces the state with one that is past a txid, a standby's if it can.
+func (n *namenode) fetchImage(ctx context.Context, past ids.Txid) error {
 	n.images.fetching.Store(true)
 	defer n.images.fetching.Store(false)
 	var source *peer
 	for i, status := range n.askPeers(ctx) {
-		usable := ids.Txid(status.GetTxid()) > n.store.Applied()
+		usable := ids.Txid(status.GetTxid()) > past
 		if usable && (source == nil || (status.Ready && status.State == wire.StateStandby)) {
 			source = n.peers[i]
 		}
@@ -130,7 +130,7 @@ func (n *namenode) fetchImage(ctx context.Context) error {
 		return errNoImage
 	}
 	n.images.close()
-	if err := n.store.Replace(pagesOf(ctx, source.conn)); err != nil {
+	if err := n.store.Replace(pagesOf(ctx, source.conn), nil); err != nil {
 		return fmt.Errorf("cannot copy the state of %s: %w", source.name, err)
 	}
 	n.env.Log.Info("copied a checkpoint", "from", source.name, "txid", n.store.Applied())
@@ -143,7 +143,7 @@ func (n *namenode) joinIfEmpty(ctx context.Context) error {
 	if n.store.Applied() > 0 {
 		return nil
 	}
-	if err := n.fetchImage(ctx); !errors.Is(err, errNoImage) {
+	if err := n.fetchImage(ctx, 0); !errors.Is(err, errNoImage) {
 		return err
 	}
 	return nil

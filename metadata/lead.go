@@ -27,7 +27,7 @@ func (n *namenode) obey(ctx context.Context) {
 		}
 		if errors.Is(err, errs.Trimmed) {
 			n.setTrouble(errors.New("the journal has moved on: copying another NameNode's state"))
-			if err = n.fetchImage(order); err == nil {
+			if err = n.fetchImage(order, n.store.Applied()); err == nil {
 				n.setTrouble(nil)
 				continue
 			}

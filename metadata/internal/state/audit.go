@@ -90,7 +90,7 @@ func (a *audit) inode(n *Inode) {
 
 func (a *audit) directory(dir *Inode) {
 	entries, links := uint64(0), uint32(2)
-	for key, value := range a.Scan(entryTable.within(dir.number())) {
+	for key, value := range a.Scan(EntryTable.within(dir.number())) {
 		entries++
 		n, err := a.Inode(decodeNumber(value))
 		if !a.check(err == nil, "%q in directory %d names no inode", nameOf(key), dir.number()) {
@@ -175,9 +175,9 @@ func (a *audit) owners() {
 		owner  Table
 		tables []Table
 	}{
-		{inodeTable, []Table{entryTable, xattrTable, extentTable, LeaseTable, LockTable, claimTable, rewriteTable}},
+		{inodeTable, []Table{EntryTable, xattrTable, extentTable, LeaseTable, LockTable, claimTable, rewriteTable}},
 		{BlockTable, []Table{referenceTable}},
-		{SessionTable, []Table{openBlockTable, resultTable, leaseIndex, lockIndex, claimIndex}},
+		{sessionTable, []Table{openBlockTable, resultTable, leaseIndex, lockIndex, claimIndex}},
 	} {
 		for _, t := range under.tables {
 			var last uint64

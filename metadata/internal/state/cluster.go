@@ -5,12 +5,12 @@ import (
 	"github.com/steadfs/steadfs/internal/ids"
 )
 
-func dataNodeKey(name string) []byte { return append(DataNodeTable.key(), name...) }
+func dataNodeKey(name string) []byte { return append(dataNodeTable.key(), name...) }
 
 // DataNodes returns every DataNode that has ever reported, by name.
 func (v View) DataNodes() []*DataNode {
 	var all []*DataNode
-	for key, value := range v.Scan(DataNodeTable.within()) {
+	for key, value := range v.Scan(dataNodeTable.within()) {
 		if n := new(DataNode); v.decode(key, value, n) {
 			all = append(all, n)
 		}

@@ -38,7 +38,7 @@ func (v View) GetExtents(r *wire.ExtentsRequest, locate func(*Block) *wire.Block
 		return nil, err
 	}
 	reply := &wire.ExtentsReply{Attr: n.Attr, Until: wire.MaxFileSize}
-	if s := new(Session); r.Session != 0 && v.load(SessionTable.key(r.Session), s) {
+	if s := new(Session); r.Session != 0 && v.load(sessionTable.key(r.Session), s) {
 		reply.Fence = s.Fence
 	}
 	if n.Extents == 0 {

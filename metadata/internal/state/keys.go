@@ -13,13 +13,13 @@ type Table byte
 const (
 	totalsTable    Table = 'm' // -> Totals
 	inodeTable     Table = 'i' // inode -> Inode
-	entryTable     Table = 'd' // directory, name -> inode
+	EntryTable     Table = 'd' // directory, name -> inode
 	xattrTable     Table = 'x' // inode, name -> bytes
 	extentTable    Table = 'e' // inode, end offset -> wire.Extent
 	referenceTable Table = 'r' // block, inode, end offset
 	BlockTable     Table = 'b' // block -> Block
 	openBlockTable Table = 'B' // session, block
-	SessionTable   Table = 's' // session -> Session
+	sessionTable   Table = 's' // session -> Session
 	resultTable    Table = 'q' // session, sequence -> Result
 	LeaseTable     Table = 'l' // inode -> Lease
 	leaseIndex     Table = 'L' // session, inode
@@ -28,7 +28,7 @@ const (
 	orphanTable    Table = 'o' // txid, inode
 	claimTable     Table = 'c' // inode, session
 	claimIndex     Table = 'C' // session, inode
-	DataNodeTable  Table = 'n' // name -> DataNode
+	dataNodeTable  Table = 'n' // name -> DataNode
 	overhangTable  Table = 't' // inode
 	spreadTable    Table = 'p' // directory -> the last name that has its policy
 	rewriteTable   Table = 'w' // inode -> the txid that asked for it

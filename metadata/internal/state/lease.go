@@ -97,7 +97,7 @@ func (v View) OpenFiles(r *wire.InodeRequest) (*wire.OpenFilesReply, error) {
 		}
 		lease, holder := new(Lease), new(Session)
 		v.decode(key, value, lease)
-		v.load(SessionTable.key(lease.Session), holder)
+		v.load(sessionTable.key(lease.Session), holder)
 		inode := field(key, 0)
 		reply.Files = append(reply.Files, &wire.OpenFile{Inode: inode, Path: v.pathOf(inode), Session: lease.Session, Info: holder.Info})
 	}

@@ -21,7 +21,7 @@ func checkName(name []byte) error {
 
 // child is the inode that a name stands for, or zero.
 func (v View) child(parent uint64, name []byte) uint64 {
-	if value, ok := v.Get(entryTable.named(parent, name)); ok {
+	if value, ok := v.Get(EntryTable.named(parent, name)); ok {
 		return decodeNumber(value)
 	}
 	return 0
@@ -60,7 +60,7 @@ func (v View) ReadDir(r *wire.ReadDirRequest) (*wire.ReadDirReply, error) {
 	if dir.Attr.Entries == 0 {
 		return reply, nil // spares a walk over the tombstones of an emptied directory
 	}
-	for key, value := range v.Scan(entryTable.namesAfter(r.Inode, r.After)) {
+	for key, value := range v.Scan(EntryTable.namesAfter(r.Inode, r.After)) {
 		if reply.More = len(reply.Entries) == batchLimit(r.Limit); reply.More {
 			break
 		}
@@ -115,7 +115,7 @@ func (tx *Tx) freeSlot(parent uint64, name []byte) (slot, error) {
 
 // attach gives n a name that is free, or has been detached.
 func (tx *Tx) attach(s slot, n *Inode) {
-	tx.txn.Set(entryTable.named(s.dir.number(), s.name), encodeNumber(n.number()))
+	tx.txn.Set(EntryTable.named(s.dir.number(), s.name), encodeNumber(n.number()))
 	tx.modified(s.dir)
 	tx.changed(n)
 	s.dir.Attr.Entries++
@@ -128,7 +128,7 @@ func (tx *Tx) attach(s slot, n *Inode) {
 
 // detach takes a name away, leaving its inode's own count of links alone.
 func (tx *Tx) detach(s slot) {
-	tx.txn.Delete(entryTable.named(s.dir.number(), s.name))
+	tx.txn.Delete(EntryTable.named(s.dir.number(), s.name))
 	tx.modified(s.dir)
 	tx.changed(s.inode)
 	s.dir.Attr.Entries--

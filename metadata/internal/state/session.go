@@ -23,7 +23,7 @@ const (
 // Session returns a session that has not ended, or errs.Expired.
 func (v View) Session(id ids.Session) (*Session, error) {
 	s := new(Session)
-	if !v.load(SessionTable.key(uint64(id)), s) || s.Ended {
+	if !v.load(sessionTable.key(uint64(id)), s) || s.Ended {
 		return nil, errs.Expired.Errorf("session %d has ended", id)
 	}
 	return s, nil
@@ -32,7 +32,7 @@ func (v View) Session(id ids.Session) (*Session, error) {
 // Sessions returns every session, with those that have ended but still hold something.
 func (v View) Sessions() []*Session {
 	var all []*Session
-	for key, value := range v.Scan(SessionTable.within()) {
+	for key, value := range v.Scan(sessionTable.within()) {
 		if s := new(Session); v.decode(key, value, s) {
 			all = append(all, s)
 		}
@@ -52,7 +52,7 @@ func (v View) Describe(s *Session) *wire.SessionReport {
 func (tx *Tx) editSession(id uint64) *Session {
 	s := tx.sessions[ids.Session(id)]
 	if s == nil {
-		if s = new(Session); !tx.view.load(SessionTable.key(id), s) {
+		if s = new(Session); !tx.view.load(sessionTable.key(id), s) {
 			tx.txn.Fail(errs.Corrupt.Errorf("session %d holds something but does not exist", id))
 		}
 		tx.sessions[ids.Session(id)] = s
@@ -125,7 +125,7 @@ func (r *Result) Into(reply proto.Message) error {
 // forgets it.
 func (tx *Tx) EndSession(id ids.Session) error {
 	n := uint64(id)
-	if !tx.view.has(SessionTable.key(n)) {
+	if !tx.view.has(sessionTable.key(n)) {
 		return nil
 	}
 	tx.editSession(n).Ended = true
@@ -154,7 +154,7 @@ func (tx *Tx) EndSession(id ids.Session) error {
 		}
 	}
 	delete(tx.sessions, id)
-	tx.txn.Delete(SessionTable.key(n))
+	tx.txn.Delete(sessionTable.key(n))
 	tx.editTotals().Sessions--
 	return nil
 }

@@ -78,7 +78,7 @@ func (tx *Tx) Flush() {
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(tx.sessions)) {
-		tx.put(SessionTable.key(uint64(id)), tx.sessions[id])
+		tx.put(sessionTable.key(uint64(id)), tx.sessions[id])
 	}
 	if tx.totals != nil {
 		tx.put(totalsTable.key(), tx.totals)

@@ -86,7 +86,7 @@ func (w *walk) visit(inode uint64, path [][]byte, resuming bool, rest [][]byte) 
 			return false
 		}
 	}
-	for key, value := range w.Scan(entryTable.namesAfter(inode, after)) {
+	for key, value := range w.Scan(EntryTable.namesAfter(inode, after)) {
 		if !w.visit(decodeNumber(value), append(path, nameOf(key)), false, nil) {
 			return false
 		}

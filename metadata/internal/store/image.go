@@ -40,9 +40,10 @@ func (v *View) Page(after []byte) (*wire.ImagePage, error) {
 	return page, v.err
 }
 
-// Replace swaps the whole state for the image whose pages next returns. It waits
-// for open views. If the image cannot be read, the old state stays.
-func (s *Store) Replace(next func() (*wire.ImagePage, error)) error {
+// Replace swaps the whole state for the image whose pages next returns, with the
+// writes of amend unless that is nil. It waits for open views. If the image cannot
+// be read, the old state stays.
+func (s *Store) Replace(next func() (*wire.ImagePage, error), amend func(*Txn)) error {
 	if err := s.fs.RemoveAll(s.fs.PathJoin(s.dir, incomingDir)); err != nil {
 		return err
 	}
@@ -50,7 +51,14 @@ func (s *Store) Replace(next func() (*wire.ImagePage, error)) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(load(db, next), db.Close()); err != nil {
+	err = load(db, next)
+	if err == nil && amend != nil {
+		err = edit(db, amend)
+	}
+	if err == nil {
+		err = db.Flush()
+	}
+	if err := errors.Join(err, db.Close()); err != nil {
 		return errors.Join(err, s.fs.RemoveAll(s.fs.PathJoin(s.dir, incomingDir)))
 	}
 	if err := s.rename(incomingDir, readyDir); err != nil {
@@ -82,9 +90,19 @@ func load(db *pebble.DB, next func() (*wire.ImagePage, error)) error {
 			return err
 		}
 		if !page.More {
-			return db.Flush()
+			return nil
 		}
 	}
+}
+
+func edit(db *pebble.DB, amend func(*Txn)) error {
+	txn := newOverlay(&database{DB: db}).Begin(0)
+	amend(txn)
+	batch := db.NewBatch()
+	for _, w := range txn.Writes() {
+		w.addTo(batch)
+	}
+	return errors.Join(txn.err, batch.Commit(pebble.NoSync), batch.Close())
 }
 
 func (s *Store) finishReplace() error {

@@ -30,8 +30,11 @@ func (s *Store) Overlay() (*Overlay, error) {
 	if err != nil {
 		return nil, err
 	}
-	less := func(a, b *entry) bool { return bytes.Compare(a.Key, b.Key) < 0 }
-	return &Overlay{db: db, entries: btree.NewG(16, less)}, nil
+	return newOverlay(db), nil
+}
+
+func newOverlay(db *database) *Overlay {
+	return &Overlay{db: db, entries: btree.NewG(16, func(a, b *entry) bool { return bytes.Compare(a.Key, b.Key) < 0 })}
 }
 
 // Close drops the writes that are in flight.

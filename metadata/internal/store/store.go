@@ -141,12 +141,7 @@ func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error 
 			return err
 		}
 		for _, w := range record.Writes {
-			// Writes to a batch with no index cannot fail.
-			if w.Delete {
-				_ = batch.Delete(w.Key, nil)
-			} else {
-				_ = batch.Set(w.Key, w.Value, nil)
-			}
+			w.addTo(batch)
 			if observe != nil {
 				written = append(written, w.Key)
 			}
@@ -161,6 +156,15 @@ func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error 
 		observe(key)
 	}
 	return nil
+}
+
+// addTo cannot fail, as the batch has no index.
+func (w *Write) addTo(batch *pebble.Batch) {
+	if w.Delete {
+		_ = batch.Delete(w.Key, nil)
+	} else {
+		_ = batch.Set(w.Key, w.Value, nil)
+	}
 }
 
 // Checkpoint makes all that is applied durable.

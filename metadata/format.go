@@ -1,0 +1,75 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// Format gives a stopped NameNode an empty state. If it has one, that is
+// errs.Exists; with force, it is first saved as a backup, whose path is returned.
+// The journal is left alone, so the NameNode catches up with any history there.
+func Format(env daemon.Env, force bool) (saved string, err error) {
+	n, closeAll, err := open(env)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, closeAll()) }()
+	if n.store.Applied() == 0 {
+		return "", nil
+	}
+	if saved, err = n.setAside(force); err != nil {
+		return "", err
+	}
+	return saved, n.store.Replace(func() (*wire.ImagePage, error) { return new(wire.ImagePage), nil }, nil)
+}
+
+// Bootstrap gives a stopped NameNode a copy of another's state. It treats a state
+// that is there as Format does, and fails with errs.Unavailable if no other
+// NameNode has one to give.
+func Bootstrap(ctx context.Context, env daemon.Env, force bool) (saved string, err error) {
+	n, closeAll, err := open(env)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, closeAll()) }()
+	if n.store.Applied() > 0 {
+		if saved, err = n.setAside(force); err != nil {
+			return "", err
+		}
+	}
+	return saved, n.fetchImage(ctx, 0)
+}
+
+// setAside durably saves a state that is about to be replaced: it may be the only one.
+func (n *namenode) setAside(force bool) (path string, err error) {
+	if !force {
+		return "", errs.Exists.Errorf("%s already holds a namespace", n.self.Dir)
+	}
+	view, err := n.store.View()
+	if err != nil {
+		return "", err
+	}
+	defer view.Close()
+	path = filepath.Join(n.self.Dir, fmt.Sprintf("replaced-%d.backup", view.Txid()))
+	_ = n.env.Disk.Remove(path) // an earlier attempt's; Create reports any that stays
+	f, err := n.env.Disk.Create(path)
+	if err != nil {
+		return "", err
+	}
+	var after []byte
+	_, err = writeBackup(io.NewOffsetWriter(f, 0), n.env.Config.Cluster, func() (*wire.ImagePage, error) {
+		page, err := view.Page(after)
+		if page.More {
+			after = page.Pairs[len(page.Pairs)-1].Key
+		}
+		return page, err
+	})
+	return path, errors.Join(err, f.Sync(), f.Close(), n.env.Disk.SyncDir(n.self.Dir))
+}

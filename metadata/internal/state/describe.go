@@ -1,0 +1,69 @@
+package state
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/store"
+)
+
+// descriptions has, for each table, its name, how many numbers begin its keys,
+// and its type of value if that is a message.
+var descriptions = map[Table]struct {
+	name    string
+	numbers int
+	value   proto.Message
+}{
+	totalsTable:    {"totals", 0, (*Totals)(nil)},
+	inodeTable:     {"inode", 1, (*Inode)(nil)},
+	EntryTable:     {"entry", 1, nil},
+	xattrTable:     {"xattr", 1, nil},
+	extentTable:    {"extent", 2, (*wire.Extent)(nil)},
+	referenceTable: {"reference", 3, nil},
+	BlockTable:     {"block", 1, (*Block)(nil)},
+	openBlockTable: {"open-block", 2, nil},
+	sessionTable:   {"session", 1, (*Session)(nil)},
+	resultTable:    {"result", 2, (*Result)(nil)},
+	LeaseTable:     {"lease", 1, (*Lease)(nil)},
+	leaseIndex:     {"session-lease", 2, nil},
+	LockTable:      {"locks", 1, (*Locks)(nil)},
+	lockIndex:      {"session-locks", 2, nil},
+	orphanTable:    {"orphan", 2, nil},
+	claimTable:     {"claim", 2, nil},
+	claimIndex:     {"session-claim", 2, nil},
+	dataNodeTable:  {"datanode", 0, (*DataNode)(nil)},
+	overhangTable:  {"overhang", 1, nil},
+	spreadTable:    {"spread-policy", 1, nil},
+	rewriteTable:   {"rewrite", 1, nil},
+}
+
+// Describe is one line of text for a write. Users' bytes are quoted.
+func Describe(w *store.Write) string {
+	table := Table(w.Key[0])
+	d := descriptions[table]
+	text := d.name
+	for i := range d.numbers {
+		text += fmt.Sprintf(" %d", field(w.Key, i))
+	}
+	if name := w.Key[1+8*d.numbers:]; len(name) > 0 {
+		text += fmt.Sprintf(" %q", name)
+	}
+	switch {
+	case w.Delete:
+		return "delete " + text
+	case table == EntryTable || table == rewriteTable:
+		return fmt.Sprintf("set %s = %d", text, decodeNumber(w.Value))
+	case len(w.Value) == 0:
+		return "set " + text
+	}
+	if d.value != nil {
+		value := d.value.ProtoReflect().New().Interface()
+		if proto.Unmarshal(w.Value, value) == nil {
+			return fmt.Sprintf("set %s = {%s}", text, prototext.MarshalOptions{}.Format(value))
+		}
+	}
+	return fmt.Sprintf("set %s = %q", text, w.Value)
+}
