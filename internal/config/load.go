@@ -93,7 +93,7 @@ func (d *document) explain(err error) error {
 	} else if toml.Unmarshal(d.text, new(map[string]any)) != nil {
 		what += `: correct the TOML, whose lines look like key = "text", [table] or [[node]]`
 	} else if strings.HasPrefix(what, "cannot ") {
-		what = "this is the wrong type of value: see docs/configuration.md for how to write it"
+		what = `this is the wrong type of value: write text, times and sizes in quotes, lists like ["a", "b"], and the version and true or false bare`
 	}
 	return errs.Invalid.Errorf("%s:%d: %s", d.path, line, what)
 }
