@@ -131,7 +131,7 @@ func (a *Admin) Failover(ctx context.Context, from, to ids.Node, options Failove
 	defer conn.Close()
 	_, err = controller.Failover.Call(ctx, conn, &wire.Empty{})
 	if err != nil {
-		return fmt.Errorf("%s: %w", target.ZKFCName(), err)
+		return fmt.Errorf("%s could not take over: %w", target.ZKFCName(), err)
 	}
 	return nil
 }

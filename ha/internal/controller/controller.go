@@ -35,6 +35,8 @@ const (
 	retryInterval = 100 * time.Millisecond
 	// sitOut leaves the lock to others after a failed takeover.
 	sitOut = time.Second
+	// startupGrace is how long a handover waits for the NameNode to be healthy.
+	startupGrace = time.Second
 )
 
 // Controller is the mind of one ZKFC.
@@ -78,6 +80,10 @@ func New(env daemon.Env, e election.Election) *Controller {
 // handOver moves the lock here from whoever has it, and returns once the
 // NameNode serves.
 func (c *Controller) handOver(ctx context.Context) error {
+	// A NameNode that has only just started gets a moment to be seen healthy.
+	for start := time.Now(); c.own.Report().State != health.Healthy && time.Since(start) < startupGrace && ctx.Err() == nil; {
+		pause(ctx)
+	}
 	result := make(chan error, 1)
 	select {
 	case c.handovers <- result:
@@ -242,11 +248,8 @@ func (c *Controller) grace(own health.Report, since time.Time) time.Duration {
 
 func (c *Controller) take(ctx context.Context, view election.View) error {
 	c.stopTask()
-	number := c.highest
-	for _, n := range c.nameNodes {
-		number = max(number, n.Report().Election)
-	}
-	view, err := c.election.Swap(ctx, view, election.State{Holder: c.own.Name, Number: number + 1, Breadcrumb: view.Breadcrumb})
+	number := max(c.highest, c.obeyed()) + 1
+	view, err := c.election.Swap(ctx, view, election.State{Holder: c.own.Name, Number: number, Breadcrumb: view.Breadcrumb})
 	if err != nil {
 		return err
 	}

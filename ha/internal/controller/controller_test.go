@@ -206,7 +206,7 @@ func TestActiveWithNoZKFCIsReplaced(t *testing.T) {
 
 func TestFailedPromotionGivesOthersTheirTurn(t *testing.T) {
 	story(t, 3, func(c *cluster) {
-		c.nodes["nn2"].RefusePromotion(errors.New("recovery failed"))
+		c.nodes["nn2"].RefusePromotion(errs.Fenced.Errorf("recovery failed"))
 		c.nodes["nn3"].SetProblem("busy")
 		c.after(0)
 		c.kill("nn1")
@@ -272,6 +272,15 @@ func TestHandoverGoesToTheNamedStandby(t *testing.T) {
 	}, failingFence)
 }
 
+func TestHandoverToANameNodeThatHasJustStarted(t *testing.T) {
+	story(t, 2, func(c *cluster) {
+		c.kill("nn2")
+		c.after(10 * time.Millisecond)
+		c.startNameNode("nn2")
+		c.must(c.handOver("nn2"))
+	})
+}
+
 func TestHandoverThatCannotWork(t *testing.T) {
 	story(t, 2, func(c *cluster) {
 		wantRefusal := func(why string) {
@@ -316,7 +325,7 @@ func TestRivalHandoversEnd(t *testing.T) {
 
 // After any run of faults, the holder's NameNode ends up the only active one and stays so.
 func TestRandomFaultsSettle(t *testing.T) {
-	for seed := range uint64(25) {
+	for seed := range uint64(300) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			story(t, 3, func(c *cluster) {
 				luck := rand.New(rand.NewPCG(seed, 0))

@@ -38,6 +38,9 @@ func (c *Controller) lead(ctx context.Context, view election.View, t *task) erro
 	}
 	// The grant is outdated. Let the monitors catch up before the next.
 	pause(ctx)
+	if errors.Is(err, errs.Fenced) && c.obeyed() <= view.Number {
+		return err // no number explains it: the NameNode gave up
+	}
 	return nil
 }
 
@@ -87,20 +90,24 @@ func (c *Controller) patrol(ctx context.Context, number ids.Election) {
 	var version uint64
 	for {
 		state, err := wire.Watch.Call(ctx, c.own.conn, &wire.WatchRequest{Version: version, HoldMs: uint32(patrolInterval.Milliseconds())})
-		if err != nil || !state.Leading {
+		if err != nil || !state.Leading || c.obeyed() > number {
 			return
 		}
 		version = state.Version
 		for _, n := range c.others() {
-			r := n.Report()
-			if r.Election > number {
-				return
-			}
-			if r.Answer.GetLeading() {
+			if n.Report().Answer.GetLeading() {
 				_ = fence.Ask(ctx, n.conn, number, retryInterval) // asked again next time
 			}
 		}
 	}
+}
+
+// obeyed is the highest number that any NameNode is known to have obeyed.
+func (c *Controller) obeyed() (number ids.Election) {
+	for _, n := range c.nameNodes {
+		number = max(number, n.Report().Election)
+	}
+	return number
 }
 
 func (c *Controller) others() (others []*nameNode) {
