@@ -190,6 +190,10 @@ func TestRandomFaults(t *testing.T) {
 			simulate(t, 3+2*int(seed%4/3), func(c *cluster) {
 				luck := rand.New(rand.NewPCG(seed, 1))
 				h := &history{cluster: c, records: map[ids.Txid]string{}}
+				mayWipe := seed%2 == 1
+				if mayWipe { // a node left unformatted would be a second loss
+					c.takeOver("first").Close()
+				}
 				for i := range c.disks {
 					c.slowDisk(i, luck.Uint64())
 				}
@@ -201,7 +205,7 @@ func TestRandomFaults(t *testing.T) {
 				running.Go(func() { h.follow(ctx, standby) })
 				for range 100 {
 					time.Sleep(time.Duration(luck.IntN(200_000)) * time.Microsecond)
-					c.injure(luck, seed%2 == 1)
+					c.injure(luck, mayWipe)
 				}
 				cancel()
 				running.Wait()
