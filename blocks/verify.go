@@ -15,6 +15,10 @@ import (
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
+// ErrDisagrees marks a shard whose checksums hold, but whose bytes are not what
+// the other shards imply. No reader can tell which of them is wrong.
+var ErrDisagrees = errors.New("the shard disagrees with the others")
+
 // Fault is one shard that is missing (errs.NotFound), damaged (errs.Corrupt) or
 // out of reach.
 type Fault struct {
@@ -91,7 +95,7 @@ func (v *verification) check(ctx context.Context, span chunk.Span) bool {
 		for at := 0; b != nil && v.faults[i] == nil && at < len(b.Frames); at += chunk.FrameSize {
 			if !bytes.Equal(b.Frames[at:][:chunk.Size], implied[v.column(i)].Frames[at:][:chunk.Size]) {
 				offset := (span.From + at/chunk.FrameSize) * chunk.Size
-				v.faults[i] = errs.Corrupt.Errorf("the shard disagrees with the others of block %d at offset %d", v.block.GetId(), offset)
+				v.faults[i] = errs.Corrupt.Errorf("%w of block %d at offset %d", ErrDisagrees, v.block.GetId(), offset)
 			}
 		}
 	}

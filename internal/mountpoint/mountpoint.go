@@ -91,6 +91,37 @@ func MountedType(path string) string {
 	return mounts[len(mounts)-1].FSType
 }
 
+// Split divides a local path into the SteadFS mount that it lies in and the rest,
+// without entering the mount. mount is empty if it lies in none.
+func Split(given string) (mount, rest string) {
+	if !filepath.IsAbs(given) {
+		cwd, err := unix.Getwd() // os.Getwd would stat it
+		if err != nil {
+			return "", given
+		}
+		given = filepath.Join(cwd, given)
+	}
+	names, at := strings.Split(filepath.Clean(given), "/"), "/"
+	for links := 0; len(names) > 0 && links < maxSymlinks; {
+		next := filepath.Join(at, names[0])
+		if names = names[1:]; MountedType(next) == FSType {
+			return next, "/" + filepath.Join(names...)
+		}
+		target, err := os.Readlink(next)
+		switch {
+		case errors.Is(err, unix.EINVAL):
+			at = next
+			continue
+		case err != nil:
+			return "", given
+		case filepath.IsAbs(target):
+			at = "/"
+		}
+		names, links = append(strings.Split(target, "/"), names...), links+1
+	}
+	return "", given
+}
+
 // Inspect says what is at path, within a second.
 func Inspect(path string) State {
 	switch MountedType(path) {

@@ -31,6 +31,13 @@ const (
 	StateDown    = "down"
 )
 
+// The values of DataNodeReport.State.
+const (
+	DataNodeLive   = "live"
+	DataNodeSilent = "silent"
+	DataNodeDead   = "dead"
+)
+
 // NewLayout is the wire form of l.
 func NewLayout(l ids.Layout) *Layout { return &Layout{Data: uint32(l.Data), Parity: uint32(l.Parity)} }
 

@@ -44,9 +44,9 @@ type Map struct {
 type liveness string
 
 const (
-	live   liveness = "live"
-	silent liveness = "silent"
-	dead   liveness = "dead"
+	live   liveness = wire.DataNodeLive
+	silent liveness = wire.DataNodeSilent
+	dead   liveness = wire.DataNodeDead
 )
 
 type node struct {
