@@ -47,7 +47,7 @@ func (c *conn) Read(p []byte) (int, error) {
 			return 0, syscall.ECONNRESET
 		case !until.IsZero() && !now.Before(until):
 			return 0, os.ErrDeadlineExceeded
-		case len(c.inbox) > 0 && !c.net.cut[c.peer.route]:
+		case len(c.inbox) > 0 && c.net.cut[c.peer.route] == 0:
 			due := c.inbox[0].due
 			if !now.Before(due) {
 				return c.takeLocked(p)

@@ -20,7 +20,7 @@ type Net struct {
 	changed   chan struct{} // closed and replaced when a link heals
 	listeners map[string]*listener
 	conns     map[*conn]bool
-	cut       map[route]bool
+	cut       map[route]int
 	delay     map[route]time.Duration
 }
 
@@ -32,7 +32,7 @@ func New() *Net {
 		changed:   make(chan struct{}),
 		listeners: map[string]*listener{},
 		conns:     map[*conn]bool{},
-		cut:       map[route]bool{},
+		cut:       map[route]int{},
 		delay:     map[route]time.Duration{},
 	}
 }
@@ -41,7 +41,24 @@ func New() *Net {
 func (n *Net) Cut(from, to string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.cut[route{from, to}] = true
+	n.cut[route{from, to}]++
+}
+
+// Mend undoes one Cut, and delivers what was held back if no other remains.
+func (n *Net) Mend(from, to string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	r := route{from, to}
+	if n.cut[r]--; n.cut[r] > 0 {
+		return
+	}
+	delete(n.cut, r)
+	n.changedLocked()
+}
+
+func (n *Net) changedLocked() {
+	close(n.changed)
+	n.changed = make(chan struct{})
 }
 
 // Partition cuts both directions between host and each of others.
@@ -65,8 +82,7 @@ func (n *Net) Heal() {
 	defer n.mu.Unlock()
 	clear(n.cut)
 	clear(n.delay)
-	close(n.changed)
-	n.changed = make(chan struct{})
+	n.changedLocked()
 }
 
 // Reset breaks every connection of host, losing the bytes in flight.
@@ -108,7 +124,7 @@ func (h Host) Dial(ctx context.Context, address string) (net.Conn, error) {
 	n := h.net
 	to, _, _ := strings.Cut(address, ":")
 	n.mu.Lock()
-	for n.cut[route{h.name, to}] || n.cut[route{to, h.name}] {
+	for n.cut[route{h.name, to}]+n.cut[route{to, h.name}] > 0 {
 		changed := n.changed
 		n.mu.Unlock()
 		select {

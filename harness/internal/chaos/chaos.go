@@ -1,14 +1,9 @@
-// Package chaos runs recorded workloads from several mounts under overlapping
-// random faults, and then judges the record.
-//
-// The faults stay within what the promises tolerate, so nothing acknowledged may
-// be lost, and a call may fail only if its own mount was the victim. A call that
-// failed may or may not have taken effect, and the checkers allow for both.
+// Package chaos runs the workloads on real mounts under overlapping random
+// faults, which stay within what the promises tolerate.
 package chaos
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -16,6 +11,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
+	"github.com/steadfs/steadfs/harness/internal/workload"
 	"github.com/steadfs/steadfs/internal/config"
 )
 
@@ -29,14 +25,6 @@ const (
 	// workDir is where the workloads work, so that a bare mount point fails their calls.
 	workDir = "work"
 )
-
-// workload is one kind of use, by many workers at once.
-type workload interface {
-	// step does a little work.
-	step(w *worker)
-	// check runs once the faults have stopped, with a worker on a new mount.
-	check(w *worker)
-}
 
 // Scenario is chaos with faults for so long.
 func Scenario(duration time.Duration) rig.Scenario {
@@ -58,44 +46,24 @@ func run(t *rig.T, duration time.Duration) {
 	}
 	const uncached = "--cache-time=0"
 	c := t.Cluster(rig.Options{DataNodes: 6, Quick: true, Network: true, Disks: noDisks == nil, MountFlags: []string{uncached}})
-	mounts := []*rig.Node{c.Mount, c.AddMount(uncached), c.AddMount()}
+	mounts := []*workload.Mount{workOn(c.Mount), workOn(c.AddMount(uncached)), workOn(c.AddMount())}
+	mounts[2].CachesNames = true
 	empty := c.Stored()
 	t.Must(os.Mkdir(c.Mount.Path(workDir), 0o755))
-	h := newHistory(t)
-	defer h.close()
-
-	names := new(names)
-	workloads := []workload{names, new(registers), new(appends), newFiles(mounts)}
-	working, stop := context.WithCancel(t.Context())
-	defer stop()
-	var workers []func()
-	for _, load := range workloads {
-		for _, mount := range mounts {
-			// A cached name may be a second old, so it is not linearizable.
-			if load != workload(names) || mount != mounts[2] {
-				w := &worker{history: h, mount: mount, dice: t.Dice(uint64(100 + len(workers)))}
-				workers = append(workers, t.Go(func() { w.repeat(working, load) }))
-			}
-		}
-	}
+	// The pace leaves the cluster processor time in which to heal.
+	load := workload.Start(t, mounts, workload.Options{Pace: 3 * time.Millisecond, Shelf: 20, LargestFile: 4 << 20, Dir: t.Dir})
+	defer func() { _ = load.Save() }() // the verdict does not rest on the file
 	t.Sleep(warmUp)
 	busy := countGoroutines(c)
 
-	(&nemesis{t: t, c: c, history: h, disks: noDisks == nil}).run(duration)
+	(&nemesis{t: t, c: c, load: load, disks: noDisks == nil}).run(duration)
 	t.Step("the faults have stopped")
 	c.Heal()
-	stop()
-	for _, wait := range workers {
-		wait()
-	}
+	load.Stop()
 
 	c.CheckSound()
 	t.Step("checking the history against what a new mount sees")
-	judge := &worker{history: h, mount: c.AddMount(uncached)}
-	for _, load := range workloads {
-		load.check(judge)
-	}
-	t.Check("no-errors", h.unexcused())
+	load.Judge(workOn(c.AddMount(uncached)))
 	checkTidy(t, c, empty, busy)
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
+	"github.com/steadfs/steadfs/harness/internal/workload"
 	"github.com/steadfs/steadfs/internal/config"
 )
 
@@ -20,9 +21,9 @@ import (
 // so only one node of each role ever has its disk wiped or its bits flipped, and
 // that DataNode has a lane to itself.
 type nemesis struct {
-	t *rig.T
-	c *rig.Cluster
-	*history
+	t     *rig.T
+	c     *rig.Cluster
+	load  *workload.Load
 	disks bool
 	// calm is held shared by each fault, and alone by a blackout.
 	calm sync.RWMutex
@@ -86,6 +87,14 @@ func between(dice *rand.Rand, least, most time.Duration) time.Duration {
 }
 
 func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
+
+func (n *nemesis) excuse(mounts ...*rig.Node) (end func()) {
+	var names []string
+	for _, m := range mounts {
+		names = append(names, m.Name)
+	}
+	return n.load.Excuse(names...)
+}
 
 // blackout takes down everything at once.
 func (n *nemesis) blackout() {

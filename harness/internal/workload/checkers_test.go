@@ -1,4 +1,4 @@
-package chaos
+package workload
 
 import (
 	"slices"

@@ -1,7 +1,7 @@
-package chaos
+package workload
 
 import (
-	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"github.com/anishathalye/porcupine"
-
-	"github.com/steadfs/steadfs/harness/internal/rig"
 )
 
 // call is one operation of a workload: a line of history.jsonl.
@@ -43,12 +41,11 @@ type call struct {
 
 // history is every call, and when each mount was a victim.
 type history struct {
-	t *rig.T
+	t       Run
+	options Options
 
 	mu      sync.Mutex
 	calls   []*call
-	file    *os.File
-	lines   *bufio.Writer
 	excuses []*excuse
 }
 
@@ -61,23 +58,21 @@ type excuse struct {
 // afterglow is how long a mount may take to learn what a fault has cost it.
 const afterglow = 2 * time.Second
 
-func newHistory(t *rig.T) *history {
-	f, err := os.Create(filepath.Join(t.Dir, "history.jsonl"))
-	t.Must(err)
-	return &history{t: t, file: f, lines: bufio.NewWriter(f)}
-}
-
-func (h *history) close() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	_ = errors.Join(h.lines.Flush(), h.file.Close()) // the verdict does not rest on the file
-}
-
 func (h *history) add(c *call) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.calls = append(h.calls, c)
-	_ = json.NewEncoder(h.lines).Encode(c)
+}
+
+// Save writes the calls so far to history.jsonl in Options.Dir.
+func (h *history) Save() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var lines bytes.Buffer
+	for _, c := range h.calls {
+		_ = json.NewEncoder(&lines).Encode(c) // a call always encodes
+	}
+	return os.WriteFile(filepath.Join(h.options.Dir, "history.jsonl"), lines.Bytes(), 0o644)
 }
 
 // of returns the calls with one of ops, by object.
@@ -93,13 +88,13 @@ func (h *history) of(ops ...string) map[string][]*call {
 	return objects
 }
 
-// excuse allows calls on mounts to fail, until end is called.
-func (h *history) excuse(mounts ...*rig.Node) (end func()) {
+// Excuse allows calls on mounts to fail, until end is called.
+func (h *history) Excuse(mounts ...string) (end func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var added []*excuse
 	for _, m := range mounts {
-		added = append(added, &excuse{m.Name, h.t.Elapsed(), math.MaxInt64})
+		added = append(added, &excuse{m, h.t.Elapsed(), math.MaxInt64})
 	}
 	h.excuses = append(h.excuses, added...)
 	return func() {

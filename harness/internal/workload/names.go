@@ -1,8 +1,9 @@
-package chaos
+package workload
 
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"strconv"
 
 	"github.com/anishathalye/porcupine"
@@ -35,41 +36,48 @@ func (n *names) step(w *worker) {
 	w.do(c, c.onNames)
 }
 
-func (c *call) onNames(d directory) error {
-	dir, value := int(d), strconv.FormatInt(c.Value, 10)
+// watch only looks, so it carries on where a change would wait: at a NameNode
+// that has been deposed, for one.
+func (n *names) watch(w *worker) {
+	c := &call{Op: opLookup, Name: w.dice.IntN(nameCount)}
+	_, c.Object = n.next("names")
+	w.do(c, c.onNames)
+}
+
+func (c *call) onNames(d Directory) (err error) {
+	value := strconv.FormatInt(c.Value, 10)
 	name, spare := fmt.Sprintf("%s/%d", c.Object, c.Name), c.Object+"/new"+value
-	err := unix.Mkdirat(dir, c.Object, 0o755)
-	if errors.Is(err, unix.EEXIST) {
-		err = nil
+	if c.Op == opCreate || c.Op == opReplace {
+		if err := d.Mkdir(c.Object); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
 	}
-	if err == nil && c.Op == opReplace {
-		err = unix.Symlinkat(value, dir, spare)
-	}
-	if err != nil {
-		return err
+	if c.Op == opReplace {
+		if err := d.Symlink(value, spare); err != nil {
+			return err
+		}
 	}
 	c.Void = false
 	switch c.Op {
 	case opCreate:
-		err = unix.Symlinkat(value, dir, name)
+		err = d.Symlink(value, name)
 	case opReplace:
-		err = unix.Renameat(dir, spare, dir, name)
+		err = d.Rename(spare, name, true)
 	case opMove:
 		// A plain rename is skipped by the kernel if its two lookups, made at
 		// different times, find the same file.
-		err = unix.Renameat2(dir, name, dir, fmt.Sprintf("%s/%d", c.Object, c.To), unix.RENAME_NOREPLACE)
+		err = d.Rename(name, fmt.Sprintf("%s/%d", c.Object, c.To), false)
 	case opRemove:
-		err = unix.Unlinkat(dir, name, 0)
+		err = d.Unlink(name)
 	case opLookup:
-		target, n := make([]byte, 32), 0
-		if n, err = unix.Readlinkat(dir, name, target); err == nil {
-			c.Got, err = strconv.ParseInt(string(target[:n]), 10, 64)
+		if value, err = d.Readlink(name); err == nil {
+			c.Got, err = strconv.ParseInt(value, 10, 64)
 		}
 	}
 	switch {
-	case errors.Is(err, unix.EEXIST):
+	case errors.Is(err, fs.ErrExist):
 		c.Refusal = refusedExists
-	case errors.Is(err, unix.ENOENT):
+	case errors.Is(err, fs.ErrNotExist):
 		c.Refusal = refusedMissing
 	case errors.Is(err, unix.ESTALE):
 		c.Void = true // the link went between the kernel's lookup and its call, twice running
@@ -87,7 +95,7 @@ func (n *names) check(w *worker) {
 			w.do(c, c.onNames)
 		}
 	}
-	w.t.Check("linearizable-names", linearizable(namesModel, w.of(nameOps...), w.t.Dir))
+	w.t.Check("linearizable-names", linearizable(namesModel, w.of(nameOps...), w.options.Dir))
 }
 
 // directoryState is what each name leads to; zero if it does not exist.

@@ -1,9 +1,8 @@
-package chaos
+package workload
 
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/anishathalye/porcupine"
@@ -22,8 +21,8 @@ const (
 func (a *appends) step(w *worker) {
 	c := &call{Op: opAppend, Bytes: recordSize}
 	c.Value, c.Object = a.next("log")
-	w.do(c, func(d directory) error {
-		f, err := d.open(c.Object, unix.O_WRONLY|unix.O_APPEND|unix.O_CREAT)
+	w.do(c, func(d Directory) error {
+		f, err := d.Open(c.Object, unix.O_WRONLY|unix.O_APPEND|unix.O_CREAT)
 		if err != nil {
 			return err
 		}
@@ -37,7 +36,7 @@ func (a *appends) check(w *worker) {
 	const checker = "linearizable-appends"
 	logs := w.of(opAppend)
 	for object, calls := range logs {
-		content, err := os.ReadFile(w.mount.Path(workDir, object))
+		content, err := w.read(object)
 		if err == nil {
 			logs[object], err = place(calls, content)
 		}
@@ -46,7 +45,7 @@ func (a *appends) check(w *worker) {
 			return
 		}
 	}
-	w.t.Check(checker, linearizable(appendModel, logs, w.t.Dir))
+	w.t.Check(checker, linearizable(appendModel, logs, w.options.Dir))
 }
 
 // place returns the calls whose records are in a log, with Got saying where.

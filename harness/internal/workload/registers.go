@@ -1,11 +1,10 @@
-package chaos
+package workload
 
 import (
 	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
-	"os"
 
 	"github.com/anishathalye/porcupine"
 	"golang.org/x/sys/unix"
@@ -50,17 +49,17 @@ func (r *registers) step(w *worker) {
 	w.do(c, c.onRegister)
 }
 
-func (c *call) onRegister(d directory) (err error) {
+func (c *call) onRegister(d Directory) (err error) {
 	flags, lock := unix.O_RDWR, unix.LOCK_EX
 	if c.Op == opRead {
 		flags, lock = unix.O_RDONLY, unix.LOCK_SH
 	}
-	f, err := d.open(c.Object, flags|unix.O_CREAT)
+	f, err := d.Open(c.Object, flags|unix.O_CREAT)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
-	if err := flock(f, lock); err != nil {
+	if err := f.Flock(lock); err != nil {
 		return err
 	}
 	page := make([]byte, registerSize)
@@ -75,15 +74,7 @@ func (c *call) onRegister(d directory) (err error) {
 		}
 	}
 	// With no fsync: letting go of the lock must commit.
-	return flock(f, unix.LOCK_UN)
-}
-
-func flock(f *os.File, how int) error {
-	for {
-		if err := unix.Flock(int(f.Fd()), how); !errors.Is(err, unix.EINTR) {
-			return os.NewSyscallError("flock", err)
-		}
-	}
+	return f.Flock(unix.LOCK_UN)
 }
 
 func (r *registers) check(w *worker) {
@@ -91,7 +82,7 @@ func (r *registers) check(w *worker) {
 		c := &call{Op: opRead, Object: object}
 		w.do(c, c.onRegister)
 	}
-	w.t.Check("linearizable-registers", linearizable(registerModel, w.of(opRead, opSwap), w.t.Dir))
+	w.t.Check("linearizable-registers", linearizable(registerModel, w.of(opRead, opSwap), w.options.Dir))
 }
 
 var registerModel = porcupine.Model{

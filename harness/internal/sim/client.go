@@ -1,0 +1,177 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/harness/internal/workload"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/errs"
+)
+
+func runClient(ctx context.Context, env daemon.Env, p *process) error {
+	// A call that outlasts the timeout fails the no-errors checker.
+	client, err := vfs.Connect(ctx, env, vfs.Options{CacheTime: -1, Timeout: patience})
+	if err != nil {
+		return err
+	}
+	p.client.Store(client)
+	<-ctx.Done()
+	return client.Close()
+}
+
+func (n *node) mount() *workload.Mount {
+	return &workload.Mount{Name: n.host, Enter: func() (workload.Directory, error) {
+		p := n.process.Load()
+		if client := p.client.Load(); client != nil && p.life.Err() == nil {
+			return root{p.life, client}, nil
+		}
+		return nil, errDead
+	}}
+}
+
+// root does the kernel's part: it walks paths, and turns flags into calls.
+type root struct {
+	ctx    context.Context
+	client *vfs.Client
+}
+
+func (root) Close() error { return nil }
+
+// in runs do on a path, which has at most one directory.
+func (r root) in(path string, do func(dir vfs.Inode, name string) error) error {
+	dir, name, nested := strings.Cut(path, "/")
+	if !nested {
+		return do(vfs.Root, path)
+	}
+	attr, err := r.client.Lookup(r.ctx, vfs.Root, dir)
+	if err != nil {
+		return err
+	}
+	return do(attr.Inode, name)
+}
+
+func (r root) make(path string, node vfs.Node) error {
+	return r.in(path, func(dir vfs.Inode, name string) error {
+		_, err := r.client.Make(r.ctx, dir, name, node)
+		return err
+	})
+}
+
+func (r root) Mkdir(path string) error { return r.make(path, vfs.Node{Mode: unix.S_IFDIR | 0o755}) }
+
+func (r root) Symlink(target, path string) error {
+	return r.make(path, vfs.Node{Mode: unix.S_IFLNK | 0o777, Target: target})
+}
+
+func (r root) Readlink(path string) (target string, err error) {
+	err = r.in(path, func(dir vfs.Inode, name string) error {
+		attr, err := r.client.Lookup(r.ctx, dir, name)
+		target = attr.Target
+		return err
+	})
+	return target, err
+}
+
+// Rename stays within one directory.
+func (r root) Rename(from, to string, replace bool) error {
+	mode := vfs.NoReplace
+	if replace {
+		mode = vfs.Replace
+	}
+	return r.in(from, func(dir vfs.Inode, name string) error {
+		return r.client.Rename(r.ctx, dir, name, dir, to[strings.IndexByte(to, '/')+1:], mode)
+	})
+}
+
+func (r root) Unlink(path string) error {
+	return r.in(path, func(dir vfs.Inode, name string) error { return r.client.Remove(r.ctx, dir, name, false) })
+}
+
+var owners atomic.Uint64
+
+// Open takes only names in the root.
+func (r root) Open(name string, flags int) (workload.File, error) {
+	f, write := &file{root: r, owner: owners.Add(1)}, flags&unix.O_ACCMODE != unix.O_RDONLY
+	attr, err := r.client.Lookup(r.ctx, vfs.Root, name)
+	if errors.Is(err, errs.NotFound) && flags&unix.O_CREAT != 0 {
+		if f.handle, err = r.client.Create(r.ctx, vfs.Root, name, vfs.Node{Mode: 0o644}, write); !errors.Is(err, errs.Exists) || flags&unix.O_EXCL != 0 {
+			return f, err
+		}
+		attr, err = r.client.Lookup(r.ctx, vfs.Root, name)
+	}
+	if err == nil {
+		f.handle, err = r.client.Open(r.ctx, attr.Inode, vfs.OpenOptions{Write: write})
+	}
+	return f, err
+}
+
+type file struct {
+	root
+	handle *vfs.Handle
+	owner  uint64
+}
+
+func (f *file) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := f.handle.Read(f.ctx, p, offset)
+	if err == nil && n < len(p) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (f *file) WriteAt(p []byte, offset int64) (int, error) {
+	return len(p), f.handle.Write(f.ctx, p, offset)
+}
+
+func (f *file) Write(p []byte) (int, error) {
+	_, err := f.handle.Append(f.ctx, p)
+	return len(p), err
+}
+
+func (f *file) Truncate(size int64) error { return f.handle.Truncate(f.ctx, size) }
+
+func (f *file) Flock(how int) error {
+	types := map[int]vfs.LockType{unix.LOCK_SH: vfs.ReadLock, unix.LOCK_EX: vfs.WriteLock, unix.LOCK_UN: vfs.Unlock}
+	lock := vfs.Lock{Type: types[how], Owner: f.owner, Last: vfs.LastByte, Flock: true}
+	for {
+		if err := f.handle.SetLock(f.ctx, lock); !errors.Is(err, errs.Busy) {
+			return err
+		}
+		if err := f.handle.AwaitLock(f.ctx, lock); err != nil {
+			return err
+		}
+	}
+}
+
+func (f *file) Close() error {
+	defer f.handle.Release()
+	return f.handle.Flush(f.ctx, f.owner)
+}
+
+// empty removes all that is in a directory.
+func (r root) empty(inode vfs.Inode) error {
+	dir := r.client.OpenDir(inode)
+	defer dir.Release()
+	var entries []vfs.Entry
+	err := dir.Read(r.ctx, 0, func(e vfs.Entry) bool {
+		if e.Name != "." && e.Name != ".." {
+			entries = append(entries, e)
+		}
+		return true
+	})
+	for _, e := range entries {
+		isDir := e.Attr.Mode&unix.S_IFMT == unix.S_IFDIR
+		if isDir {
+			err = errors.Join(err, r.empty(e.Attr.Inode))
+		}
+		err = errors.Join(err, r.client.Remove(r.ctx, inode, e.Name, isDir))
+	}
+	return err
+}

@@ -1,0 +1,68 @@
+package sim_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/steadfs/steadfs/harness/internal/sim"
+)
+
+var (
+	first    = flag.Uint64("seed", 1, "the first seed")
+	seeds    = flag.Uint64("seeds", 3, "how many seeds to run")
+	duration = flag.Duration("duration", 20*time.Second, "each seed's virtual time under faults")
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// TestFaults overlaps every kind of fault under a full load.
+func TestFaults(t *testing.T) { simulate(t, false) }
+
+// TestStorm kills one active after another.
+func TestStorm(t *testing.T) { simulate(t, true) }
+
+func simulate(t *testing.T, storm bool) {
+	var mu sync.Mutex
+	var total sim.Result
+	began := time.Now()
+	t.Cleanup(func() {
+		t.Logf("%d seeds, %d operations, %d faults and %d failovers in %v", *seeds, total.Operations, total.Faults, total.Failovers, time.Since(began).Round(time.Second))
+		if total.Failovers == 0 {
+			t.Error("inconclusive: there was no failover")
+		}
+	})
+	for seed := *first; seed < *first+*seeds; seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			result := perform(t, sim.Options{Seed: seed, Duration: *duration, Storm: storm})
+			mu.Lock()
+			defer mu.Unlock()
+			total.Operations += result.Operations
+			total.Faults += result.Faults
+			total.Failovers += result.Failovers
+		})
+	}
+}
+
+func perform(t *testing.T, options sim.Options) (result sim.Result) {
+	var err error
+	if options.Dir, err = os.MkdirTemp("", fmt.Sprintf("steadfs-simulation-%d-", options.Seed)); err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(*testing.T) { result = sim.Run(options) })
+	for checker, why := range result.Failures {
+		t.Errorf("checker %s: %v", checker, why)
+	}
+	if t.Failed() {
+		t.Logf("the log and the history are in %s", options.Dir)
+	} else if err := os.RemoveAll(options.Dir); err != nil {
+		t.Error(err)
+	}
+	return result
+}

@@ -1,0 +1,119 @@
+// Package workload keeps a cluster busy from several mounts, records every call,
+// and judges the record. Chaos runs it on real mounts, the simulation on clients.
+//
+// The faults stay within what the promises tolerate, so nothing acknowledged may
+// be lost, and a call may fail only if its own mount was the victim. A call that
+// failed may or may not have taken effect, and the checkers allow for both.
+package workload
+
+import (
+	"context"
+	"io"
+	"math/rand/v2"
+	"time"
+)
+
+// Run is the run that the workloads are part of.
+type Run interface {
+	Dice(stream uint64) *rand.Rand
+	Elapsed() time.Duration
+	Sleep(time.Duration)
+	Go(func()) (wait func())
+	// Called notes a call that has succeeded.
+	Called(began time.Time, bytes int)
+	Check(checker string, failure error)
+	Expect(checker string, ok bool, format string, args ...any)
+}
+
+// Mount is a place from which calls are made.
+type Mount struct {
+	Name string
+	// CachesNames means that a name may be a second old, and so is not linearizable.
+	CachesNames bool
+	// Enter opens the directory to work in, for the mount's present life.
+	Enter func() (Directory, error)
+}
+
+// Directory makes the system calls of the same names, on paths below itself.
+type Directory interface {
+	io.Closer
+	Mkdir(path string) error
+	Symlink(target, path string) error
+	Readlink(path string) (string, error)
+	Rename(from, to string, replace bool) error
+	Unlink(path string) error
+	Open(path string, flags int) (File, error)
+}
+
+// File is an open file. Write is used only with O_APPEND.
+type File interface {
+	io.ReaderAt
+	io.WriterAt
+	io.WriteCloser
+	Truncate(size int64) error
+	Flock(how int) error
+}
+
+// Options shapes the load.
+type Options struct {
+	// Pace is the mean pause between one worker's calls.
+	Pace time.Duration
+	// Shelf is how many files each mount keeps, and LargestFile their bound.
+	Shelf, LargestFile int
+	// Dir gets the picture of a history that is not linearizable.
+	Dir string
+}
+
+// workload is one kind of use, by many workers at once.
+type workload interface {
+	// step does a little work.
+	step(w *worker)
+	// check runs once the faults have stopped, with a worker on a new mount.
+	check(w *worker)
+}
+
+// Load is the workloads and their history.
+type Load struct {
+	*history
+	workloads []workload
+	stop      context.CancelFunc
+	workers   []func()
+}
+
+// Start sets a worker of each workload going on each mount.
+func Start(t Run, mounts []*Mount, options Options) *Load {
+	names := new(names)
+	l := &Load{history: &history{t: t, options: options}, workloads: []workload{names, new(registers), new(appends), newFiles(mounts)}}
+	var working context.Context
+	working, l.stop = context.WithCancel(context.Background())
+	employ := func(mount *Mount, step func(*worker)) {
+		w := &worker{history: l.history, mount: mount, dice: t.Dice(uint64(100 + len(l.workers)))}
+		l.workers = append(l.workers, t.Go(func() { w.repeat(working, step) }))
+	}
+	for _, mount := range mounts {
+		for _, load := range l.workloads[1:] {
+			employ(mount, load.step)
+		}
+		if !mount.CachesNames {
+			employ(mount, names.step)
+			employ(mount, names.watch)
+		}
+	}
+	return l
+}
+
+// Stop waits for each worker's last call.
+func (l *Load) Stop() {
+	l.stop()
+	for _, wait := range l.workers {
+		wait()
+	}
+}
+
+// Judge gives every checker's verdict, by the history and by what a new mount sees.
+func (l *Load) Judge(fresh *Mount) {
+	for _, load := range l.workloads {
+		load.check(&worker{history: l.history, mount: fresh})
+	}
+	l.t.Check("no-errors", l.unexcused())
+}
