@@ -1,5 +1,5 @@
 # Each target installs what it lacks, and says so.
-.PHONY: build run test lint soak generate
+.PHONY: build run test lint soak planted generate
 
 # Where `make run` mounts, and more flags for `steadfs up`.
 MOUNT ?= $(HOME)/steadfs
@@ -37,6 +37,10 @@ soak: build
 	bin/steadfs harness run --all
 	bin/steadfs harness run --all --election zookeeper
 	for seed in $(SOAK_SEEDS); do bin/steadfs harness chaos --seed $$seed --duration $(SOAK_DURATION) || exit; done
+
+# Shows each planted bug caught, and by which checker.
+planted:
+	go run ./harness/planted
 
 # Rewrites every .pb.go from the .proto beside it.
 generate:

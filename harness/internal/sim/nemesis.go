@@ -9,8 +9,10 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/steadfs/steadfs/ha"
 	"github.com/steadfs/steadfs/harness/internal/workload"
 	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -108,15 +110,23 @@ func (n *nemesis) blackout(dice *rand.Rand) {
 // depose brings about a failover as quickly as it can.
 func (n *nemesis) depose(dice *rand.Rand) {
 	active, epoch := n.lastActive()
-	if dice.IntN(40) == 0 {
+	switch roll := dice.IntN(100); {
+	case roll == 0:
 		n.strikeNameNode(dice)
 		return
+	case roll < 50:
+		n.announce("kill", active)()
+		p := active.process.Load()
+		p.killAt(&p.sendsLeft, 1+dice.IntN(8), 50*time.Millisecond)
+		n.Sleep(between(dice, 0, 60*time.Millisecond))
+		active.awaitWell()
+	default:
+		n.announce("haadmin -failover", active)()
+		admin := ha.NewAdmin(daemon.Env{Config: n.config, Network: n.observer.Network})
+		defer admin.Close()
+		to := pick(dice, without(n.of(config.RoleNameNode), active)...)
+		n.await(func() error { return admin.Failover(n.life, active.name, to.name, ha.FailoverOptions{}) })
 	}
-	n.announce("kill", active)()
-	p := active.process.Load()
-	p.killAt(&p.sendsLeft, 1+dice.IntN(8), 50*time.Millisecond)
-	n.Sleep(between(dice, 0, 60*time.Millisecond))
-	active.awaitWell()
 	n.await(func() error {
 		_, now := n.lastActive()
 		return errIf(now == epoch, "nobody has taken over from %s", active.host)

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,11 +24,10 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // TestFaults overlaps every kind of fault under a full load.
 func TestFaults(t *testing.T) { simulate(t, false) }
 
-// TestStorm kills one active after another.
+// TestStorm deposes one active after another.
 func TestStorm(t *testing.T) { simulate(t, true) }
 
 func simulate(t *testing.T, storm bool) {
-	var mu sync.Mutex
 	var total sim.Result
 	began := time.Now()
 	t.Cleanup(func() {
@@ -41,8 +39,6 @@ func simulate(t *testing.T, storm bool) {
 	for seed := *first; seed < *first+*seeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			result := perform(t, sim.Options{Seed: seed, Duration: *duration, Storm: storm})
-			mu.Lock()
-			defer mu.Unlock()
 			total.Operations += result.Operations
 			total.Faults += result.Faults
 			total.Failovers += result.Failovers

@@ -1,0 +1,105 @@
+// Command planted shows that the checkers can fail. It builds the simulation with
+// one bug at a time, and runs seeds until a checker catches it.
+//
+// A bug exists only in a build overlay: no source file and no shipped binary has
+// it. Run it from the module's root, with the names of bugs or with none for all.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// maxSeeds is how many seeds a bug may survive before it counts as missed.
+const maxSeeds = 40
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "planted:", err)
+		os.Exit(1)
+	}
+}
+
+func run(names []string) (err error) {
+	for _, name := range names {
+		if !slices.ContainsFunc(bugs, func(b bug) bool { return b.name == name }) {
+			return fmt.Errorf("there is no bug named %q: see harness/planted/bugs.go", name)
+		}
+	}
+	dir, err := os.MkdirTemp("", "steadfs-planted-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	control, err := build(dir, bug{name: "none"})
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%-28s%-6s%s\n", "BUG", "SEED", "CAUGHT BY")
+	for _, b := range bugs {
+		if len(names) == 0 || slices.Contains(names, b.name) {
+			err = errors.Join(err, hunt(dir, b, control))
+		}
+	}
+	return err
+}
+
+func hunt(dir string, b bug, control string) error {
+	binary, err := build(dir, b)
+	if err != nil {
+		return err
+	}
+	for seed := 1; seed <= maxSeeds; seed++ {
+		if checkers, _ := simulate(binary, seed); len(checkers) > 0 {
+			fmt.Printf("%-28s%-6d%s\n", b.name, seed, strings.Join(checkers, ", "))
+			if checkers, err := simulate(control, seed); err != nil {
+				return fmt.Errorf("seed %d fails without %s too, %v: %w", seed, b.name, checkers, err)
+			}
+			return nil
+		}
+	}
+	return fmt.Errorf("%s survived %d seeds", b.name, maxSeeds)
+}
+
+// build returns the path of a simulation that has the bug.
+func build(dir string, b bug) (string, error) {
+	base, replace := filepath.Join(dir, b.name), map[string]string{}
+	for i, e := range b.edits {
+		source, err := e.apply(".")
+		if err != nil {
+			return "", err
+		}
+		replace[e.file] = fmt.Sprintf("%s-%d.go", base, i)
+		if err := os.WriteFile(replace[e.file], []byte(source), 0o600); err != nil {
+			return "", err
+		}
+	}
+	overlay, _ := json.Marshal(map[string]any{"Replace": replace}) // strings always encode
+	if err := os.WriteFile(base+".json", overlay, 0o600); err != nil {
+		return "", err
+	}
+	cmd := exec.Command("go", "test", "-c", "-vet=off", "-overlay", base+".json", "-o", base, "./harness/internal/sim")
+	cmd.Stderr = os.Stderr
+	return base, cmd.Run()
+}
+
+var verdict = regexp.MustCompile(`checker ([a-z-]+): `)
+
+// simulate returns the checkers that failed. A crash is an error, but no catch.
+func simulate(binary string, seed int) (checkers []string, err error) {
+	cmd := exec.Command(binary, "-test.run=TestFaults", "-test.timeout=3m", "-seeds=1", fmt.Sprint("-seed=", seed))
+	cmd.Env = append(os.Environ(), "TMPDIR="+filepath.Dir(binary))
+	output, err := cmd.CombinedOutput()
+	for _, match := range verdict.FindAllSubmatch(output, -1) {
+		checkers = append(checkers, string(match[1]))
+	}
+	slices.Sort(checkers)
+	return checkers, err
+}
