@@ -164,6 +164,9 @@ func (a *audit) holdings() {
 			a.check(a.has(lockIndex.key(l.Session, field(key, 0))), "a lock on inode %d is not listed under its session", field(key, 0))
 		}
 	}
+	for key := range a.Scan(claimIndex.within()) {
+		a.check(a.has(claimTable.key(field(key, 1), field(key, 0))), "session %d lists a claim on inode %d that it lacks", field(key, 0), field(key, 1))
+	}
 	for key := range a.Scan(claimTable.within()) {
 		a.check(a.has(claimIndex.key(field(key, 1), field(key, 0))), "a claim on inode %d is not listed under its session", field(key, 0))
 	}
