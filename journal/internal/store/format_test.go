@@ -80,3 +80,35 @@ func FuzzOpen(f *testing.F) {
 		contents(t, l)
 	})
 }
+
+// Only what encode produces is taken for a batch.
+func FuzzDecodeBatch(f *testing.F) {
+	const seed = 0x01020304 + sector
+	f.Add(golden(f, goldenBatch, sector))
+	f.Add(golden(f, goldenBatch, 0))
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		// The header is given its checksum, or nothing would get past that.
+		if raw = bytes.Clone(raw); len(raw) >= batchHeader {
+			binary.BigEndian.PutUint32(raw, record.Checksum(seed, raw[4:batchHeader]))
+		}
+		b, ok := decodeBatch(raw, seed)
+		if used := batchHeader + len(b.run); ok && (b.size() > len(raw) || !bytes.Equal(b.encode(nil, seed)[:used], raw[:used])) {
+			t.Errorf("%x encodes as %x", raw, b.encode(nil, seed))
+		}
+	})
+}
+
+// Whatever fields the state file has under a sound checksum, the log opens and
+// all that it claims can be read.
+func FuzzStateFile(f *testing.F) {
+	state := golden(f, goldenState, 0)
+	f.Add(state[8 : len(state)-4])
+	f.Add([]byte{})
+	f.Fuzz(func(t *testing.T, fields []byte) {
+		d := goldenDisk(t, golden(t, goldenBatch, sector))
+		must(t, disk.ReplaceFile(d, "/state", seal(manifestMagic, fields)))
+		l := open(t, d)
+		defer l.Close()
+		contents(t, l)
+	})
+}
