@@ -119,6 +119,7 @@ func (q *Quorum) SetNodes(nodes []config.JournalNode) error {
 	for _, p := range q.peers {
 		if address := addresses[p.name]; address != p.link.Load().control.Address() {
 			p.link.Swap(q.newLink(address)).end()
+			q.log.Info("a JournalNode has moved", "node", p.name, "address", address)
 		}
 	}
 	return nil

@@ -87,7 +87,8 @@ func clientEnv(cmd *cobra.Command) (daemon.Env, error) {
 		return daemon.Env{}, err
 	}
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	return daemon.Env{Config: cfg, Network: harness.Network(), Disk: disk.OS{}, Log: log}, nil
+	reload := func() (*config.Config, error) { return loadConfig(cmd) }
+	return daemon.Env{Config: cfg, Reload: reload, Network: harness.Network(), Disk: disk.OS{}, Log: log}, nil
 }
 
 // daemonEnv is the world of the node that a daemonCommand's --name picks.

@@ -20,6 +20,8 @@ import (
 // Env is a process's identity and its world.
 type Env struct {
 	Config *config.Config
+	// Reload, unless nil, reads the config file as it is now.
+	Reload func() (*config.Config, error)
 	// Name is the node's entry in Config; a ZKFC has its NameNode's.
 	Name    ids.Node
 	Network rpc.Network
