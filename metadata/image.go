@@ -4,9 +4,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -138,13 +138,27 @@ func (n *namenode) fetchImage(ctx context.Context, past ids.Txid) error {
 }
 
 // joinIfEmpty keeps an empty NameNode from starting a new history on a blank
-// journal while another NameNode has the old one.
+// journal while another NameNode has the old one, as after a restore. If one is
+// away, the DataNodes tell whether there can be an old history.
 func (n *namenode) joinIfEmpty(ctx context.Context) error {
-	if n.store.Applied() > 0 {
-		return nil
-	}
-	if err := n.fetchImage(ctx, 0); !errors.Is(err, errNoImage) {
-		return err
+	reportsDue := time.Now().Add(2 * n.env.Config.Storage.Heartbeat.Duration)
+	for n.store.Applied() == 0 {
+		statuses := n.askPeers(ctx)
+		away := slices.Index(statuses, nil)
+		switch {
+		case slices.ContainsFunc(statuses, func(s *wire.NodeStatus) bool { return s.GetTxid() > 0 }):
+			return n.fetchImage(ctx, 0)
+		case away < 0 || n.quorum.First() > 0:
+			return nil
+		case time.Now().Before(reportsDue):
+			if !sleep(ctx, 10*time.Millisecond) {
+				return ctx.Err()
+			}
+		case n.blocks.HighestEpoch() > 0:
+			return fmt.Errorf("this NameNode and the journal are empty but the DataNodes are not: start %s, which may have the namespace", n.peers[away].name)
+		default:
+			return nil
+		}
 	}
 	return nil
 }
