@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/errs"
@@ -77,7 +78,7 @@ func (w *Writer) pinged(i int, sent time.Time, state *protocol.State, renewable 
 	switch {
 	case !state.Counts() && state.Loss != r.mends:
 		if renewable && w.commit != 0 {
-			w.end(ErrRenew)
+			w.end(fmt.Errorf("%s has lost data: %w", r.peer.name, ErrRenew))
 		}
 	case state.Condition != protocol.Condition_WHOLE || ids.Txid(state.Commit) < w.commit:
 		r.remindLocked() // it may have restarted under an idle connection

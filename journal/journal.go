@@ -39,7 +39,7 @@ type Record struct {
 }
 
 // ErrRenew ends a Writer whose owner should call Lead again, with Succeeds.
-var ErrRenew = errors.New("a JournalNode that lost data needs a new epoch")
+var ErrRenew = errors.New("a new epoch is needed")
 
 // RunNode runs the JournalNode env.Name until ctx ends.
 func RunNode(ctx context.Context, env daemon.Env) error { return node.Run(ctx, env) }

@@ -2,6 +2,7 @@ package active
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/steadfs/steadfs/internal/ids"
@@ -63,7 +64,7 @@ func (t *Term) registerDataNodes() error {
 	// DataNodes ignore this epoch. If no other NameNode has taken over, the journal
 	// is younger than they are, and the next epoch will be above theirs.
 	if t.Blocks.HighestEpoch() > t.writer.Epoch() {
-		return journal.ErrRenew
+		return fmt.Errorf("a DataNode has seen a higher epoch: %w", journal.ErrRenew)
 	}
 	var outdated []*state.DataNode
 	err := t.peek(func(v state.View) error {
