@@ -95,7 +95,7 @@ func harnessRunCommand() *cobra.Command {
 		},
 	}
 	runner := newHarnessRunner(cmd)
-	cmd.Flags().BoolVar(&all, "all", false, "run every scenario that this machine can")
+	cmd.Flags().BoolVar(&all, "all", false, "run every scenario that this machine can, but no benchmark")
 	cmd.RunE = func(_ *cobra.Command, names []string) error {
 		var chosen []harness.Scenario
 		for _, name := range names {
@@ -106,7 +106,7 @@ func harnessRunCommand() *cobra.Command {
 			chosen = append(chosen, s)
 		}
 		if all {
-			chosen = harness.Scenarios()
+			chosen = slices.DeleteFunc(harness.Scenarios(), func(s harness.Scenario) bool { return s.Benchmark })
 		}
 		var failed []string
 		for _, s := range chosen {

@@ -62,15 +62,25 @@ func Start(ctx context.Context, dir string) (*Ensemble, error) { return start(ct
 func StartEnsemble(ctx context.Context, dir string) (*Ensemble, error) { return start(ctx, dir, 3, 1) }
 
 func start(ctx context.Context, dir string, voters, observers int) (*Ensemble, error) {
+	e, err := Prepare(dir, voters, observers)
+	if err != nil {
+		return nil, err
+	}
+	if err := e.Restart(ctx); err != nil {
+		e.Stop()
+		return nil, err
+	}
+	return e, nil
+}
+
+// Prepare writes the servers' files and reserves their ports, until Stop. The
+// observers come last. The caller may run each server's Args itself.
+func Prepare(dir string, voters, observers int) (*Ensemble, error) {
 	if err := Installed(); err != nil {
 		return nil, err
 	}
 	e := &Ensemble{}
-	err := e.configure(dir, voters, observers)
-	if err == nil {
-		err = e.Restart(ctx)
-	}
-	if err != nil {
+	if err := e.configure(dir, voters, observers); err != nil {
 		e.Stop()
 		return nil, err
 	}
@@ -97,7 +107,7 @@ func (e *Ensemble) configure(dir string, voters, observers int) error {
 		}
 	}
 	for i, s := range e.Servers {
-		settings := fmt.Sprintf(settingsFormat, port(s.Address), &peers)
+		settings := fmt.Sprintf(settingsFormat, filepath.Join(s.dir, "data"), port(s.Address), &peers)
 		if i >= voters {
 			settings += "peerType=observer\n"
 		}
@@ -117,7 +127,7 @@ syncLimit=20
 maxSessionTimeout=60000
 maxClientCnxns=0
 admin.enableServer=false
-dataDir=./data
+dataDir=%s
 clientPortAddress=127.0.0.1
 clientPort=%s
 %s`
@@ -189,6 +199,18 @@ type Server struct {
 	exited  chan struct{}
 }
 
+// Args is the server's command line.
+func (s *Server) Args() []string {
+	return []string{
+		"java", "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+		"-Dzookeeper.preAllocSize=1024", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+		"-cp", classPath, "org.apache.zookeeper.server.quorum.QuorumPeerMain", filepath.Join(s.dir, "zoo.cfg"),
+	}
+}
+
+// Dir holds the server's files.
+func (s *Server) Dir() string { return s.dir }
+
 func (s *Server) logPath() string { return filepath.Join(s.dir, "log") }
 
 func (s *Server) failure(cause error) error {
@@ -206,10 +228,9 @@ func (s *Server) launch() error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	cmd := exec.Command("java", "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
-		"-Dzookeeper.preAllocSize=1024", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-		"-cp", classPath, "org.apache.zookeeper.server.quorum.QuorumPeerMain", "zoo.cfg")
-	cmd.Dir, cmd.Stdout, cmd.Stderr = s.dir, log, log
+	args := s.Args()
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	started, exited := make(chan error), make(chan struct{})
 	go func() {

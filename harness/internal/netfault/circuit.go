@@ -65,6 +65,7 @@ func (c *circuit) carry(l link, from io.Reader, to *net.TCPConn, replies bool) {
 			c.hangUp()
 			return
 		}
+		c.pullTriggers(l, next.data)
 		if _, err := to.Write(next.data); err != nil {
 			c.hangUp()
 			return

@@ -7,6 +7,7 @@
 package netfault
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -27,7 +29,19 @@ type Fault struct {
 	// LoseOneIn, if set, loses one in so many replies. TCP cannot leave a gap,
 	// so the connection dies with it. Greetings are spared.
 	LoseOneIn int
+	// After, if set, keeps the fault dormant until then.
+	After *Trigger
 }
+
+// Trigger is pulled by its text going the other way, within one read, and before
+// that is delivered.
+type Trigger struct {
+	Text   string
+	pulled atomic.Bool
+}
+
+// Pulled reports whether the text has been sent.
+func (t *Trigger) Pulled() bool { return t.pulled.Load() }
 
 type link struct{ from, to string }
 
@@ -113,8 +127,24 @@ func (s *Switch) change(edit func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	edit()
+	s.announceLocked()
+}
+
+func (s *Switch) announceLocked() {
 	close(s.changed)
 	s.changed = make(chan struct{})
+}
+
+// pullTriggers wakes the faults that were waiting for data to cross l.
+func (s *Switch) pullTriggers(l link, data []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.rules {
+		if r.After != nil && r.link == (link{l.to, l.from}) && bytes.Contains(data, []byte(r.After.Text)) && !r.After.pulled.Swap(true) {
+			r.since = time.Now()
+			s.announceLocked()
+		}
+	}
 }
 
 // look combines the rules for a link; since is when it was first blocked.
@@ -122,7 +152,7 @@ func (s *Switch) look(l link) (f Fault, since time.Time, changed <-chan struct{}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.rules {
-		if r.link != l {
+		if r.link != l || (r.After != nil && !r.After.Pulled()) {
 			continue
 		}
 		if r.Blocked && !f.Blocked {

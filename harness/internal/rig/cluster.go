@@ -28,6 +28,8 @@ type Options struct {
 	NameNodes, JournalNodes, DataNodes int
 	// Election overrides the run's. Under "manual" nothing is active or mounted at first.
 	Election string
+	// Ensemble makes ZooKeeper three voting servers and, last, an observer.
+	Ensemble bool
 	// Quick shortens the timers of leases, repair, scrubbing and compaction to
 	// a few seconds. Those of failover stay as they ship.
 	Quick bool
@@ -49,7 +51,7 @@ type Cluster struct {
 	Config *config.Config
 	// Mount is the first mount.
 	Mount *Node
-	// ZooKeeper is nil under another election.
+	// ZooKeeper is nil under another election, and with Options.Ensemble.
 	ZooKeeper *Node
 	// Service sends wire's calls to the active NameNode, past any network fault.
 	Service *nameservice.Service
@@ -108,8 +110,7 @@ func (c *Cluster) configure() {
 	cfg, err := local.NewConfig(local.Shape{NameNodes: o.NameNodes, JournalNodes: o.JournalNodes, DataNodes: o.DataNodes}, &c.ports)
 	c.t.Must(err)
 	if cfg.HA.Election = cmp.Or(o.Election, c.t.Election); cfg.HA.Election == config.ElectionZooKeeper {
-		c.ZooKeeper = c.add(c.t.newZooKeeper())
-		cfg.HA.ZooKeeper = []string{c.ZooKeeper.Address}
+		cfg.HA.ZooKeeper = c.addZooKeeper()
 	}
 	if o.Quick {
 		shortenTimers(cfg)
@@ -199,6 +200,17 @@ func (c *Cluster) Reconfigure(change func(*config.Config)) {
 	c.Config = cfg
 }
 
+// MoveJournalNode gives a JournalNode that is down a new address in the config file.
+func (c *Cluster) MoveJournalNode(n *Node) {
+	address, err := c.ports.Next()
+	c.t.Must(err)
+	c.t.Step("move %s to %s", n.Name, address)
+	c.Reconfigure(func(cfg *config.Config) { cfg.JournalNodes[slices.Index(c.JournalNodes(), n)].Address = address })
+	if n.Address = address; c.network != nil {
+		c.network.Plug(n.Name, address)
+	}
+}
+
 // ConfigPath is the cluster's config file.
 func (c *Cluster) ConfigPath() string { return c.local.ConfigPath() }
 
@@ -279,8 +291,14 @@ func Without(nodes []*Node, others ...*Node) []*Node {
 func (c *Cluster) Ready() error {
 	var err error
 	active := 0
-	for _, n := range Without(c.Nodes(), c.Nodes(config.RoleMount, RoleZooKeeper)...) {
+	for _, n := range Without(c.Nodes(), c.Nodes(config.RoleMount)...) {
 		if !n.Running() {
+			continue
+		}
+		if n.Role == RoleZooKeeper {
+			if n.ZooKeeperMode() == "" {
+				err = errors.Join(err, fmt.Errorf("%s is not serving", n.Name))
+			}
 			continue
 		}
 		status := c.Status(n)

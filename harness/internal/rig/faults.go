@@ -47,6 +47,19 @@ func (c *Cluster) Delay(n *Node, d time.Duration) (heal func()) {
 	return c.cut("delay", fmt.Sprintf("%s by %s", n.Name, d), []*Node{n}, c.Nodes(), true, netfault.Fault{Delay: d})
 }
 
+// DelayLinks holds up what from sends to to, by d.
+func (c *Cluster) DelayLinks(from, to []*Node, d time.Duration) (heal func()) {
+	return c.cut("delay", fmt.Sprintf("%s > %s by %s", list(from), list(to), d), from, to, false, netfault.Fault{Delay: d})
+}
+
+// WithholdReply lets client's next call of a method reach server, and blocks all
+// that server sends it from then on. called reports whether that has begun.
+func (c *Cluster) WithholdReply(server, client *Node, method string) (called func() bool, heal func()) {
+	trigger := &netfault.Trigger{Text: method}
+	target := fmt.Sprintf("%s > %s to %s", server.Name, client.Name, method)
+	return trigger.Pulled, c.cut("withheld-reply", target, []*Node{server}, []*Node{client}, false, netfault.Fault{Blocked: true, After: trigger})
+}
+
 // LoseReplies loses one in so many of the replies from servers, each with its
 // connection, after the call has run.
 func (c *Cluster) LoseReplies(servers, clients []*Node, oneIn int) (heal func()) {

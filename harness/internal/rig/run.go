@@ -31,7 +31,12 @@ const (
 	ZooKeeper Need = "ZooKeeper"
 	// Go is the toolchain, whose sources make a realistic tree to copy.
 	Go Need = "Go"
+	// SSH is OpenSSH's server, at SSHD.
+	SSH Need = "sshd"
 )
+
+// SSHD is OpenSSH's server, which must be run by its whole path.
+const SSHD = "/usr/sbin/sshd"
 
 // Lacking says why n cannot be met here, if it cannot.
 func (n Need) Lacking() error {
@@ -40,6 +45,10 @@ func (n Need) Lacking() error {
 		return diskfault.Available()
 	case ZooKeeper:
 		return zkserver.Installed()
+	case SSH:
+		if _, err := os.Stat(SSHD); err != nil {
+			return errors.New("sshd is not installed: run 'sudo apt-get install openssh-server'")
+		}
 	case Go:
 		if _, err := exec.LookPath("go"); err != nil {
 			return errors.New("it needs the Go toolchain: put go on $PATH")
@@ -60,6 +69,8 @@ type Scenario struct {
 	CI bool
 	// BothElections makes that slice run it under ZooKeeper too.
 	BothElections bool
+	// Benchmark marks a long measurement, which runs only when it is named.
+	Benchmark bool
 	// Limit bounds the run; zero means three minutes.
 	Limit time.Duration
 	Run   func(*T)

@@ -1,0 +1,203 @@
+package scenario
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/steadfs/steadfs/harness/internal/rig"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+const stallTrials = 20
+
+// stall is one row of the table in docs/failover.md.
+type stall struct {
+	name, fault string
+	options     rig.Options
+	// failsOver says whether each trial should end with another active.
+	failsOver bool
+	prepare   func(*rig.T, *rig.Cluster)
+	inflict   func(c *rig.Cluster, active *rig.Node, trial int)
+}
+
+func stalls() []stall {
+	ofActive := func(fault func(*rig.Node)) func(*rig.Cluster, *rig.Node, int) {
+		return func(_ *rig.Cluster, active *rig.Node, _ int) { fault(active) }
+	}
+	ofJournalNode := func(fault func(*rig.Node)) func(*rig.Cluster, *rig.Node, int) {
+		return func(c *rig.Cluster, _ *rig.Node, trial int) { fault(c.JournalNodes()[trial%3]) }
+	}
+	handOver := func(c *rig.Cluster, active *rig.Node, _ int) {
+		c.Steadfs("haadmin", "-failover", active.Name, c.Standby().Name).OK()
+	}
+	network, disks, ensemble := rig.Options{Network: true}, rig.Options{Disks: true}, rig.Options{Ensemble: true}
+	return []stall{
+		{name: "active-killed", fault: "the active is killed", failsOver: true, inflict: ofActive((*rig.Node).Kill)},
+		{name: "active-stopped", fault: "the active gets SIGTERM", failsOver: true, inflict: ofActive((*rig.Node).Stop)},
+		{name: "handover", fault: "haadmin fails over", failsOver: true, inflict: handOver},
+		{name: "million-killed", fault: "the active of a million files is killed", failsOver: true, prepare: createMillion, inflict: ofActive((*rig.Node).Kill)},
+		{name: "million-stopped", fault: "the active of a million files gets SIGTERM", failsOver: true, prepare: createMillion, inflict: ofActive((*rig.Node).Stop)},
+		{name: "million-handover", fault: "haadmin fails a million files over", failsOver: true, prepare: createMillion, inflict: handOver},
+		{name: "active-frozen", fault: "the active freezes", failsOver: true, inflict: ofActive((*rig.Node).Freeze)},
+		{name: "disk-stalled", fault: "the active's disk stalls", options: disks, failsOver: true, inflict: ofActive((*rig.Node).StallDisk)},
+		{name: "disk-full", fault: "the active's disk fills", options: disks, failsOver: true, inflict: ofActive((*rig.Node).FillDisk)},
+		{name: "journal-cut", fault: "the active is cut from the JournalNodes", options: network, failsOver: true,
+			inflict: func(c *rig.Cluster, active *rig.Node, _ int) { c.Partition([]*rig.Node{active}, c.JournalNodes()) }},
+		{name: "host-frozen", fault: "the active and its ZKFC freeze", failsOver: true,
+			inflict: func(c *rig.Cluster, active *rig.Node, _ int) { c.ZKFC(active).Freeze(); active.Freeze() }},
+		{name: "host-cut", fault: "the active and its ZKFC are cut off", options: network, failsOver: true,
+			inflict: func(c *rig.Cluster, active *rig.Node, _ int) { c.Isolate(active, c.ZKFC(active)) }},
+		{name: "journalnode-killed", fault: "a JournalNode is killed", inflict: ofJournalNode((*rig.Node).Kill)},
+		{name: "journalnode-frozen", fault: "a JournalNode freezes", inflict: ofJournalNode((*rig.Node).Freeze)},
+		{name: "journalnode-slow", fault: "a JournalNode is 200 ms away", options: network,
+			inflict: func(c *rig.Cluster, _ *rig.Node, trial int) { c.Delay(c.JournalNodes()[trial%3], 200*time.Millisecond) }},
+		{name: "standby-lost", fault: "the standby and its ZKFC are killed",
+			inflict: func(c *rig.Cluster, _ *rig.Node, _ int) { c.KillAll(c.Standby(), c.ZKFC(c.Standby())) }},
+		{name: "zookeeper-leader-killed", fault: "ZooKeeper's leader is killed", options: ensemble,
+			inflict: func(c *rig.Cluster, _ *rig.Node, _ int) { c.ZooKeeperLeader().Kill() }},
+		{name: "zookeeper-down", fault: "all of ZooKeeper is killed",
+			inflict: func(c *rig.Cluster, _ *rig.Node, _ int) { c.ZooKeeper.Kill() }},
+	}
+}
+
+func init() {
+	for _, s := range stalls() {
+		needs := []rig.Need{rig.ZooKeeper}
+		if s.options.Disks {
+			needs = append(needs, rig.Root)
+		}
+		register(rig.Scenario{
+			Name: "stall-" + s.name, Story: fmt.Sprintf("Measures a syncing writer's longest stall in %d trials in which %s.", stallTrials, s.fault),
+			Needs: needs, Benchmark: true, Limit: 15 * time.Minute, Run: s.measure,
+		})
+	}
+	register(rig.Scenario{
+		Name:  "load-causes-no-failover",
+		Story: "Ten minutes of streams, small files and busy loops on every core cause no failover.",
+		Needs: []rig.Need{rig.ZooKeeper}, Benchmark: true, Limit: 20 * time.Minute,
+		Run: loadCausesNoFailover,
+	})
+}
+
+func (s stall) measure(t *rig.T) {
+	c := t.Cluster(s.options)
+	if s.prepare != nil {
+		s.prepare(t, c)
+	}
+	reader, dice := c.AddMount(), t.Dice(0)
+	var during, healing []float64
+	for trial := range stallTrials {
+		name := fmt.Sprint("trial-", trial)
+		writer, old := t.StartWriter(c.Mount.Dir, name), c.Active()
+		t.Sleep(time.Duration(dice.IntN(300)) * time.Millisecond) // so that the fault meets every timer at any phase
+		writer.TakeStall()
+		s.inflict(c, old, trial)
+		if s.failsOver {
+			c.AwaitFailover(old)
+		} else {
+			t.Sleep(c.Config.HA.SessionTimeout.Duration + 500*time.Millisecond) // past every timeout
+		}
+		writer.AwaitProgress()
+		during = append(during, writer.TakeStall().Seconds()*1000)
+		c.Heal()
+		writer.AwaitProgress()
+		healing = append(healing, writer.TakeStall().Seconds()*1000)
+		t.Step("trial %d: %.0f ms, and %.0f ms while healing", trial+1, during[trial], healing[trial])
+
+		t.Check("no-errors", writer.Stop())
+		t.Check("durability", writer.Verify(reader.Dir))
+		t.Must(os.Remove(c.Mount.Path(name)))
+	}
+	want := 0
+	if s.failsOver {
+		want = stallTrials
+	}
+	t.Expect("no-needless-failover", t.Failovers() == want, "there were %d failovers, not %d", t.Failovers(), want)
+	slices.Sort(during)
+	t.Measure("median stall", (during[stallTrials/2-1]+during[stallTrials/2])/2, "ms")
+	t.Measure("worst stall", slices.Max(during), "ms")
+	t.Measure("worst stall while healing", slices.Max(healing), "ms")
+}
+
+// createMillion makes a thousand directories of a thousand empty files. It calls
+// the NameNode directly, which is many times faster than a mount.
+func createMillion(t *rig.T, c *rig.Cluster) {
+	const workers, each = 125, 1000
+	t.Step("creating a million files")
+	var next atomic.Int64
+	var waits []func()
+	for range workers {
+		waits = append(waits, t.Go(func() {
+			for dir := next.Add(1); dir <= each; dir = next.Add(1) {
+				createMany(t, c, fmt.Sprint("dir-", dir), each)
+			}
+		}))
+	}
+	for _, wait := range waits {
+		wait()
+	}
+	t.Measure("inodes", float64(c.Report().Inodes), "")
+	awaitCaughtUp(t, c, c.Standby())
+}
+
+func createMany(t *rig.T, c *rig.Cluster, dir string, files int) {
+	session, err := wire.OpenSession.Call(t.Context(), c.Service, &wire.SessionInfo{})
+	t.Must(err)
+	var sequence uint64
+	call := func() *wire.Call {
+		sequence++
+		return &wire.Call{Session: session.Session, Sequence: sequence, Floor: sequence}
+	}
+	parent, err := wire.Create.Call(t.Context(), c.Service, &wire.CreateRequest{Call: call(), Parent: uint64(ids.Root), Name: []byte(dir), Mode: 0o40755})
+	t.Must(err)
+	for i := range files {
+		_, err := wire.Create.Call(t.Context(), c.Service, &wire.CreateRequest{Call: call(), Parent: parent.Attr.Inode, Name: fmt.Append(nil, "file-", i), Mode: 0o100644})
+		t.Must(err)
+	}
+	_, err = wire.CloseSession.Call(t.Context(), c.Service, &wire.SessionRequest{Call: call()})
+	t.Must(err)
+}
+
+func loadCausesNoFailover(t *rig.T) {
+	c := t.Cluster(rig.Options{})
+	epoch, end := c.Status(c.Active()).Epoch, time.Now().Add(10*time.Minute)
+	var waits []func()
+	repeat := func(work func()) {
+		waits = append(waits, t.Go(func() {
+			for time.Now().Before(end) {
+				work()
+			}
+		}))
+	}
+	for i := range runtime.NumCPU() {
+		mount := c.AddMount()
+		t.StartShell("while :; do :; done")
+		repeat(func() {
+			path := mount.Path(fmt.Sprint("stream-", i))
+			t.Must(rig.Pattern(i).WriteFile(path, 256<<20))
+			t.Check("right-bytes", rig.Pattern(i).VerifyFile(path, 256<<20))
+			t.Must(os.Remove(path))
+		})
+		repeat(func() {
+			dir := mount.Path(fmt.Sprint("tree-", i))
+			t.Must(os.Mkdir(dir, 0o755))
+			for file := range 500 {
+				began := time.Now()
+				t.Must(rig.Pattern(file).WriteFile(fmt.Sprint(dir, "/", file), int64(file)*64))
+				t.Called(began, file*64)
+			}
+			t.Must(os.RemoveAll(dir))
+		})
+	}
+	for _, wait := range waits {
+		wait()
+	}
+	now := c.Status(c.Active()).Epoch
+	t.Expect("no-failover", now == epoch, "the epoch went from %d to %d", epoch, now)
+	c.CheckSound()
+}
