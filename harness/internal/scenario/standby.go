@@ -54,7 +54,9 @@ func standbyCatchesUp(t *rig.T) {
 	}
 	n := c.Standby()
 	n.Kill()
-	createMany(t, c, "dir", 2000) // each takes a sector, so this is several times the cap
+	for i := range 32 { // four times the cap
+		t.Must(syscall.Setxattr(c.Mount.Dir, "user.ballast", rig.Pattern(i).Bytes(0, 32<<10), 0))
+	}
 	awaitStatusText(t, c, n.Name+" was left behind")
 	for _, jn := range c.JournalNodes() {
 		t.Check("journal-bounded", t.Eventually(rig.Patience, func() error {
