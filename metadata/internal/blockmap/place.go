@@ -50,7 +50,8 @@ func (m *Map) Layout(wanted ids.Layout) (ids.Layout, error) {
 }
 
 // Unsettled reports whether a short wait may give a block a safer or wider layout:
-// a node has yet to say hello, or seems well although the writer avoids it.
+// a node has yet to say hello, seems well although the writer avoids it, or has only
+// just fallen silent, as all do together when the NameNode's own link is slow.
 func (m *Map) Unsettled(wanted ids.Layout, avoid []string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -60,7 +61,10 @@ func (m *Map) Unsettled(wanted ids.Layout, avoid []string) bool {
 	}
 	unavoided, _, _ := m.plan(wanted, nil)
 	starting := m.clock.Now() < m.silentAfter() && slices.ContainsFunc(m.nodes, func(n *node) bool { return n.beat == nil })
-	return err != nil || starting || layout.Parity < unavoided.Parity
+	late := slices.ContainsFunc(m.nodes, func(n *node) bool {
+		return m.liveness(n) == silent && m.clock.Now()-n.heard < 2*m.silentAfter()
+	})
+	return err != nil || starting || layout.Parity < unavoided.Parity || (late && layout.Parity < wanted.Parity)
 }
 
 // Place chooses a new block's layout, and a node for each column.
