@@ -21,7 +21,9 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	stopProfile := profileIfAsked(local.Stderr())
 	code := run(ctx, os.Args[1:], os.Stdout, local.Stderr())
+	stopProfile()
 	stop()
 	os.Exit(code)
 }
