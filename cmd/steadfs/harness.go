@@ -31,7 +31,7 @@ func harnessCommand() *cobra.Command {
   steadfs harness run kill-active-during-write
   steadfs harness chaos --seed 1 --duration 60s`,
 	}
-	cmd.AddCommand(harnessListCommand(), harnessRunCommand(), harnessChaosCommand(), &cobra.Command{
+	cmd.AddCommand(harnessListCommand(), harnessRunCommand(), harnessChaosCommand(), harnessBenchCommand(), &cobra.Command{
 		Use:    "helper DIR",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
