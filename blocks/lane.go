@@ -74,7 +74,7 @@ func (w *Writer) feed(l *lane) error {
 		return err
 	}
 	context.AfterFunc(w.life, func() { _ = conn.Close() })
-	r := transfer.Request{Op: transfer.Create, Block: w.block, Column: l.column, Replica: w.layout.Replicated(), Generation: w.generation}
+	r := transfer.Request{Op: transfer.Create, Block: w.block, Column: l.column, Replica: w.layout.Replicated(), Generation: w.generation, Reclaims: w.reclaims}
 	var frames [][]byte
 	for {
 		refusal, err := conn.Call(r, frames, nil)

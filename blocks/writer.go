@@ -51,6 +51,7 @@ type Writer struct {
 	block      ids.Block
 	generation ids.Generation
 	layout     ids.Layout
+	reclaims   bool
 	life       context.Context // ends at Close or the first failure
 	end        context.CancelFunc
 	running    sync.WaitGroup
@@ -76,6 +77,7 @@ func (c *Client) Write(b *wire.Block) *Writer {
 		block:      ids.Block(b.GetId()),
 		generation: ids.Generation(b.GetGeneration()),
 		layout:     b.GetLayout().Value(),
+		reclaims:   b.GetReclaims(),
 		turn:       make(chan struct{}, 1),
 		changed:    make(chan struct{}),
 	}

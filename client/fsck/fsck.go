@@ -22,6 +22,8 @@ import (
 
 // Options adjusts Check. The zero value reads only blocks that seem unreadable.
 type Options struct {
+	// Audit checks the whole namespace against itself.
+	Audit bool
 	// Verify reads every shard, and checks its checksums and the parity.
 	Verify bool
 	// Progress is told how many bytes of blocks have been verified.
@@ -124,11 +126,13 @@ func (c *Checker) Check(ctx context.Context, path string, options Options) (*Rep
 	if err != nil {
 		return nil, err
 	}
-	audit, err := wire.Audit.Call(ctx, c.nameNodes, new(wire.Empty))
-	if err != nil {
-		return nil, fmt.Errorf("cannot audit the namespace: %w", err)
+	if k.report.Directories = directories; k.Audit {
+		audit, err := wire.Audit.Call(ctx, c.nameNodes, new(wire.Empty))
+		if err != nil {
+			return nil, fmt.Errorf("cannot audit the namespace: %w", err)
+		}
+		k.report.Problems = append(k.report.Problems, audit.Problems...)
 	}
-	k.report.Directories, k.report.Problems = directories, append(k.report.Problems, audit.Problems...)
 	for _, v := range k.seen {
 		switch v {
 		case degraded, suspect:

@@ -13,6 +13,8 @@ func adminCommand() *cobra.Command {
 		Example: `  steadfs admin report
   steadfs admin decommission dn3`,
 	}
+	cmd.AddCommand(adminStorageCommands()...)
+	cmd.AddCommand(adminSessionCommands()...)
 	cmd.AddCommand(adminMetadataCommands()...)
 	return cmd
 }

@@ -77,7 +77,7 @@ func (f fsckFlags) run(ctx context.Context, o *operator, given string) (healthy 
 	defer checker.Close()
 	bar := newProgressBar(o.cmd.ErrOrStderr())
 	printer := &fsckPrinter{fsckFlags: f, out: o.out, bar: bar}
-	report, err := checker.Check(ctx, path, fsck.Options{Verify: f.verify, Progress: bar.show, Visit: printer.file})
+	report, err := checker.Check(ctx, path, fsck.Options{Audit: true, Verify: f.verify, Progress: bar.show, Visit: printer.file})
 	bar.clear()
 	if err != nil {
 		return false, err

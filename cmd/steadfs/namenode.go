@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steadfs/steadfs/client/compactor"
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/errs"
@@ -68,4 +69,6 @@ func prepareNameNode(cmd *cobra.Command, bootstrap, force, interactive bool) err
 	return nil
 }
 
-func runNameNode(ctx context.Context, env daemon.Env) error { return metadata.Run(ctx, env) }
+func runNameNode(ctx context.Context, env daemon.Env) error {
+	return metadata.Run(ctx, env, metadata.WhileActive(func(term context.Context) { compactor.Run(term, env) }))
+}

@@ -333,14 +333,16 @@ type DataNodeReport struct {
 	Address string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
 	Rack    string                 `protobuf:"bytes,3,opt,name=rack,proto3" json:"rack,omitempty"`
 	// "live", "silent" or "dead".
-	State         string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
-	Draining      bool   `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
-	Capacity      int64  `protobuf:"varint,6,opt,name=capacity,proto3" json:"capacity,omitempty"`
-	Used          int64  `protobuf:"varint,7,opt,name=used,proto3" json:"used,omitempty"`
-	Free          int64  `protobuf:"varint,8,opt,name=free,proto3" json:"free,omitempty"`
-	Shards        uint64 `protobuf:"varint,9,opt,name=shards,proto3" json:"shards,omitempty"`
-	FailedDisks   uint32 `protobuf:"varint,10,opt,name=failed_disks,json=failedDisks,proto3" json:"failed_disks,omitempty"`
-	Unwritable    bool   `protobuf:"varint,11,opt,name=unwritable,proto3" json:"unwritable,omitempty"`
+	State       string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
+	Draining    bool   `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
+	Capacity    int64  `protobuf:"varint,6,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	Used        int64  `protobuf:"varint,7,opt,name=used,proto3" json:"used,omitempty"`
+	Free        int64  `protobuf:"varint,8,opt,name=free,proto3" json:"free,omitempty"`
+	Shards      uint64 `protobuf:"varint,9,opt,name=shards,proto3" json:"shards,omitempty"`
+	FailedDisks uint32 `protobuf:"varint,10,opt,name=failed_disks,json=failedDisks,proto3" json:"failed_disks,omitempty"`
+	Unwritable  bool   `protobuf:"varint,11,opt,name=unwritable,proto3" json:"unwritable,omitempty"`
+	// It is being drained, and no block depends on it any more.
+	Drained       bool `protobuf:"varint,12,opt,name=drained,proto3" json:"drained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -452,6 +454,13 @@ func (x *DataNodeReport) GetUnwritable() bool {
 	return false
 }
 
+func (x *DataNodeReport) GetDrained() bool {
+	if x != nil {
+		return x.Drained
+	}
+	return false
+}
+
 type ClusterReport struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Datanodes []*DataNodeReport      `protobuf:"bytes,1,rep,name=datanodes,proto3" json:"datanodes,omitempty"`
@@ -463,7 +472,8 @@ type ClusterReport struct {
 	DegradedBlocks uint64 `protobuf:"varint,5,opt,name=degraded_blocks,json=degradedBlocks,proto3" json:"degraded_blocks,omitempty"`
 	// Not readable now.
 	MissingBlocks uint64 `protobuf:"varint,6,opt,name=missing_blocks,json=missingBlocks,proto3" json:"missing_blocks,omitempty"`
-	// Orders that DataNodes have yet to carry out.
+	// Orders that DataNodes have yet to carry out, and one more while the counts
+	// above are being taken again.
 	Orders        uint64  `protobuf:"varint,7,opt,name=orders,proto3" json:"orders,omitempty"`
 	DefaultPolicy *Layout `protobuf:"bytes,8,opt,name=default_policy,json=defaultPolicy,proto3" json:"default_policy,omitempty"`
 	// What a long write gets now; absent if writes must wait.
@@ -1357,7 +1367,9 @@ type BlockWork struct {
 	Live   int64   `protobuf:"varint,2,opt,name=live,proto3" json:"live,omitempty"`
 	Policy *Layout `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
 	// It is worth copying only for its small size, and so only along with others.
-	OnlySmall     bool `protobuf:"varint,4,opt,name=only_small,json=onlySmall,proto3" json:"only_small,omitempty"`
+	OnlySmall bool `protobuf:"varint,4,opt,name=only_small,json=onlySmall,proto3" json:"only_small,omitempty"`
+	// A copy takes no more room than the block; see AllocateRequest.
+	Reclaims      bool `protobuf:"varint,5,opt,name=reclaims,proto3" json:"reclaims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1420,6 +1432,13 @@ func (x *BlockWork) GetOnlySmall() bool {
 	return false
 }
 
+func (x *BlockWork) GetReclaims() bool {
+	if x != nil {
+		return x.Reclaims
+	}
+	return false
+}
+
 type WorkReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sealed blocks that are mostly dead, packed, too narrow or small.
@@ -1427,12 +1446,16 @@ type WorkReply struct {
 	// Zero when the scan has reached the end.
 	After uint64 `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
 	// Files to rewrite, as they are fragmented or their policy has changed, and
-	// the txid that asked for it. Only on the first page.
+	// the txid of their last change. Only on the first page.
 	Files []*Grant `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
-	// What a block of each of ids.Policies gets now, in that order.
+	// What a block of each of ids.Policies gets now, in that order; zero if none
+	// can be written. Empty while there is nothing to plan on.
 	Layouts       []*Layout `protobuf:"bytes,4,rep,name=layouts,proto3" json:"layouts,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DefaultPolicy *Layout   `protobuf:"bytes,5,opt,name=default_policy,json=defaultPolicy,proto3" json:"default_policy,omitempty"`
+	// The same as layouts, for a block that reclaims space.
+	ReclaimLayouts []*Layout `protobuf:"bytes,6,rep,name=reclaim_layouts,json=reclaimLayouts,proto3" json:"reclaim_layouts,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *WorkReply) Reset() {
@@ -1489,6 +1512,20 @@ func (x *WorkReply) GetFiles() []*Grant {
 func (x *WorkReply) GetLayouts() []*Layout {
 	if x != nil {
 		return x.Layouts
+	}
+	return nil
+}
+
+func (x *WorkReply) GetDefaultPolicy() *Layout {
+	if x != nil {
+		return x.DefaultPolicy
+	}
+	return nil
+}
+
+func (x *WorkReply) GetReclaimLayouts() []*Layout {
+	if x != nil {
+		return x.ReclaimLayouts
 	}
 	return nil
 }
@@ -1863,7 +1900,7 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\x04info\x18\x04 \x01(\v2\x14.steadfs.SessionInfoR\x04info\"M\n" +
 	"\x0eOpenFilesReply\x12'\n" +
 	"\x05files\x18\x01 \x03(\v2\x11.steadfs.OpenFileR\x05files\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"\xa3\x02\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xbd\x02\n" +
 	"\x0eDataNodeReport\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
@@ -1878,7 +1915,8 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	" \x01(\rR\vfailedDisks\x12\x1e\n" +
 	"\n" +
 	"unwritable\x18\v \x01(\bR\n" +
-	"unwritable\"\xa2\x03\n" +
+	"unwritable\x12\x18\n" +
+	"\adrained\x18\f \x01(\bR\adrained\"\xa2\x03\n" +
 	"\rClusterReport\x125\n" +
 	"\tdatanodes\x18\x01 \x03(\v2\x17.steadfs.DataNodeReportR\tdatanodes\x12\x1b\n" +
 	"\tsafe_mode\x18\x02 \x01(\tR\bsafeMode\x12\x16\n" +
@@ -1943,18 +1981,21 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\x05pairs\x18\x04 \x03(\v2\r.steadfs.PairR\x05pairs\x12\x12\n" +
 	"\x04more\x18\x05 \x01(\bR\x04more\"#\n" +
 	"\vWorkRequest\x12\x14\n" +
-	"\x05after\x18\x01 \x01(\x04R\x05after\"\x8d\x01\n" +
+	"\x05after\x18\x01 \x01(\x04R\x05after\"\xa9\x01\n" +
 	"\tBlockWork\x12$\n" +
 	"\x05block\x18\x01 \x01(\v2\x0e.steadfs.BlockR\x05block\x12\x12\n" +
 	"\x04live\x18\x02 \x01(\x03R\x04live\x12'\n" +
 	"\x06policy\x18\x03 \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x1d\n" +
 	"\n" +
-	"only_small\x18\x04 \x01(\bR\tonlySmall\"\x9e\x01\n" +
+	"only_small\x18\x04 \x01(\bR\tonlySmall\x12\x1a\n" +
+	"\breclaims\x18\x05 \x01(\bR\breclaims\"\x90\x02\n" +
 	"\tWorkReply\x12*\n" +
 	"\x06blocks\x18\x01 \x03(\v2\x12.steadfs.BlockWorkR\x06blocks\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12$\n" +
 	"\x05files\x18\x03 \x03(\v2\x0e.steadfs.GrantR\x05files\x12)\n" +
-	"\alayouts\x18\x04 \x03(\v2\x0f.steadfs.LayoutR\alayouts\"J\n" +
+	"\alayouts\x18\x04 \x03(\v2\x0f.steadfs.LayoutR\alayouts\x126\n" +
+	"\x0edefault_policy\x18\x05 \x01(\v2\x0f.steadfs.LayoutR\rdefaultPolicy\x128\n" +
+	"\x0freclaim_layouts\x18\x06 \x03(\v2\x0f.steadfs.LayoutR\x0ereclaimLayouts\"J\n" +
 	"\tReference\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12'\n" +
 	"\x06extent\x18\x02 \x01(\v2\x0f.steadfs.ExtentR\x06extent\"S\n" +
@@ -2049,20 +2090,22 @@ var file_internal_wire_admin_proto_depIdxs = []int32{
 	20, // 15: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
 	32, // 16: steadfs.WorkReply.files:type_name -> steadfs.Grant
 	29, // 17: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
-	33, // 18: steadfs.Reference.extent:type_name -> steadfs.Extent
-	22, // 19: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
-	22, // 20: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
-	29, // 21: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
-	22, // 22: steadfs.Move.from:type_name -> steadfs.Reference
-	34, // 23: steadfs.SwapRequest.call:type_name -> steadfs.Call
-	25, // 24: steadfs.SwapRequest.moves:type_name -> steadfs.Move
-	35, // 25: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
-	32, // 26: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	29, // 18: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
+	29, // 19: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
+	33, // 20: steadfs.Reference.extent:type_name -> steadfs.Extent
+	22, // 21: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
+	22, // 22: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
+	29, // 23: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
+	22, // 24: steadfs.Move.from:type_name -> steadfs.Reference
+	34, // 25: steadfs.SwapRequest.call:type_name -> steadfs.Call
+	25, // 26: steadfs.SwapRequest.moves:type_name -> steadfs.Move
+	35, // 27: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
+	32, // 28: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_admin_proto_init() }

@@ -2308,7 +2308,10 @@ type AllocateRequest struct {
 	// Replicated, with the policy's tolerance of loss, for small writes.
 	Packed bool `protobuf:"varint,3,opt,name=packed,proto3" json:"packed,omitempty"`
 	// Nodes that have just failed the caller. They are not used.
-	Avoid         []string `protobuf:"bytes,4,rep,name=avoid,proto3" json:"avoid,omitempty"`
+	Avoid []string `protobuf:"bytes,4,rep,name=avoid,proto3" json:"avoid,omitempty"`
+	// It is for a copy that frees more than it takes, so it may use half of the
+	// DataNodes' reserve: otherwise a full cluster could never be compacted.
+	Reclaims      bool `protobuf:"varint,5,opt,name=reclaims,proto3" json:"reclaims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2369,6 +2372,13 @@ func (x *AllocateRequest) GetAvoid() []string {
 		return x.Avoid
 	}
 	return nil
+}
+
+func (x *AllocateRequest) GetReclaims() bool {
+	if x != nil {
+		return x.Reclaims
+	}
+	return false
 }
 
 // BlockEnd says that every shard of an open block of the session is synced up
@@ -3148,12 +3158,13 @@ const file_internal_wire_namenode_proto_rawDesc = "" +
 	"\x0eReleaseRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12&\n" +
 	"\x06leases\x18\x02 \x03(\v2\x0e.steadfs.GrantR\x06leases\x12\x12\n" +
-	"\x04seal\x18\x03 \x03(\x04R\x04seal\"\x8b\x01\n" +
+	"\x04seal\x18\x03 \x03(\x04R\x04seal\"\xa7\x01\n" +
 	"\x0fAllocateRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12'\n" +
 	"\x06policy\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x16\n" +
 	"\x06packed\x18\x03 \x01(\bR\x06packed\x12\x14\n" +
-	"\x05avoid\x18\x04 \x03(\tR\x05avoid\"X\n" +
+	"\x05avoid\x18\x04 \x03(\tR\x05avoid\x12\x1a\n" +
+	"\breclaims\x18\x05 \x01(\bR\breclaims\"X\n" +
 	"\bBlockEnd\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\x12\x1e\n" +
 	"\n" +

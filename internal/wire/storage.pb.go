@@ -271,7 +271,11 @@ type Block struct {
 	Shards []*Location `protobuf:"bytes,5,rep,name=shards,proto3" json:"shards,omitempty"`
 	Sealed bool        `protobuf:"varint,6,opt,name=sealed,proto3" json:"sealed,omitempty"`
 	// Too few shards remain even if every silent node returns: waiting is useless.
-	Lost          bool `protobuf:"varint,7,opt,name=lost,proto3" json:"lost,omitempty"`
+	Lost bool `protobuf:"varint,7,opt,name=lost,proto3" json:"lost,omitempty"`
+	// The layout that was asked for.
+	Policy *Layout `protobuf:"bytes,8,opt,name=policy,proto3" json:"policy,omitempty"`
+	// It was allocated with AllocateRequest.reclaims.
+	Reclaims      bool `protobuf:"varint,9,opt,name=reclaims,proto3" json:"reclaims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,6 +355,20 @@ func (x *Block) GetSealed() bool {
 func (x *Block) GetLost() bool {
 	if x != nil {
 		return x.Lost
+	}
+	return false
+}
+
+func (x *Block) GetPolicy() *Layout {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Block) GetReclaims() bool {
+	if x != nil {
+		return x.Reclaims
 	}
 	return false
 }
@@ -469,7 +487,9 @@ type HeartbeatRequest struct {
 	FailedDisks uint32 `protobuf:"varint,14,opt,name=failed_disks,json=failedDisks,proto3" json:"failed_disks,omitempty"`
 	// Identifies the filesystems under its disks, so that space which several
 	// DataNodes share is counted once. Empty when a capacity is configured.
-	Volume        string `protobuf:"bytes,15,opt,name=volume,proto3" json:"volume,omitempty"`
+	Volume string `protobuf:"bytes,15,opt,name=volume,proto3" json:"volume,omitempty"`
+	// What a block that reclaims space may use: free, and half the reserve.
+	ReclaimRoom   int64 `protobuf:"varint,16,opt,name=reclaim_room,json=reclaimRoom,proto3" json:"reclaim_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -607,6 +627,13 @@ func (x *HeartbeatRequest) GetVolume() string {
 		return x.Volume
 	}
 	return ""
+}
+
+func (x *HeartbeatRequest) GetReclaimRoom() int64 {
+	if x != nil {
+		return x.ReclaimRoom
+	}
+	return 0
 }
 
 type HeartbeatReply struct {
@@ -822,7 +849,7 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"\x06column\x18\x01 \x01(\rR\x06column\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x16\n" +
-	"\x06silent\x18\x04 \x01(\bR\x06silent\"\xcf\x01\n" +
+	"\x06silent\x18\x04 \x01(\bR\x06silent\"\x94\x02\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x06layout\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06layout\x12\x1e\n" +
@@ -832,7 +859,9 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"\x06length\x18\x04 \x01(\x03R\x06length\x12)\n" +
 	"\x06shards\x18\x05 \x03(\v2\x11.steadfs.LocationR\x06shards\x12\x16\n" +
 	"\x06sealed\x18\x06 \x01(\bR\x06sealed\x12\x12\n" +
-	"\x04lost\x18\a \x01(\bR\x04lost\"\xe7\x01\n" +
+	"\x04lost\x18\a \x01(\bR\x04lost\x12'\n" +
+	"\x06policy\x18\b \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x1a\n" +
+	"\breclaims\x18\t \x01(\bR\breclaims\"\xe7\x01\n" +
 	"\x05Shard\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\x12\x16\n" +
 	"\x06column\x18\x02 \x01(\rR\x06column\x12\x1a\n" +
@@ -847,7 +876,7 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"\n" +
 	"\x06SEALED\x10\x01\x12\a\n" +
 	"\x03BAD\x10\x02\x12\b\n" +
-	"\x04GONE\x10\x03\"\xb1\x03\n" +
+	"\x04GONE\x10\x03\"\xd4\x03\n" +
 	"\x10HeartbeatRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
@@ -866,7 +895,8 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"unwritable\x18\r \x01(\bR\n" +
 	"unwritable\x12!\n" +
 	"\ffailed_disks\x18\x0e \x01(\rR\vfailedDisks\x12\x16\n" +
-	"\x06volume\x18\x0f \x01(\tR\x06volume\"h\n" +
+	"\x06volume\x18\x0f \x01(\tR\x06volume\x12!\n" +
+	"\freclaim_room\x18\x10 \x01(\x03R\vreclaimRoom\"h\n" +
 	"\x0eHeartbeatReply\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\arestart\x18\x02 \x01(\bR\arestart\x12&\n" +
@@ -919,17 +949,18 @@ var file_internal_wire_storage_proto_goTypes = []any{
 var file_internal_wire_storage_proto_depIdxs = []int32{
 	2, // 0: steadfs.Block.layout:type_name -> steadfs.Layout
 	3, // 1: steadfs.Block.shards:type_name -> steadfs.Location
-	0, // 2: steadfs.Shard.state:type_name -> steadfs.Shard.State
-	5, // 3: steadfs.HeartbeatRequest.shards:type_name -> steadfs.Shard
-	9, // 4: steadfs.HeartbeatRequest.results:type_name -> steadfs.OrderResult
-	8, // 5: steadfs.HeartbeatReply.orders:type_name -> steadfs.Order
-	1, // 6: steadfs.Order.kind:type_name -> steadfs.Order.Kind
-	4, // 7: steadfs.Order.block:type_name -> steadfs.Block
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	2, // 2: steadfs.Block.policy:type_name -> steadfs.Layout
+	0, // 3: steadfs.Shard.state:type_name -> steadfs.Shard.State
+	5, // 4: steadfs.HeartbeatRequest.shards:type_name -> steadfs.Shard
+	9, // 5: steadfs.HeartbeatRequest.results:type_name -> steadfs.OrderResult
+	8, // 6: steadfs.HeartbeatReply.orders:type_name -> steadfs.Order
+	1, // 7: steadfs.Order.kind:type_name -> steadfs.Order.Kind
+	4, // 8: steadfs.Order.block:type_name -> steadfs.Block
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_storage_proto_init() }

@@ -174,6 +174,7 @@ func (r *reporter) compose(feed *store.Feed) (request *wire.HeartbeatRequest, dr
 		Capacity:    usage.Capacity,
 		Used:        usage.Used,
 		Free:        usage.Free,
+		ReclaimRoom: usage.ReclaimRoom,
 		Volume:      usage.Volume,
 		Unwritable:  usage.Unwritable,
 		FailedDisks: uint32(len(usage.Failed)),

@@ -72,6 +72,6 @@ func (s *session) create(r transfer.Request) (err error) {
 		return errs.Invalid.Errorf("this connection already writes block %d", s.created.Block)
 	}
 	s.created = r
-	s.appender, err = s.store.Create(store.Info{Block: r.Block, Column: r.Column, Replica: r.Replica, Generation: r.Generation})
+	s.appender, err = s.store.Create(store.Info{Block: r.Block, Column: r.Column, Replica: r.Replica, Generation: r.Generation}, r.Reclaims)
 	return err
 }

@@ -17,15 +17,17 @@ const (
 // that has lost its appender never gets another, so what a crash tore or a
 // failed sync dropped is never built upon.
 type Appender struct {
-	store *Store
-	shard *shard
-	key   chunk.Key
-	named bool // the file's name is durable
-	out   writeOut
+	store    *Store
+	shard    *shard
+	key      chunk.Key
+	named    bool // the file's name is durable
+	reclaims bool
+	out      writeOut
 }
 
 // Create makes an empty open shard from the block, column and generation of info.
-func (s *Store) Create(info Info) (*Appender, error) {
+// One that reclaims space may use half of the reserve.
+func (s *Store) Create(info Info, reclaims bool) (*Appender, error) {
 	s.mu.Lock()
 	if held := s.shards[info.Block]; held != nil {
 		defer s.mu.Unlock()
@@ -34,7 +36,7 @@ func (s *Store) Create(info Info) (*Appender, error) {
 		}
 		return nil, sealed(held.info)
 	}
-	v, err := s.chooseLocked(chunk.FrameSize)
+	v, err := s.chooseLocked(chunk.FrameSize, reclaims)
 	if err != nil {
 		s.mu.Unlock()
 		return nil, err
@@ -52,7 +54,7 @@ func (s *Store) Create(info Info) (*Appender, error) {
 		s.drop(sh)
 		return nil, err
 	}
-	return &Appender{store: s, shard: sh, key: info.key()}, nil
+	return &Appender{store: s, shard: sh, key: info.key(), reclaims: reclaims}, nil
 }
 
 func sealed(info Info) error {
@@ -74,7 +76,7 @@ func (a *Appender) Append(first int, frames []byte, sync bool) error {
 	size, spent := int64(len(frames)), false
 	err := s.change(sh.volume, func() error {
 		if size > 0 {
-			if err := s.spend(sh.volume, size); err != nil {
+			if err := s.spend(sh.volume, size, a.reclaims); err != nil {
 				return err
 			}
 			spent = true

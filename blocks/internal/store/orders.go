@@ -34,7 +34,7 @@ func (s *Store) Seal(epoch ids.Epoch, want Info) error {
 		if err := s.current(epoch); err != nil {
 			return err
 		}
-		a, err := s.Create(want)
+		a, err := s.Create(want, false)
 		if err == nil {
 			defer a.Close()
 		}
@@ -119,7 +119,7 @@ func (s *Store) Delete(epoch ids.Epoch, block ids.Block, instance ids.Instance) 
 func (s *Store) Replace(epoch ids.Epoch, info Info, fill func(span chunk.Span, frames []byte) error) error {
 	size := fileSize(info.Chunks)
 	s.mu.Lock()
-	v, err := s.chooseLocked(size)
+	v, err := s.chooseLocked(size, false)
 	if err != nil {
 		s.mu.Unlock()
 		return err

@@ -12,6 +12,8 @@ import (
 // Usage is the state of the disks together.
 type Usage struct {
 	Capacity, Used, Free int64
+	// ReclaimRoom is the most that one disk has for a shard that reclaims space.
+	ReclaimRoom int64
 	// Volume names the filesystems; it is empty when a capacity is configured.
 	Volume     string
 	Unwritable bool
@@ -33,14 +35,15 @@ func (s *Store) Usage() Usage {
 		}
 		_, counted := left[v.id]
 		if !counted {
-			left[v.id], names = s.unreservedLocked(v), append(names, v.id)
+			left[v.id], names = max(v.free-s.reserve(v), 0), append(names, v.id)
 		}
 		if s.node.Capacity > 0 {
 			u.Capacity += min(int64(s.node.Capacity), v.total)
 		} else if !counted {
 			u.Capacity += v.total
 		}
-		free := min(s.roomLocked(v), left[v.id])
+		u.ReclaimRoom = max(u.ReclaimRoom, s.roomLocked(v, true))
+		free := min(s.roomLocked(v, false), left[v.id])
 		left[v.id] -= free
 		u.Used, u.Free, u.Unwritable = u.Used+v.used, u.Free+free, u.Unwritable && !v.usable()
 	}
@@ -51,15 +54,17 @@ func (s *Store) Usage() Usage {
 	return u
 }
 
-func (s *Store) unreservedLocked(v *volume) int64 {
-	return max(v.free-min(int64(s.env.Config.Storage.Reserve), v.total/10), 0)
-}
+func (s *Store) reserve(v *volume) int64 { return min(int64(s.env.Config.Storage.Reserve), v.total/10) }
 
-func (s *Store) roomLocked(v *volume) int64 {
+func (s *Store) roomLocked(v *volume, reclaims bool) int64 {
+	room := v.free - s.reserve(v)
 	if s.node.Capacity > 0 {
-		return min(s.unreservedLocked(v), max(int64(s.node.Capacity)-v.used, 0))
+		room = min(room, int64(s.node.Capacity)-v.used)
 	}
-	return s.unreservedLocked(v)
+	if reclaims {
+		room += s.reserve(v) / 2
+	}
+	return max(room, 0)
 }
 
 func (s *Store) measure(v *volume) error {
@@ -74,13 +79,13 @@ func (s *Store) measure(v *volume) error {
 
 // spend counts size bytes as used on v, if it has room; refund undoes that. It
 // asks the filesystem each time, because others may be filling it too.
-func (s *Store) spend(v *volume, size int64) error {
+func (s *Store) spend(v *volume, size int64, reclaims bool) error {
 	if err := s.measure(v); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.roomLocked(v) < size {
+	if s.roomLocked(v, reclaims) < size {
 		return s.noSpace()
 	}
 	v.used, v.free = v.used+size, v.free-size
@@ -93,14 +98,14 @@ func (s *Store) noSpace() error {
 
 // chooseLocked picks a disk with room for size bytes, at random by free space.
 // It takes a slow disk only if there is no other.
-func (s *Store) chooseLocked(size int64) (*volume, error) {
+func (s *Store) chooseLocked(size int64, reclaims bool) (*volume, error) {
 	working := false
 	for _, patient := range []bool{false, true} {
 		var chosen *volume
 		var sum int64
 		for _, v := range s.volumes {
 			working = working || v.failure == nil
-			if room := s.roomLocked(v); v.failure == nil && room >= max(size, 1) && (patient || v.busyFor() < stalledAfter/4) {
+			if room := s.roomLocked(v, reclaims); v.failure == nil && room >= max(size, 1) && (patient || v.busyFor() < stalledAfter/4) {
 				if sum += room; rand.Int64N(sum) < room {
 					chosen = v
 				}

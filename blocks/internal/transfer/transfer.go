@@ -28,8 +28,9 @@ const (
 	requestSize = 28
 	maxText     = 1024
 
-	flagReplica = 1
-	flagSync    = 2
+	flagReplica  = 1
+	flagSync     = 2
+	flagReclaims = 4
 )
 
 // Op is what a request asks for.
@@ -56,6 +57,8 @@ type Request struct {
 	Span       chunk.Span
 	// Sync makes an Append's reply wait until the whole shard is durable.
 	Sync bool
+	// Reclaims lets the shard that a Create makes use half of the reserve.
+	Reclaims bool
 }
 
 // Key is the key of the shard that r names.
@@ -69,6 +72,9 @@ func (r Request) Encode(b []byte) []byte {
 	}
 	if r.Sync {
 		flags |= flagSync
+	}
+	if r.Reclaims {
+		flags |= flagReclaims
 	}
 	b = append(b, version, byte(r.Op), flags, byte(r.Column))
 	b = binary.BigEndian.AppendUint32(b, uint32(r.Span.From))
@@ -124,12 +130,13 @@ func (c *Conn) Next() (Request, error) {
 		Op:         Op(b[1]),
 		Replica:    b[2]&flagReplica != 0,
 		Sync:       b[2]&flagSync != 0,
+		Reclaims:   b[2]&flagReclaims != 0,
 		Column:     ids.Column(b[3]),
 		Span:       chunk.Span{From: int(from), To: int(to)},
 		Block:      ids.Block(binary.BigEndian.Uint64(b[12:])),
 		Generation: ids.Generation(binary.BigEndian.Uint64(b[20:])),
 	}
-	known := b[0] == version && r.Op >= Create && r.Op <= Check && b[2] <= flagReplica|flagSync
+	known := b[0] == version && r.Op >= Create && r.Op <= Check && b[2] <= flagReplica|flagSync|flagReclaims
 	bounded := from <= to && to <= chunk.MaxShard && to-from <= chunk.MaxRun
 	if !known || !bounded || r.Block == 0 || (r.Op >= Read && from == to) {
 		return Request{}, errs.Invalid.Errorf("malformed shard request %x", b)

@@ -35,6 +35,8 @@ type Kind struct {
 	Policy ids.Layout
 	// Packed asks for a replicated block, for small writes.
 	Packed bool
+	// Reclaims is for a copy that frees space; see wire.AllocateRequest.
+	Reclaims bool
 }
 
 // Pool holds open blocks. It is safe for concurrent use.

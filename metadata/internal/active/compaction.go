@@ -6,6 +6,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/blockmap"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
 
@@ -19,23 +20,24 @@ const (
 
 func (t *Term) getWork(ctx context.Context, r *wire.WorkRequest) (*wire.WorkReply, error) {
 	return read(ctx, t, func(v state.View) (*wire.WorkReply, error) {
-		reply := new(wire.WorkReply)
-		achievable := map[ids.Layout]ids.Layout{}
+		reply := &wire.WorkReply{DefaultPolicy: wire.NewLayout(t.policy)}
+		if !t.keeper.Steady() {
+			return reply, nil
+		}
+		achievable := map[ids.Layout]outlook{}
 		for _, policy := range ids.Policies {
-			layout, err := t.Blocks.Layout(policy)
-			if err != nil || !t.keeper.Steady() {
-				return new(wire.WorkReply), nil
-			}
-			achievable[policy] = layout
-			reply.Layouts = append(reply.Layouts, wire.NewLayout(layout))
+			o := outlook{t.granted(blockmap.Wish{Layout: policy}), t.granted(blockmap.Wish{Layout: policy, Reclaims: true})}
+			achievable[policy] = o
+			reply.Layouts, reply.ReclaimLayouts = append(reply.Layouts, wire.NewLayout(o.plain)), append(reply.ReclaimLayouts, wire.NewLayout(o.reclaiming))
 		}
 		if r.After == 0 {
 			reply.Files = t.settledRewrites(v)
 		}
 		scanned := 0
 		for b := range v.Blocks(ids.Block(r.After)) {
-			if worth, onlySmall := t.worthCopying(b, achievable[b.Policy.Value()]); worth {
-				reply.Blocks = append(reply.Blocks, &wire.BlockWork{Block: t.keeper.Locate(b), Live: b.Live, Policy: b.Policy, OnlySmall: onlySmall})
+			if work := t.workOn(b, achievable[b.Policy.Value()]); work != nil {
+				work.Block, work.Live, work.Policy = t.keeper.Locate(b), b.Live, b.Policy
+				reply.Blocks = append(reply.Blocks, work)
 			}
 			if scanned++; scanned == workScan || len(reply.Blocks) == workPage {
 				reply.After = b.Id
@@ -59,24 +61,40 @@ func (t *Term) settledRewrites(v state.View) (files []*wire.Grant) {
 	return files
 }
 
-// worthCopying says whether a copy in the achievable layout would be better than b.
-func (t *Term) worthCopying(b *state.Block, achievable ids.Layout) (worth, onlySmall bool) {
+// outlook is the layouts that copies of one policy get now; zero where none can be written.
+type outlook struct{ plain, reclaiming ids.Layout }
+
+func (t *Term) granted(w blockmap.Wish) ids.Layout {
+	if layout, err := t.Blocks.Grant(w); err == nil {
+		return layout
+	}
+	return ids.Layout{}
+}
+
+// workOn says why a copy would be better than b, or returns nil.
+func (t *Term) workOn(b *state.Block, o outlook) *wire.BlockWork {
 	layout := b.Layout.Value()
 	if !b.Sealed() || t.keeper.Tolerance(b) < 0 {
-		return false, false
+		return nil
 	}
-	if achievable.Parity > layout.Parity || t.keeper.Stranded(b, achievable) {
-		return true, false
+	if o.plain.Valid() && (o.plain.Parity > layout.Parity || t.keeper.Stranded(b, o.plain)) {
+		return new(wire.BlockWork)
 	}
-	if achievable.Parity < layout.Parity {
-		return false, false
+	to := o.reclaiming
+	if !to.Valid() || to.Parity < layout.Parity {
+		return nil
 	}
+	// A narrower copy can take more room than the dead bytes do.
+	shrinks := b.Live*int64(to.Shards()*layout.Data) <= b.Length*int64(layout.Shards()*to.Data)
 	wasteful := b.Length-b.Live >= max(layout.StripeSize(), b.Length/4)
-	narrow := achievable.Data > layout.Data
-	if wasteful || (narrow && b.Live >= achievable.StripeSize()) {
-		return true, false
+	narrow := to.Data > layout.Data
+	switch {
+	case wasteful && shrinks, narrow && b.Live >= to.StripeSize():
+		return &wire.BlockWork{Reclaims: true}
+	case narrow, b.Length < smallBlock && to.Data == layout.Data:
+		return &wire.BlockWork{Reclaims: true, OnlySmall: true}
 	}
-	return narrow || b.Length < smallBlock, true
+	return nil
 }
 
 func (t *Term) references(ctx context.Context, r *wire.ReferencesRequest) (*wire.ReferencesReply, error) {

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/blockmap"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
 
@@ -148,17 +148,17 @@ func (t *Term) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Blo
 	if r.Policy != nil {
 		policy = r.Policy.Value()
 	}
-	wanted := policy
+	wish := blockmap.Wish{Layout: policy, Avoid: r.Avoid, Reclaims: r.Reclaims}
 	if r.Packed {
-		wanted = ids.Layout{Data: 1, Parity: policy.Parity}
+		wish.Layout.Data = 1
 	}
-	for until := time.Now().Add(hold); t.Blocks.Unsettled(wanted, r.Avoid) && time.Now().Before(until); {
+	for until := time.Now().Add(hold); t.Blocks.Unsettled(wish) && time.Now().Before(until); {
 		if !t.sleep(ctx, hold/100, nil) {
 			return nil, errs.NotActive.Errorf("the call or the epoch ended while DataNodes were awaited")
 		}
 	}
 	return once(t, "Allocate", r.Call, func(tx *state.Tx) (*wire.Block, error) {
-		layout, nodes, err := t.keeper.Place(wanted, r.Avoid)
+		layout, nodes, err := t.keeper.Place(wish)
 		if err != nil {
 			return nil, err
 		}
@@ -166,6 +166,8 @@ func (t *Term) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Blo
 		if err != nil {
 			return nil, err
 		}
-		return t.keeper.Locate(b), nil
+		located := t.keeper.Locate(b)
+		located.Reclaims = r.Reclaims
+		return located, nil
 	})
 }

@@ -190,6 +190,8 @@ func (t *Term) observe(key []byte) {
 	switch table, number := state.ParseKey(key); table {
 	case state.BlockTable:
 		t.keeper.Changed(ids.Block(number))
+	case state.OpenBlockTable:
+		t.keeper.Sealed(ids.Block(number))
 	case state.LeaseTable, state.LockTable:
 		t.waits.signal(ids.Inode(number))
 	}

@@ -24,6 +24,7 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 	}
 	r.discard(id, b == nil, resting)
 	if b == nil {
+		delete(r.moving, id)
 		return
 	}
 	hs := r.holders(b)
@@ -49,8 +50,10 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 	missing := r.missing(b, hs)
 	if len(missing) > 0 && len(r.targets(id, hs)) > 0 {
 		r.needy[id] = hs.tolerance(b)
-	} else if !r.busy(id) && !r.shed(b, hs) && len(missing) == 0 {
-		delete(r.failures, id)
+	} else if !r.busy(id) && !r.shed(b, hs) {
+		if delete(r.moving, id); len(missing) == 0 {
+			delete(r.failures, id)
+		}
 	}
 }
 
@@ -111,7 +114,7 @@ func (r *round) shed(b *state.Block, hs holders) (acted bool) {
 		return false
 	}
 	for _, h := range hs {
-		kept, ok := r.best(hs, h.column, sound)
+		kept, ok := r.best(id, hs, h.column, sound)
 		if !ok || h.node == kept.node || h.presumed || h.liveness != live || (!whole && !r.takesShards(h.node)) {
 			continue
 		}
@@ -127,7 +130,7 @@ func (r *round) shed(b *state.Block, hs holders) (acted bool) {
 }
 
 // best is the copy of a column to keep: on a node that stays, and that holds least.
-func (r *round) best(hs holders, column ids.Column, sound func(holder) bool) (holder, bool) {
+func (r *round) best(id ids.Block, hs holders, column ids.Column, sound func(holder) bool) (holder, bool) {
 	var copies holders
 	var others []*node
 	for _, h := range hs {
@@ -141,7 +144,10 @@ func (r *round) best(hs holders, column ids.Column, sound func(holder) bool) (ho
 		return holder{}, false
 	}
 	leaving := func(h holder) int {
-		if h.draining {
+		switch {
+		case h.draining:
+			return 2
+		case h.node == r.moving[id]:
 			return 1
 		}
 		return 0

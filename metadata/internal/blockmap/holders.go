@@ -30,7 +30,11 @@ func (k *Keeper) grace() time.Duration { return 2 * k.cfg.Heartbeat.Duration }
 // holders lists a block's shards, less those that have been ordered deleted.
 func (k *Keeper) holders(b *state.Block) holders {
 	id, layout := ids.Block(b.Id), b.Layout.Value()
-	changed := max(k.changed[id], k.started, k.clock.Now()-2*k.grace())
+	changed := k.changed[id]
+	if b.Sealed() {
+		changed = k.sealed[id] // every overwrite and delete still commits it, but makes no shard
+	}
+	changed = max(changed, k.started, k.clock.Now()-2*k.grace())
 	var found holders
 	for _, n := range k.nodes {
 		s, ok := n.shards[id]
@@ -73,7 +77,7 @@ func (hs holders) tolerance(b *state.Block) int {
 
 func (hs holders) describe(b *state.Block) *wire.Block {
 	located := &wire.Block{
-		Id: b.Id, Layout: b.Layout, Generation: b.Generation, Length: b.Length, Sealed: b.Sealed(),
+		Id: b.Id, Layout: b.Layout, Policy: b.Policy, Generation: b.Generation, Length: b.Length, Sealed: b.Sealed(),
 		Lost: hs.columns(expected).count() < int(b.Layout.Data),
 	}
 	// A damaged shard stays listed, to be tried last: most of its chunks are sound.

@@ -29,10 +29,11 @@ type Keeper struct {
 	started  time.Duration
 	safeMode bool
 
-	// changed says when a block was last committed, while that is recent.
-	changed map[ids.Block]time.Duration
-	dirty   map[ids.Block]struct{}
-	later   map[ids.Block]time.Duration
+	// changed says when a block was last committed, and sealed when it was sealed,
+	// while that is recent.
+	changed, sealed map[ids.Block]time.Duration
+	dirty           map[ids.Block]struct{}
+	later           map[ids.Block]time.Duration
 	// sweeping means that the blocks after cursor have yet to be examined.
 	sweeping, sweepWanted bool
 	cursor                ids.Block
@@ -48,6 +49,11 @@ type Keeper struct {
 	lastOrder           uint64
 	failures            map[ids.Block]failure
 	verified, condemned map[slot]ids.Instance
+
+	// moving holds the node that each block being rebalanced is leaving, and
+	// balanced is the last block that Rebalance looked at.
+	moving   map[ids.Block]*node
+	balanced ids.Block
 }
 
 // condition is all about a node that can change what a block needs.
@@ -65,6 +71,7 @@ func (m *Map) Keep(epoch ids.Epoch) *Keeper {
 		changed: map[ids.Block]time.Duration{}, dirty: map[ids.Block]struct{}{}, later: map[ids.Block]time.Duration{},
 		conditions: map[*node]condition{}, weak: map[ids.Block]int{}, needy: map[ids.Block]int{}, work: map[*node]*worklist{},
 		failures: map[ids.Block]failure{}, verified: map[slot]ids.Instance{}, condemned: map[slot]ids.Instance{},
+		sealed: map[ids.Block]time.Duration{}, moving: map[ids.Block]*node{},
 	}
 	return m.keeper
 }
@@ -81,6 +88,14 @@ func (k *Keeper) Changed(id ids.Block) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.changed[id] = k.clock.Now()
+	k.mark(id)
+}
+
+// Sealed says that a commit opened or sealed a block.
+func (k *Keeper) Sealed(id ids.Block) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.sealed[id] = k.clock.Now()
 	k.mark(id)
 }
 
@@ -159,7 +174,9 @@ func (k *Keeper) notice() {
 			k.dropOrders(n)
 		}
 	}
-	maps.DeleteFunc(k.changed, func(_ ids.Block, at time.Duration) bool { return now-at > 2*k.grace() })
+	old := func(_ ids.Block, at time.Duration) bool { return now-at > 2*k.grace() }
+	maps.DeleteFunc(k.changed, old)
+	maps.DeleteFunc(k.sealed, old)
 	for id, at := range k.later {
 		if at <= now {
 			delete(k.later, id)
@@ -224,15 +241,23 @@ func (r *round) sweep() {
 func (k *Keeper) Report(report *wire.ClusterReport) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	examining := k.sweeping || k.sweepWanted
 	for _, n := range k.nodes {
+		if n.retired() {
+			continue
+		}
+		empty := n.reported && len(n.shards) == 0
+		replaced := k.liveness(n) == dead && !examining && len(k.weak) == 0
 		report.Datanodes = append(report.Datanodes, &wire.DataNodeReport{
 			Name: string(n.name), Address: n.address, Rack: n.rack, State: string(k.liveness(n)), Draining: n.draining,
 			Capacity: n.beat.GetCapacity(), Used: n.beat.GetUsed(), Free: n.beat.GetFree(), Shards: uint64(len(n.shards)),
-			FailedDisks: n.beat.GetFailedDisks(), Unwritable: n.beat.GetUnwritable(),
+			FailedDisks: n.beat.GetFailedDisks(), Unwritable: n.beat.GetUnwritable(), Drained: n.draining && (empty || replaced),
 		})
 		report.Orders += uint64(len(k.worklist(n).byID))
 	}
-	report.Orders += uint64(len(k.needy))
+	if report.Orders += uint64(len(k.needy)); examining {
+		report.Orders++
+	}
 	for _, tolerance := range k.weak {
 		if tolerance < 0 {
 			report.MissingBlocks++

@@ -54,6 +54,7 @@ type node struct {
 	address, rack string
 	// registered means that the committed state has it: it may hold shards.
 	registered, draining bool
+	configured           bool
 
 	beat       *wire.HeartbeatRequest // the last, without its shards; nil before the first
 	heard      time.Duration
@@ -78,7 +79,7 @@ func New(cfg *config.Config, clock *stopwatch.Stopwatch, log *slog.Logger) *Map 
 	m := &Map{cfg: cfg.Storage, clock: clock, log: log}
 	for _, d := range cfg.DataNodes {
 		n := m.ensure(d.Name)
-		n.address, n.rack = d.Address, d.Rack
+		n.address, n.rack, n.configured = d.Address, d.Rack, true
 	}
 	return m
 }
@@ -97,9 +98,12 @@ func (m *Map) ensure(name ids.Node) *node {
 
 func (m *Map) silentAfter() time.Duration { return missedBeats * m.cfg.Heartbeat.Duration }
 
+// retired means decommissioned and then taken out of the config file: nobody waits for it.
+func (n *node) retired() bool { return n.draining && !n.configured && n.beat == nil }
+
 func (m *Map) liveness(n *node) liveness {
 	switch quiet := m.clock.Now() - n.heard; {
-	case quiet >= m.cfg.DeadAfter.Duration:
+	case quiet >= m.cfg.DeadAfter.Duration || n.retired():
 		return dead
 	case n.beat == nil || quiet >= m.silentAfter() || n.connection.Err() != nil:
 		return silent

@@ -19,21 +19,31 @@ func (m *Map) working(n *node) bool {
 
 func (m *Map) takesShards(n *node) bool { return m.working(n) && n.beat.Free >= fullBelow }
 
+// Wish describes a new block.
+type Wish struct {
+	Layout ids.Layout
+	// Avoid and Reclaims are as in wire.AllocateRequest.
+	Avoid    []string
+	Reclaims bool
+}
+
 // plan returns the layout that a new block gets, and the nodes that it can use.
 // Only the absence of nodes lowers its tolerance of loss: their being full does not.
-func (m *Map) plan(wanted ids.Layout, avoid []string) (ids.Layout, []*node, error) {
+func (m *Map) plan(w Wish) (ids.Layout, []*node, error) {
 	var usable []*node
 	full := 0
 	for _, n := range m.nodes {
-		if m.takesShards(n) && !slices.Contains(avoid, string(n.name)) {
-			usable = append(usable, n)
-		} else if m.working(n) && !m.takesShards(n) {
+		switch {
+		case !m.working(n):
+		case n.beat.Free < fullBelow && (!w.Reclaims || n.beat.ReclaimRoom < fullBelow):
 			full++
+		case !slices.Contains(w.Avoid, string(n.name)):
+			usable = append(usable, n)
 		}
 	}
-	layout := wanted.Narrowed(len(usable))
+	layout := w.Layout.Narrowed(len(usable))
 	switch {
-	case full > 0 && len(usable) <= wanted.Parity:
+	case full > 0 && len(usable) <= w.Layout.Parity:
 		return layout, nil, errs.NoSpace.Errorf("%d DataNodes are full: delete files or add DataNodes", full)
 	case len(usable) == 0 || (len(usable) == 1 && !m.cfg.AllowSingleCopy):
 		return layout, nil, errs.Busy.Errorf("%d DataNodes can take data: start more", len(usable))
@@ -42,36 +52,39 @@ func (m *Map) plan(wanted ids.Layout, avoid []string) (ids.Layout, []*node, erro
 }
 
 // Layout is what a block that wants a layout gets now.
-func (m *Map) Layout(wanted ids.Layout) (ids.Layout, error) {
+func (m *Map) Layout(wanted ids.Layout) (ids.Layout, error) { return m.Grant(Wish{Layout: wanted}) }
+
+// Grant is the layout that a wish gets now.
+func (m *Map) Grant(w Wish) (ids.Layout, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	layout, _, err := m.plan(wanted, nil)
+	layout, _, err := m.plan(w)
 	return layout, err
 }
 
 // Unsettled reports whether a short wait may give a block a safer or wider layout:
 // a node has yet to say hello, seems well although the writer avoids it, or has only
 // just fallen silent, as all do together when the NameNode's own link is slow.
-func (m *Map) Unsettled(wanted ids.Layout, avoid []string) bool {
+func (m *Map) Unsettled(w Wish) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	layout, _, err := m.plan(wanted, avoid)
-	if errs.KindOf(err) == errs.NoSpace || (err == nil && layout == wanted) {
+	layout, _, err := m.plan(w)
+	if errs.KindOf(err) == errs.NoSpace || (err == nil && layout == w.Layout) {
 		return false
 	}
-	unavoided, _, _ := m.plan(wanted, nil)
+	unavoided, _, _ := m.plan(Wish{Layout: w.Layout, Reclaims: w.Reclaims})
 	starting := m.clock.Now() < m.silentAfter() && slices.ContainsFunc(m.nodes, func(n *node) bool { return n.beat == nil })
 	late := slices.ContainsFunc(m.nodes, func(n *node) bool {
 		return m.liveness(n) == silent && m.clock.Now()-n.heard < 2*m.silentAfter()
 	})
-	return err != nil || starting || layout.Parity < unavoided.Parity || (late && layout.Parity < wanted.Parity)
+	return err != nil || starting || layout.Parity < unavoided.Parity || (late && layout.Parity < w.Layout.Parity)
 }
 
 // Place chooses a new block's layout, and a node for each column.
-func (k *Keeper) Place(wanted ids.Layout, avoid []string) (ids.Layout, []string, error) {
+func (k *Keeper) Place(w Wish) (ids.Layout, []string, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	layout, usable, err := k.plan(wanted, avoid)
+	layout, usable, err := k.plan(w)
 	if err != nil {
 		return layout, nil, err
 	}
@@ -97,7 +110,8 @@ func (k *Keeper) choose(candidates, others []*node) *node {
 			best, least, weight = n, crowd, 0
 		}
 		if crowd == least {
-			if weight += float64(n.beat.Free); k.random.Float64()*weight <= float64(n.beat.Free) {
+			room := float64(max(n.beat.Free, 1))
+			if weight += room; k.random.Float64()*weight <= room {
 				best = n
 			}
 		}
@@ -135,7 +149,7 @@ func (m *Map) Space(policy ids.Layout) *wire.Space {
 			free += n.beat.Free
 		}
 	}
-	layout, _, err := m.plan(policy, nil)
+	layout, _, err := m.plan(Wish{Layout: policy})
 	if errs.KindOf(err) == errs.NoSpace {
 		free = 0
 	}

@@ -1,7 +1,6 @@
 package blockmap
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -80,6 +79,7 @@ func (r *round) repair(id ids.Block, b *state.Block) {
 		return
 	}
 	hs := r.holders(b)
+	var chosen []*node
 	for _, column := range r.missing(b, hs) {
 		targets := r.targetsFor(id, hs, column)
 		if len(targets) == 0 {
@@ -89,7 +89,9 @@ func (r *round) repair(id ids.Block, b *state.Block) {
 		if len(targets) == 0 {
 			return
 		}
-		r.give(r.choose(targets, hs.nodes(column)), wire.Order_REBUILD, hs.describe(b), shard{column: column})
+		target := r.choose(targets, append(hs.nodes(column), chosen...))
+		chosen = append(chosen, target)
+		r.give(target, wire.Order_REBUILD, hs.describe(b), shard{column: column})
 	}
 	delete(r.needy, id)
 }
@@ -136,60 +138,4 @@ func (k *Keeper) Stranded(b *state.Block, achievable ids.Layout) bool {
 	draining := slices.ContainsFunc(hs, func(h holder) bool { return h.draining && readable(h) })
 	return hs.tolerance(b) >= 0 && !k.busy(id) && len(k.targets(id, hs)) == 0 &&
 		(staying-int(b.Layout.Data) < achievable.Parity || (draining && achievable.Parity >= int(b.Layout.Parity)))
-}
-
-// balanceMargin is how much fuller than the emptiest, as a share of its own
-// fullness, a node may stay.
-const balanceMargin = 0.1
-
-// Rebalance copies shards from the fullest nodes to the emptiest; the originals
-// then go as surplus. It returns the number of orders under way.
-func (k *Keeper) Rebalance(view state.View) (moving int) {
-	k.mu.Lock()
-	for _, w := range k.work {
-		moving += len(w.byID)
-	}
-	if moving += len(k.needy) + len(k.dirty) + len(k.later); k.safeMode || len(k.awaited()) > 0 {
-		moving = max(moving, 1)
-	}
-	k.mu.Unlock()
-	if moving > 0 {
-		return moving // what nodes report as used is about to change
-	}
-	shifted := map[*node]int64{}
-	for b := range view.Blocks(0) {
-		k.mu.Lock()
-		if b.Sealed() && k.even(b, shifted) {
-			moving++
-		}
-		k.mu.Unlock()
-	}
-	return moving
-}
-
-// even moves one of a whole block's shards if that evens out two nodes.
-func (k *Keeper) even(b *state.Block, shifted map[*node]int64) bool {
-	id, hs := ids.Block(b.Id), k.holders(b)
-	size := b.Layout.Value().ShardLength(b.Length)
-	after := func(n *node, change int64) float64 {
-		return float64(n.beat.Used+shifted[n]+change) / float64(max(n.beat.Capacity, 1))
-	}
-	targets := slices.DeleteFunc(k.targets(id, hs), func(n *node) bool { return !k.worklist(n).mayRebuild() })
-	if len(targets) == 0 || hs.columns(readable).count() != len(hs) || len(hs) != b.Layout.Value().Shards() {
-		return false
-	}
-	from := slices.MaxFunc(hs, func(a, b holder) int { return cmp.Compare(after(a.node, 0), after(b.node, 0)) })
-	others := hs.nodes(from.column)
-	targets = slices.DeleteFunc(targets, func(n *node) bool { return crowding(n, others) > crowding(from.node, others) })
-	if len(targets) == 0 {
-		return false
-	}
-	to := slices.MinFunc(targets, func(a, b *node) int { return cmp.Compare(after(a, 0), after(b, 0)) })
-	if after(to, size) >= after(from.node, 0) || after(to, 0) > after(from.node, 0)*(1-balanceMargin) {
-		return false
-	}
-	shifted[to] += size
-	shifted[from.node] -= size
-	k.give(to, wire.Order_REBUILD, hs.describe(b), shard{column: from.column})
-	return true
 }

@@ -139,14 +139,14 @@ func (a *audit) block(b *Block) {
 	a.check(b.Id <= a.totals.LastBlock, "block %d is above the allocation mark", b.Id)
 	a.check(live == b.Live, "block %d counts %d live bytes and has %d", b.Id, b.Live, live)
 	a.check(b.Live > 0 || !b.Sealed(), "block %d is dead but not freed", b.Id)
-	a.check(b.Sealed() || a.has(openBlockTable.key(b.Session, b.Id)), "open block %d is not listed under session %d", b.Id, b.Session)
+	a.check(b.Sealed() || a.has(OpenBlockTable.key(b.Session, b.Id)), "open block %d is not listed under session %d", b.Id, b.Session)
 }
 
 // holdings checks that leases, locks and claims agree with their indexes.
 func (a *audit) holdings() {
 	for _, s := range a.Sessions() {
 		a.counted.Sessions++
-		a.check(s.OpenBlocks == a.count(openBlockTable, s.Id), "session %d miscounts its open blocks", s.Id)
+		a.check(s.OpenBlocks == a.count(OpenBlockTable, s.Id), "session %d miscounts its open blocks", s.Id)
 	}
 	for key := range a.Scan(leaseIndex.within()) {
 		a.check(a.Lease(ids.Inode(field(key, 1))).GetSession() == field(key, 0), "session %d lists a lease on inode %d that it lacks", field(key, 0), field(key, 1))
@@ -180,7 +180,7 @@ func (a *audit) owners() {
 	}{
 		{inodeTable, []Table{EntryTable, xattrTable, extentTable, LeaseTable, LockTable, claimTable, rewriteTable}},
 		{BlockTable, []Table{referenceTable}},
-		{sessionTable, []Table{openBlockTable, resultTable, leaseIndex, lockIndex, claimIndex}},
+		{sessionTable, []Table{OpenBlockTable, resultTable, leaseIndex, lockIndex, claimIndex}},
 	} {
 		for _, t := range under.tables {
 			var last uint64

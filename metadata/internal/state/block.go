@@ -68,7 +68,7 @@ func (tx *Tx) Allocate(policy, layout ids.Layout, packed bool, nodes []string) (
 		Generation: 1, Session: tx.session.Id, Placement: nodes, Packed: packed,
 	}
 	tx.blocks[ids.Block(b.Id)] = b
-	tx.txn.Set(openBlockTable.key(b.Session, b.Id), nil)
+	tx.txn.Set(OpenBlockTable.key(b.Session, b.Id), nil)
 	return b, nil
 }
 
@@ -109,7 +109,7 @@ func (tx *Tx) Seal(id ids.Block) {
 		return
 	}
 	if b := tx.editBlock(uint64(id)); !b.Sealed() {
-		tx.txn.Delete(openBlockTable.key(b.Session, b.Id))
+		tx.txn.Delete(OpenBlockTable.key(b.Session, b.Id))
 		tx.editSession(b.Session).OpenBlocks--
 		b.Session = 0
 		b.Generation++
@@ -120,7 +120,7 @@ func (tx *Tx) Seal(id ids.Block) {
 func (tx *Tx) SealAll(session ids.Session) { tx.sealAll(uint64(session)) }
 
 func (tx *Tx) sealAll(session uint64) {
-	for _, id := range tx.view.seconds(openBlockTable, session, maxOpenBlocks) {
+	for _, id := range tx.view.seconds(OpenBlockTable, session, maxOpenBlocks) {
 		tx.Seal(ids.Block(id))
 	}
 }

@@ -24,7 +24,7 @@ var descriptions = map[Table]struct {
 	extentTable:    {"extent", 2, (*wire.Extent)(nil)},
 	referenceTable: {"reference", 3, nil},
 	BlockTable:     {"block", 1, (*Block)(nil)},
-	openBlockTable: {"open-block", 2, nil},
+	OpenBlockTable: {"open-block", 2, nil},
 	sessionTable:   {"session", 1, (*Session)(nil)},
 	resultTable:    {"result", 2, (*Result)(nil)},
 	LeaseTable:     {"lease", 1, (*Lease)(nil)},

@@ -18,7 +18,7 @@ const (
 	extentTable    Table = 'e' // inode, end offset -> wire.Extent
 	referenceTable Table = 'r' // block, inode, end offset
 	BlockTable     Table = 'b' // block -> Block
-	openBlockTable Table = 'B' // session, block
+	OpenBlockTable Table = 'B' // session, block
 	sessionTable   Table = 's' // session -> Session
 	resultTable    Table = 'q' // session, sequence -> Result
 	LeaseTable     Table = 'l' // inode -> Lease
@@ -34,10 +34,14 @@ const (
 	rewriteTable   Table = 'w' // inode -> the txid that asked for it
 )
 
-// ParseKey returns a key's table and, in a table that has one, its first number.
+// ParseKey returns a key's table and, in a table that has one, the number of what
+// it is about.
 func ParseKey(key []byte) (Table, uint64) {
 	if len(key) < 9 {
 		return Table(key[0]), 0
+	}
+	if Table(key[0]) == OpenBlockTable {
+		return OpenBlockTable, field(key, 1)
 	}
 	return Table(key[0]), field(key, 0)
 }

@@ -80,7 +80,7 @@ func (tx *Tx) Release(r *wire.ReleaseRequest) (*wire.Empty, error) {
 		}
 	}
 	for _, id := range r.Seal {
-		if tx.view.has(openBlockTable.key(tx.session.Id, id)) {
+		if tx.view.has(OpenBlockTable.key(tx.session.Id, id)) {
 			tx.Seal(ids.Block(id))
 		}
 	}

@@ -34,11 +34,11 @@ func (v View) References(r *wire.ReferencesRequest, fallback ids.Layout) (*wire.
 }
 
 // Rewrites yields the files that the compactor should copy, and the txids that
-// asked for it.
+// asked for it or changed them since.
 func (v View) Rewrites() iter.Seq2[*Inode, ids.Txid] {
 	return func(yield func(*Inode, ids.Txid) bool) {
 		for key, value := range v.Scan(rewriteTable.within()) {
-			if n, err := v.Inode(field(key, 0)); err == nil && !yield(n, ids.Txid(decodeNumber(value))) {
+			if n, err := v.Inode(field(key, 0)); err == nil && !yield(n, ids.Txid(max(decodeNumber(value), n.Attr.ContentVersion))) {
 				return
 			}
 		}
@@ -67,7 +67,7 @@ func (tx *Tx) Swap(r *wire.SwapRequest, tolerance func(*Block) int) (*wire.SwapR
 	}
 	for _, done := range r.Rewritten {
 		asked, ok := tx.view.Get(rewriteTable.key(done.Inode))
-		if n, _ := tx.inode(done.Inode); n != nil && ok && decodeNumber(asked) == done.Grant {
+		if n, _ := tx.inode(done.Inode); n != nil && ok && max(decodeNumber(asked), n.Attr.ContentVersion) == done.Grant {
 			tx.touch(n)
 			n.Rewrite = false
 			tx.txn.Delete(rewriteTable.key(done.Inode))

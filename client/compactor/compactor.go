@@ -1,0 +1,153 @@
+// Package compactor copies live bytes into new blocks: to reclaim what was
+// overwritten or deleted, to erasure-code small writes, to change layouts and to
+// join the pieces of fragmented files.
+//
+// It is only a client. It takes no lease, and a swap applies only where a file
+// still names the bytes that were copied, so a compactor that is late, duplicated
+// or killed wastes work and harms nothing.
+//
+// Invariants:
+//  1. It converges. A copy is whole stripes of live bytes in the best layout to be
+//     had, and a small block is copied only to be joined with another.
+//  2. Bytes that files of one policy share are copied once, and stay shared.
+package compactor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/steadfs/steadfs/blocks"
+	"github.com/steadfs/steadfs/client/internal/pool"
+	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/nameservice"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// closeWait is short because an abandoned session expires by itself.
+const closeWait = 500 * time.Millisecond
+
+// Run compacts, with a pause between rounds, until ctx ends.
+func Run(ctx context.Context, env daemon.Env) {
+	nameNodes := nameservice.Connect(env.Config, env.Network)
+	defer nameNodes.Close()
+	log := env.Log.With("part", "compactor")
+	for {
+		select {
+		case <-time.After(env.Config.Storage.CompactEvery.Duration):
+		case <-ctx.Done():
+			return
+		}
+		r := &round{env: env, log: log, nameNodes: nameNodes, batches: map[pool.Kind]*batch{}, lone: map[pool.Kind]*source{}}
+		err := r.run(ctx)
+		r.close(ctx)
+		if err != nil && ctx.Err() == nil {
+			log.Warn("a round stopped early; the next takes up its work", "error", err)
+		}
+		if r.copied > 0 {
+			log.Info("compacted", "bytes", r.copied)
+		}
+	}
+}
+
+// round is one pass over all the work.
+type round struct {
+	env       daemon.Env
+	log       *slog.Logger
+	nameNodes rpc.Caller
+	// layouts is what a block of each kind gets now; zero if none can be written.
+	layouts map[pool.Kind]ids.Layout
+	batches map[pool.Kind]*batch
+	// lone holds, for each kind, a small block that waits for company.
+	lone map[pool.Kind]*source
+	// unfinished holds the files to rewrite, and whether a part of each was left behind.
+	unfinished map[uint64]bool
+	copied     int64
+	// writing is nil until there is something to write: an idle cluster journals nothing.
+	*writing
+}
+
+type writing struct {
+	sessions *session.Keeper
+	session  *session.Session
+	blocks   *blocks.Client
+	pool     *pool.Pool
+	throttle *rate.Limiter
+	buffer   []byte
+}
+
+func (r *round) run(ctx context.Context) error {
+	for request := new(wire.WorkRequest); ; {
+		work, err := wire.GetWork.Call(ctx, r.nameNodes, request)
+		if err != nil || len(work.Layouts) < len(ids.Policies) {
+			return err
+		}
+		r.layouts = map[pool.Kind]ids.Layout{}
+		for i, policy := range ids.Policies {
+			r.layouts[pool.Kind{Policy: policy}] = work.Layouts[i].Value()
+			r.layouts[pool.Kind{Policy: policy, Reclaims: true}] = work.ReclaimLayouts[i].Value()
+		}
+		if len(work.Files) > 0 {
+			// Rewrites change what the blocks need.
+			if err := r.rewrite(ctx, work.Files, work.DefaultPolicy.Value()); err != nil {
+				return err
+			}
+			if work, err = wire.GetWork.Call(ctx, r.nameNodes, request); err != nil {
+				return err
+			}
+		}
+		// The cheapest go first: on a full cluster they make room for the rest.
+		slices.SortStableFunc(work.Blocks, func(a, b *wire.BlockWork) int { return cmp.Compare(a.Live, b.Live) })
+		for _, b := range work.Blocks {
+			if err := r.evacuate(ctx, b); err != nil {
+				return err
+			}
+		}
+		if request.After = work.After; work.After == 0 {
+			return r.flushAll(ctx)
+		}
+	}
+}
+
+func (r *round) startWriting(ctx context.Context) error {
+	if r.writing != nil {
+		return nil
+	}
+	sessions, err := session.Open(ctx, r.nameNodes, session.Options{Log: r.log})
+	if err != nil {
+		return err
+	}
+	storage, client := r.env.Config.Storage, blocks.NewClient(r.env.Endpoint(), r.log)
+	limit := rate.Inf
+	if storage.RepairRate > 0 {
+		limit = rate.Limit(storage.RepairRate)
+	}
+	r.writing = &writing{
+		sessions: sessions, blocks: client, pool: pool.New(client, storage.SealIdle.Duration, r.log),
+		throttle: rate.NewLimiter(limit, bufferSize), buffer: make([]byte, bufferSize),
+	}
+	r.session, err = sessions.Current(ctx)
+	return err
+}
+
+// close ends the session, which seals its blocks.
+func (r *round) close(ctx context.Context) {
+	if r.writing == nil {
+		return
+	}
+	r.pool.Close()
+	r.blocks.Close()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeWait)
+	defer cancel()
+	if err := r.sessions.Close(ctx); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		r.log.Warn("cannot end the session; it will expire", "error", err)
+	}
+}
