@@ -83,7 +83,9 @@ func (l replyLoser) names(other *rig.Node) {
 	l.Must(os.WriteFile(path("a"), []byte("a"), 0o644))
 	l.Must(os.WriteFile(path("b"), []byte("b"), 0o644))
 	succeeds("Link", func() error { return os.Link(path("a"), path("dir", "link")) })
-	succeeds("Rename", func() error { return unix.Renameat2(unix.AT_FDCWD, path("a"), unix.AT_FDCWD, path("b"), unix.RENAME_EXCHANGE) })
+	succeeds("Rename", func() error {
+		return unix.Renameat2(unix.AT_FDCWD, path("a"), unix.AT_FDCWD, path("b"), unix.RENAME_EXCHANGE)
+	})
 	got, err := os.ReadFile(other.Path("a"))
 	l.Expect("once-only", string(got) == "b", "after one exchange, a holds %q (%v)", got, err)
 	succeeds("SetXattr", func() error { return unix.Setxattr(path("dir"), "user.key", []byte("value"), unix.XATTR_CREATE) })
