@@ -136,10 +136,10 @@ func loseTwoThenTwoMore(t *rig.T) {
 	expectOutput(t, c.Steadfs("fsck", "--verify"), 0, "is HEALTHY")
 
 	t.Step("a file is deleted while they are away, and they return")
-	for _, b := range blocksBelow(c, "/apart-0") {
+	for _, b := range blocksBelow(c, "/apart-5") {
 		before -= map[string]int{"RS-3-2": 5, "replicated-3": 3}[b.Layout]
 	}
-	files.remove("apart-0")
+	files.remove("apart-5")
 	c.Heal()
 	t.Check("surplus-shed", t.Eventually(rig.Patience, func() error {
 		if now := countShards(c); now != before {
