@@ -212,6 +212,9 @@ func (s *Store) tend(ctx context.Context, slot int) {
 		if err := s.survey(v); !blameless(err) {
 			s.fail(v, err)
 			continue
+		} else if err != nil {
+			pause(ctx, surveyEvery) // its own failure wakes it
+			continue
 		}
 		select {
 		case <-v.wake:

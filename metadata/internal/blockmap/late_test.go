@@ -27,12 +27,12 @@ func TestLateHeartbeatsAreAwaitedBeforeABlockGetsFewerCopies(t *testing.T) {
 				}
 			}
 		}
-		threeCopies := ids.Layout{Data: 1, Parity: 2}
+		threeCopies := blockmap.Wish{Layout: ids.Layout{Data: 1, Parity: 2}}
 		beat(2*time.Second, "a", "b", "c")
-		if beat(2*time.Second, "a", "b"); !m.Unsettled(threeCopies, nil) {
+		if beat(2*time.Second, "a", "b"); !m.Unsettled(threeCopies) {
 			t.Error("a node that has just fallen silent is not awaited")
 		}
-		if beat(2*time.Second, "a", "b"); m.Unsettled(threeCopies, nil) {
+		if beat(2*time.Second, "a", "b"); m.Unsettled(threeCopies) {
 			t.Error("a node that has long been silent is still awaited")
 		}
 	})

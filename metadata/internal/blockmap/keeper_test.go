@@ -1,0 +1,299 @@
+package blockmap_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+func TestSilentNodeIsRebuiltOnlyOnceDeadAndShedsOnReturn(t *testing.T) {
+	simulate(t, 6, func(w *world) {
+		b := w.store(0, 1, 2, 3, 4)
+		w.run(time.Second)
+		w.nodes[0].down = true
+		w.run(deadAfter - time.Second)
+		if w.wantOrders(wire.Order_REBUILD, 0); w.keeper.Tolerance(b) != 1 || w.report().DegradedBlocks != 1 {
+			w.t.Fatalf("the loss is not reported: %v", w.report())
+		}
+		w.run(2 * time.Second)
+		w.wantWhole()
+		w.nodes[0].down = false
+		w.run(2 * time.Second)
+		w.wantOrders(wire.Order_VERIFY, 1)
+		w.wantWhole()
+	})
+}
+
+func TestMostEndangeredGoFirstAndOrdersAreBounded(t *testing.T) {
+	simulate(t, 7, func(w *world) {
+		for range 100 {
+			w.store(0, 2, 3, 4, 5)
+		}
+		urgent := w.store(0, 1, 2, 3, 4)
+		w.run(2 * time.Second)
+		w.totals.SafeMode, w.nodes[0].down, w.nodes[1].down, w.nodes[6].idle = true, true, true, true
+		w.run(deadAfter + time.Second)
+		w.wantOrders(wire.Order_REBUILD, 0)
+		w.totals.SafeMode = false
+		w.run(time.Second)
+		if queue := w.nodes[6].orders; len(queue) != 16 || queue[0].Block.Id != urgent.Id {
+			w.t.Fatalf("the spare node was given %d orders, beginning with %v", len(queue), queue[0])
+		}
+		w.nodes[6].idle = false
+		w.run(3 * time.Second)
+		w.wantWhole()
+	})
+}
+
+func TestOneLossFromUnreadableWaitsForNobody(t *testing.T) {
+	simulate(t, 7, func(w *world) {
+		w.store(0, 1, 2, 3, 4)
+		w.run(time.Second)
+		w.nodes[0].down, w.nodes[1].down = true, true
+		w.run(2 * time.Second)
+		w.wantWhole()
+	})
+}
+
+func TestLostMeansThatWaitingIsUseless(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		b := w.store(0, 1, 2, 3, 4)
+		w.run(time.Second)
+		w.nodes[0].down, w.nodes[1].down, w.nodes[2].down = true, true, true
+		if w.run(2 * time.Second); w.keeper.Locate(b).Lost || w.report().MissingBlocks != 1 {
+			w.t.Fatalf("with three nodes silent: %v, %v", w.keeper.Locate(b), w.report())
+		}
+		if w.run(deadAfter); !w.keeper.Locate(b).Lost || len(w.given) > 0 {
+			w.t.Fatalf("with three nodes dead: %v, after orders %v", w.keeper.Locate(b), w.given)
+		}
+	})
+}
+
+func TestOverwritesDoNotHideALostShard(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		b := w.store(0, 1, 2, 3, 4)
+		w.run(3 * time.Second)
+		delete(w.nodes[0].shards, b.Id)
+		for range 10 {
+			w.keeper.Changed(ids.Block(b.Id))
+			w.run(step)
+		}
+		w.wantWhole()
+	})
+}
+
+func TestReportMayTrailTheCommit(t *testing.T) {
+	simulate(t, 6, func(w *world) {
+		b := w.store(0, 1, 2, 3, 4)
+		delete(w.nodes[0].shards, b.Id)
+		if w.run(500 * time.Millisecond); w.keeper.Tolerance(b) != 2 || len(w.given) > 0 {
+			w.t.Fatalf("a shard was missed at once: %v", w.given)
+		}
+		w.run(2 * time.Second)
+		w.wantWhole()
+	})
+}
+
+func TestRecoveryCutsLongShardsAndRebuildsShortOnes(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		b := w.store(0, 1, 2, 3, 4)
+		for i, n := range w.nodes {
+			s := n.shards[b.Id]
+			s.State, s.Generation, s.Length = wire.Shard_OPEN, 1, int64(i)*shardSize
+		}
+		w.nodes[4].down = true
+		w.run(2 * step)
+		w.failOver()
+		w.run(2 * time.Second)
+		w.nodes[4].down = false
+		w.run(time.Second)
+		w.wantOrders(wire.Order_REBUILD, 1)
+		for _, n := range w.nodes {
+			if s := n.shards[b.Id]; s.State != wire.Shard_SEALED || s.Generation != b.Generation || s.Length != shardSize {
+				w.t.Errorf("%s has %v", n.name, s)
+			}
+		}
+	})
+}
+
+func TestOpenBlockThatLosesAShardIsSealed(t *testing.T) {
+	simulate(t, 6, func(w *world) {
+		whole, hit := w.store(1, 2, 3, 4, 5), w.store(0, 1, 2, 3, 4)
+		whole.Session, hit.Session, w.nodes[0].down = 1, 1, true
+		w.run(2 * time.Second)
+		if diff := cmp.Diff([]ids.Block{ids.Block(hit.Id)}, slices.Compact(w.found.Seal)); diff != "" || len(w.given) > 0 {
+			w.t.Fatal(diff, w.given)
+		}
+	})
+}
+
+func TestSurplusGoesOnlyAfterTheKeptCopyIsVerified(t *testing.T) {
+	for rotten := range 2 {
+		simulate(t, 6, func(w *world) {
+			b := w.store(0, 1, 2, 3, 4)
+			w.put(w.nodes[5], b, 0)
+			n := w.nodes[5*rotten]
+			n.rotten[n.shards[b.Id].Instance] = true
+			w.run(5 * time.Second)
+			w.wantWhole()
+		})
+	}
+}
+
+func TestSecondCopyMakesWayForAMissingColumn(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		w.put(w.nodes[4], w.store(0, 1, 2, 3, 4), 0)
+		w.run(5 * time.Second)
+		w.wantWhole()
+	})
+}
+
+func TestFailingTargetIsPassedOver(t *testing.T) {
+	simulate(t, 6, func(w *world) {
+		w.nodes[0].shards[w.store(0, 1, 2, 3, 4).Id].State, w.nodes[0].failing = wire.Shard_BAD, true
+		w.run(10 * time.Second)
+		if got := w.orders(wire.Order_REBUILD); len(got) != 2 || got[0].node != w.nodes[0] || got[1].node != w.nodes[5] || len(w.given) > 10 {
+			w.t.Fatalf("the orders were %v", w.given)
+		}
+	})
+}
+
+func TestOnlyDeadBlocksAreDeleted(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		dead := w.store(0, 1, 2, 3, 4)
+		w.put(w.nodes[0], &state.Block{Id: 99}, 0)
+		w.run(time.Second)
+		w.free(dead)
+		w.run(time.Second)
+		if w.wantOrders(wire.Order_DELETE, 5); w.nodes[0].shards[99] == nil || w.found.Unknown != 99 {
+			w.t.Fatalf("a block above the allocation mark was deleted or missed: %v", w.found)
+		}
+	})
+}
+
+func TestNothingIsDoneBeforeEveryReportIsIn(t *testing.T) {
+	simulate(t, 7, func(w *world) {
+		w.store(0, 1, 2, 3, 4)
+		w.free(w.store(2, 3, 4, 5, 6))
+		w.nodes[0].down, w.nodes[1].down = true, true
+		w.restart()
+		if w.run(deadAfter - time.Second); len(w.given) > 0 || w.report().SafeMode == "" || w.keeper.Steady() {
+			w.t.Fatalf("orders %v, report %v", w.given, w.report())
+		}
+		w.run(3 * time.Second)
+		w.wantWhole()
+	})
+}
+
+func TestDrainedNodeIsForgottenOnceOutOfTheConfig(t *testing.T) {
+	simulate(t, 6, func(w *world) {
+		w.store(0, 1, 2, 3, 4)
+		w.nodes[0].draining = true
+		if w.run(step); w.report().Datanodes[0].Drained {
+			w.t.Fatal("drained while it holds a shard")
+		}
+		w.run(3 * time.Second)
+		if w.wantWhole(); !w.report().Datanodes[0].Drained {
+			w.t.Fatal("not drained")
+		}
+		w.nodes[0].down, w.cfg.DataNodes = true, w.cfg.DataNodes[1:]
+		w.restart()
+		if w.run(time.Second); len(w.report().Datanodes) != 5 || !w.keeper.Steady() {
+			w.t.Fatalf("it is still awaited: %v", w.report())
+		}
+	})
+}
+
+func TestDeadNodeIsDrainedOnlyOnceItsShardsAreRebuilt(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		b := w.store(0, 1, 2, 3, 4)
+		w.run(time.Second)
+		w.nodes[0].down, w.nodes[0].draining = true, true
+		if w.run(2 * deadAfter); w.report().Datanodes[0].Drained || !w.keeper.Stranded(b, rs32.Narrowed(4)) {
+			w.t.Fatalf("with no spare node: %v", w.report())
+		}
+		w.addNode()
+		if w.run(time.Second); !w.report().Datanodes[0].Drained {
+			w.t.Fatalf("with a spare node: %v", w.report())
+		}
+	})
+}
+
+func TestRebalanceEndsWhileCommitsGoOn(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		for range 60 {
+			w.store(0, 1, 2, 3, 4)
+		}
+		added := w.addNode()
+		w.run(2 * time.Second)
+		for calls := 0; w.keeper.Rebalance(w.view()) > 0; calls++ {
+			if w.run(step); calls > 200 {
+				w.t.Fatalf("it never ends: %v", w.report())
+			}
+			w.keeper.Changed(1)
+		}
+		w.wantWhole()
+		for _, n := range w.nodes {
+			if len(added.shards) < len(n.shards)*9/10 {
+				w.t.Errorf("%s has %d shards and the new node %d", n.name, len(n.shards), len(added.shards))
+			}
+		}
+		if moves := len(w.orders(wire.Order_REBUILD)); moves > 55 {
+			w.t.Errorf("%d shards moved where 50 would do", moves)
+		}
+	})
+}
+
+// The world itself checks that no order lowers what survives.
+func TestRandomFaultsHeal(t *testing.T) {
+	for seed := range uint64(20) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			dice := rand.New(rand.NewPCG(seed, 0))
+			simulate(t, 5+dice.IntN(4), func(w *world) {
+				for range 6 {
+					w.store(dice.Perm(len(w.nodes))[:5]...)
+				}
+				for range 40 {
+					w.misbehave(dice)
+					w.run(time.Duration(dice.IntN(12)) * step)
+				}
+				for _, n := range w.nodes {
+					n.down, n.idle, n.draining = false, false, false
+				}
+				w.run(30 * time.Second)
+				w.wantWhole()
+			})
+		})
+	}
+}
+
+func (w *world) misbehave(dice *rand.Rand) {
+	n, b := w.nodes[dice.IntN(len(w.nodes))], w.blocks[1+dice.Uint64N(w.totals.LastBlock)]
+	canLose := b != nil && n.shards[b.Id] != nil && w.columns(b, anyNode) == rs32.Shards() && w.report().Orders == 0
+	switch choice := dice.IntN(12); {
+	case choice < 4:
+		n.down, n.sequence, n.orders = !n.down, 0, nil
+	case choice == 4:
+		n.draining = !n.draining
+	case choice == 5:
+		n.idle = !n.idle
+	case choice == 6:
+		w.failOver()
+	case choice == 7:
+		w.restart()
+	case choice == 8:
+		w.keeper.Rebalance(w.view())
+	case choice == 9 && canLose:
+		delete(n.shards, b.Id)
+	case canLose:
+		n.shards[b.Id].State = wire.Shard_BAD
+	}
+}
