@@ -121,8 +121,9 @@ func (e *Ensemble) configure(dir string, voters, observers int) error {
 	return nil
 }
 
+// A server that wins an election which the others missed waits out initLimit.
 const settingsFormat = `tickTime=250
-initLimit=80
+initLimit=20
 syncLimit=20
 maxSessionTimeout=60000
 maxClientCnxns=0

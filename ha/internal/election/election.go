@@ -12,13 +12,13 @@ import (
 	"github.com/steadfs/steadfs/internal/ids"
 )
 
+// The names are HDFS's.
 const (
-	// LockName and BreadcrumbName are HDFS's.
 	LockName       = "ActiveStandbyElectorLock"
 	BreadcrumbName = "ActiveBreadCrumb"
-
-	format = 1
 )
+
+const format = 1
 
 // State is what the candidates share.
 type State struct {

@@ -64,11 +64,16 @@ func zooKeeperEnsemble(t *rig.T) {
 	failOver()
 	c.Heal()
 
-	t.Step("with no ZooKeeper there is no failover, until it returns")
+	t.Step("with no ZooKeeper there is no failover but by hand, until it returns")
+	old, standby := c.Active(), c.Standby()
 	c.KillAll(servers...)
-	c.Active().Kill()
+	old.Kill()
 	awaitStatusText(t, c, "cannot reach ZooKeeper")
 	expectNobodyActive(t, c)
+	t.Shell(`echo Y | "$1" haadmin -transitionToActive "$2" --forcemanual --config "$3"`, t.Binary, standby.Name, c.ConfigPath()).OK()
+	writer.AwaitProgress()
+	standby.Kill()
+	old.Start()
 	for _, n := range servers {
 		n.Start()
 	}
