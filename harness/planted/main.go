@@ -57,7 +57,8 @@ func hunt(dir string, b bug, control string) error {
 		return err
 	}
 	for seed := 1; seed <= maxSeeds; seed++ {
-		if checkers, _ := simulate(binary, seed); len(checkers) > 0 {
+		// An error alone is no broken promise of safety.
+		if checkers, _ := simulate(binary, seed); slices.ContainsFunc(checkers, func(c string) bool { return c != "no-errors" }) {
 			fmt.Printf("%-28s%-6d%s\n", b.name, seed, strings.Join(checkers, ", "))
 			if checkers, err := simulate(control, seed); err != nil {
 				return fmt.Errorf("seed %d fails without %s too, %v: %w", seed, b.name, checkers, err)

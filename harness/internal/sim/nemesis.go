@@ -141,9 +141,9 @@ func (n *nemesis) strikeNameNode(dice *rand.Rand) {
 	case 1:
 		n.strike(n.zkfc(active), dice)
 	case 2, 3:
-		// The old active keeps a client, and perhaps a JournalNode, on its side.
-		side := []*node{active, n.zkfc(active), pick(dice, n.of(config.RoleMount)[1:]...), pick(dice, n.of(config.RoleJournalNode)...)}
-		side = side[:3+dice.IntN(2)]
+		// The old active keeps a client on its side, and perhaps a JournalNode and its ZKFC.
+		side := []*node{active, pick(dice, n.of(config.RoleMount)[1:]...), pick(dice, n.of(config.RoleJournalNode)...), n.zkfc(active)}
+		side = side[:2+dice.IntN(3)]
 		defer n.announce("split", side...)()
 		mend := n.split(side...)
 		n.Sleep(lasts(dice))
