@@ -36,6 +36,8 @@ type Record struct {
 	Txid  ids.Txid
 	Epoch ids.Epoch
 	Data  []byte
+	// Follows is the epoch of the record before, if that is known.
+	Follows ids.Epoch
 }
 
 // ErrRenew ends a Writer whose owner should call Lead again, with Succeeds.

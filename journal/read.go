@@ -70,9 +70,10 @@ func (f *fetched) deliver(after, through ids.Txid, apply func([]Record) error) e
 		return errs.Trimmed.Errorf("txid %d is needed and the journal now starts at %d", after+1, f.prev.Txid+1)
 	}
 	var records []Record
+	follows := f.prev.Epoch
 	for r := range record.All(f.run) {
 		if at := r.Position(); at.Txid <= through {
-			records = append(records, Record{at.Txid, at.Epoch, r.Data()})
+			records, follows = append(records, Record{at.Txid, at.Epoch, r.Data(), follows}), at.Epoch
 		}
 	}
 	return apply(records)

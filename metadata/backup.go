@@ -28,11 +28,6 @@ const (
 	backupVersion = 1
 )
 
-// restoreGap puts a restored state above every txid of the history that it
-// replaces, so that no journal or NameNode of that history can be taken for its
-// continuation.
-const restoreGap = 1 << 40
-
 // Backup writes the active NameNode's state to w, and returns its txid.
 func Backup(ctx context.Context, env daemon.Env, w io.Writer) (ids.Txid, error) {
 	nameNodes := nameservice.Connect(env.Config, env.Network)
@@ -107,14 +102,16 @@ func Restore(env daemon.Env, r io.Reader, options ...Option) (txid ids.Txid, err
 	if n.store.Applied() > 0 {
 		return 0, errs.Exists.Errorf("%s already holds a namespace: move it away first", n.self.Dir)
 	}
+	now := time.Now()
+	// No journal or NameNode of the old history must pass for this one's continuation.
 	err = n.store.Replace(func() (*wire.ImagePage, error) {
 		page, err := next()
 		if err == nil {
-			txid, page.Txid = ids.Txid(page.Txid), page.Txid+restoreGap
+			txid, page.Txid = ids.Txid(page.Txid), state.Leap(page.Txid, now)
 		}
 		return page, err
 	}, func(txn *store.Txn) {
-		tx := state.Begin(txn, txn.Txid(), time.Now(), env.Config.Storage.Layout.Layout)
+		tx := state.Begin(txn, txn.Txid(), now, env.Config.Storage.Layout.Layout)
 		tx.MarkRestored()
 		tx.Flush()
 	})

@@ -32,7 +32,8 @@ func (m Method[Request, Reply]) Call(ctx context.Context, to Caller, request *Re
 func (m Method[Request, Reply]) Handle(s *Server, serve func(context.Context, *Request) (*Reply, error)) {
 	s.methods[string(m)] = func(ctx context.Context, body []byte) (proto.Message, error) {
 		request := new(Request)
-		if err := proto.Unmarshal(body, any(request).(proto.Message)); err != nil {
+		// Parts of a request can be stored, and what is unknown in them has no bound.
+		if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(body, any(request).(proto.Message)); err != nil {
 			return nil, errs.Invalid.Errorf("bad %s request: %w", m, err)
 		}
 		reply, err := serve(ctx, request)

@@ -33,7 +33,8 @@ type cluster struct {
 	electionDisk *memdisk.Disk
 	nodes        []*node
 	// judge is a client that starts when the faults have stopped.
-	judge *node
+	judge   *node
+	history *workload.Load
 	// observer and service reach every node, whatever the faults.
 	observer rpc.Endpoint
 	service  *nameservice.Service

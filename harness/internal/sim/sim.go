@@ -60,25 +60,26 @@ type run struct {
 }
 
 // Run performs one seed.
-func Run(options Options) Result {
+func Run(options Options) Result { return perform(options, (*cluster).underFaults) }
+
+// perform tells a story on a cluster that has started.
+func perform(options Options, story func(*cluster)) Result {
 	r := &run{Options: options, began: time.Now(), result: Result{Failures: map[string]error{}}}
 	r.life, r.end = context.WithCancel(context.Background())
 	r.log = slog.New(slog.NewTextHandler(r, nil))
 	c := newCluster(r)
-	var load *workload.Load
 	r.Go(func() {
 		defer r.end()
 		c.start()
-		load = workload.Start(r, c.mounts(), r.load())
-		r.story(c, load)
+		story(c)
 	})
 	<-r.life.Done()
 	c.stop()
 	r.running.Wait()
 	if len(r.result.Failures) > 0 {
 		_ = os.WriteFile(filepath.Join(r.Dir, "log"), r.lines.Bytes(), 0o644) // the verdict does not rest on the files
-		if load != nil {
-			_ = load.Save()
+		if c.history != nil {
+			_ = c.history.Save()
 		}
 	}
 	return r.result
@@ -91,11 +92,13 @@ func (r *run) load() workload.Options {
 	return workload.Options{Pace: 150 * time.Millisecond, Shelf: 4, LargestFile: 1 << 20, Dir: r.Dir}
 }
 
-func (r *run) story(c *cluster, load *workload.Load) {
+func (c *cluster) underFaults() {
+	load := workload.Start(c.run, c.mounts(), c.load())
+	c.history = load
 	(&nemesis{cluster: c, load: load}).run()
-	r.log.Info("the faults have stopped")
+	c.log.Info("the faults have stopped")
 	// However hard the faults were, every workload gets something done.
-	r.Sleep(20 * r.load().Pace)
+	c.Sleep(20 * c.load().Pace)
 	load.Stop()
 	c.checkSound()
 	c.judge.awaitWell()

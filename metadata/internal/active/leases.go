@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/metadata/internal/state"
@@ -42,6 +43,10 @@ func (t *Term) acquire(tx *state.Tx, r *wire.AcquireRequest) (*wire.Changed, err
 		return nil, err
 	}
 	inode, session := ids.Inode(r.Inode), ids.Session(r.Call.Session)
+	// Not even a holder goes first: its release may just be late.
+	if !t.waits.first(inode, session, t.clock.Now()) {
+		return nil, errs.Busy
+	}
 	reply, err := tx.Acquire(r, func(lease *state.Lease) bool { return t.due(inode, session, lease) })
 	if err == nil {
 		t.waits.leave(inode, session)
@@ -74,10 +79,10 @@ func (t *Term) awaitLease(ctx context.Context, r *wire.AwaitLeaseRequest) (*wire
 			return false, err
 		}
 		lease := v.Lease(inode)
-		if lease.GetSession() == r.Session {
-			return true, nil
-		}
 		t.waits.join(inode, session, t.clock.Now())
+		if lease.GetSession() == r.Session {
+			return t.waits.first(inode, session, t.clock.Now()), nil
+		}
 		if lease != nil {
 			t.recall(inode, lease)
 		}

@@ -35,6 +35,7 @@ type pipeline struct {
 
 type flight struct {
 	journal.Record
+	sent    time.Time
 	applied chan struct{}
 }
 
@@ -110,6 +111,11 @@ func (t *Term) step(op *operation) (applied <-chan struct{}, wrote bool, err err
 			Format: store.Format, Operation: op.name, Session: uint64(op.call.session), Sequence: op.call.sequence,
 			UnixNanos: now.UnixNano(), Writes: txn.Writes(),
 		})
+		if errors.Is(failure, errs.TooBig) {
+			txn.Undo()
+			delete(t.long, op.call)
+			return nil, false, failure
+		}
 		txn.Keep()
 	}
 	if failure != nil {
@@ -134,9 +140,16 @@ func (t *Term) append(record *store.Record) error {
 	if t.last++; txid != t.last {
 		return errs.Internal.Errorf("the journal gave txid %d where %d was due", txid, t.last)
 	}
-	t.flying = append(t.flying, flight{journal.Record{Txid: txid, Epoch: t.writer.Epoch(), Data: data}, make(chan struct{})})
+	t.flying = append(t.flying, flight{journal.Record{Txid: txid, Epoch: t.writer.Epoch(), Data: data}, time.Now(), make(chan struct{})})
 	t.bytes += len(data)
 	return nil
+}
+
+// stuck reports whether changes are being held up, as by stalled JournalNodes.
+func (t *Term) stuck() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.flying) > 0 && time.Since(t.flying[0].sent) > t.softLimit()/10
 }
 
 // applyCommitted moves records into the store as the journal commits them.

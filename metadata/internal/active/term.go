@@ -140,8 +140,9 @@ func (t *Term) sleep(ctx context.Context, d time.Duration, wake <-chan struct{})
 	return ctx.Err() == nil && t.life.Err() == nil
 }
 
+// wind runs the leases' clock only while a holder could commit and renew.
 func (t *Term) wind() error {
-	if t.Quorum.Reachable() == nil {
+	if t.Quorum.Reachable() == nil && !t.stuck() {
 		t.clock.Wind()
 	}
 	return nil

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"time"
+
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
 )
@@ -41,18 +43,26 @@ func (tx *Tx) Drain(name ids.Node, drain bool) error {
 // SetSafeMode turns the operator's safe mode on or off.
 func (tx *Tx) SetSafeMode(on bool) { tx.editTotals().SafeMode = on }
 
-// idGap separates the numbers given out after a restore from any that were given
-// out between the backup and the restore, and that nothing reports.
-const idGap = 1 << 32
+// Leap returns a number above any that can have been given out since mark, in
+// this history or after any earlier restore. It counts microseconds, as no counter
+// runs that fast, and falls back on a wide gap if the clock is behind.
+func Leap(mark uint64, now time.Time) uint64 {
+	if byClock := uint64(max(now.UnixMicro(), 0)); byClock > mark {
+		return byClock
+	}
+	return mark + 1<<32
+}
+
+func (tx *Tx) leap(mark uint64) uint64 {
+	return Leap(mark, time.Unix(tx.now.Seconds, int64(tx.now.Nanos)))
+}
 
 // MarkRestored prepares a state that was loaded from a backup: it is in safe
 // mode, and its sessions have ended.
 func (tx *Tx) MarkRestored() {
 	totals := tx.editTotals()
 	totals.SafeMode, totals.Restored = true, uint64(tx.txid)
-	totals.LastInode += idGap
-	totals.LastBlock += idGap
-	totals.LastSession += idGap
+	totals.LastInode, totals.LastBlock, totals.LastSession = tx.leap(totals.LastInode), tx.leap(totals.LastBlock), tx.leap(totals.LastSession)
 	for _, s := range tx.view.Sessions() {
 		tx.editSession(s.Id).Ended = true
 	}
@@ -66,6 +76,6 @@ func (tx *Tx) RaiseBlockMark(held ids.Block) bool {
 		return false
 	}
 	totals := tx.editTotals()
-	totals.LastBlock, totals.SafeMode = uint64(held)+idGap, true
+	totals.LastBlock, totals.SafeMode = tx.leap(uint64(held)), true
 	return true
 }

@@ -128,6 +128,7 @@ func TestFilesMatchAModelOfTheirBytes(t *testing.T) {
 					s.must(err)
 					s.open = s.allocate()
 				case 1:
+					s.must(s.commit(s.grants[f], &wire.CommitRequest{Release: true}))
 					s.remove(fmt.Sprint(f))
 					s.tidy()
 					s.grants[f], s.want[f] = s.create(fmt.Sprint(f)), nil
@@ -214,7 +215,10 @@ func TestLargeChangesGoInBoundedRecords(t *testing.T) {
 				c.Errorf("%d truncated extents came back", len(left))
 			}
 		},
-		"remove": func(c client, _ *wire.Grant) { c.remove("f") },
+		"remove": func(c client, g *wire.Grant) {
+			c.must(c.commit(g, &wire.CommitRequest{Release: true}))
+			c.remove("f")
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newLedger(t).connect()

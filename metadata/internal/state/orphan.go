@@ -62,7 +62,7 @@ func (v View) Orphans(after ids.Txid) (inodes []uint64, until ids.Txid) {
 }
 
 // Reclaim frees those of the inodes that were orphaned by a txid which every
-// live session has seen, and that nobody claims. It returns the ones left to do.
+// live session has seen, and that nobody claims or leases. It returns the ones left to do.
 func (tx *Tx) Reclaim(inodes []uint64, seen ids.Txid) (left []uint64) {
 	for i, inode := range inodes {
 		if tx.spent(backgroundBudget) {
@@ -72,7 +72,10 @@ func (tx *Tx) Reclaim(inodes []uint64, seen ids.Txid) (left []uint64) {
 		if n.GetOrphaned() == 0 || n.Orphaned > uint64(seen) || len(tx.view.seconds(claimTable, inode, 1)) > 0 {
 			continue
 		}
-		tx.free(n)
+		// A writer may be cut off, or not yet have heard that it made the file.
+		if !tx.view.has(LeaseTable.key(inode)) {
+			tx.free(n)
+		}
 	}
 	return nil
 }
@@ -90,9 +93,6 @@ func (tx *Tx) free(n *Inode) {
 	}
 	for _, x := range tx.view.xattrs(n) {
 		tx.txn.Delete(xattrTable.named(inode, x.Name))
-	}
-	if lease := tx.view.Lease(ids.Inode(inode)); lease != nil {
-		tx.dropLease(inode, lease.Session)
 	}
 	for _, lock := range tx.view.locks(inode) {
 		tx.putLocks(inode, lock.Session, nil)

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/testing/protocmp"
@@ -131,13 +132,27 @@ func TestLocksMatchAModelOfEachByte(t *testing.T) {
 	l.audit()
 }
 
-func TestAnOrphanLastsAsLongAsItsClaims(t *testing.T) {
+func TestEachRestoreNumbersAboveTheLast(t *testing.T) {
+	const backup = 1000
+	now := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	first := Leap(backup, now)
+	if second := Leap(backup, now.Add(time.Minute)); first < backup+1<<32 || second < first+10_000_000 {
+		t.Errorf("a minute apart, restores start from %d and %d", first, second)
+	}
+	if got := Leap(first, time.Unix(0, 0)); got < first+1<<32 {
+		t.Errorf("with no clock, a restore of %d starts from %d", first, got)
+	}
+}
+
+func TestAnOrphanLastsAsLongAsItsLeaseOrClaims(t *testing.T) {
 	l := newLedger(t)
 	writer, reader := l.connect(), l.connect()
 	grant, end := writer.create("f"), writer.allocate()
 	l.must(writer.commit(grant, &wire.CommitRequest{Extents: []*wire.Extent{{Length: 10, Block: end.Block}}, Ends: []*wire.BlockEnd{end}}))
 	unseen := l.store.Applied()
 	writer.remove("f")
+	l.tidy()
+	l.must(writer.commit(grant, &wire.CommitRequest{Size: 20}))
 	writer.end()
 	l.must(l.run(func(tx *Tx) error { tx.Reclaim([]uint64{grant.Inode}, unseen); return nil }))
 	_, err := send(reader, (*Tx).Claim, &wire.ClaimRequest{Claim: []uint64{grant.Inode}})

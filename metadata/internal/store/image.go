@@ -44,6 +44,12 @@ func (v *View) Page(after []byte) (*wire.ImagePage, error) {
 // writes of amend unless that is nil. It waits for open views. If the image cannot
 // be read, the old state stays.
 func (s *Store) Replace(next func() (*wire.ImagePage, error), amend func(*Txn)) error {
+	// A disk error may have cut an earlier swap short.
+	if _, err := s.fs.Stat(s.fs.PathJoin(s.dir, readyDir)); err == nil {
+		if err := s.swap(); err != nil {
+			return err
+		}
+	}
 	if err := s.fs.RemoveAll(s.fs.PathJoin(s.dir, incomingDir)); err != nil {
 		return err
 	}
@@ -64,6 +70,10 @@ func (s *Store) Replace(next func() (*wire.ImagePage, error), amend func(*Txn)) 
 	if err := s.rename(incomingDir, readyDir); err != nil {
 		return err
 	}
+	return s.swap()
+}
+
+func (s *Store) swap() error {
 	if err := errors.Join(s.Close(), s.finishReplace()); err != nil {
 		return err
 	}

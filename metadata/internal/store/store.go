@@ -27,9 +27,11 @@ import (
 // Format is the version of records, images and the stored state.
 const Format = 1
 
-// Callers' keys lie in [firstKey, lastKey); the applied txid lies below them.
+// An image is the keys in [firstKey, lastKey). The first is the epoch of the last
+// record applied, and the rest are the callers'. The applied txid lies below them.
 var (
 	appliedKey = []byte{0}
+	epochKey   = firstKey
 	firstKey   = []byte{1}
 	lastKey    = []byte{0xff}
 )
@@ -44,6 +46,8 @@ type Store struct {
 
 	mu      sync.Mutex
 	current *database
+	// epoch is that of the last record applied.
+	epoch ids.Epoch
 
 	applied, durable atomic.Uint64
 }
@@ -70,6 +74,9 @@ func (s *Store) openCurrent() error {
 	}
 	view := View{reader: db}
 	txid := view.Txid()
+	if value, ok := view.Get(epochKey); ok {
+		s.epoch = ids.Epoch(binary.BigEndian.Uint64(value))
+	}
 	if view.err != nil {
 		return errors.Join(view.err, db.Close())
 	}
@@ -130,11 +137,19 @@ func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error 
 	defer db.users.Done()
 	batch := db.NewBatch()
 	defer func() { _ = batch.Close() }()
-	txid := s.Applied()
+	txid, epoch := s.Applied(), s.epoch
 	var written [][]byte
 	for _, r := range records {
 		if txid++; r.Txid != txid {
 			return errs.Internal.Errorf("the journal gave record %d where %d was due", r.Txid, txid)
+		}
+		if r.Follows != 0 && epoch != 0 && r.Follows != epoch {
+			return errs.Corrupt.Errorf("this NameNode has applied a record %d of epoch %d, and the journal's is of epoch %d: "+
+				"to give up its history for the journal's, stop it and run 'steadfs namenode -bootstrapStandby -force'", txid-1, epoch, r.Follows)
+		}
+		if r.Epoch != epoch {
+			epoch = r.Epoch
+			_ = batch.Set(epochKey, binary.BigEndian.AppendUint64(nil, uint64(epoch)), nil)
 		}
 		record, err := Decode(r)
 		if err != nil {
@@ -151,6 +166,7 @@ func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error 
 	if err := batch.Commit(pebble.NoSync); err != nil {
 		return err
 	}
+	s.epoch = epoch
 	s.applied.Store(uint64(txid))
 	for _, key := range written {
 		observe(key)

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -157,6 +158,36 @@ func TestACrashDuringReplaceLeavesTheOldStateOrTheNew(t *testing.T) {
 	if diff := cmp.Diff(map[string]bool{"1 [a=old]": true, "9 [b=new]": true}, seen); diff != "" {
 		t.Error(diff)
 	}
+}
+
+func TestADiskErrorDuringReplaceIsCuredByTheNext(t *testing.T) {
+	image := func() (*wire.ImagePage, error) { return &wire.ImagePage{Txid: 9}, nil }
+	var failing atomic.Bool
+	s := open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpRemoveAll && op.Path == "/"+stateDir && failing.Swap(false) {
+			return errorfs.ErrInjected
+		}
+		return nil
+	})))
+	failing.Store(true)
+	if err := s.Replace(image, nil); !errors.Is(err, errorfs.ErrInjected) {
+		t.Fatal(err)
+	}
+	if must(t, s.Replace(image, nil)); content(t, s) != "9 []" {
+		t.Errorf("the state is %s", content(t, s))
+	}
+}
+
+func TestAnotherHistoryIsRefused(t *testing.T) {
+	fs := vfs.NewMem()
+	s := open(t, fs)
+	must(t, s.Apply([]journal.Record{{Txid: 1, Epoch: 1}, {Txid: 2, Epoch: 1, Follows: 1}}, nil))
+	must(t, errors.Join(s.Checkpoint(t.Context()), s.Close()))
+	s = open(t, fs)
+	if err := s.Apply([]journal.Record{{Txid: 3, Epoch: 2, Follows: 2}}, nil); !errors.Is(err, errs.Corrupt) {
+		t.Errorf("a record that follows another record 2 gave %v", err)
+	}
+	must(t, s.Apply([]journal.Record{{Txid: 3, Epoch: 2, Follows: 1}}, nil))
 }
 
 func TestRefusalsChangeNothing(t *testing.T) {
