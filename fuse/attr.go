@@ -39,6 +39,7 @@ func (fs *filesystem) fillAttr(out *gofuse.Attr, attr *vfs.Attr) {
 
 func (fs *filesystem) fillEntry(out *gofuse.EntryOut, attr *vfs.Attr) {
 	out.NodeId = uint64(attr.Inode)
+	fs.specials.sent(fs.client, attr)
 	valid := validity(attr)
 	out.SetEntryTimeout(valid)
 	out.SetAttrTimeout(valid)

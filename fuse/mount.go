@@ -50,6 +50,7 @@ type filesystem struct {
 	files                handles[*openFile]
 	dirs                 handles[*vfs.Dir]
 	retries              retries
+	specials             specials
 }
 
 var _ gofuse.RawFileSystem = (*filesystem)(nil)

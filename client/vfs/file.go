@@ -40,6 +40,7 @@ type file struct {
 	filling   *batch
 
 	lockers  map[locker]*Handle
+	unlocks  uint64        // counts the closes that may have dropped locks
 	lockTurn chan struct{} // closed when the last lock call queued has ended
 }
 
@@ -61,6 +62,12 @@ func (c *Client) hold(inode Inode) *file {
 	}
 	f.holds++
 	return f
+}
+
+// Keep stops an inode from going when it loses its last name, until release.
+func (c *Client) Keep(inode Inode) (release func()) {
+	f := c.hold(inode)
+	return func() { c.drop(f) }
 }
 
 // drop must be called without the file's mutex.

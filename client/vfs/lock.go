@@ -1,12 +1,15 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"math"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -51,25 +54,38 @@ type locker struct {
 // data: it commits before it gives anything up, and afterwards the handle sees
 // all that others have committed.
 func (h *Handle) SetLock(ctx context.Context, lock Lock) error {
-	f, c := h.file, h.file.client
-	ctx, cancel := c.bound(ctx)
+	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
+	overtook, err := h.tryLock(ctx, lock)
+	if overtook && errors.Is(err, errs.Busy) {
+		// A kernel reports the last close late, so it may have come before this call.
+		_, err = h.tryLock(ctx, lock)
+	}
+	return err
+}
+
+// tryLock also reports whether a close was queued behind it.
+func (h *Handle) tryLock(ctx context.Context, lock Lock) (overtook bool, err error) {
+	f, c := h.file, h.file.client
 	select {
 	case c.changes <- struct{}{}:
 	case <-ctx.Done():
-		return gaveUp(ctx)
+		return false, gaveUp(ctx)
 	}
-	var err error
+	var answer error
 	f.mu.Lock()
+	unlocks := f.unlocks
 	done := f.inTurnLocked(func() {
-		err = f.setLock(h, lock)
+		answer = f.setLock(h, lock)
 		<-c.changes
 	})
 	f.mu.Unlock()
 	if err := await(ctx, done); err != nil {
-		return err
+		return false, err
 	}
-	return err
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.unlocks != unlocks, answer
 }
 
 // inTurnLocked runs the file's lock calls in the order in which they were
@@ -108,6 +124,11 @@ func (f *file) setLock(through *Handle, lock Lock) error {
 	}
 	asked := time.Now()
 	changed, err := wire.SetLock.Call(s.Context(), s, &wire.SetLockRequest{Inode: uint64(f.inode), Lock: lock.wire(s)})
+	if holds && lock.Flock && errors.Is(err, errs.Busy) {
+		// As on Linux, a refused upgrade loses the shared lock, or two would wait for ever.
+		lock.Type = Unlock
+		return cmp.Or(f.setLock(through, lock), err)
+	}
 	if err != nil {
 		return err
 	}
@@ -132,6 +153,7 @@ func (f *file) unlockLocked(match func(l locker, through *Handle) bool) <-chan s
 	if len(f.lockers) == 0 && f.lockTurn == nil {
 		return nil
 	}
+	f.unlocks++
 	return f.inTurnLocked(func() {
 		f.mu.Lock()
 		lockers := maps.Clone(f.lockers)
