@@ -95,7 +95,7 @@ var verdict = regexp.MustCompile(`checker ([a-z-]+): `)
 
 // simulate returns the checkers that failed. A crash is an error, but no catch.
 func simulate(binary string, seed int) (checkers []string, err error) {
-	cmd := exec.Command(binary, "-test.run=TestFaults", "-test.timeout=3m", "-seeds=1", fmt.Sprint("-seed=", seed))
+	cmd := exec.Command(binary, "-test.run=TestFaults", "-test.timeout=3m", "-seeds=1", "-duration=30s", fmt.Sprint("-seed=", seed))
 	cmd.Env = append(os.Environ(), "TMPDIR="+filepath.Dir(binary))
 	output, err := cmd.CombinedOutput()
 	for _, match := range verdict.FindAllSubmatch(output, -1) {

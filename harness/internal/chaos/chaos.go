@@ -44,19 +44,25 @@ func run(t *rig.T, duration time.Duration) {
 	if t.Election != config.ElectionZooKeeper {
 		t.LeaveOut("ZooKeeper's faults", cmp.Or(rig.ZooKeeper.Lacking(), errors.New("the election is by file lock")))
 	}
+	endure(t, rig.Options{Network: true, Disks: noDisks == nil}, func(n *nemesis) { n.run(duration) })
+}
+
+// endure keeps the workloads going through some faults, and runs every checker.
+func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
 	const uncached = "--cache-time=0"
-	c := t.Cluster(rig.Options{DataNodes: 6, Quick: true, Network: true, Disks: noDisks == nil, MountFlags: []string{uncached}})
+	o.DataNodes, o.Quick, o.MountFlags = 6, true, []string{uncached}
+	c := t.Cluster(o)
 	mounts := []*workload.Mount{workOn(c.Mount), workOn(c.AddMount(uncached)), workOn(c.AddMount())}
 	mounts[2].CachesNames = true
 	empty := c.Stored()
 	t.Must(os.Mkdir(c.Mount.Path(workDir), 0o755))
 	// The pace leaves the cluster processor time in which to heal.
-	load := workload.Start(t, mounts, workload.Options{Pace: 3 * time.Millisecond, Shelf: 20, LargestFile: 4 << 20, Dir: t.Dir})
+	load := workload.Start(t, mounts, workload.Options{Pace: 10 * time.Millisecond, Shelf: 20, LargestFile: 4 << 20, Dir: t.Dir})
 	defer func() { _ = load.Save() }() // the verdict does not rest on the file
 	t.Sleep(warmUp)
 	busy := countGoroutines(c)
 
-	(&nemesis{t: t, c: c, load: load, disks: noDisks == nil}).run(duration)
+	faults(&nemesis{t: t, c: c, load: load, disks: o.Disks})
 	t.Step("the faults have stopped")
 	c.Heal()
 	load.Stop()

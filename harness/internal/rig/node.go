@@ -7,6 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/harness/internal/diskfault"
 	"github.com/steadfs/steadfs/harness/internal/launch"
@@ -234,4 +237,12 @@ func (c *Cluster) Heal() {
 	for _, n := range mounts {
 		n.Start()
 	}
+}
+
+// ProcessorTime is what the node's process has used so far.
+func (n *Node) ProcessorTime() time.Duration {
+	const schedulerClock = 2 // a process's clock is named by its pid
+	var used unix.Timespec
+	n.t.Must(unix.ClockGettime(int32(^n.Pid()<<3|schedulerClock), &used))
+	return time.Duration(used.Nano())
 }

@@ -8,10 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steadfs/steadfs/harness/internal/chaos"
 	"github.com/steadfs/steadfs/harness/internal/rig"
 )
 
-var all []rig.Scenario
+var all = chaos.Marathons()
 
 func register(family ...rig.Scenario) { all = append(all, family...) }
 

@@ -10,6 +10,7 @@ import (
 	pebblefs "github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/steadfs/steadfs/blocks"
+	"github.com/steadfs/steadfs/client/compactor"
 	"github.com/steadfs/steadfs/ha"
 	"github.com/steadfs/steadfs/harness/internal/workload"
 	"github.com/steadfs/steadfs/internal/config"
@@ -95,7 +96,7 @@ func shortTimers(storm bool) *config.Config {
 	cfg.Journal = config.Journal{CheckpointEvery: config.Duration{Duration: time.Second}, Keep: 64 << 10, Cap: 256 << 10}
 	cfg.Leases.SoftLimit.Duration, cfg.Leases.HardLimit.Duration = 2*time.Second, 6*time.Second
 	s := &cfg.Storage
-	s.DeadAfter.Duration, s.SealIdle.Duration, s.CompactEvery.Duration = 4*time.Second, 2*time.Second, 3*time.Second
+	s.DeadAfter.Duration, s.SealIdle.Duration, s.CompactEvery.Duration = 4*time.Second, time.Second, 700*time.Millisecond
 	s.ScrubEvery.Duration = 10 * time.Second
 	if storm {
 		s.DeadAfter.Duration = time.Minute
@@ -104,7 +105,7 @@ func shortTimers(storm bool) *config.Config {
 }
 
 func runNameNode(ctx context.Context, env daemon.Env, p *process) error {
-	return metadata.Run(ctx, env, metadata.WithStateFS(p.state))
+	return metadata.Run(ctx, env, metadata.WithStateFS(p.state), metadata.WhileActive(func(term context.Context) { compactor.Run(term, env) }))
 }
 
 func (n *node) address() string { return n.host + ":1" }

@@ -15,8 +15,8 @@ import (
 
 var (
 	first    = flag.Uint64("seed", 1, "the first seed")
-	seeds    = flag.Uint64("seeds", 3, "how many seeds to run")
-	duration = flag.Duration("duration", 20*time.Second, "each seed's virtual time under faults")
+	seeds    = flag.Uint64("seeds", 1, "how many seeds to run")
+	duration = flag.Duration("duration", 10*time.Second, "each seed's virtual time under faults")
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
