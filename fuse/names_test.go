@@ -186,3 +186,48 @@ func TestReaddirGivesEachEntryOnceWhileTheDirectoryChanges(t *testing.T) {
 		}
 	}
 }
+
+func TestCreateSucceedsWhileAnotherMountMakesAndRemovesTheName(t *testing.T) {
+	together(t, newFile(t, nil), func(path string) error {
+		for range 100 {
+			f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
+			if err == nil {
+				err = errors.Join(f.Close(), unix.Unlink(path))
+			}
+			if err != nil && (f == nil || !errors.Is(err, unix.ENOENT)) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func TestRacingCreateNeverOpensAnotherUsersPrivateFile(t *testing.T) {
+	needRoot(t)
+	dir := newDir(t)
+	must(t, os.Chmod(dir.a, 0o777))
+	file := dir.join("file")
+	together(t, file, func(path string) error {
+		user := map[bool]int{true: alice, false: bob}[path == file.a]
+		return as(user, user, func() error {
+			for range 100 {
+				if f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600); err == nil {
+					var stat unix.Stat_t
+					if err := errors.Join(unix.Fstat(fd(f), &stat), f.Close()); err != nil || int(stat.Uid) != user {
+						return errors.Join(err, fmt.Errorf("%d opened a file of %d", user, stat.Uid))
+					}
+				}
+				_ = unix.Unlink(path) // the other may have been first
+			}
+			return nil
+		})
+	})
+}
+
+func TestOpenFindsAFileInADirectoryThatAnotherMountMadeAgain(t *testing.T) {
+	sub := newDir(t).join("sub")
+	must(t, os.Mkdir(sub.a, 0o755))
+	open(t, sub.slow, os.O_RDONLY) // keeps the old one in being
+	must(t, errors.Join(os.Remove(sub.a), os.Mkdir(sub.a, 0o755), os.WriteFile(sub.a+"/file", []byte("new"), 0o644)))
+	holds(t, sub.slow+"/file", []byte("new"))
+}

@@ -67,7 +67,8 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofus
 		return fs.status(&in.InHeader, err)
 	}
 	if in.Flags&syscall.O_TRUNC != 0 {
-		if err := fs.truncateAtOpen(r, h, in); err != nil {
+		// go-fuse calls the open flags Mode.
+		if err := fs.truncateAtOpen(r, h, &in.InHeader, in.Flags, in.Mode&gofuse.OPEN_KILL_SUIDGID != 0); err != nil {
 			h.Release()
 			return fs.status(&in.InHeader, err)
 		}
@@ -80,15 +81,14 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofus
 	return gofuse.OK
 }
 
-func (fs *filesystem) truncateAtOpen(ctx context.Context, h *vfs.Handle, in *gofuse.OpenIn) (err error) {
-	if writable(in.Flags) {
+func (fs *filesystem) truncateAtOpen(ctx context.Context, h *vfs.Handle, header *gofuse.InHeader, flags uint32, unprivileged bool) (err error) {
+	if writable(flags) {
 		err = h.Truncate(ctx, 0)
 	} else {
-		err = fs.truncateNow(ctx, &in.InHeader, 0)
+		err = fs.truncateNow(ctx, header, 0)
 	}
-	// go-fuse calls the open flags Mode.
-	if err == nil && in.Mode&gofuse.OPEN_KILL_SUIDGID != 0 {
-		err = fs.dropSetid(ctx, h, &in.Caller)
+	if err == nil && unprivileged {
+		err = fs.dropSetid(ctx, h, &header.Caller)
 	}
 	return err
 }
@@ -103,33 +103,6 @@ func (fs *filesystem) dropSetid(ctx context.Context, h *vfs.Handle, caller *gofu
 	defer fs.cached.dropAttrs(attr.Inode)
 	_, err := fs.client.SetAttr(ctx, attr.Inode, vfs.Change{Mode: mode})
 	return err
-}
-
-func (fs *filesystem) Create(cancel <-chan struct{}, in *gofuse.CreateIn, name string, out *gofuse.CreateOut) gofuse.Status {
-	r := fs.begin(cancel, &in.InHeader)
-	defer r.end()
-	node := vfs.Node{Mode: in.Mode, Umask: in.Umask, UID: in.Uid, GID: in.Gid}
-	h, err := fs.client.Create(r, vfs.Inode(in.NodeId), name, node, writable(in.Flags))
-	if errors.Is(err, errs.Exists) && in.Flags&syscall.O_EXCL == 0 {
-		// Another mount made it first. The kernel must walk to it and check its permissions.
-		fs.retries.expect(in.Pid)
-		return gofuse.Status(syscall.ESTALE)
-	}
-	if err != nil {
-		return fs.status(&in.InHeader, err)
-	}
-	fs.retries.take(in.Pid)
-	attr := h.Attr()
-	if name == "" {
-		attr.Links = 1 // the kernel takes it off again
-	}
-	fs.fillEntry(&out.EntryOut, &attr)
-	fs.register(h, &attr, in.Flags, &out.OpenOut)
-	return gofuse.OK
-}
-
-func (fs *filesystem) Tmpfile(cancel <-chan struct{}, in *gofuse.CreateIn, out *gofuse.CreateOut) gofuse.Status {
-	return fs.Create(cancel, in, "", out)
 }
 
 // Flush comes at every close of every descriptor, and is the only error that

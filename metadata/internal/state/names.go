@@ -44,8 +44,13 @@ func (v View) Lookup(r *wire.LookupRequest) (*wire.Attr, error) {
 		n, err := v.Inode(number)
 		return n.GetAttr(), err
 	}
-	if _, err := v.directory(r.Parent); err != nil {
+	dir, err := v.directory(r.Parent)
+	if err != nil {
 		return nil, err
+	}
+	if dir.Orphaned != 0 {
+		// The caller's path is out of date: another directory may have the name by now.
+		return nil, errs.Stale.Errorf("directory %d has been removed", r.Parent)
 	}
 	return nil, errs.NotFound
 }

@@ -1,0 +1,105 @@
+package fuse
+
+import (
+	"context"
+	"errors"
+	"syscall"
+
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/errs"
+)
+
+func (fs *filesystem) Create(cancel <-chan struct{}, in *gofuse.CreateIn, name string, out *gofuse.CreateOut) gofuse.Status {
+	r := fs.begin(cancel, &in.InHeader)
+	defer r.end()
+	h, err := fs.create(r, in, name)
+	if err != nil {
+		return fs.status(&in.InHeader, err)
+	}
+	attr := h.Attr()
+	if name == "" {
+		attr.Links = 1 // the kernel takes it off again
+	}
+	fs.fillEntry(&out.EntryOut, &attr)
+	fs.register(h, &attr, in.Flags, &out.OpenOut)
+	return gofuse.OK
+}
+
+func (fs *filesystem) Tmpfile(cancel <-chan struct{}, in *gofuse.CreateIn, out *gofuse.CreateOut) gofuse.Status {
+	return fs.Create(cancel, in, "", out)
+}
+
+// create may find that another mount has made the name first. ESTALE then has
+// the kernel walk to that file and check its permissions; but it does so only
+// once, so the second time the file is opened here.
+func (fs *filesystem) create(ctx context.Context, in *gofuse.CreateIn, name string) (*vfs.Handle, error) {
+	dir, retry := vfs.Inode(in.NodeId), fs.retries.take(in.Pid)
+	node := vfs.Node{Mode: in.Mode, Umask: in.Umask, UID: in.Uid, GID: in.Gid}
+	for {
+		h, err := fs.client.Create(ctx, dir, name, node, writable(in.Flags))
+		if !errors.Is(err, errs.Exists) || in.Flags&syscall.O_EXCL != 0 {
+			return h, err
+		}
+		if !retry {
+			fs.retries.expect(in.Pid)
+			return nil, errs.Stale
+		}
+		if h, err := fs.openExisting(ctx, in, name); !errors.Is(err, errs.NotFound) {
+			return h, err
+		}
+	}
+}
+
+func (fs *filesystem) openExisting(ctx context.Context, in *gofuse.CreateIn, name string) (*vfs.Handle, error) {
+	dir, err := fs.client.GetAttr(ctx, vfs.Inode(in.NodeId))
+	if err != nil {
+		return nil, err
+	}
+	attr, err := fs.client.Lookup(ctx, dir.Inode, name)
+	if err != nil {
+		return nil, err
+	}
+	if !surelyMayOpen(in, &dir, &attr) {
+		return nil, errs.Stale
+	}
+	h, err := fs.client.Open(ctx, attr.Inode, vfs.OpenOptions{Write: writable(in.Flags)})
+	if errors.Is(err, errs.Stale) {
+		return nil, errs.NotFound
+	}
+	if err == nil && in.Flags&syscall.O_TRUNC != 0 {
+		header := in.InHeader
+		header.NodeId = uint64(attr.Inode)
+		if err := fs.truncateAtOpen(ctx, h, &header, in.Flags, in.Uid != 0); err != nil {
+			h.Release()
+			return nil, err
+		}
+	}
+	return h, err
+}
+
+// surelyMayOpen stands in for the kernel, which checks nothing on a file that it
+// thinks it has created. It says no where more than the mode could matter.
+func surelyMayOpen(in *gofuse.CreateIn, dir, file *vfs.Attr) bool {
+	var wanted uint32
+	if in.Flags&syscall.O_ACCMODE != syscall.O_WRONLY {
+		wanted = unix.R_OK
+	}
+	if writable(in.Flags) || in.Flags&syscall.O_TRUNC != 0 {
+		wanted |= unix.W_OK
+	}
+	switch {
+	case file.Mode&syscall.S_IFMT != syscall.S_IFREG:
+		return false
+	case in.Uid == file.UID:
+		return in.Uid == 0 || file.Mode>>6&wanted == wanted
+	case file.HasXattrs || dir.Mode&syscall.S_ISVTX != 0:
+		return false
+	case inGroup(&in.Caller, file.GID):
+		return in.Uid == 0 || file.Mode>>3&wanted == wanted
+	}
+	// Groups that cannot be read must not turn into the rights of others.
+	return file.Mode&(file.Mode>>3)&wanted == wanted
+}
