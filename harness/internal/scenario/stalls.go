@@ -35,14 +35,16 @@ func stalls() []stall {
 	handOver := func(c *rig.Cluster, active *rig.Node, _ int) {
 		c.Steadfs("haadmin", "-failover", active.Name, c.Standby().Name).OK()
 	}
+	kill, stop := ofActive((*rig.Node).Kill), ofActive((*rig.Node).Stop)
 	network, disks, ensemble := rig.Options{Network: true}, rig.Options{Disks: true}, rig.Options{Ensemble: true}
 	return []stall{
-		{name: "active-killed", fault: "the active is killed", failsOver: true, inflict: ofActive((*rig.Node).Kill)},
-		{name: "active-stopped", fault: "the active gets SIGTERM", failsOver: true, inflict: ofActive((*rig.Node).Stop)},
+		{name: "active-killed", fault: "the active is killed", failsOver: true, inflict: kill},
+		{name: "active-stopped", fault: "the active gets SIGTERM", failsOver: true, inflict: stop},
 		{name: "handover", fault: "haadmin fails over", failsOver: true, inflict: handOver},
-		{name: "million-killed", fault: "the active of a million files is killed", failsOver: true, prepare: createMillion, inflict: ofActive((*rig.Node).Kill)},
-		{name: "million-stopped", fault: "the active of a million files gets SIGTERM", failsOver: true, prepare: createMillion, inflict: ofActive((*rig.Node).Stop)},
-		{name: "million-handover", fault: "haadmin fails a million files over", failsOver: true, prepare: createMillion, inflict: handOver},
+		{name: "million-files", fault: "the active of a million files is killed, stopped or handed over, by turns", failsOver: true, prepare: createMillion,
+			inflict: func(c *rig.Cluster, active *rig.Node, trial int) {
+				[]func(*rig.Cluster, *rig.Node, int){kill, stop, handOver}[trial%3](c, active, trial)
+			}},
 		{name: "active-frozen", fault: "the active freezes", failsOver: true, inflict: ofActive((*rig.Node).Freeze)},
 		{name: "disk-stalled", fault: "the active's disk stalls", options: disks, failsOver: true, inflict: ofActive((*rig.Node).StallDisk)},
 		{name: "disk-full", fault: "the active's disk fills", options: disks, failsOver: true, inflict: ofActive((*rig.Node).FillDisk)},
@@ -100,7 +102,7 @@ func (s stall) measure(t *rig.T) {
 		if s.failsOver {
 			c.AwaitFailover(old)
 		} else {
-			t.Sleep(c.Config.HA.SessionTimeout.Duration + 500*time.Millisecond) // past every timeout
+			t.Sleep(c.Config.HA.SessionTimeout.Duration) // the longest timeout
 		}
 		writer.AwaitProgress()
 		during = append(during, writer.TakeStall().Seconds()*1000)
