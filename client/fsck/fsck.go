@@ -94,7 +94,7 @@ type check struct {
 	*Checker
 	Options
 	report      Report
-	live        map[string]bool
+	states      map[string]string // of the DataNodes
 	seen        map[uint64]verdict
 	done, total int64
 }
@@ -147,13 +147,14 @@ func (c *Checker) Check(ctx context.Context, path string, options Options) (*Rep
 func (k *check) survey(ctx context.Context) error {
 	cluster, err := wire.Report.Call(ctx, k.nameNodes, new(wire.Empty))
 	racks := map[string]bool{}
-	k.live = map[string]bool{}
+	k.states = map[string]string{}
 	for _, n := range cluster.GetDatanodes() {
-		if n.State == wire.DataNodeLive {
-			k.live[n.Name], racks[n.Rack] = true, true
+		if k.states[n.Name] = n.State; n.State == wire.DataNodeLive {
+			k.report.DataNodes++
+			racks[n.Rack] = true
 		}
 	}
-	k.report.DataNodes, k.report.Racks, k.report.SafeMode = len(k.live), len(racks), cluster.GetSafeMode()
+	k.report.Racks, k.report.SafeMode = len(racks), cluster.GetSafeMode()
 	return err
 }
 
@@ -278,6 +279,6 @@ func (k *check) locate(ctx context.Context, id uint64) (*wire.Block, error) {
 
 // reachable leaves out the nodes that are not live, each of which would cost a wait.
 func (k *check) reachable(b *wire.Block) *wire.Block {
-	shards := slices.DeleteFunc(slices.Clone(b.Shards), func(at *wire.Location) bool { return at.Silent && !k.live[at.Node] })
+	shards := slices.DeleteFunc(slices.Clone(b.Shards), func(at *wire.Location) bool { return at.Silent && k.states[at.Node] != wire.DataNodeLive })
 	return &wire.Block{Id: b.Id, Layout: b.Layout, Generation: b.Generation, Length: b.Length, Sealed: b.Sealed, Lost: b.Lost, Shards: shards}
 }

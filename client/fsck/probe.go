@@ -51,7 +51,8 @@ func (k *check) probe(ctx context.Context, f *File) error {
 		}
 		if failure = k.try(ctx, e, now, buffer); failure != nil {
 			k.seen[e.Block], f.Missing = missing, append(f.Missing, e.Block)
-			f.Awaited = f.Awaited || !errors.Is(failure, errs.Corrupt)
+			silent := slices.ContainsFunc(now.Shards, func(at *wire.Location) bool { return k.states[at.Node] == wire.DataNodeSilent })
+			f.Awaited = f.Awaited || silent || !errors.Is(failure, errs.Corrupt)
 		}
 		return ctx.Err()
 	})

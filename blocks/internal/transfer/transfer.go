@@ -106,6 +106,9 @@ func (c *Conn) Call(r Request, frames [][]byte, into []byte) (refusal, err error
 		return nil, err
 	}
 	kind, text := int(c.head[0]), int(binary.BigEndian.Uint16(c.head[1:]))
+	if kind == 0 && text > 0 {
+		return nil, errs.Invalid.Errorf("malformed shard reply %x", c.head[:3])
+	}
 	if kind == 0 {
 		return nil, c.Receive(into)
 	}

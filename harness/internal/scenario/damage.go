@@ -187,6 +187,15 @@ func beyondRepair(t *rig.T) {
 		saved += len(content)
 	}
 	t.Expect("salvage", len(runs) == 4 && saved == size-3*4096, "%d bytes were saved in %d runs", saved, len(runs))
+
+	t.Step("the compactor moves the neighbour out of the damaged block")
+	c.Reconfigure(func(cfg *config.Config) { cfg.Storage.CompactEvery.Duration = 500 * time.Millisecond })
+	c.Standby().Restart()
+	c.AwaitReady()
+	c.Active().Restart()
+	c.AwaitReady()
+	awaitRest(t, c)
+	c.CheckSound()
 	delete(files.files, "dir/victim")
 	files.verifyThrough(mount)
 }

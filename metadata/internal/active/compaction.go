@@ -74,6 +74,9 @@ func (t *Term) granted(w blockmap.Wish) ids.Layout {
 // workOn says why a copy would be better than b, or returns nil.
 func (t *Term) workOn(b *state.Block, o outlook) *wire.BlockWork {
 	layout := b.Layout.Value()
+	if b.Sealed() && t.keeper.Unmendable(b) {
+		return new(wire.BlockWork) // the files that the damage spared move out
+	}
 	if !b.Sealed() || t.keeper.Tolerance(b) < 0 {
 		return nil
 	}

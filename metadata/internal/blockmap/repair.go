@@ -128,6 +128,18 @@ func (hs holders) nodes(except ids.Column) (nodes []*node) {
 	return nodes
 }
 
+// Unmendable reports whether a block is too damaged to rebuild, although enough of
+// its shards are at hand that parts of it may be read.
+func (k *Keeper) Unmendable(b *state.Block) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if _, failed := k.failures[ids.Block(b.Id)]; !failed {
+		return false
+	}
+	hs := k.holders(b)
+	return hs.tolerance(b) < 0 && hs.columns(func(h holder) bool { return h.liveness == live }).count() >= int(b.Layout.Data)
+}
+
 // Stranded reports whether a sealed block lacks a column, or has one on a node
 // that is being drained, and no node can take it: only a narrower copy would help.
 func (k *Keeper) Stranded(b *state.Block, achievable ids.Layout) bool {
