@@ -89,6 +89,19 @@ func TestSparseFileIsNotCopiedAgainForEachCommit(t *testing.T) {
 	})
 }
 
+func TestWriteBufferedBeforeAPolicyIsSetConvertsToo(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		const size = 22 * stripe // a smaller block is copied in any case
+		file := c.create(0)
+		c.edit(file, func(h *vfs.Handle) {
+			c.must(h.Write(c.t.Context(), c.model(file, 0, size), 0))
+			c.setPolicy(file, ids.Layout{Data: 2, Parity: 1})
+		})
+		c.startCompactor("compactor")
+		c.wantSettled(lengths{"RS-2-1": size})
+	})
+}
+
 func TestBlocksNarrowAndWidenWithTheCluster(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		c.create(6 * stripe)

@@ -79,7 +79,9 @@ func (tx *Tx) write(n *Inode, r *wire.CommitRequest, p *Progress) error {
 		}
 	}
 	n.Attr.Size = max(n.Attr.Size, r.Size)
-	if n.fragmented() && !n.Rewrite {
+	// The writer may not have heard of a new policy.
+	outdated := slices.ContainsFunc(r.Ends, func(end *wire.BlockEnd) bool { return tx.editBlock(end.Block).Policy.Value() != n.Policy(tx.policy) })
+	if (outdated || n.fragmented()) && !n.Rewrite {
 		tx.askRewrite(n)
 	}
 	return nil
@@ -141,7 +143,7 @@ func (tx *Tx) Clone(r *wire.CloneRequest) (*wire.CloneReply, error) {
 		}
 	}
 	n.Attr.Size = max(n.Attr.Size, end)
-	if len(shared) > 0 && n.Policy(tx.policy) != source.Policy(tx.policy) {
+	if len(shared) > 0 && (source.Rewrite || n.Policy(tx.policy) != source.Policy(tx.policy)) {
 		tx.askRewrite(n)
 	}
 	return &wire.CloneReply{Attr: n.Attr, Length: end - r.Offset}, nil
