@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"syscall"
 
@@ -76,14 +77,13 @@ type Block struct {
 
 // Checker checks one cluster. Close it.
 type Checker struct {
-	env       daemon.Env
 	nameNodes rpc.Caller
 	blocks    *blocks.Client
 }
 
 // New returns a checker that asks nameNodes.
 func New(env daemon.Env, nameNodes rpc.Caller) *Checker {
-	return &Checker{env, nameNodes, blocks.NewClient(env.Endpoint(), env.Log)}
+	return &Checker{nameNodes, blocks.NewClient(env.Endpoint(), slog.New(slog.DiscardHandler))} // the report says it all
 }
 
 // Close frees the connections to DataNodes.

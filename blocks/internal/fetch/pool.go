@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
 	"github.com/steadfs/steadfs/blocks/internal/transfer"
 	"github.com/steadfs/steadfs/internal/errs"
@@ -39,6 +41,8 @@ type Pool struct {
 	life     context.Context
 	end      context.CancelFunc
 	running  sync.WaitGroup
+	// warnings is sparing, as one read can meet the same damage dozens of times.
+	warnings rate.Sometimes
 
 	mu      sync.Mutex
 	idle    []idleConn // oldest first
@@ -60,6 +64,7 @@ type report struct {
 // NewPool returns an empty pool. Close it.
 func NewPool(endpoint rpc.Endpoint, log *slog.Logger) *Pool {
 	p := &Pool{endpoint: endpoint, log: log, shunned: map[string]time.Time{}, reports: map[report]bool{}}
+	p.warnings.Interval = time.Second
 	p.life, p.end = context.WithCancel(context.Background())
 	p.running.Go(p.expire)
 	return p
@@ -226,7 +231,7 @@ func (p *Pool) report(at *wire.Location, r transfer.Request, damage error) {
 	}
 	p.reports[key] = true
 	p.running.Go(func() {
-		p.log.Warn("read a damaged shard", "node", at.GetNode(), "error", damage)
+		p.warnings.Do(func() { p.log.Warn("read a damaged shard", "node", at.GetNode(), "error", damage) })
 		// It outlives Close briefly, so that a short-lived reader's report arrives.
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()

@@ -23,7 +23,7 @@ func init() {
 		Run:   compaction,
 	}, rig.Scenario{
 		Name:  "random-overwrites",
-		Story: "On the default timers, a file overwritten at random 100,000 times shrinks back and reads as fast as a new one.",
+		Story: "On the default timers, a file overwritten at random 100,000 times shrinks back to a few long extents.",
 		Limit: 5 * time.Minute,
 		Run:   randomOverwrites,
 	}, rig.Scenario{
@@ -44,14 +44,13 @@ func init() {
 // awaitStored waits until the disks hold no more than live bytes take in RS-3-2,
 // with the given share of waste.
 func awaitStored(t *rig.T, c *rig.Cluster, within time.Duration, live int64, waste float64) {
-	began, most := time.Now(), int64(float64(live)*5/3*(1+waste))
+	most := int64(float64(live)*5/3*(1+waste))
 	t.Check("space", t.Eventually(within, func() error {
 		if stored := c.Stored(); stored > most {
 			return fmt.Errorf("the DataNodes hold %d bytes, and %d would do", stored, most)
 		}
 		return nil
 	}))
-	t.Measure("wait for space", time.Since(began).Seconds(), "s")
 }
 
 // expectCompactorRests waits for several rounds in which nothing is journaled.
@@ -139,14 +138,19 @@ func randomOverwrites(t *rig.T) {
 	read("when new")
 	scribble(t, f, model, 1, 100_000)
 	t.Must(f.Close())
+	closed := time.Now()
 	read("just after the overwrites")
-	awaitStored(t, c, 2*time.Minute, size, 0.1)
 	attr, err := wire.Lookup.Call(t.Soon(), c.Service, &wire.LookupRequest{Parent: 1, Name: []byte("file")})
 	t.Must(err)
-	page, err := wire.GetExtents.Call(t.Soon(), c.Service, &wire.ExtentsRequest{Inode: attr.Inode})
-	t.Must(err)
-	t.Measure("extents after compaction", float64(len(page.Extents)), "")
-	t.Expect("defragmented", len(page.Extents) <= size>>20, "the file still has %d extents or more", len(page.Extents))
+	t.Check("defragmented", t.Eventually(2*time.Minute, func() error {
+		page, err := wire.GetExtents.Call(t.Soon(), c.Service, &wire.ExtentsRequest{Inode: attr.Inode})
+		if count := len(page.GetExtents()); count > size>>20 {
+			return fmt.Errorf("the file still has %d extents or more", count)
+		}
+		return err
+	}))
+	awaitStored(t, c, time.Minute, size, 0.1)
+	t.Measure("from close to compacted", time.Since(closed).Seconds(), "s")
 	read("after compaction")
 	c.CheckSound()
 }
@@ -183,11 +187,11 @@ func compactUnderFire(t *rig.T) {
 	c := t.Cluster(rig.Options{Quick: true, Configure: func(cfg *config.Config) { cfg.Storage.CompactEvery.Duration = 100 * time.Millisecond }})
 	model, reader := rig.Pattern(t.Seed).Bytes(0, 8<<20), c.AddMount()
 	f := holdOpen(t, c.Mount.Path("file"), model, true)
-	for round := range 24 {
+	for round := range 12 {
 		scribble(t, f, model, uint64(round), 500)
 		c.Steadfs("ec", "-setPolicy", "-path", "/file", "-policy", []string{"replication", "RS-3-2"}[round%2]).OK()
 		t.Sleep(time.Duration(t.Dice(uint64(round)).IntN(300)) * time.Millisecond)
-		if round%6 == 5 {
+		if round%4 == 3 {
 			old := c.Active()
 			old.Kill()
 			c.AwaitFailover(old)

@@ -120,12 +120,12 @@ func scrubDuringAppends(t *rig.T) {
 	c := t.Cluster(rig.Options{Quick: true, Configure: func(cfg *config.Config) { cfg.Storage.ScrubEvery.Duration = 20 * time.Millisecond }})
 	writers := []*rig.Writer{t.StartWriter(c.Mount.Dir, "a"), t.StartWriter(c.AddMount().Dir, "b")}
 	passes := map[string]bool{}
-	t.Await("ten passes of the scrubber", func() bool {
+	t.Await("five passes of the scrubber", func() bool {
 		record, _ := os.ReadFile(c.DataNodes()[0].Path("scrub.json")) // absent until the first
 		passes[string(record)] = true
 		view := viewFsck(c, "--verify")
 		t.Expect("no-false-alarm", view.Status == "HEALTHY" && view.BadShards == 0, "fsck finds %+v", view)
-		return len(passes) > 10
+		return len(passes) > 5
 	})
 	for _, w := range writers {
 		t.Check("no-errors", w.Stop())

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
@@ -76,7 +77,6 @@ func readAcross(t *rig.T, path string, f collected, midway func()) (longest time
 }
 
 func failUnderLoad(t *rig.T, o rig.Options, faults ...dataNodeFault) {
-	o.Configure = func(cfg *config.Config) { cfg.Storage.CompactEvery.Duration = time.Second }
 	c := t.Cluster(o)
 	files := newCollection(t, c)
 	files.write("big", 96<<20)
@@ -85,7 +85,8 @@ func failUnderLoad(t *rig.T, o rig.Options, faults ...dataNodeFault) {
 		for _, b := range blocksBelow(c, "/big") {
 			victim = c.Node(b.Shards[0].Node) // it has a data column
 		}
-		writer := t.StartWriter(c.Mount.Dir, "under-"+fault.name)
+		mount := c.AddMount() // it has no grudge against any node
+		writer := t.StartWriter(mount.Dir, "under-"+fault.name)
 		writer.TakeStall()
 		read := readAcross(t, c.AddMount().Path("big"), files.files["big"], func() { fault.inject(victim) })
 		t.Sleep(5 * time.Second) // long enough for the writer to try the node again
@@ -94,6 +95,7 @@ func failUnderLoad(t *rig.T, o rig.Options, faults ...dataNodeFault) {
 			t.Measure(fmt.Sprintf("longest %s after a %s", call, fault.name), pause.Seconds(), "s")
 			t.Expect("short-pause", pause <= dataNodePause, "a %s took %v after a %s", call, pause, fault.name)
 		}
+		t.Expect("hit", strings.Contains(mount.Log(), "a write failed"), "the writer never met the %s", fault.name)
 		t.Check("no-errors", writer.Stop())
 		t.Check("durability", writer.Verify(c.AddMount().Dir))
 		c.Heal()
