@@ -68,7 +68,7 @@ func (c haCluster) background(work func(context.Context)) (stop func()) {
 // serve runs the NameNodes and JournalNodes, and returns how to stop each.
 func (c haCluster) serve() map[string]func() {
 	daemons := map[string]func(context.Context, daemon.Env) error{
-		config.RoleJournalNode: journal.Run,
+		config.RoleJournalNode: journal.RunNode,
 		config.RoleNameNode:    func(ctx context.Context, env daemon.Env) error { return metadata.Run(ctx, env) },
 	}
 	stops := map[string]func(){}
