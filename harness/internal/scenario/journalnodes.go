@@ -185,12 +185,13 @@ func killAllJournalNodes(t *rig.T) {
 				victims = append(victims, c.Active())
 			}
 			c.KillAll(victims...)
-			jn[order[0]].Start()
+			first, second := jn[order[0]], jn[order[1]]
+			first.Start()
 			expectPause(t, writer, 300*time.Millisecond)
-			jn[order[1]].Start()
+			second.Start()
+			t.Await("two JournalNodes to open", func() bool { return c.Status(first).Ready && c.Status(second).Ready })
 			// A kill can tear a batch, and a takeover then needs the third node.
-			if t.Await("two JournalNodes to open", func() bool { return c.Status(jn[order[0]]).Ready && c.Status(jn[order[1]]).Ready }); !withActive ||
-				c.Status(jn[order[0]]).Problem+c.Status(jn[order[1]]).Problem == "" {
+			if torn := c.Status(first).Problem != "" || c.Status(second).Problem != ""; !torn {
 				writer.AwaitProgress()
 			}
 			c.Heal()

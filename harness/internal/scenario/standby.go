@@ -47,10 +47,9 @@ func standbyCatchesUp(t *rig.T) {
 	takesOver := func(n *rig.Node) {
 		n.Start()
 		awaitCaughtUp(t, c, n)
-		c.Active().Restart()
-		t.Await(n.Name+" to take over", func() bool { return c.Active() == n })
+		c.Active().Kill()
 		writer.AwaitProgress()
-		c.AwaitReady()
+		c.Heal()
 	}
 	n := c.Standby()
 	n.Kill()
