@@ -112,14 +112,17 @@ func (fs *filesystem) setAttr(ctx context.Context, in *gofuse.SetAttrIn) (vfs.At
 			change.Mtime = nil // the truncation has set it
 		}
 	}
-	// A request for no change is chown(-1, -1), or a write to a setuid file.
-	kill := in.Valid&gofuse.FATTR_KILL_SUIDGID != 0
-	if kill && change.Mode == nil {
+	// A request for no change is chown(-1, -1), or comes before a write to a setuid
+	// file. The kernel neither marks it nor checks who sends it.
+	kill, empty := in.Valid&gofuse.FATTR_KILL_SUIDGID != 0, !truncating && change == (vfs.Change{})
+	if kill && change.Mode == nil || empty {
 		attr, err := fs.client.GetAttr(ctx, inode)
 		if err != nil {
 			return vfs.Attr{}, err
 		}
-		change.Mode = withoutSetid(&attr, &in.Caller)
+		if kill || attr.Mode&syscall.S_IFMT != syscall.S_IFDIR && (in.Caller.Uid == 0 || in.Caller.Uid == attr.UID) {
+			change.Mode = withoutSetid(&attr, &in.Caller)
+		}
 	}
 	if truncating && change == (vfs.Change{}) {
 		return fs.client.GetAttr(ctx, inode)

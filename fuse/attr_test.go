@@ -114,6 +114,17 @@ func TestStickyAndSetgidDirectories(t *testing.T) {
 	must(t, as(alice, alice, func() error { return unix.Rmdir(sub.b) }))
 }
 
+func TestChownToNobodyNewDropsSetuidOnlyForTheOwner(t *testing.T) {
+	needRoot(t)
+	file := newFile(t, nil)
+	must(t, os.Chown(file.a, alice, alice))
+	must(t, unix.Chmod(file.a, 0o6755))
+	for i, user := range []int{bob, alice} {
+		must(t, as(user, user, func() error { return os.Chown(file.a, -1, -1) }))
+		equal(t, lstat(t, file.a).Mode&0o7777, []uint32{0o6755, 0o755}[i])
+	}
+}
+
 func TestWritingDropsPrivileges(t *testing.T) {
 	needRoot(t)
 	const capabilities = "security.capability"

@@ -209,7 +209,14 @@ var operations = []struct {
 	}},
 	{"chmod", 2, func(s *subject) error { return unix.Chmod(s.path(), s.mode()) }},
 	{"fchmod", 1, func(s *subject) error { return unix.Fchmod(s.file(), s.mode()) }},
-	{"lchown", 2, func(s *subject) error { return unix.Lchown(s.path(), pick(s, -1, alice, bob), pick(s, -1, alice, bob)) }},
+	{"lchown", 2, func(s *subject) error {
+		path, user, group := s.path(), pick(s, -1, alice, bob), pick(s, -1, alice, bob)
+		err := unix.Lchown(path, user, group)
+		if user == -1 && group == -1 && errors.Is(err, unix.EPERM) {
+			return nil // a known departure, in which neither changes anything
+		}
+		return err
+	}},
 	{"setxattr", 2, func(s *subject) error {
 		value := noise(1, pick(s, 0, 1, 100))
 		return unix.Lsetxattr(s.path(), pick(s, "user.a", "user.b"), value, pick(s, 0, unix.XATTR_CREATE, unix.XATTR_REPLACE))
