@@ -33,7 +33,19 @@ const (
 	Go Need = "Go"
 	// SSH is OpenSSH's server, at SSHD.
 	SSH Need = "sshd"
+	// ACLs is setfacl and setfattr.
+	ACLs Need = "ACL tools"
 )
+
+// Program needs a program on $PATH, from the Debian package of the same name.
+func Program(name string) Need { return Need(name) }
+
+func lackingProgram(name, debianPackage string) error {
+	if _, err := exec.LookPath(name); err != nil {
+		return fmt.Errorf("%s is not installed: run 'sudo apt-get install %s'", name, debianPackage)
+	}
+	return nil
+}
 
 // SSHD is OpenSSH's server, which must be run by its whole path.
 const SSHD = "/usr/sbin/sshd"
@@ -53,6 +65,10 @@ func (n Need) Lacking() error {
 		if _, err := exec.LookPath("go"); err != nil {
 			return errors.New("it needs the Go toolchain: put go on $PATH")
 		}
+	case ACLs:
+		return cmp.Or(lackingProgram("setfacl", "acl"), lackingProgram("setfattr", "attr"))
+	default:
+		return lackingProgram(string(n), string(n))
 	}
 	return nil
 }
