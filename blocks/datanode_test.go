@@ -197,6 +197,18 @@ func TestStalledDiskHoldsUpOnlyItsOwnShards(t *testing.T) {
 	})
 }
 
+func TestDiskThatHangsIsGivenUpUntilItAnswers(t *testing.T) {
+	simulate(t, 1, twoDisks, func(c *cluster) {
+		onA, onB := c.spread()
+		resume := c.stall("dn0", func(_, path string) bool { return strings.HasPrefix(path, "/dn0/a") })
+		c.awaitState("dn0", onA, wire.Shard_GONE, c.config.Storage.DeadAfter.Duration+5*time.Second)
+		c.wantSound(onB)
+		resume()
+		time.Sleep(11 * time.Second)
+		c.wantSound(onA)
+	})
+}
+
 func TestReturningDiskBeatsAnEmptyFence(t *testing.T) {
 	simulate(t, 1, twoDisks, func(c *cluster) {
 		onA, _ := c.spread()

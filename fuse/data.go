@@ -86,7 +86,7 @@ func (fs *filesystem) dropCapabilities(ctx context.Context, inode vfs.Inode) err
 func (fs *filesystem) Fsync(cancel <-chan struct{}, in *gofuse.FsyncIn) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	return fs.status(&in.InHeader, fs.files.get(in.Fh).Sync(r))
+	return fs.committed(&in.InHeader, fs.files.get(in.Fh).Sync(r))
 }
 
 func (fs *filesystem) Fallocate(cancel <-chan struct{}, in *gofuse.FallocateIn) gofuse.Status {

@@ -110,7 +110,16 @@ func (fs *filesystem) dropSetid(ctx context.Context, h *vfs.Handle, caller *gofu
 func (fs *filesystem) Flush(cancel <-chan struct{}, in *gofuse.FlushIn) gofuse.Status {
 	r := fs.requests.add(&request{interrupted: cancel, pid: in.Pid, closing: true})
 	defer r.end()
-	return fs.status(&in.InHeader, fs.files.get(in.Fh).Flush(r, in.LockOwner))
+	return fs.committed(&in.InHeader, fs.files.get(in.Fh).Flush(r, in.LockOwner))
+}
+
+// committed answers a request that commits. If that has failed, the kernel's
+// pages may hold bytes that the file will never have.
+func (fs *filesystem) committed(header *gofuse.InHeader, err error) gofuse.Status {
+	if err != nil {
+		fs.cached.dropPagesSoon(vfs.Inode(header.NodeId))
+	}
+	return fs.status(header, err)
 }
 
 // Release comes once, some time after the last close or unmapping.

@@ -12,8 +12,12 @@ import (
 )
 
 func (v *volume) admitOrder() (leave func()) {
-	v.orders <- struct{}{}
-	return func() { <-v.orders }
+	select {
+	case v.orders <- struct{}{}:
+		return func() { <-v.orders }
+	case <-v.failed:
+		return func() {}
+	}
 }
 
 func (s *Store) current(epoch ids.Epoch) error {

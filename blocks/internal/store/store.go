@@ -114,6 +114,7 @@ func (s *Store) Run(ctx context.Context) {
 	limit := NewThrottle(int64(s.env.Config.Storage.ScrubRate))
 	for slot := range s.node.Dirs {
 		running.Go(func() { s.tend(ctx, slot) })
+		running.Go(func() { s.watchForHang(ctx, slot) })
 		running.Go(func() { s.scrub(ctx, slot, limit) })
 	}
 	running.Wait()
@@ -206,6 +207,11 @@ func (s *Store) rename(sh *shard, info Info) error {
 
 // erase removes the file of a shard that has left the index.
 func (s *Store) erase(sh *shard) error {
+	select {
+	case <-sh.volume.failed:
+		return errs.Unavailable.Errorf("the disk has failed")
+	default:
+	}
 	sh.lock()
 	defer sh.unlock()
 	sh.closeFile()

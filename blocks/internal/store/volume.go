@@ -37,6 +37,7 @@ type volume struct {
 	release func()
 	wake    chan struct{}
 	orders  chan struct{}
+	failed  chan struct{} // closed with failure set
 
 	// Guarded by Store.mu.
 	failure     error
@@ -102,7 +103,7 @@ func blameless(err error) bool {
 
 // attach claims a directory and adds its shards to the index.
 func (s *Store) attach(slot int) error {
-	v := &volume{dir: s.node.Dirs[slot], wake: make(chan struct{}, 1), orders: make(chan struct{}, maxOrders)}
+	v := &volume{dir: s.node.Dirs[slot], wake: make(chan struct{}, 1), orders: make(chan struct{}, maxOrders), failed: make(chan struct{})}
 	var err error
 	if v.release, err = s.env.Claim(config.RoleDataNode, v.dir, Format); err != nil {
 		return err
@@ -204,7 +205,7 @@ func (s *Store) tend(ctx context.Context, slot int) {
 		if v == nil {
 			// Only with its identity: without, it may be the mount point of a missing disk.
 			dir := s.node.Dirs[slot]
-			if pause(ctx, retryEvery) && s.identified(dir) == nil && s.probe(dir) == nil && s.attach(slot) == nil {
+			if pause(ctx, retryEvery) && s.letGo(slot) && s.identified(dir) == nil && s.probe(dir) == nil && s.attach(slot) == nil {
 				s.log.Info("a disk works again", "dir", dir)
 			}
 			continue
@@ -222,6 +223,19 @@ func (s *Store) tend(ctx context.Context, slot int) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// letGo releases a failed disk, unless a change that hung on it could still take effect.
+func (s *Store) letGo(slot int) bool {
+	s.mu.Lock()
+	v := s.volumes[slot]
+	quiet := len(v.changes) == 0
+	s.mu.Unlock()
+	if quiet && v.release != nil {
+		v.release()
+		v.release = nil
+	}
+	return quiet
 }
 
 func pause(ctx context.Context, d time.Duration) bool {
@@ -271,12 +285,31 @@ func (s *Store) probe(dir string) error {
 	return s.fs.Remove(path)
 }
 
+// watchForHang gives up a disk that has not answered for as long as a silent node
+// is waited for. tend cannot, as it hangs with the disk.
+func (s *Store) watchForHang(ctx context.Context, slot int) {
+	limit := max(s.env.Config.Storage.DeadAfter.Duration, 2*stalledAfter)
+	// It counts its own ticks, so that a pause of the process is not held against the disk.
+	for stalled := time.Duration(0); pause(ctx, surveyEvery); {
+		s.mu.Lock()
+		v := s.volumes[slot]
+		stalled = min(stalled+surveyEvery, v.busyFor())
+		s.mu.Unlock()
+		if stalled >= limit {
+			s.fail(v, errs.Unavailable.Errorf("it has hung for %v", limit))
+		}
+	}
+}
+
 func (s *Store) fail(v *volume, cause error) {
-	s.log.Error("a disk has failed; its shards will be rebuilt elsewhere", "dir", v.dir, "error", cause)
-	v.release()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	v.failure, v.release = cause, nil
+	if v.failure != nil {
+		return
+	}
+	s.log.Error("a disk has failed; its shards will be rebuilt elsewhere", "dir", v.dir, "error", cause)
+	v.failure = cause
+	close(v.failed)
 	for _, sh := range s.shards {
 		if sh.volume == v {
 			s.dropLocked(sh)

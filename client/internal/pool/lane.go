@@ -134,7 +134,7 @@ func (p *Pool) allocate(ctx context.Context, key laneKey) (*wire.Block, error) {
 	if key.kind.Policy != (ids.Layout{}) {
 		request.Policy = wire.NewLayout(key.kind.Policy)
 	}
-	request.Avoid = p.avoided(1)
+	request.Avoid, _ = p.avoided()
 	for {
 		b, err := wire.Allocate.Call(ctx, key.session, request)
 		if errors.Is(err, errs.Busy) {
@@ -144,8 +144,8 @@ func (p *Pool) allocate(ctx context.Context, key laneKey) (*wire.Block, error) {
 		if err != nil || int(b.Layout.GetParity()) >= key.policy().Parity {
 			return b, err
 		}
-		// One failure may be a restart: too little evidence to give up redundancy for.
-		proven := p.avoided(2)
+		// One failure may be a restart, and old ones a link that has healed: too little evidence to give up redundancy for.
+		_, proven := p.avoided()
 		if len(proven) >= len(request.Avoid) {
 			return b, nil
 		}

@@ -140,6 +140,7 @@ func (p *Pool) Store(ctx context.Context, s *session.Session, kind Kind, data []
 		head, rest := split(data, n)
 		offset, err := b.writer.Append(ctx, head, true)
 		if err == nil {
+			p.clear(b)
 			stored.Parts = append(stored.Parts, Part{b.Block, offset, n})
 			stored.held = append(stored.held, b)
 			data, left = rest, left-n

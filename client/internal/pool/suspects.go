@@ -17,11 +17,13 @@ const (
 	firstAvoidance = 2 * time.Second
 	maxDoublings   = 5
 	forgiveAfter   = 20 * time.Second
+	// proofLasts is how long a second failure justifies writing fewer copies.
+	proofLasts = 5 * time.Second
 )
 
 type suspect struct {
-	failures int
-	until    time.Time
+	failures      int
+	failed, until time.Time
 }
 
 // blame retires every open block on the nodes that failed b, so that one fault
@@ -42,7 +44,7 @@ func (p *Pool) blame(b *block, err error) {
 		if time.Since(s.until) > forgiveAfter {
 			s.failures = 0
 		}
-		p.suspects[node] = suspect{s.failures + 1, time.Now().Add(firstAvoidance << min(s.failures, maxDoublings))}
+		p.suspects[node] = suspect{s.failures + 1, time.Now(), time.Now().Add(firstAvoidance << min(s.failures, maxDoublings))}
 	}
 	onFailed := func(l *wire.Location) bool { return slices.Contains(failed.Nodes, ids.Node(l.Node)) }
 	for other := range p.open {
@@ -53,15 +55,28 @@ func (p *Pool) blame(b *block, err error) {
 	}
 }
 
-// avoided lists the nodes that have lately failed at least so many times.
-func (p *Pool) avoided(failures int) []string {
+// clear ends the suspicion of the nodes that have just taken a write.
+func (p *Pool) clear(b *block) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var nodes []string
-	for node, s := range p.suspects {
-		if s.failures >= failures && time.Now().Before(s.until) {
-			nodes = append(nodes, string(node))
+	for _, at := range b.Shards {
+		if !b.blamed {
+			delete(p.suspects, ids.Node(at.Node))
 		}
 	}
-	return nodes
+}
+
+// avoided lists the nodes that have lately failed, and those of them that have
+// done so twice and only just now.
+func (p *Pool) avoided() (all, proven []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for node, s := range p.suspects {
+		if time.Now().Before(s.until) {
+			if all = append(all, string(node)); s.failures >= 2 && time.Since(s.failed) < proofLasts {
+				proven = append(proven, string(node))
+			}
+		}
+	}
+	return all, proven
 }

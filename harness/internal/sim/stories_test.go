@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -59,6 +60,33 @@ func TestAStalledJournalStopsTheLeasesClock(t *testing.T) {
 			turn, err := wire.AwaitLease.Call(c.life, c.service, &wire.AwaitLeaseRequest{Session: waiter().Session, Inode: inode})
 			c.must(errors.Join(err, errIf(turn.GetReady(), "the lease is forfeit after %v", time.Since(began))))
 		}
+	})
+}
+
+func TestAHealedLinkCostsNoCopies(t *testing.T) {
+	tell(t, func(c *cluster) {
+		write := func(name string) (parity uint32) {
+			d, err := c.mounts()[0].Enter()
+			c.must(err)
+			f, err := d.Open(name, unix.O_WRONLY|unix.O_CREAT)
+			c.must(err)
+			_, err = f.WriteAt(make([]byte, 2*wire.InlineLimit), 0)
+			c.must(errors.Join(err, f.Close()))
+			file, err := wire.Lookup.Call(c.life, c.service, &wire.LookupRequest{Parent: uint64(ids.Root), Name: []byte(name)})
+			c.must(err)
+			extents, err := wire.GetExtents.Call(c.life, c.service, &wire.ExtentsRequest{Inode: file.Inode})
+			c.must(err)
+			return extents.Blocks[0].Layout.Parity
+		}
+		// All but two nodes fail the client again and again, and then return.
+		mend := c.block(c.of(config.RoleMount)[:1], c.of(config.RoleDataNode)[2:])
+		for i := range 12 {
+			c.Expect("story", write(fmt.Sprint(i)) == 1, "a cut link took a write")
+			c.Sleep(3 * time.Second)
+		}
+		mend()
+		c.Sleep(3 * time.Second)
+		c.Expect("durability", write("later") == 2, "a write got two copies while every node was well")
 	})
 }
 

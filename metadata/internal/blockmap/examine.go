@@ -48,7 +48,7 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 		return
 	}
 	missing := r.missing(b, hs)
-	if len(missing) > 0 && len(r.targets(id, hs)) > 0 {
+	if len(missing) > 0 && len(r.targets(b, hs)) > 0 {
 		r.needy[id] = hs.tolerance(b)
 	} else if !r.busy(id) && !r.shed(b, hs) {
 		if delete(r.moving, id); len(missing) == 0 {
@@ -108,23 +108,28 @@ func (r *round) shed(b *state.Block, hs holders) (acted bool) {
 		return true
 	}
 	// A block that cannot be made whole may be unable to because a second copy of
-	// one column fills the only node that could take another.
+	// one column fills the only node that could take another. That copy is then
+	// replaced, not deleted.
 	whole := hs.columns(sound).count() == b.Layout.Value().Shards()
-	if !whole && len(r.missing(b, hs)) == 0 {
+	missing := r.missing(b, hs)
+	if !whole && len(missing) == 0 {
 		return false
 	}
 	for _, h := range hs {
 		kept, ok := r.best(id, hs, h.column, sound)
-		if !ok || h.node == kept.node || h.presumed || h.liveness != live || (!whole && !r.takesShards(h.node)) {
+		if !ok || h.node == kept.node || h.presumed || h.liveness != live || (!whole && !r.hasRoom(h.node, b)) {
 			continue
 		}
 		acted = true
-		if r.verified[slot{id, kept.node}] == kept.instance {
-			delete(r.verified, slot{id, kept.node})
-			r.condemn(id, h)
-		} else {
+		if r.verified[slot{id, kept.node}] != kept.instance {
 			r.give(kept.node, wire.Order_VERIFY, hs.describe(b), kept.shard)
+			continue
 		}
+		if delete(r.verified, slot{id, kept.node}); !whole {
+			r.give(h.node, wire.Order_REBUILD, hs.describe(b), shard{column: missing[0]})
+			break
+		}
+		r.condemn(id, h)
 	}
 	return acted
 }

@@ -94,7 +94,10 @@ func (hs holders) describe(b *state.Block) *wire.Block {
 func (k *Keeper) Locate(b *state.Block) *wire.Block {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.holders(b).describe(b)
+	located := k.holders(b).describe(b)
+	// Shards may have moved to a node that has yet to report.
+	located.Lost = located.Lost && len(k.awaited()) == 0
+	return located
 }
 
 // Tolerance is how many more losses a block survives; negative if it is unreadable.

@@ -3,6 +3,7 @@ package blockmap
 import (
 	"fmt"
 	"maps"
+	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -38,7 +39,11 @@ type Keeper struct {
 	sweeping, sweepWanted bool
 	cursor                ids.Block
 	swept                 time.Duration
-	conditions            map[*node]condition
+	// The state does not list dead blocks, so a sweep also goes through the shards of
+	// each of unswept. strays is what is left of one node's.
+	unswept    []*node
+	strays     []ids.Block
+	conditions map[*node]condition
 
 	// weak holds the tolerance of each block that has less than its policy asks.
 	weak map[ids.Block]int
@@ -58,8 +63,10 @@ type Keeper struct {
 
 // condition is all about a node that can change what a block needs.
 type condition struct {
-	liveness                        liveness
-	draining, unwritable, hasNoRoom bool
+	liveness             liveness
+	draining, unwritable bool
+	// room is the magnitude of its free space, up to that of any shard.
+	room int
 }
 
 // Keep starts giving orders under an epoch, until Stop.
@@ -161,7 +168,7 @@ func (k *Keeper) Round(open func() (state.View, error)) (Findings, error) {
 func (k *Keeper) notice() {
 	now := k.clock.Now()
 	for _, n := range k.nodes {
-		c := condition{k.liveness(n), n.draining, n.beat.GetUnwritable(), n.beat.GetFree() < fullBelow}
+		c := condition{k.liveness(n), n.draining, n.beat.GetUnwritable(), bits.Len64(uint64(min(max(n.beat.GetFree(), 0), ids.MaxBlockLength) / fullBelow))}
 		old := k.conditions[n]
 		if c == old {
 			continue
@@ -188,11 +195,7 @@ func (k *Keeper) notice() {
 	}
 	k.sweeping, k.sweepWanted, k.cursor, k.swept = true, false, 0, now
 	k.expireOrders()
-	for _, n := range k.nodes { // the state does not list dead blocks
-		for id := range n.shards {
-			k.mark(id)
-		}
-	}
+	k.unswept = slices.Clone(k.nodes)
 }
 
 // round is one pass over a view.
@@ -233,8 +236,18 @@ func (r *round) sweep() {
 		}
 	}
 	r.mu.Lock()
-	r.sweeping = false
+	for len(r.strays) < roundSize && len(r.unswept) > 0 {
+		r.strays, r.unswept = slices.AppendSeq(r.strays, maps.Keys(r.unswept[0].shards)), r.unswept[1:]
+	}
+	next := r.strays[:min(len(r.strays), roundSize)]
+	r.strays = r.strays[len(next):]
+	r.sweeping = len(r.strays)+len(r.unswept) > 0
 	r.mu.Unlock()
+	r.each(next, func(id ids.Block, b *state.Block) {
+		if b == nil {
+			r.mark(id) // the view may be older than the report
+		}
+	})
 }
 
 // Report fills in what the keeper knows of the cluster.

@@ -153,6 +153,7 @@ func TestSecondCopyMakesWayForAMissingColumn(t *testing.T) {
 		w.put(w.nodes[4], w.store(0, 1, 2, 3, 4), 0)
 		w.run(5 * time.Second)
 		w.wantWhole()
+		w.wantOrders(wire.Order_DELETE, 0)
 	})
 }
 
@@ -296,4 +297,49 @@ func (w *world) misbehave(dice *rand.Rand) {
 	case canLose:
 		n.shards[b.Id].State = wire.Shard_BAD
 	}
+}
+
+func TestNothingIsLostWhileAReportIsAwaited(t *testing.T) {
+	simulate(t, 8, func(w *world) {
+		b := w.store(0, 1, 5, 6, 7)
+		b.Placement = []string{"dn0", "dn1", "dn2", "dn3", "dn4"} // three shards have moved since
+		w.nodes[5].down, w.nodes[6].down, w.nodes[7].down = true, true, true
+		w.restart()
+		if w.run(3 * time.Second); w.keeper.Locate(b).Lost {
+			w.t.Fatal("a block is lost although its holders are still starting")
+		}
+	})
+}
+
+func TestANodeWithNoRoomForTheShardIsNoTarget(t *testing.T) {
+	simulate(t, 6, func(w *world) {
+		b := w.store(0, 1, 2, 3, 4)
+		b.Length, w.nodes[5].capacity, w.nodes[0].down = 3*20*shardSize, 10*shardSize, true
+		for _, n := range w.nodes[:5] {
+			n.shards[b.Id].Length = 20 * shardSize
+		}
+		w.restart()
+		if w.run(2 * deadAfter); len(w.given) > 0 || !w.keeper.Stranded(b, ids.Layout{Data: 2, Parity: 2}) {
+			w.t.Fatalf("the block is not left to the compactor, after orders %v", w.given)
+		}
+		w.nodes[5].capacity = capacity
+		if w.run(time.Second); len(w.orders(wire.Order_REBUILD)) == 0 {
+			w.t.Fatal("the room that the node gained is not used")
+		}
+	})
+}
+
+func TestRebalanceOverlooksADeadHolder(t *testing.T) {
+	simulate(t, 6, func(w *world) {
+		for range 20 {
+			w.store(0, 1, 2, 3, 4)
+		}
+		w.run(time.Second)
+		w.nodes[0].down = true
+		w.run(2 * deadAfter)
+		w.addNode()
+		if w.run(time.Second); w.keeper.Rebalance(w.view()) == 0 {
+			w.t.Fatal("nothing moves to an empty node")
+		}
+	})
 }

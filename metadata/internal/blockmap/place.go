@@ -31,21 +31,25 @@ type Wish struct {
 // Only the absence of nodes lowers its tolerance of loss: their being full does not.
 func (m *Map) plan(w Wish) (ids.Layout, []*node, error) {
 	var usable []*node
-	full := 0
+	full, awaited := 0, 0
 	for _, n := range m.nodes {
 		switch {
+		case m.liveness(n) == silent && !n.draining && (n.beat == nil || n.beat.Free >= fullBelow):
+			awaited++
 		case !m.working(n):
 		case n.beat.Free < fullBelow && (!w.Reclaims || n.beat.ReclaimRoom < fullBelow):
 			full++
 		case !slices.Contains(w.Avoid, string(n.name)):
 			usable = append(usable, n)
+		default:
+			awaited++
 		}
 	}
 	layout := w.Layout.Narrowed(len(usable))
 	switch {
-	case full > 0 && len(usable) <= w.Layout.Parity:
+	case full > 0 && len(usable)+awaited <= w.Layout.Parity:
 		return layout, nil, errs.NoSpace.Errorf("%d DataNodes are full: delete files or add DataNodes", full)
-	case len(usable) == 0 || (len(usable) == 1 && !m.cfg.AllowSingleCopy):
+	case full > 0 && len(usable) <= w.Layout.Parity, len(usable) == 0, len(usable) == 1 && !m.cfg.AllowSingleCopy:
 		return layout, nil, errs.Busy.Errorf("%d DataNodes can take data: start more", len(usable))
 	}
 	return layout, usable, nil

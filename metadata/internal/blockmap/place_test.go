@@ -36,6 +36,16 @@ func TestFullNodesNeverLowerTolerance(t *testing.T) {
 	})
 }
 
+func TestOneFullNodeAndABriefFaultAreNoLackOfSpace(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		w.nodes[0].capacity, w.nodes[1].down = 0, true
+		w.run(2 * time.Second)
+		if _, err := w.m.Grant(blockmap.Wish{Layout: rs32, Avoid: []string{"dn2"}}); !errors.Is(err, errs.Busy) {
+			w.t.Fatalf("got %v, want to be told to wait", err)
+		}
+	})
+}
+
 func TestPlacementSpreadsOverRacksThenHostsByFreeSpace(t *testing.T) {
 	simulate(t, 12, func(w *world) {
 		byName := map[string]*dataNode{}

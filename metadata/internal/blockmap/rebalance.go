@@ -48,12 +48,12 @@ func (k *Keeper) Rebalance(view state.View) (moving int) {
 
 // even moves one of a whole block's shards if that evens out two nodes.
 func (k *Keeper) even(b *state.Block, shifted map[*node]int64) bool {
-	id, hs := ids.Block(b.Id), k.holders(b)
+	id, hs := ids.Block(b.Id), slices.DeleteFunc(k.holders(b), func(h holder) bool { return h.liveness == dead })
 	size := b.Layout.Value().ShardLength(b.Length)
 	after := func(n *node, change int64) float64 {
 		return float64(n.beat.Used+shifted[n]+change) / float64(max(n.beat.Capacity, 1))
 	}
-	targets := slices.DeleteFunc(k.targets(id, hs), func(n *node) bool { return !k.worklist(n).mayRebuild() })
+	targets := slices.DeleteFunc(k.targets(b, hs), func(n *node) bool { return !k.worklist(n).mayRebuild() })
 	if len(targets) == 0 || hs.columns(readable).count() != len(hs) || len(hs) != b.Layout.Value().Shards() {
 		return false
 	}

@@ -41,14 +41,19 @@ func (k *Keeper) missing(b *state.Block, hs holders) (columns []ids.Column) {
 
 // targets lists the nodes that could take a shard of a block: those with none, or
 // with a damaged one.
-func (k *Keeper) targets(id ids.Block, hs holders) (nodes []*node) {
+func (k *Keeper) targets(b *state.Block, hs holders) (nodes []*node) {
+	id := ids.Block(b.Id)
 	for _, n := range k.nodes {
 		occupied := slices.ContainsFunc(hs, func(h holder) bool { return h.node == n && h.good })
-		if k.takesShards(n) && !occupied && !k.isCondemned(id, n) && k.worklist(n).byBlock[id] == nil {
+		if k.hasRoom(n, b) && !occupied && !k.isCondemned(id, n) && k.worklist(n).byBlock[id] == nil {
 			nodes = append(nodes, n)
 		}
 	}
 	return nodes
+}
+
+func (k *Keeper) hasRoom(n *node, b *state.Block) bool {
+	return k.takesShards(n) && n.beat.Free >= b.Layout.Value().ShardLength(b.Length)
 }
 
 // mostEndangered returns the blocks to rebuild next, in order.
@@ -81,7 +86,7 @@ func (r *round) repair(id ids.Block, b *state.Block) {
 	hs := r.holders(b)
 	var chosen []*node
 	for _, column := range r.missing(b, hs) {
-		targets := r.targetsFor(id, hs, column)
+		targets := r.targetsFor(b, hs, column)
 		if len(targets) == 0 {
 			continue
 		}
@@ -98,9 +103,10 @@ func (r *round) repair(id ids.Block, b *state.Block) {
 
 // targetsFor narrows targets for one column. A damaged shard is replaced by its
 // own column, as it may hold the only copy of some of its chunks.
-func (k *Keeper) targetsFor(id ids.Block, hs holders, column ids.Column) []*node {
+func (k *Keeper) targetsFor(b *state.Block, hs holders, column ids.Column) []*node {
 	var inPlace, empty []*node
-	for _, n := range k.targets(id, hs) {
+	id := ids.Block(b.Id)
+	for _, n := range k.targets(b, hs) {
 		if s, held := n.shards[id]; held && s.column == column {
 			inPlace = append(inPlace, n)
 		} else if !held || hs.columns(readable).has(s.column) {
@@ -148,6 +154,6 @@ func (k *Keeper) Stranded(b *state.Block, achievable ids.Layout) bool {
 	id, hs := ids.Block(b.Id), k.holders(b)
 	staying := hs.columns(func(h holder) bool { return expected(h) && !h.draining }).count()
 	draining := slices.ContainsFunc(hs, func(h holder) bool { return h.draining && readable(h) })
-	return hs.tolerance(b) >= 0 && !k.busy(id) && len(k.targets(id, hs)) == 0 &&
+	return hs.tolerance(b) >= 0 && !k.busy(id) && len(k.targets(b, hs)) == 0 &&
 		(staying-int(b.Layout.Data) < achievable.Parity || (draining && achievable.Parity >= int(b.Layout.Parity)))
 }
