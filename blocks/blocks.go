@@ -36,5 +36,11 @@ func NewClient(endpoint rpc.Endpoint, log *slog.Logger) *Client {
 	return &Client{pool: fetch.NewPool(endpoint, log), unsent: semaphore.NewWeighted(maxUnsent)}
 }
 
+// Answers reports whether a DataNode takes a connection before ctx ends.
+func (c *Client) Answers(ctx context.Context, address string) bool {
+	conn, err := c.pool.Dial(ctx, address)
+	return err == nil && conn.Close() == nil
+}
+
 // Close fails all calls, its writers' too, and waits for the client's goroutines.
 func (c *Client) Close() { c.pool.Close() }

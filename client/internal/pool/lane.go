@@ -134,7 +134,7 @@ func (p *Pool) allocate(ctx context.Context, key laneKey) (*wire.Block, error) {
 	if key.kind.Policy != (ids.Layout{}) {
 		request.Policy = wire.NewLayout(key.kind.Policy)
 	}
-	request.Avoid, _ = p.avoided()
+	request.Avoid = p.avoided()
 	for {
 		b, err := wire.Allocate.Call(ctx, key.session, request)
 		if errors.Is(err, errs.Busy) {
@@ -145,7 +145,7 @@ func (p *Pool) allocate(ctx context.Context, key laneKey) (*wire.Block, error) {
 			return b, err
 		}
 		// One failure may be a restart, and old ones a link that has healed: too little evidence to give up redundancy for.
-		_, proven := p.avoided()
+		proven := p.proven(ctx, request.Avoid)
 		if len(proven) >= len(request.Avoid) {
 			return b, nil
 		}

@@ -1,8 +1,11 @@
 package pool
 
 import (
+	"context"
 	"errors"
+	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/steadfs/steadfs/blocks"
@@ -17,11 +20,14 @@ const (
 	firstAvoidance = 2 * time.Second
 	maxDoublings   = 5
 	forgiveAfter   = 20 * time.Second
-	// proofLasts is how long a second failure justifies writing fewer copies.
-	proofLasts = 5 * time.Second
+	// proofLasts is how long a second failure justifies writing fewer copies. After
+	// that the node must fail a probe.
+	proofLasts = 2 * time.Second
+	probeLimit = 500 * time.Millisecond
 )
 
 type suspect struct {
+	address       string
 	failures      int
 	failed, until time.Time
 }
@@ -39,14 +45,18 @@ func (p *Pool) blame(b *block, err error) {
 		return
 	}
 	p.log.Warn("a write failed; writing to another block", "block", b.Id, "error", err)
-	for _, node := range failed.Nodes {
+	onFailed := func(l *wire.Location) bool { return slices.Contains(failed.Nodes, ids.Node(l.Node)) }
+	for _, at := range b.Shards {
+		if !onFailed(at) {
+			continue
+		}
+		node := ids.Node(at.Node)
 		s := p.suspects[node]
 		if time.Since(s.until) > forgiveAfter {
 			s.failures = 0
 		}
-		p.suspects[node] = suspect{s.failures + 1, time.Now(), time.Now().Add(firstAvoidance << min(s.failures, maxDoublings))}
+		p.suspects[node] = suspect{at.Address, s.failures + 1, time.Now(), time.Now().Add(firstAvoidance << min(s.failures, maxDoublings))}
 	}
-	onFailed := func(l *wire.Location) bool { return slices.Contains(failed.Nodes, ids.Node(l.Node)) }
 	for other := range p.open {
 		if slices.ContainsFunc(other.Shards, onFailed) {
 			other.blamed = true
@@ -66,17 +76,34 @@ func (p *Pool) clear(b *block) {
 	}
 }
 
-// avoided lists the nodes that have lately failed, and those of them that have
-// done so twice and only just now.
-func (p *Pool) avoided() (all, proven []string) {
+// avoided lists the nodes that have lately failed.
+func (p *Pool) avoided() (nodes []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for node, s := range p.suspects {
 		if time.Now().Before(s.until) {
-			if all = append(all, string(node)); s.failures >= 2 && time.Since(s.failed) < proofLasts {
-				proven = append(proven, string(node))
-			}
+			nodes = append(nodes, string(node))
 		}
 	}
-	return all, proven
+	return nodes
+}
+
+// proven returns those of the nodes that have failed twice, and are failing still.
+func (p *Pool) proven(ctx context.Context, nodes []string) []string {
+	p.mu.Lock()
+	suspects := maps.Clone(p.suspects)
+	p.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, probeLimit)
+	defer cancel()
+	var probing sync.WaitGroup
+	nodes = slices.Clone(nodes)
+	for i, node := range nodes {
+		probing.Go(func() {
+			if s := suspects[ids.Node(node)]; s.failures < 2 || time.Since(s.failed) >= proofLasts && p.blocks.Answers(ctx, s.address) {
+				nodes[i] = ""
+			}
+		})
+	}
+	probing.Wait()
+	return slices.DeleteFunc(nodes, func(node string) bool { return node == "" })
 }

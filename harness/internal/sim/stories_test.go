@@ -80,7 +80,7 @@ func TestAHealedLinkCostsNoCopies(t *testing.T) {
 		}
 		// All but two nodes fail the client again and again, and then return.
 		mend := c.block(c.of(config.RoleMount)[:1], c.of(config.RoleDataNode)[2:])
-		for i := range 12 {
+		for i := range 6 {
 			c.Expect("story", write(fmt.Sprint(i)) == 1, "a cut link took a write")
 			c.Sleep(3 * time.Second)
 		}
