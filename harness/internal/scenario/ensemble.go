@@ -107,6 +107,8 @@ func silentFirstAddress(t *rig.T) {
 		})
 	}
 	writer := t.StartWriter(mount.Dir, "file")
+	// Until then the frozen one can win the election, which costs a health-timeout.
+	t.Await("the first ZKFC to stand down", func() bool { return !c.Status(c.ZKFC(nn[0])).Ready })
 	old := c.Active()
 	writer.TakeStall()
 	old.Kill()
