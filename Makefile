@@ -21,7 +21,7 @@ run: build
 
 # The harness goes last and alone: its clusters' timers need the processors.
 test:
-	@scripts/need fuse3 zookeeper e2fsprogs git sqlite3 rsync fio acl attr gcc libc6-dev
+	@scripts/need fuse3 zookeeper e2fsprogs openssh-server iproute2 git sqlite3 rsync fio acl attr gcc libc6-dev
 	go test -race $(TESTFLAGS) $$(go list ./... | grep -v '/harness$$')
 	go test $(TESTFLAGS) ./harness
 
@@ -33,7 +33,7 @@ lint:
 	env golangci-lint run ./...
 
 soak: build
-	@scripts/need fuse3 zookeeper e2fsprogs git sqlite3 rsync fio acl attr
+	@scripts/need fuse3 zookeeper e2fsprogs openssh-server iproute2 git sqlite3 rsync fio acl attr
 	bin/steadfs harness run --all
 	bin/steadfs harness run --all --election zookeeper
 	for seed in $(SOAK_SEEDS); do bin/steadfs harness chaos --seed $$seed --duration $(SOAK_DURATION) || exit; done
