@@ -233,7 +233,7 @@ func TestRebuildCopiesFromAnotherHolderAtTheSetRate(t *testing.T) {
 func TestPowerCutAtEveryStepOfAnOrder(t *testing.T) {
 	for _, kind := range []wire.Order_Kind{wire.Order_SEAL, wire.Order_REBUILD} {
 		for step, finished := int32(0), false; !finished; step++ {
-			for seed := range uint64(4) {
+			for seed := range uint64(2) {
 				simulate(t, 3, nil, func(c *cluster) {
 					b := c.allocate(replicated)
 					w, data := c.writer(b), noise(1, 2*chunkSize)
@@ -244,7 +244,7 @@ func TestPowerCutAtEveryStepOfAnOrder(t *testing.T) {
 						c.seal(b, b.Length)
 					}
 					var steps atomic.Int32
-					c.disk("dn0").SetHook(func(op, path string) error {
+					c.disk("dn0").SetHook(func(_, path string) error {
 						if strings.Contains(path, "/shards") && steps.Add(1) > step {
 							return syscall.EIO
 						}

@@ -38,7 +38,8 @@ func TestEveryTolerableLossDecodesRoundBoundaries(t *testing.T) {
 			cell, stripe := int(l.CellSize()), int(l.StripeSize())
 			for _, size := range []int{1, cell - 1, cell, cell + 1, stripe - 1, stripe, stripe + 1, 2*stripe + 1} {
 				b, data := c.store(l, size)
-				padded := append(data, make([]byte, int(b.Length)-size)...)
+				padded := make([]byte, b.Length)
+				copy(padded, data)
 				for lost := range uint(1 << l.Shards()) {
 					if bits.OnesCount(lost) <= l.Parity {
 						c.wantBytes(without(b, lost), 0, data)
@@ -76,7 +77,8 @@ func TestRandomRanges(t *testing.T) {
 			for range 60 {
 				from := random.IntN(len(data))
 				to := min(from+random.IntN(1<<random.IntN(21)), len(data))
-				c.wantBytes(without(b, 1<<random.IntN(8)|1<<random.IntN(8)), int64(from), data[from:to])
+				first, second := random.IntN(8), random.IntN(8)
+				c.wantBytes(without(b, 1<<first|1<<second), int64(from), data[from:to])
 			}
 		})
 	}

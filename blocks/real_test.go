@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/steadfs/steadfs/blocks"
 	"github.com/steadfs/steadfs/internal/disk"
@@ -68,8 +69,13 @@ func TestWholeBlockOnRealDisks(t *testing.T) {
 	c.overwrite("dn1", b, c.content("dn1", b)[:frameSize+1])
 	c.wantBytes(b, 0, data)
 	c.wantBytes(b, length-int64(len(data)), data)
-	c.awaitState("dn0", b, wire.Shard_BAD, 10e9)
-	c.awaitState("dn1", b, wire.Shard_BAD, 10e9)
+	// A read may have gone round a slow node before it met the damage.
+	b.Length = rs32.StripeSize()
+	if faults, readable, err := c.client.Verify(t.Context(), b); len(faults) != 2 || !readable || err != nil {
+		t.Fatalf("Verify = %v, %v, %v", faults, readable, err)
+	}
+	c.awaitState("dn0", b, wire.Shard_BAD, 10*time.Second)
+	c.awaitState("dn1", b, wire.Shard_BAD, 10*time.Second)
 }
 
 func BenchmarkStream(b *testing.B) {

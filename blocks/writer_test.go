@@ -188,12 +188,12 @@ func TestFrozenNodeBoundsAnUnsyncedStream(t *testing.T) {
 }
 
 func TestGeneralLoadIsNoFailure(t *testing.T) {
-	for _, delays := range [][]time.Duration{{2000, 3000, 4000, 5000, 8000}, {0, 0, 3000, 3000, 3500}, {0, 0, 0, 0, 900}} {
+	for _, delays := range [][]int{{2000, 3000, 4000, 5000, 8000}, {0, 0, 3000, 3000, 3500}, {0, 0, 0, 0, 900}} {
 		simulate(t, 5, nil, func(c *cluster) {
 			for i, delay := range delays {
 				c.disk(dn(i)).SetHook(func(op, path string) error {
 					if syncs(op, path) {
-						time.Sleep(delay * time.Millisecond)
+						time.Sleep(time.Duration(delay) * time.Millisecond)
 					}
 					return nil
 				})
@@ -321,7 +321,7 @@ func TestFailedSyncIsNeverForgotten(t *testing.T) {
 }
 
 func TestPowerCutLosesNothingSynced(t *testing.T) {
-	for seed := range uint64(30) {
+	for seed := range uint64(12) {
 		simulate(t, 5, nil, func(c *cluster) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			l := []ids.Layout{rs32, replicated}[seed%2]

@@ -44,7 +44,7 @@ func init() {
 // awaitStored waits until the disks hold no more than live bytes take in RS-3-2,
 // with the given share of waste.
 func awaitStored(t *rig.T, c *rig.Cluster, within time.Duration, live int64, waste float64) {
-	most := int64(float64(live)*5/3*(1+waste))
+	most := int64(float64(live) * 5 / 3 * (1 + waste))
 	t.Check("space", t.Eventually(within, func() error {
 		if stored := c.Stored(); stored > most {
 			return fmt.Errorf("the DataNodes hold %d bytes, and %d would do", stored, most)

@@ -214,7 +214,7 @@ func urgentRepair(t *rig.T) {
 		}
 		return nil
 	}))
-	took, least := time.Since(began), time.Duration(size/3*time.Second/rate)
+	took, least := time.Since(began), size/3*time.Second/rate
 	t.Measure("rebuild at 2 MiB/s", took.Seconds(), "s")
 	t.Expect("throttle", took > least*2/3, "a shard that should take %v was rebuilt in %v", least, took)
 	files.verify()
