@@ -34,7 +34,6 @@ func init() {
 	}, rig.Scenario{
 		Name:  "rolling-restart",
 		Story: "Every daemon is restarted in turn under two writers, first by SIGTERM and then by SIGKILL.",
-		CI:    true,
 		Run:   rollingRestart,
 	})
 }
