@@ -23,7 +23,7 @@ run: build
 test:
 	@scripts/need fuse3 zookeeper e2fsprogs openssh-server iproute2 git sqlite3 rsync fio acl attr gcc libc6-dev
 	go test -race $(TESTFLAGS) $$(go list ./... | grep -v '/harness$$')
-	go test $(TESTFLAGS) ./harness
+	CGO_ENABLED=0 go test $(TESTFLAGS) ./harness
 
 lint: export PATH := $(CURDIR)/bin:$(PATH)
 lint:
@@ -32,11 +32,15 @@ lint:
 		GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); }
 	env golangci-lint run ./...
 
-soak: build
+soak: build planted
 	@scripts/need fuse3 zookeeper e2fsprogs openssh-server iproute2 git sqlite3 rsync fio acl attr
 	bin/steadfs harness run --all
 	bin/steadfs harness run --all --election zookeeper
 	for seed in $(SOAK_SEEDS); do bin/steadfs harness chaos --seed $$seed --duration $(SOAK_DURATION) || exit; done
+	bin/steadfs harness run thousand-failovers --election zookeeper
+	bin/steadfs harness run hundred-power-cuts
+	go test ./harness/internal/sim -timeout 0 -run Faults -seeds 200 -duration 30s
+	go test ./harness/internal/sim -timeout 0 -run Storm -seeds 400 -duration 60s -v
 
 # Shows each planted bug caught, and by which checker.
 planted:
