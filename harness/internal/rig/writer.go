@@ -182,7 +182,7 @@ func (w *Writer) Stop() error {
 	return err
 }
 
-// Verify, after Stop, checks through any mount that the file has every byte that
+// Verify checks, after Stop and through any mount, that the file has every byte that
 // was acknowledged, and none that was not written.
 func (w *Writer) Verify(mount string) error {
 	return w.pattern.verify(filepath.Join(mount, w.name), w.acknowledged, w.written)
