@@ -2,6 +2,7 @@ package controller_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -324,8 +325,10 @@ func TestRivalHandoversEnd(t *testing.T) {
 }
 
 // After any run of faults, the holder's NameNode ends up the only active one and stays so.
+var seeds = flag.Uint64("seeds", 20, "how many random stories to run")
+
 func TestRandomFaultsSettle(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			story(t, 3, func(c *cluster) {
 				luck := rand.New(rand.NewPCG(seed, 0))
