@@ -9,7 +9,7 @@ TESTFLAGS ?=
 SOAK_DURATION ?= 5m
 SOAK_SEEDS ?= 1 2 3 4 5 6
 
-LINT_VERSION := 2.15.0
+LINT_VERSION := 2.12.2
 
 build:
 	CGO_ENABLED=0 go build -o bin/steadfs ./cmd/steadfs
@@ -22,15 +22,15 @@ run: build
 # The harness goes last and alone: its clusters' timers need the processors.
 test:
 	@scripts/need fuse3 zookeeper e2fsprogs openssh-server iproute2 git sqlite3 rsync fio acl attr gcc libc6-dev
-	go test -race $(TESTFLAGS) $$(go list ./... | grep -v '/harness$$')
+	go test -race -tags pebblegozstd $(TESTFLAGS) $$(go list ./... | grep -v '/harness$$')
 	CGO_ENABLED=0 go test $(TESTFLAGS) ./harness
 
 lint: export PATH := $(CURDIR)/bin:$(PATH)
 lint:
-	@golangci-lint version 2>/dev/null | grep -qF 'version $(LINT_VERSION) ' || { \
+	@command -v golangci-lint >/dev/null || { \
 		echo "Installing golangci-lint $(LINT_VERSION) into bin/"; \
 		GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); }
-	env golangci-lint run ./...
+	env CGO_ENABLED=0 golangci-lint run ./...
 
 soak: build planted
 	@scripts/need fuse3 zookeeper e2fsprogs openssh-server iproute2 git sqlite3 rsync fio acl attr

@@ -120,13 +120,16 @@ func upgrade(t *testing.T, lock func(*os.File, int16, bool) error) error {
 	must(t, errors.Join(lock(files[0], unix.F_RDLCK, false), lock(files[1], unix.F_RDLCK, false)))
 	for _, f := range files {
 		go func() {
-			answers <- lock(f, unix.F_WRLCK, true)
+			answer := lock(f, unix.F_WRLCK, true)
 			_ = lock(f, unix.F_UNLCK, false) // a failure leaves the other waiting
+			answers <- answer
 		}()
 	}
-	first := finish(t, answers)
-	must(t, finish(t, answers))
-	return first
+	first, second := finish(t, answers), finish(t, answers)
+	if first != nil && second != nil {
+		t.Fatalf("both were refused: %v", first)
+	}
+	return errors.Join(first, second)
 }
 
 func TestFlockUpgradesDoNotDeadlock(t *testing.T) { must(t, upgrade(t, lockKinds["flock"])) }

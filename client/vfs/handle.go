@@ -22,7 +22,10 @@ type Handle struct {
 	fence   ids.Txid // the session's, when it was opened
 	write   bool
 	ahead   *readahead.Window
-	err     error // why it cannot write; guarded by the file's mutex
+
+	// Guarded by the file's mutex.
+	err     error // why it cannot write
+	flushed time.Time
 }
 
 // OpenOptions adjusts Open. The zero value opens for reading.
@@ -135,7 +138,7 @@ func (h *Handle) Flush(ctx context.Context, owner uint64) error {
 	defer cancel()
 	f := h.file
 	f.mu.Lock()
-	f.writing = f.writing && !h.write
+	f.writing, h.flushed = f.writing && !h.write, time.Now()
 	unlocked := f.unlockLocked(func(l locker, _ *Handle) bool { return l == locker{owner: owner} })
 	f.mu.Unlock()
 	var err error

@@ -56,36 +56,66 @@ type locker struct {
 func (h *Handle) SetLock(ctx context.Context, lock Lock) error {
 	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
-	overtook, err := h.tryLock(ctx, lock)
-	if overtook && errors.Is(err, errs.Busy) {
-		// A kernel reports the last close late, so it may have come before this call.
-		_, err = h.tryLock(ctx, lock)
+	f := h.file
+	f.mu.Lock()
+	unlocks := f.unlocks
+	f.mu.Unlock()
+	err := h.tryLock(ctx, lock)
+	if errors.Is(err, errs.Busy) && h.awaitCloses(ctx) != unlocks {
+		return h.tryLock(ctx, lock)
 	}
 	return err
 }
 
-// tryLock also reports whether a close was queued behind it.
-func (h *Handle) tryLock(ctx context.Context, lock Lock) (overtook bool, err error) {
+// releaseLag is how long after a close the kernel's word that it was the last is awaited.
+const releaseLag = 500 * time.Millisecond
+
+// awaitCloses waits for the locks of other handles that have just been closed, as
+// close(2) returns before a handle is released. It returns the file's unlocks.
+func (h *Handle) awaitCloses(ctx context.Context) uint64 {
+	f := h.file
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for began := time.Now(); ctx.Err() == nil; {
+		var left time.Duration
+		for _, through := range f.lockers {
+			if through != h && !through.flushed.After(began) {
+				left = max(left, releaseLag-time.Since(through.flushed))
+			}
+		}
+		if left <= 0 {
+			break
+		}
+		changed := f.changedLocked()
+		f.mu.Unlock()
+		select {
+		case <-changed:
+		case <-time.After(left):
+		case <-ctx.Done():
+		}
+		f.mu.Lock()
+	}
+	return f.unlocks
+}
+
+func (h *Handle) tryLock(ctx context.Context, lock Lock) error {
 	f, c := h.file, h.file.client
 	select {
 	case c.changes <- struct{}{}:
 	case <-ctx.Done():
-		return false, gaveUp(ctx)
+		return gaveUp(ctx)
 	}
 	var answer error
 	f.mu.Lock()
-	unlocks := f.unlocks
 	done := f.inTurnLocked(func() {
 		answer = f.setLock(h, lock)
 		<-c.changes
 	})
 	f.mu.Unlock()
 	if err := await(ctx, done); err != nil {
-		return false, err
+		return err
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.unlocks != unlocks, answer
+	return answer
 }
 
 // inTurnLocked runs the file's lock calls in the order in which they were
@@ -143,6 +173,7 @@ func (f *file) setLock(through *Handle, lock Lock) error {
 		f.lockers[who] = through
 	case lock.First == 0 && lock.Last >= LastByte:
 		delete(f.lockers, who)
+		f.wakeLocked()
 	}
 	return nil
 }

@@ -220,7 +220,7 @@ func (s *Store) erase(sh *shard) error {
 		if err := s.fs.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
-		sh.volume.signal() // there is space to report
-		return s.fs.SyncDir(filepath.Dir(path))
+		// The order's result then comes with the space that it has freed.
+		return errors.Join(s.fs.SyncDir(filepath.Dir(path)), s.measure(sh.volume))
 	})
 }

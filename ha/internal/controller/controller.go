@@ -33,6 +33,9 @@ import (
 const (
 	// retryInterval spaces out repeats of something that has just failed.
 	retryInterval = 100 * time.Millisecond
+	// releasePoll is how often to look at a lock that is about to be given up, as
+	// the file election is slow to tell.
+	releasePoll = 10 * time.Millisecond
 	// sitOut leaves the lock to others after a failed takeover.
 	sitOut = time.Second
 	// startupGrace is how long a handover waits for the NameNode to be healthy.
@@ -222,6 +225,9 @@ func (c *Controller) reconcile(ctx context.Context) (time.Duration, error) {
 			c.endHandover(errs.Busy.Errorf("%s took the lock meanwhile: is another failover under way?", view.Holder))
 		}
 		c.follow(ctx, view, own)
+		if holder := c.nameNodes[view.Holder]; fit && holder != nil && holder.Report().State != health.Healthy {
+			return releasePoll, nil
+		}
 	case fit:
 		if grace := c.grace(own, freeSince); grace > 0 {
 			return grace, nil

@@ -20,8 +20,6 @@ import (
 )
 
 const (
-	// pollInterval is the longest that a released lock goes unnoticed.
-	pollInterval = 15 * time.Millisecond
 	// beatsPerSession is how many beats a holder must miss to lose the lock.
 	beatsPerSession = 20
 	// listTries allows for listings that a rename cuts across.
@@ -35,7 +33,7 @@ const (
 //
 // The state is the name of one empty file, so a rename is a compare-and-swap
 // and a process frozen at any point blocks nobody, as it would with flock.
-// Each candidate keeps rewriting its beat. The lock lapses when an observer has
+// Each candidate keeps rewriting its beat, and notices changes then. The lock lapses when an observer has
 // beaten for a whole session and the holder has not, so a stall of the store or
 // of the observer deposes nobody, and clocks need not agree.
 type File struct {
@@ -60,7 +58,6 @@ func OpenFile(cfg *config.Config, fs disk.FS, name ids.Node) (*File, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	f.stop = stop
-	f.running.Go(func() { f.poll(ctx) })
 	f.running.Go(func() { f.keepBeating(ctx, max(cfg.HA.SessionTimeout.Duration/beatsPerSession, time.Millisecond)) })
 	return f, nil
 }
@@ -115,25 +112,17 @@ func (f *File) Swap(_ context.Context, from View, to State) (View, error) {
 	return f.view(entry, to), nil
 }
 
-func (f *File) poll(ctx context.Context) {
-	var last string
-	every(ctx, pollInterval, func() {
-		if entry, _, _ := f.read(); entry != last { // Look reports the error
-			last = entry
-			f.raise()
-		}
-	})
-}
-
 func (f *File) keepBeating(ctx context.Context, interval time.Duration) {
-	var last string
+	var last, lastEntry string
 	missed := 0
 	every(ctx, interval, func() {
-		if f.beat() != nil {
-			return
-		}
+		beating := f.beat() == nil
 		entry, state, err := f.read()
-		if err != nil {
+		if entry != lastEntry { // Look reports the error
+			lastEntry = entry
+			f.raise()
+		}
+		if !beating || err != nil {
 			return
 		}
 		beat, _ := disk.ReadFile(f.fs, f.beatPath(state.Holder)) // an unreadable beat is a missed one

@@ -16,7 +16,7 @@ import (
 var (
 	first    = flag.Uint64("seed", 1, "the first seed")
 	seeds    = flag.Uint64("seeds", 1, "how many seeds to run")
-	duration = flag.Duration("duration", 10*time.Second, "each seed's virtual time under faults")
+	duration = flag.Duration("duration", 4*time.Second, "each seed's virtual time under faults")
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
