@@ -18,7 +18,7 @@ const (
 	trimmedAfter = 200 * time.Millisecond
 	// tailPause lets records gather, so that a standby does not cost a call and
 	// a write for every commit.
-	tailPause = 5 * time.Millisecond
+	tailPause = 40 * time.Millisecond
 )
 
 // fetched is a checked run.

@@ -58,6 +58,7 @@ func daemonCommand(role, short, example string, run func(context.Context, daemon
 func enlist(cmd *cobra.Command, r local.Record) (leave func(), err error) {
 	path, err := configPath(cmd)
 	if cluster, ok := local.Of(path); ok {
+		shareProcessors(r.Role)
 		return cluster.Enlist(r)
 	}
 	return func() {}, err

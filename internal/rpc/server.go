@@ -108,13 +108,13 @@ type streamHandler struct {
 
 func (h streamHandler) HandleRPC(stream drpc.Stream, _ string) error {
 	var (
-		running sync.WaitGroup
-		mu      sync.Mutex
-		calls   = map[uint64]context.CancelFunc{}
-		life    context.Context
+		crew  = crew{work: make(chan func())}
+		mu    sync.Mutex
+		calls = map[uint64]context.CancelFunc{}
+		life  context.Context
 	)
 	life, end := context.WithCancel(context.WithValue(stream.Context(), connectionKey{}, &life))
-	defer running.Wait()
+	defer crew.dismiss()
 	defer func() { _ = h.conn.Close() }() // frees handlers stuck in a send
 	defer end()
 	for {
@@ -139,7 +139,7 @@ func (h streamHandler) HandleRPC(stream drpc.Stream, _ string) error {
 			mu.Lock()
 			calls[f.id] = cancel
 			mu.Unlock()
-			running.Go(func() {
+			crew.do(func() {
 				reply, err := h.dispatch(ctx, f)
 				answer(stream, f.id, reply, err)
 				mu.Lock()
