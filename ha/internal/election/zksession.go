@@ -116,7 +116,7 @@ func (s *session) close() {
 	}
 	s.conn.Close()
 	_ = s.socket.Close()
-	for range s.events { // closed when the library's goroutines are gone
+	for range s.events { //nolint:revive // closed when the library's goroutines are gone
 	}
 	s.end()
 	s.calls.Wait()

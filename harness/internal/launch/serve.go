@@ -75,7 +75,7 @@ func start(spec *Spec) (*exec.Cmd, error) {
 }
 
 func (s *server) reap(id int, cmd *exec.Cmd) {
-	for unix.Waitid(unix.P_PID, cmd.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR { //nolint:revive,errorlint // only a retry
+	for unix.Waitid(unix.P_PID, cmd.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR { //nolint:revive // only a retry
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -68,7 +68,7 @@ func Start(ctx context.Context, node NameNode, writer *journal.Writer) (*Term, e
 	}
 	t := &Term{NameNode: node, writer: writer, keeper: node.Blocks.Keep(writer.Epoch()), policy: node.Config.Storage.Layout.Layout}
 	t.life, t.end = context.WithCancelCause(ctx)
-	t.pipeline.init(overlay, writer.Start())
+	t.init(overlay, writer.Start())
 	t.sessions.known = map[ids.Session]*presence{}
 	t.waits.init()
 	t.spawn(t.applyCommitted)
