@@ -38,6 +38,7 @@ func (c *Config) check() *problem {
 	k.name("cluster-id", string(c.Cluster))
 	k.name("nameservice", c.Nameservice)
 	k.nodes(c)
+	k.security(c)
 	k.ha(c.HA)
 	k.limits(c)
 	return k.first
@@ -52,11 +53,14 @@ func (k *checker) nodes(c *Config) {
 			k.ownAddress(at+"zkfc-address", n.ZKFCName(), n.ZKFCAddress)
 		}
 		k.dir(at+"dir", n.Name, n.Address, n.Dir)
+		k.webAddress(at+"web-address", n.Name, n.WebAddress)
+		k.webAddress(at+"zkfc-web-address", n.ZKFCName(), n.ZKFCWebAddress)
 	}
 	for i, n := range c.JournalNodes {
 		at := fmt.Sprintf("journalnode.%d.", i)
 		k.node(at, n.Name, n.Address)
 		k.dir(at+"dir", n.Name, n.Address, n.Dir)
+		k.webAddress(at+"web-address", n.Name, n.WebAddress)
 	}
 	for i, n := range c.DataNodes {
 		at := fmt.Sprintf("datanode.%d.", i)
@@ -65,6 +69,7 @@ func (k *checker) nodes(c *Config) {
 		for _, dir := range n.Dirs {
 			k.dir(at+"dirs", n.Name, n.Address, dir)
 		}
+		k.webAddress(at+"web-address", n.Name, n.WebAddress)
 		k.require(n.Capacity >= 0, at+"capacity", `capacity is negative: write it like "100GiB"`)
 	}
 	k.require(len(c.NameNodes) > 0, "", "there is no NameNode: add a [[namenode]] table for each")
@@ -99,6 +104,12 @@ func (k *checker) ownAddress(key string, name ids.Node, address string) {
 	k.address(key, address)
 	earlier := k.claim("address "+strings.ToLower(address), name)
 	k.require(earlier == "", key, "%s and %s both have the address %s: give each its own port", earlier, name, address)
+}
+
+func (k *checker) webAddress(key string, name ids.Node, address string) {
+	if address != "" {
+		k.ownAddress(key, name, address)
+	}
 }
 
 func (k *checker) address(key, address string) {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
 )
 
 // Version is the newest format of the file.
@@ -36,6 +35,7 @@ type Config struct {
 	Version      int           `toml:"version"`
 	Nameservice  string        `toml:"nameservice"`
 	Cluster      ids.Cluster   `toml:"cluster-id"`
+	Security     Security      `toml:"security"`
 	HA           HA            `toml:"ha"`
 	Storage      Storage       `toml:"storage"`
 	Leases       Leases        `toml:"leases"`
@@ -101,6 +101,9 @@ type NameNode struct {
 	Address     string   `toml:"address"`
 	ZKFCAddress string   `toml:"zkfc-address"`
 	Dir         string   `toml:"dir"`
+	// A web address, if set, serves metrics and health; a NameNode's also the status page.
+	WebAddress     string `toml:"web-address,omitempty"`
+	ZKFCWebAddress string `toml:"zkfc-web-address,omitempty"`
 }
 
 // ZKFCName is the name of the NameNode's ZKFC.
@@ -108,9 +111,10 @@ func (n NameNode) ZKFCName() ids.Node { return "zkfc-" + n.Name }
 
 // JournalNode is one member of the quorum journal.
 type JournalNode struct {
-	Name    ids.Node `toml:"name"`
-	Address string   `toml:"address"`
-	Dir     string   `toml:"dir"`
+	Name       ids.Node `toml:"name"`
+	Address    string   `toml:"address"`
+	Dir        string   `toml:"dir"`
+	WebAddress string   `toml:"web-address,omitempty"`
 }
 
 // DataNode is one store of shards, with a directory for each disk.
@@ -120,7 +124,8 @@ type DataNode struct {
 	Dirs    []string `toml:"dirs"`
 	Rack    string   `toml:"rack,omitempty"`
 	// Capacity, if set, is the most that each directory may hold.
-	Capacity Size `toml:"capacity,omitempty"`
+	Capacity   Size   `toml:"capacity,omitempty"`
+	WebAddress string `toml:"web-address,omitempty"`
 }
 
 // Default returns every default, and no identity or nodes.
@@ -149,9 +154,4 @@ func Default() *Config {
 		Leases:  Leases{SoftLimit: Duration{10 * time.Second}, HardLimit: Duration{10 * time.Minute}},
 		Journal: Journal{CheckpointEvery: Duration{10 * time.Second}, Keep: 64 << 20, Cap: 1 << 30},
 	}
-}
-
-// Endpoint returns the way into this cluster over network.
-func (c *Config) Endpoint(network rpc.Network) rpc.Endpoint {
-	return rpc.Endpoint{Network: network, Cluster: c.Cluster}
 }

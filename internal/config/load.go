@@ -133,7 +133,7 @@ func describe(key []string) (known int, keys []string) {
 
 // anchor makes every path absolute.
 func (c *Config) anchor(base string) {
-	paths := []*string{&c.HA.LockDir, &c.HA.SSHKey, &c.HA.SSHKnownHosts}
+	paths := []*string{&c.Security.Credentials, &c.HA.LockDir, &c.HA.SSHKey, &c.HA.SSHKnownHosts}
 	for i := range c.NameNodes {
 		paths = append(paths, &c.NameNodes[i].Dir)
 	}

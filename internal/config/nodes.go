@@ -12,6 +12,8 @@ type Node struct {
 	Address string
 	// Dir is its first data directory; a ZKFC has none.
 	Dir string
+	// WebAddress is empty if it serves no HTTP.
+	WebAddress string
 }
 
 // Nodes lists every daemon: NameNodes, ZKFCs, JournalNodes, then DataNodes.
@@ -19,18 +21,18 @@ type Node struct {
 func (c *Config) Nodes() []Node {
 	var nodes []Node
 	for _, n := range c.NameNodes {
-		nodes = append(nodes, Node{n.Name, n.Name, RoleNameNode, n.Address, n.Dir})
+		nodes = append(nodes, Node{n.Name, n.Name, RoleNameNode, n.Address, n.Dir, n.WebAddress})
 	}
 	for _, n := range c.NameNodes {
 		if c.HA.Election != ElectionManual {
-			nodes = append(nodes, Node{n.ZKFCName(), n.Name, RoleZKFC, n.ZKFCAddress, ""})
+			nodes = append(nodes, Node{n.ZKFCName(), n.Name, RoleZKFC, n.ZKFCAddress, "", n.ZKFCWebAddress})
 		}
 	}
 	for _, n := range c.JournalNodes {
-		nodes = append(nodes, Node{n.Name, n.Name, RoleJournalNode, n.Address, n.Dir})
+		nodes = append(nodes, Node{n.Name, n.Name, RoleJournalNode, n.Address, n.Dir, n.WebAddress})
 	}
 	for _, n := range c.DataNodes {
-		node := Node{n.Name, n.Name, RoleDataNode, n.Address, ""}
+		node := Node{n.Name, n.Name, RoleDataNode, n.Address, "", n.WebAddress}
 		if len(n.Dirs) > 0 {
 			node.Dir = n.Dirs[0]
 		}

@@ -79,13 +79,14 @@ func (p *Ports) Assign(cfg *config.Config) error {
 func addresses(cfg *config.Config) []*string {
 	var all []*string
 	for i := range cfg.NameNodes {
-		all = append(all, &cfg.NameNodes[i].Address, &cfg.NameNodes[i].ZKFCAddress)
+		n := &cfg.NameNodes[i]
+		all = append(all, &n.Address, &n.ZKFCAddress, &n.WebAddress, &n.ZKFCWebAddress)
 	}
 	for i := range cfg.JournalNodes {
-		all = append(all, &cfg.JournalNodes[i].Address)
+		all = append(all, &cfg.JournalNodes[i].Address, &cfg.JournalNodes[i].WebAddress)
 	}
 	for i := range cfg.DataNodes {
-		all = append(all, &cfg.DataNodes[i].Address)
+		all = append(all, &cfg.DataNodes[i].Address, &cfg.DataNodes[i].WebAddress)
 	}
 	return all
 }
