@@ -25,6 +25,7 @@ func (fs *filesystem) Read(cancel <-chan struct{}, in *gofuse.ReadIn, buf []byte
 	if err != nil {
 		return nil, fs.status(&in.InHeader, err)
 	}
+	fs.requests.counts.read.Add(uint64(n))
 	return gofuse.ReadResultData(buf[:n]), gofuse.OK
 }
 
@@ -34,6 +35,7 @@ func (fs *filesystem) Write(cancel <-chan struct{}, in *gofuse.WriteIn, data []b
 	if err := fs.write(r, in, data); err != nil {
 		return 0, fs.status(&in.InHeader, err)
 	}
+	fs.requests.counts.written.Add(uint64(len(data)))
 	return uint32(len(data)), gofuse.OK
 }
 

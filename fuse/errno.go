@@ -41,6 +41,7 @@ func (fs *filesystem) status(header *gofuse.InHeader, err error) gofuse.Status {
 	if errno, ok := errnos[errs.KindOf(err)]; ok {
 		return gofuse.Status(errno)
 	}
+	fs.requests.counts.failed.Add(1)
 	fs.log.Warn("answering EIO", "opcode", header.Opcode, "inode", header.NodeId, "pid", header.Pid, "error", err)
 	return gofuse.EIO
 }

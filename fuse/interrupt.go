@@ -3,6 +3,7 @@ package fuse
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
@@ -21,6 +22,13 @@ const pollEvery = 100 * time.Millisecond
 type requests struct {
 	mu      sync.Mutex
 	pending map[*request]bool // true once it has been seen pending
+	counts  counts
+}
+
+// counts are for monitoring.
+type counts struct {
+	requests, read, written, failed atomic.Uint64
+	waiting                         atomic.Int64
 }
 
 // request is the context of one request.
@@ -39,6 +47,7 @@ func newRequests() *requests { return &requests{pending: map[*request]bool{}} }
 func (rs *requests) add(r *request) *request {
 	r.Context, r.cancel = context.WithCancel(context.Background())
 	r.all = rs
+	rs.counts.requests.Add(1)
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	rs.pending[r] = false
@@ -88,6 +97,8 @@ func (rs *requests) watch() (stop func()) {
 
 // poll has a goroutine to itself, as reading /proc can wait for the caller.
 func (r *request) poll() {
+	r.all.counts.waiting.Add(1)
+	defer r.all.counts.waiting.Add(-1)
 	if !r.closing {
 		select {
 		case <-r.interrupted:
