@@ -37,6 +37,10 @@ type Attr struct {
 	// Target is set for a symbolic link.
 	Target    string
 	HasXattrs bool
+	// Entries counts a directory's names.
+	Entries uint64
+	// Policy is zero for the cluster's default.
+	Policy ids.Layout
 	// Version changes with the inode, and ContentVersion with its bytes. Both
 	// are zero while changes are buffered.
 	Version, ContentVersion uint64
@@ -51,7 +55,7 @@ func newAttr(a cache.Attr) Attr {
 		Inode: Inode(a.Inode), Mode: a.Mode, UID: a.Uid, GID: a.Gid, Links: a.Links, Rdev: a.Rdev,
 		Size: a.Size, Allocated: a.Allocated,
 		Atime: localTime(a.Atime), Mtime: localTime(a.Mtime), Ctime: localTime(a.Ctime), Btime: localTime(a.Btime),
-		Target: string(a.Target), HasXattrs: a.XattrBytes > 0,
+		Target: string(a.Target), HasXattrs: a.XattrBytes > 0, Entries: a.Entries, Policy: a.Policy.Value(),
 		Version: a.Version, ContentVersion: a.ContentVersion, Expires: a.Expires,
 	}
 }

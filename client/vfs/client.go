@@ -111,11 +111,14 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 
 // Close commits what is buffered and ends the session. Calls that are still
 // running fail.
-func (c *Client) Close() error {
+func (c *Client) Close() error { return c.Shutdown(c.life) }
+
+// Shutdown is Close, but gives up what is still buffered when ctx ends.
+func (c *Client) Shutdown(ctx context.Context) error {
 	c.mu.Lock()
 	files := slices.Collect(maps.Values(c.files))
 	c.mu.Unlock()
-	ctx, cancel := c.bound(c.life)
+	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	var lost error
 	for _, f := range files {

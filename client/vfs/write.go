@@ -174,6 +174,10 @@ func (h *Handle) awaitLeaseLocked(ctx context.Context) error {
 	}
 }
 
+// AtEnd, as Clone's offset, is the end that the file has under the lease. The
+// caller keeps this client's other changes away until the clone is committed.
+const AtEnd = -1
+
 // Clone makes a range of the file share the bytes of another's, without
 // copying. It may do less than asked; if it does nothing, copy instead.
 func (h *Handle) Clone(ctx context.Context, offset int64, source *Handle, sourceOffset, length int64) (int64, error) {
@@ -187,6 +191,9 @@ func (h *Handle) Clone(ctx context.Context, offset int64, source *Handle, source
 	}
 	var b *batch
 	err := h.withLease(ctx, func(f *file) error {
+		if offset == AtEnd {
+			offset = f.sizeLocked()
+		}
 		f.submitLocked(finishTail)
 		b = f.dirtyLocked()
 		b.clone = &wire.CloneRequest{
