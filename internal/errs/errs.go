@@ -60,6 +60,10 @@ const (
 	Corrupt Kind = "data is damaged"
 	// WrongCluster means that a peer or a directory belongs to another cluster.
 	WrongCluster Kind = "wrong cluster"
+	// Untrusted means that a certificate is missing, foreign, expired or revoked.
+	Untrusted Kind = "not trusted"
+	// Lapsed means that a block token has expired.
+	Lapsed Kind = "token expired"
 	// TooNew means that a format is newer than this binary.
 	TooNew Kind = "format too new"
 	// Internal is the kind of any error that has no other.
