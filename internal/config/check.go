@@ -39,7 +39,10 @@ func (c *Config) check() *problem {
 	k.name("nameservice", c.Nameservice)
 	k.nodes(c)
 	k.security(c)
+	k.policy(c)
 	k.ha(c.HA)
+	k.switches(c)
+	k.backups(c)
 	k.limits(c)
 	return k.first
 }
@@ -49,7 +52,7 @@ func (k *checker) nodes(c *Config) {
 		at := fmt.Sprintf("namenode.%d.", i)
 		k.node(at, n.Name, n.Address)
 		k.nodeName(at+"name", n.ZKFCName())
-		if c.HA.Election != ElectionManual || n.ZKFCAddress != "" {
+		if c.HA.Elects() || n.ZKFCAddress != "" {
 			k.ownAddress(at+"zkfc-address", n.ZKFCName(), n.ZKFCAddress)
 		}
 		k.dir(at+"dir", n.Name, n.Address, n.Dir)
@@ -73,9 +76,6 @@ func (k *checker) nodes(c *Config) {
 		k.require(n.Capacity >= 0, at+"capacity", `capacity is negative: write it like "100GiB"`)
 	}
 	k.require(len(c.NameNodes) > 0, "", "there is no NameNode: add a [[namenode]] table for each")
-	journals := len(c.JournalNodes)
-	k.require(journals >= 3 && journals%2 == 1, fmt.Sprintf("journalnode.%d", journals-1),
-		"there are %d JournalNodes and a quorum needs an odd number from 3: add or remove a [[journalnode]] table", journals)
 }
 
 func (k *checker) node(at string, name ids.Node, address string) {
@@ -99,10 +99,14 @@ func (k *checker) claim(thing string, name ids.Node) (earlier ids.Node) {
 	return earlier
 }
 
+func (k *checker) claimAddress(address string, name ids.Node) (earlier ids.Node) {
+	return k.claim("address "+strings.ToLower(address), name)
+}
+
 func (k *checker) ownAddress(key string, name ids.Node, address string) {
 	k.require(address != "", key, `%s has no address: add a line such as %s = "HOST:PORT"`, name, key[len(parent(key))+1:])
 	k.address(key, address)
-	earlier := k.claim("address "+strings.ToLower(address), name)
+	earlier := k.claimAddress(address, name)
 	k.require(earlier == "", key, "%s and %s both have the address %s: give each its own port", earlier, name, address)
 }
 
@@ -130,8 +134,7 @@ func CheckAddress(address string) error {
 func (k *checker) dir(key string, name ids.Node, address, dir string) {
 	k.require(dir != "", key, "%s has no directory: give it one of its own", name)
 	k.path(key, dir)
-	host, _, _ := net.SplitHostPort(address)
-	earlier := k.claim("dir "+host+" "+dir, name)
+	earlier := k.claim("dir "+Machine(address)+" "+dir, name)
 	k.require(earlier == "", key, "%s and %s both use the directory %s: give each its own", earlier, name, dir)
 }
 
@@ -146,7 +149,7 @@ func (k *checker) ha(ha HA) {
 	case ElectionZooKeeper:
 		k.require(len(ha.ZooKeeper) > 0, "ha.election", `no ZooKeeper server is named: add to [ha] a line such as zookeeper = ["HOST:2181"]`)
 	default:
-		k.require(ha.Election == ElectionManual, "ha.election", `unknown election %q: use "file", "zookeeper" or "manual"`, ha.Election)
+		k.require(!ha.Elects(), "ha.election", `unknown election %q: use "file", "zookeeper" or "manual"`, ha.Election)
 	}
 	for _, address := range ha.ZooKeeper {
 		k.address("ha.zookeeper", address)

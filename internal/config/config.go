@@ -28,6 +28,8 @@ const (
 	ElectionFile      = "file"
 	ElectionZooKeeper = "zookeeper"
 	ElectionManual    = "manual"
+	// ElectionNone is the standalone policy's: its one NameNode leads unasked.
+	ElectionNone = "none"
 )
 
 // Config describes a cluster.
@@ -45,9 +47,12 @@ type Config struct {
 	DataNodes    []DataNode    `toml:"datanode"`
 }
 
-// HA says how the active NameNode is chosen.
+// HA says where the journal is, and how the active NameNode is chosen.
 type HA struct {
-	Election string `toml:"election"`
+	Policy string `toml:"policy"`
+	// JournalDir holds the journal under any policy but replicated.
+	JournalDir string `toml:"journal-dir,omitempty"`
+	Election   string `toml:"election"`
 	// LockDir holds the lock and breadcrumb of the file election.
 	LockDir        string   `toml:"lock-dir,omitempty"`
 	ZooKeeper      []string `toml:"zookeeper,omitempty"`
@@ -59,6 +64,24 @@ type HA struct {
 	FenceTimeout  Duration `toml:"fence-timeout"`
 	SSHKey        string   `toml:"ssh-key,omitempty"`
 	SSHKnownHosts string   `toml:"ssh-known-hosts,omitempty"`
+
+	Preferred ids.Node `toml:"preferred,omitempty"`
+	// FailbackDelay is how long the preferred NameNode is healthy before it takes over.
+	FailbackDelay Duration `toml:"failback-delay"`
+	// A switch is on unless the file says otherwise.
+	AllowFailback      *bool `toml:"allow-failback,omitempty"`
+	FailoverOnShutdown *bool `toml:"failover-on-shutdown,omitempty"`
+	RestartBackup      *bool `toml:"restart-backup,omitempty"`
+
+	// The active asks for a backup once it has had fewer than Standbys for BackupDelay.
+	Standbys    int      `toml:"standbys"`
+	BackupDelay Duration `toml:"backup-delay"`
+	// BackupRetries is -1 for no limit.
+	BackupRetries       int      `toml:"backup-retries"`
+	BackupRetryInterval Duration `toml:"backup-retry-interval"`
+	BackupGroup         string   `toml:"backup-group,omitempty"`
+	// BackupExclude names nodes or machines that are never asked.
+	BackupExclude []string `toml:"backup-exclude,omitempty"`
 }
 
 // Storage says how blocks are laid out and kept whole.
@@ -104,6 +127,8 @@ type NameNode struct {
 	// A web address, if set, serves metrics and health; a NameNode's also the status page.
 	WebAddress     string `toml:"web-address,omitempty"`
 	ZKFCWebAddress string `toml:"zkfc-web-address,omitempty"`
+	// Host, for a backup, is the node that offers its place.
+	Host ids.Node `toml:"-"`
 }
 
 // ZKFCName is the name of the NameNode's ZKFC.
@@ -115,6 +140,7 @@ type JournalNode struct {
 	Address    string   `toml:"address"`
 	Dir        string   `toml:"dir"`
 	WebAddress string   `toml:"web-address,omitempty"`
+	Offer
 }
 
 // DataNode is one store of shards, with a directory for each disk.
@@ -126,6 +152,7 @@ type DataNode struct {
 	// Capacity, if set, is the most that each directory may hold.
 	Capacity   Size   `toml:"capacity,omitempty"`
 	WebAddress string `toml:"web-address,omitempty"`
+	Offer
 }
 
 // Default returns every default, and no identity or nodes.
@@ -134,11 +161,18 @@ func Default() *Config {
 		Version:     Version,
 		Nameservice: "steadfs",
 		HA: HA{
+			Policy:         PolicyReplicated,
 			Election:       ElectionFile,
 			SessionTimeout: Duration{2 * time.Second},
 			HealthTimeout:  Duration{1200 * time.Millisecond},
 			Fencing:        []string{"epoch"},
 			FenceTimeout:   Duration{10 * time.Second},
+			FailbackDelay:  Duration{10 * time.Second},
+
+			Standbys:            1,
+			BackupDelay:         Duration{15 * time.Second},
+			BackupRetries:       -1,
+			BackupRetryInterval: Duration{5 * time.Second},
 		},
 		Storage: Storage{
 			Layout:       Policy{ids.Layout{Data: 3, Parity: 2}},

@@ -55,6 +55,7 @@ func (d *document) load() (*Config, error) {
 		return nil, err
 	}
 	c.anchor(filepath.Dir(d.path))
+	c.derive()
 	if p := c.check(); p != nil {
 		return nil, errs.Invalid.Errorf("%s: %s", d.place(p.key), p.text)
 	}
@@ -64,11 +65,17 @@ func (d *document) load() (*Config, error) {
 // decode returns what the file says, with defaults, unchecked.
 func (d *document) decode() (*Config, error) {
 	// The version comes first: a newer file's unknown keys are not mistakes.
-	var head struct{ Version int }
+	var head struct {
+		Version int
+		HA      struct{ Policy any }
+	}
 	if toml.Unmarshal(d.text, &head) == nil && head.Version > Version {
 		return nil, errs.TooNew.Errorf("%s: the file has version %d and this steadfs reads up to %d: upgrade it", d.place("version"), head.Version, Version)
 	}
 	c := Default()
+	if head.HA.Policy == PolicyStandalone {
+		c.HA.Election = ElectionNone
+	}
 	if err := decodeStrictly(d.text, c); err != nil {
 		return nil, d.explain(err)
 	}
@@ -93,7 +100,7 @@ func (d *document) explain(err error) error {
 	} else if toml.Unmarshal(d.text, new(map[string]any)) != nil {
 		what += `: correct the TOML, whose lines look like key = "text", [table] or [[node]]`
 	} else if strings.HasPrefix(what, "cannot ") {
-		what = `this is the wrong type of value: write text, times and sizes in quotes, lists like ["a", "b"], and the version and true or false bare`
+		what = `this is the wrong type of value: write text, times and sizes in quotes, lists like ["a", "b"], and numbers and true or false bare`
 	}
 	return errs.Invalid.Errorf("%s:%d: %s", d.path, line, what)
 }
@@ -114,8 +121,11 @@ func describe(key []string) (known int, keys []string) {
 	for table := reflect.TypeFor[Config](); ; known++ {
 		var next reflect.Type
 		keys = nil
-		for field := range table.Fields() {
+		for _, field := range reflect.VisibleFields(table) {
 			name, _, _ := strings.Cut(field.Tag.Get("toml"), ",")
+			if name == "" || name == "-" {
+				continue
+			}
 			keys = append(keys, name)
 			if known < len(key) && strings.EqualFold(name, key[known]) {
 				next = field.Type
@@ -133,14 +143,15 @@ func describe(key []string) (known int, keys []string) {
 
 // anchor makes every path absolute.
 func (c *Config) anchor(base string) {
-	paths := []*string{&c.Security.Credentials, &c.HA.LockDir, &c.HA.SSHKey, &c.HA.SSHKnownHosts}
+	paths := []*string{&c.Security.Credentials, &c.HA.JournalDir, &c.HA.LockDir, &c.HA.SSHKey, &c.HA.SSHKnownHosts}
 	for i := range c.NameNodes {
 		paths = append(paths, &c.NameNodes[i].Dir)
 	}
 	for i := range c.JournalNodes {
-		paths = append(paths, &c.JournalNodes[i].Dir)
+		paths = append(paths, &c.JournalNodes[i].Dir, &c.JournalNodes[i].BackupDir)
 	}
-	for _, n := range c.DataNodes {
+	for i, n := range c.DataNodes {
+		paths = append(paths, &c.DataNodes[i].BackupDir)
 		for i := range n.Dirs {
 			paths = append(paths, &n.Dirs[i])
 		}

@@ -16,16 +16,26 @@ type Node struct {
 	WebAddress string
 }
 
-// Nodes lists every daemon: NameNodes, ZKFCs, JournalNodes, then DataNodes.
-// A cluster with manual failover has no ZKFCs.
+// Node is the NameNode as a daemon.
+func (n NameNode) Node() Node {
+	return Node{n.Name, n.Name, RoleNameNode, n.Address, n.Dir, n.WebAddress}
+}
+
+// ZKFC is the daemon beside the NameNode.
+func (n NameNode) ZKFC() Node {
+	return Node{n.ZKFCName(), n.Name, RoleZKFC, n.ZKFCAddress, "", n.ZKFCWebAddress}
+}
+
+// Nodes lists every daemon in the file: NameNodes, ZKFCs, JournalNodes, then
+// DataNodes. A cluster that does not elect has no ZKFCs.
 func (c *Config) Nodes() []Node {
 	var nodes []Node
 	for _, n := range c.NameNodes {
-		nodes = append(nodes, Node{n.Name, n.Name, RoleNameNode, n.Address, n.Dir, n.WebAddress})
+		nodes = append(nodes, n.Node())
 	}
 	for _, n := range c.NameNodes {
-		if c.HA.Election != ElectionManual {
-			nodes = append(nodes, Node{n.ZKFCName(), n.Name, RoleZKFC, n.ZKFCAddress, "", n.ZKFCWebAddress})
+		if c.HA.Elects() {
+			nodes = append(nodes, n.ZKFC())
 		}
 	}
 	for _, n := range c.JournalNodes {

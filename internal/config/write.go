@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -34,24 +35,54 @@ func Edit(path string, change func(*Config)) error {
 	if err != nil {
 		return err
 	}
+	edited, err := d.edit(change)
+	if err != nil || edited == d {
+		return err
+	}
+	return edited.save()
+}
+
+// Draft prepares to replace the config file at path with the text of the one
+// at from, edited as by Edit. It returns that as Load will, and what saves it.
+func Draft(path, from string, change func(*Config)) (c *Config, save func() error, err error) {
+	old, err := readDocument(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	d, err := readDocument(from)
+	if err != nil {
+		return nil, nil, err
+	}
+	if filepath.Dir(d.path) != filepath.Dir(old.path) {
+		return nil, nil, fmt.Errorf("%s is not beside %s, so its relative paths would change their meaning: move it there", d.path, old.path)
+	}
+	if d, err = d.edit(change); err != nil {
+		return nil, nil, err
+	}
+	c, err = d.load()
+	return c, newDocument(old.path, d.text).save, err
+}
+
+// edit returns d itself if change changes nothing.
+func (d *document) edit(change func(*Config)) (*document, error) {
 	c, err := d.decode()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	before, err := encode(d.path, c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	change(c)
 	after, err := encode(d.path, c)
 	if err != nil || bytes.Equal(before.text, after.text) {
-		return err
+		return d, err
 	}
 	if d = d.patch(before, after); !d.means(after) {
 		// Inline tables, for one, cannot be patched. The values still survive.
-		d = after
+		return after, nil
 	}
-	return d.save()
+	return d, nil
 }
 
 func encode(path string, c *Config) (*document, error) {

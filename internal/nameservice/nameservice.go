@@ -3,7 +3,9 @@
 // It holds a watch on every NameNode and follows the one that serves under the
 // highest epoch. A call is sent again whenever its NameNode fails or is
 // superseded, so it must be idempotent or carry a wire.Call. A new active
-// announces itself: no call sleeps between one NameNode and the next.
+// announces itself: no call sleeps between one NameNode and the next. It also
+// keeps trying every place where a backup may be hosted, so it needs no NameNode
+// to tell it of one.
 package nameservice
 
 import (
@@ -27,6 +29,8 @@ const (
 	watchHold = 30 * time.Second
 	// Redialling a NameNode that is down starts fast and slows to this.
 	maxRedial = 100 * time.Millisecond
+	// vacantRedial is for a backup's place, while some NameNode is active.
+	vacantRedial = time.Second
 	// crowdedPause spaces out calls to a NameNode that is refusing for load.
 	crowdedPause = 10 * time.Millisecond
 )
@@ -44,10 +48,11 @@ type Service struct {
 }
 
 type member struct {
-	name  ids.Node
-	conn  *rpc.Client
-	state *wire.NameNodeState // nil while it does not answer
-	err   error
+	name   ids.Node
+	hosted bool
+	conn   *rpc.Client
+	state  *wire.NameNodeState // nil while it does not answer
+	err    error
 }
 
 // term is one view of who is active; it ends when the view changes.
@@ -63,8 +68,8 @@ func Connect(cfg *config.Config, network rpc.Network) *Service {
 	s := &Service{name: cfg.Nameservice}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.startTermLocked(nil, 0)
-	for _, n := range cfg.NameNodes {
-		s.members = append(s.members, &member{name: n.Name, conn: cfg.Endpoint(network).Client(n.Address)})
+	for _, n := range cfg.Members() {
+		s.members = append(s.members, &member{name: n.Name, hosted: n.Host != "", conn: cfg.Endpoint(network).Client(n.Address)})
 	}
 	for _, m := range s.members {
 		s.running.Go(func() { s.watch(m) })
@@ -84,20 +89,24 @@ func (s *Service) watch(m *member) {
 	pause := time.Millisecond
 	for s.life.Err() == nil {
 		state, err := wire.Watch.Call(s.life, m.conn, &wire.WatchRequest{Version: version, HoldMs: uint32(watchHold.Milliseconds())})
-		s.observe(m, state, err)
+		t := s.observe(m, state, err)
 		if version = state.GetVersion(); err == nil {
 			pause = time.Millisecond
 			continue
 		}
+		wait, sooner := pause, s.life
+		if m.hosted && t.active != nil {
+			wait, sooner = vacantRedial, t.life
+		}
 		select {
-		case <-time.After(pause):
-		case <-s.life.Done():
+		case <-time.After(wait):
+		case <-sooner.Done():
 		}
 		pause = min(2*pause, maxRedial)
 	}
 }
 
-func (s *Service) observe(m *member, state *wire.NameNodeState, err error) {
+func (s *Service) observe(m *member, state *wire.NameNodeState, err error) *term {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m.state, m.err = state, err
@@ -112,6 +121,7 @@ func (s *Service) observe(m *member, state *wire.NameNodeState, err error) {
 		s.term.end()
 		s.startTermLocked(active, epoch)
 	}
+	return s.term
 }
 
 func (s *Service) startTermLocked(active *member, epoch ids.Epoch) {
@@ -170,6 +180,8 @@ func (s *Service) describe() string {
 	for _, m := range s.members {
 		var what string
 		switch {
+		case m.hosted && m.state == nil:
+			continue
 		case m.err != nil:
 			what = m.err.Error()
 		case m.state == nil:

@@ -249,8 +249,10 @@ type NameNodeState struct {
 	// Why it is unfit to be active; empty when it is healthy.
 	Problem string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
 	// It has not yet found out whether it is healthy; problem says what it awaits.
-	Starting      bool  `protobuf:"varint,7,opt,name=starting,proto3" json:"starting,omitempty"`
-	Pid           int64 `protobuf:"varint,8,opt,name=pid,proto3" json:"pid,omitempty"`
+	Starting bool  `protobuf:"varint,7,opt,name=starting,proto3" json:"starting,omitempty"`
+	Pid      int64 `protobuf:"varint,8,opt,name=pid,proto3" json:"pid,omitempty"`
+	// It leads, has been told to stop, and is not to be replaced meanwhile.
+	ShuttingDown  bool `protobuf:"varint,9,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -341,6 +343,13 @@ func (x *NameNodeState) GetPid() int64 {
 	return 0
 }
 
+func (x *NameNodeState) GetShuttingDown() bool {
+	if x != nil {
+		return x.ShuttingDown
+	}
+	return false
+}
+
 type TransitionRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Active bool                   `protobuf:"varint,1,opt,name=active,proto3" json:"active,omitempty"`
@@ -395,6 +404,208 @@ func (x *TransitionRequest) GetElection() uint64 {
 	return 0
 }
 
+// What a host of backup NameNodes has room for, and carries.
+type Offer struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	MaxBackups uint32                 `protobuf:"varint,1,opt,name=max_backups,json=maxBackups,proto3" json:"max_backups,omitempty"`
+	Group      string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Backups    []*Backup              `protobuf:"bytes,3,rep,name=backups,proto3" json:"backups,omitempty"`
+	// The backups that are starting or running.
+	Count uint32 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	// The backups that its process has tried to start.
+	Starts uint32 `protobuf:"varint,5,opt,name=starts,proto3" json:"starts,omitempty"`
+	// Why the last start failed; empty if it did not.
+	Problem       string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Offer) Reset() {
+	*x = Offer{}
+	mi := &file_internal_wire_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Offer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Offer) ProtoMessage() {}
+
+func (x *Offer) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Offer.ProtoReflect.Descriptor instead.
+func (*Offer) Descriptor() ([]byte, []int) {
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Offer) GetMaxBackups() uint32 {
+	if x != nil {
+		return x.MaxBackups
+	}
+	return 0
+}
+
+func (x *Offer) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Offer) GetBackups() []*Backup {
+	if x != nil {
+		return x.Backups
+	}
+	return nil
+}
+
+func (x *Offer) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Offer) GetStarts() uint32 {
+	if x != nil {
+		return x.Starts
+	}
+	return 0
+}
+
+func (x *Offer) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+type Backup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	State         string                 `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Backup) Reset() {
+	*x = Backup{}
+	mi := &file_internal_wire_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Backup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Backup) ProtoMessage() {}
+
+func (x *Backup) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Backup.ProtoReflect.Descriptor instead.
+func (*Backup) Descriptor() ([]byte, []int) {
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Backup) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Backup) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+type BackupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// The offer's count, as the caller last heard it.
+	Count uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// The backup stands by once it has applied this record.
+	Txid          uint64 `protobuf:"varint,3,opt,name=txid,proto3" json:"txid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_internal_wire_node_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_node_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *BackupRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *BackupRequest) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *BackupRequest) GetTxid() uint64 {
+	if x != nil {
+		return x.Txid
+	}
+	return 0
+}
+
 var File_internal_wire_node_proto protoreflect.FileDescriptor
 
 const file_internal_wire_node_proto_rawDesc = "" +
@@ -418,7 +629,7 @@ const file_internal_wire_node_proto_rawDesc = "" +
 	"checkpoint\"A\n" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x17\n" +
-	"\ahold_ms\x18\x02 \x01(\rR\x06holdMs\"\xd5\x01\n" +
+	"\ahold_ms\x18\x02 \x01(\rR\x06holdMs\"\xfa\x01\n" +
 	"\rNameNodeState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x16\n" +
 	"\x06active\x18\x02 \x01(\bR\x06active\x12\x14\n" +
@@ -427,10 +638,26 @@ const file_internal_wire_node_proto_rawDesc = "" +
 	"\belection\x18\x05 \x01(\x04R\belection\x12\x18\n" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x1a\n" +
 	"\bstarting\x18\a \x01(\bR\bstarting\x12\x10\n" +
-	"\x03pid\x18\b \x01(\x03R\x03pid\"G\n" +
+	"\x03pid\x18\b \x01(\x03R\x03pid\x12#\n" +
+	"\rshutting_down\x18\t \x01(\bR\fshuttingDown\"G\n" +
 	"\x11TransitionRequest\x12\x16\n" +
 	"\x06active\x18\x01 \x01(\bR\x06active\x12\x1a\n" +
-	"\belection\x18\x02 \x01(\x04R\belectionB*Z(github.com/steadfs/steadfs/internal/wireb\x06proto3"
+	"\belection\x18\x02 \x01(\x04R\belection\"\xb1\x01\n" +
+	"\x05Offer\x12\x1f\n" +
+	"\vmax_backups\x18\x01 \x01(\rR\n" +
+	"maxBackups\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12)\n" +
+	"\abackups\x18\x03 \x03(\v2\x0f.steadfs.BackupR\abackups\x12\x14\n" +
+	"\x05count\x18\x04 \x01(\rR\x05count\x12\x16\n" +
+	"\x06starts\x18\x05 \x01(\rR\x06starts\x12\x18\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\"2\n" +
+	"\x06Backup\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\"O\n" +
+	"\rBackupRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x12\n" +
+	"\x04txid\x18\x03 \x01(\x04R\x04txidB*Z(github.com/steadfs/steadfs/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_node_proto_rawDescOnce sync.Once
@@ -444,20 +671,24 @@ func file_internal_wire_node_proto_rawDescGZIP() []byte {
 	return file_internal_wire_node_proto_rawDescData
 }
 
-var file_internal_wire_node_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_internal_wire_node_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_internal_wire_node_proto_goTypes = []any{
 	(*Empty)(nil),             // 0: steadfs.Empty
 	(*NodeStatus)(nil),        // 1: steadfs.NodeStatus
 	(*WatchRequest)(nil),      // 2: steadfs.WatchRequest
 	(*NameNodeState)(nil),     // 3: steadfs.NameNodeState
 	(*TransitionRequest)(nil), // 4: steadfs.TransitionRequest
+	(*Offer)(nil),             // 5: steadfs.Offer
+	(*Backup)(nil),            // 6: steadfs.Backup
+	(*BackupRequest)(nil),     // 7: steadfs.BackupRequest
 }
 var file_internal_wire_node_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	6, // 0: steadfs.Offer.backups:type_name -> steadfs.Backup
+	1, // [1:1] is the sub-list for method output_type
+	1, // [1:1] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_node_proto_init() }
@@ -471,7 +702,7 @@ func file_internal_wire_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_node_proto_rawDesc), len(file_internal_wire_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

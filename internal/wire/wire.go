@@ -19,6 +19,12 @@ const (
 	// Transition returns once the NameNode serves, or has stopped serving. A
 	// promotion goes on even if its caller leaves, until a demotion.
 	Transition rpc.Method[TransitionRequest, NameNodeState] = "NameNode.Transition"
+	// Retire makes a NameNode exit, or is refused as busy if it leads.
+	Retire rpc.Method[Empty, Empty] = "NameNode.Retire"
+	// GetOffer is answered by every host of backups, without waiting for a disk or a peer.
+	GetOffer rpc.Method[Empty, Offer] = "Host.GetOffer"
+	// HostBackup returns once the backup stands by. Its start goes on even if the caller leaves.
+	HostBackup rpc.Method[BackupRequest, Backup] = "Host.HostBackup"
 	// Heartbeat is answered by every NameNode, at once.
 	Heartbeat rpc.Method[HeartbeatRequest, HeartbeatReply] = "NameNode.Heartbeat"
 )
@@ -29,6 +35,14 @@ const (
 	StateStandby = "standby"
 	StateUp      = "up"
 	StateDown    = "down"
+)
+
+// The values of Backup.State.
+const (
+	BackupStarting = "starting"
+	BackupRunning  = "running"
+	// BackupStopped means that only its directory is left.
+	BackupStopped = "stopped"
 )
 
 // The values of DataNodeReport.State.

@@ -27,6 +27,8 @@ const (
 	watchHold = 10 * time.Second
 	// maxRedial is how long a NameNode's return can go unnoticed.
 	maxRedial = 100 * time.Millisecond
+	// vacantRedial is the same for a backup's place, which heartbeats try as well.
+	vacantRedial = time.Second
 )
 
 // standing is how far a NameNode knows this node.
@@ -42,6 +44,7 @@ const (
 type reporter struct {
 	node     *node
 	name     ids.Node
+	redial   time.Duration
 	conn     *rpc.Client
 	wake     chan struct{}
 	standing atomic.Int32
@@ -51,7 +54,12 @@ type reporter struct {
 }
 
 func newReporter(n *node, to config.NameNode) *reporter {
-	return &reporter{node: n, name: to.Name, conn: n.env.Endpoint().Client(to.Address), wake: make(chan struct{}, 1)}
+	r := &reporter{node: n, name: to.Name, redial: maxRedial, conn: n.env.Endpoint().Client(to.Address), wake: make(chan struct{}, 1)}
+	if to.Host != "" {
+		r.redial = vacantRedial
+		r.standing.Store(int32(unanswered))
+	}
+	return r
 }
 
 func (r *reporter) signal() {
@@ -104,7 +112,7 @@ func (r *reporter) watch(ctx context.Context) {
 		case <-time.After(pause):
 		case <-ctx.Done():
 		}
-		pause = min(2*pause, maxRedial)
+		pause = min(2*pause, r.redial)
 	}
 }
 
