@@ -36,7 +36,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.PersistentFlags().String("config", "", "the cluster's config `FILE` (default $STEADFS_CONFIG, else the default local cluster's)")
+	root.PersistentFlags().String("config", "", "the cluster's config `FILE` (default $STEADFS_CONFIG, else the default local cluster's, else "+systemConfig+")")
 	root.AddGroup(
 		&cobra.Group{ID: groupUse, Title: "Use a cluster:"},
 		&cobra.Group{ID: groupOperate, Title: "Operate it:"},
@@ -79,8 +79,25 @@ func namedConfig(cmd *cobra.Command) string {
 	return os.Getenv("STEADFS_CONFIG")
 }
 
+// systemConfig is where docs/deploy.md puts a host's config file.
+const systemConfig = "/etc/steadfs/" + local.ConfigFile
+
 // configPath returns the absolute path of the command's config file.
 func configPath(cmd *cobra.Command) (string, error) {
+	path, err := localConfigPath(cmd)
+	if namedConfig(cmd) == "" && (err != nil || missing(path)) && !missing(systemConfig) {
+		return systemConfig, nil
+	}
+	return path, err
+}
+
+func missing(path string) bool {
+	_, err := os.Stat(path)
+	return errors.Is(err, os.ErrNotExist)
+}
+
+// localConfigPath is configPath for a command that runs a local cluster.
+func localConfigPath(cmd *cobra.Command) (string, error) {
 	if path := namedConfig(cmd); path != "" {
 		return filepath.Abs(path)
 	}
