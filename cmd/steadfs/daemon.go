@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"os/signal"
 	"runtime/pprof"
@@ -37,11 +36,10 @@ func daemonCommand(role, short, example string, run func(context.Context, daemon
 			if err != nil {
 				return err
 			}
-			name := env.Name
-			if role == config.RoleZKFC {
-				name = config.NameNode{Name: name}.ZKFCName()
-			}
-			leave, err := enlist(cmd, local.Record{Name: string(name), Role: role})
+			nodes := env.Config.PossibleNodes()
+			node := nodes[slices.IndexFunc(nodes, func(n config.Node) bool { return n.Role == role && n.Entry == env.Name })]
+			env.Log = env.Log.With("daemon", node.Name)
+			leave, err := enlist(cmd, local.Record{Name: string(node.Name), Role: role})
 			if err != nil {
 				return err
 			}
@@ -87,7 +85,10 @@ func clientEnv(cmd *cobra.Command) (daemon.Env, error) {
 	if err != nil {
 		return daemon.Env{}, err
 	}
-	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	log, err := newLog(cmd.ErrOrStderr())
+	if err != nil {
+		return daemon.Env{}, err
+	}
 	reload := func() (*config.Config, error) { return loadConfig(cmd) }
 	return daemon.Env{Config: cfg, Reload: reload, Network: harness.Network(), Disk: disk.OS{}, Log: log}, nil
 }
@@ -104,18 +105,18 @@ func daemonEnv(cmd *cobra.Command, role string) (daemon.Env, error) {
 
 // pickNode resolves --name. A ZKFC goes by its NameNode's name, and answers to its own too.
 func pickNode(cfg *config.Config, role, name string) (ids.Node, error) {
+	for _, n := range cfg.PossibleNodes() {
+		if n.Role == role && (string(n.Name) == name || string(n.Entry) == name) {
+			return n.Entry, nil
+		}
+	}
 	var names []string
 	for _, n := range cfg.Nodes() {
 		if n.Role == role {
-			if string(n.Name) == name {
-				return n.Entry, nil
-			}
 			names = append(names, string(n.Entry))
 		}
 	}
 	switch {
-	case slices.Contains(names, name):
-		return ids.Node(name), nil
 	case len(names) == 0:
 		return "", fmt.Errorf("the config file has no %s: add one", role)
 	case name != "":
