@@ -480,7 +480,18 @@ type ClusterReport struct {
 	WriteLayout *Layout `protobuf:"bytes,9,opt,name=write_layout,json=writeLayout,proto3" json:"write_layout,omitempty"`
 	Orphans     uint64  `protobuf:"varint,10,opt,name=orphans,proto3" json:"orphans,omitempty"`
 	// NameNodes that the journal was trimmed past; they fetch a checkpoint.
-	LeftBehind    []string `protobuf:"bytes,11,rep,name=left_behind,json=leftBehind,proto3" json:"left_behind,omitempty"`
+	LeftBehind []string `protobuf:"bytes,11,rep,name=left_behind,json=leftBehind,proto3" json:"left_behind,omitempty"`
+	// How many more losses the weakest degraded block survives.
+	LeastTolerance uint32 `protobuf:"varint,12,opt,name=least_tolerance,json=leastTolerance,proto3" json:"least_tolerance,omitempty"`
+	// The most blocks that were degraded or missing at once since none was.
+	PeakWeakBlocks uint64 `protobuf:"varint,13,opt,name=peak_weak_blocks,json=peakWeakBlocks,proto3" json:"peak_weak_blocks,omitempty"`
+	// The counts of degraded and missing blocks are being taken again.
+	Counting bool `protobuf:"varint,14,opt,name=counting,proto3" json:"counting,omitempty"`
+	// The latest terms, oldest first.
+	Terms    []*Term `protobuf:"bytes,15,rep,name=terms,proto3" json:"terms,omitempty"`
+	Sessions uint64  `protobuf:"varint,16,opt,name=sessions,proto3" json:"sessions,omitempty"`
+	// The calls that this term has taken.
+	Calls         uint64 `protobuf:"varint,17,opt,name=calls,proto3" json:"calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -592,6 +603,109 @@ func (x *ClusterReport) GetLeftBehind() []string {
 	return nil
 }
 
+func (x *ClusterReport) GetLeastTolerance() uint32 {
+	if x != nil {
+		return x.LeastTolerance
+	}
+	return 0
+}
+
+func (x *ClusterReport) GetPeakWeakBlocks() uint64 {
+	if x != nil {
+		return x.PeakWeakBlocks
+	}
+	return 0
+}
+
+func (x *ClusterReport) GetCounting() bool {
+	if x != nil {
+		return x.Counting
+	}
+	return false
+}
+
+func (x *ClusterReport) GetTerms() []*Term {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
+func (x *ClusterReport) GetSessions() uint64 {
+	if x != nil {
+		return x.Sessions
+	}
+	return 0
+}
+
+func (x *ClusterReport) GetCalls() uint64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+// Term says that a NameNode began to serve.
+type Term struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Epoch         uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Namenode      string                 `protobuf:"bytes,2,opt,name=namenode,proto3" json:"namenode,omitempty"`
+	Began         *Time                  `protobuf:"bytes,3,opt,name=began,proto3" json:"began,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Term) Reset() {
+	*x = Term{}
+	mi := &file_internal_wire_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Term) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Term) ProtoMessage() {}
+
+func (x *Term) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Term.ProtoReflect.Descriptor instead.
+func (*Term) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Term) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Term) GetNamenode() string {
+	if x != nil {
+		return x.Namenode
+	}
+	return ""
+}
+
+func (x *Term) GetBegan() *Time {
+	if x != nil {
+		return x.Began
+	}
+	return nil
+}
+
 type SafeModeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	On            bool                   `protobuf:"varint,1,opt,name=on,proto3" json:"on,omitempty"`
@@ -601,7 +715,7 @@ type SafeModeRequest struct {
 
 func (x *SafeModeRequest) Reset() {
 	*x = SafeModeRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[7]
+	mi := &file_internal_wire_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +727,7 @@ func (x *SafeModeRequest) String() string {
 func (*SafeModeRequest) ProtoMessage() {}
 
 func (x *SafeModeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[7]
+	mi := &file_internal_wire_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +740,7 @@ func (x *SafeModeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SafeModeRequest.ProtoReflect.Descriptor instead.
 func (*SafeModeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SafeModeRequest) GetOn() bool {
@@ -647,7 +761,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[8]
+	mi := &file_internal_wire_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -659,7 +773,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[8]
+	mi := &file_internal_wire_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -672,7 +786,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DrainRequest) GetNode() string {
@@ -700,7 +814,7 @@ type Rebalanced struct {
 
 func (x *Rebalanced) Reset() {
 	*x = Rebalanced{}
-	mi := &file_internal_wire_admin_proto_msgTypes[9]
+	mi := &file_internal_wire_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -712,7 +826,7 @@ func (x *Rebalanced) String() string {
 func (*Rebalanced) ProtoMessage() {}
 
 func (x *Rebalanced) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[9]
+	mi := &file_internal_wire_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -725,7 +839,7 @@ func (x *Rebalanced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rebalanced.ProtoReflect.Descriptor instead.
 func (*Rebalanced) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Rebalanced) GetMoving() uint64 {
@@ -747,7 +861,7 @@ type SetPolicyRequest struct {
 
 func (x *SetPolicyRequest) Reset() {
 	*x = SetPolicyRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[10]
+	mi := &file_internal_wire_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +873,7 @@ func (x *SetPolicyRequest) String() string {
 func (*SetPolicyRequest) ProtoMessage() {}
 
 func (x *SetPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[10]
+	mi := &file_internal_wire_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +886,7 @@ func (x *SetPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPolicyRequest.ProtoReflect.Descriptor instead.
 func (*SetPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SetPolicyRequest) GetInode() uint64 {
@@ -804,7 +918,7 @@ type BlockHealth struct {
 
 func (x *BlockHealth) Reset() {
 	*x = BlockHealth{}
-	mi := &file_internal_wire_admin_proto_msgTypes[11]
+	mi := &file_internal_wire_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -816,7 +930,7 @@ func (x *BlockHealth) String() string {
 func (*BlockHealth) ProtoMessage() {}
 
 func (x *BlockHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[11]
+	mi := &file_internal_wire_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -829,7 +943,7 @@ func (x *BlockHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockHealth.ProtoReflect.Descriptor instead.
 func (*BlockHealth) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *BlockHealth) GetBlock() *Block {
@@ -872,7 +986,7 @@ type FileHealth struct {
 
 func (x *FileHealth) Reset() {
 	*x = FileHealth{}
-	mi := &file_internal_wire_admin_proto_msgTypes[12]
+	mi := &file_internal_wire_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +998,7 @@ func (x *FileHealth) String() string {
 func (*FileHealth) ProtoMessage() {}
 
 func (x *FileHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[12]
+	mi := &file_internal_wire_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +1011,7 @@ func (x *FileHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileHealth.ProtoReflect.Descriptor instead.
 func (*FileHealth) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FileHealth) GetPath() []byte {
@@ -942,7 +1056,7 @@ type FsckRequest struct {
 
 func (x *FsckRequest) Reset() {
 	*x = FsckRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[13]
+	mi := &file_internal_wire_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1068,7 @@ func (x *FsckRequest) String() string {
 func (*FsckRequest) ProtoMessage() {}
 
 func (x *FsckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[13]
+	mi := &file_internal_wire_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1081,7 @@ func (x *FsckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FsckRequest.ProtoReflect.Descriptor instead.
 func (*FsckRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FsckRequest) GetPath() []byte {
@@ -1006,7 +1120,7 @@ type FsckReply struct {
 
 func (x *FsckReply) Reset() {
 	*x = FsckReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[14]
+	mi := &file_internal_wire_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1132,7 @@ func (x *FsckReply) String() string {
 func (*FsckReply) ProtoMessage() {}
 
 func (x *FsckReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[14]
+	mi := &file_internal_wire_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1145,7 @@ func (x *FsckReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FsckReply.ProtoReflect.Descriptor instead.
 func (*FsckReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FsckReply) GetFiles() []*FileHealth {
@@ -1084,7 +1198,7 @@ type AuditReply struct {
 
 func (x *AuditReply) Reset() {
 	*x = AuditReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[15]
+	mi := &file_internal_wire_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1210,7 @@ func (x *AuditReply) String() string {
 func (*AuditReply) ProtoMessage() {}
 
 func (x *AuditReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[15]
+	mi := &file_internal_wire_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1223,7 @@ func (x *AuditReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditReply.ProtoReflect.Descriptor instead.
 func (*AuditReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AuditReply) GetTxid() uint64 {
@@ -1145,7 +1259,7 @@ type ImageRequest struct {
 
 func (x *ImageRequest) Reset() {
 	*x = ImageRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[16]
+	mi := &file_internal_wire_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1271,7 @@ func (x *ImageRequest) String() string {
 func (*ImageRequest) ProtoMessage() {}
 
 func (x *ImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[16]
+	mi := &file_internal_wire_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1284,7 @@ func (x *ImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageRequest.ProtoReflect.Descriptor instead.
 func (*ImageRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ImageRequest) GetImage() uint64 {
@@ -1197,7 +1311,7 @@ type Pair struct {
 
 func (x *Pair) Reset() {
 	*x = Pair{}
-	mi := &file_internal_wire_admin_proto_msgTypes[17]
+	mi := &file_internal_wire_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1323,7 @@ func (x *Pair) String() string {
 func (*Pair) ProtoMessage() {}
 
 func (x *Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[17]
+	mi := &file_internal_wire_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1336,7 @@ func (x *Pair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pair.ProtoReflect.Descriptor instead.
 func (*Pair) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{17}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Pair) GetKey() []byte {
@@ -1252,7 +1366,7 @@ type ImagePage struct {
 
 func (x *ImagePage) Reset() {
 	*x = ImagePage{}
-	mi := &file_internal_wire_admin_proto_msgTypes[18]
+	mi := &file_internal_wire_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1264,7 +1378,7 @@ func (x *ImagePage) String() string {
 func (*ImagePage) ProtoMessage() {}
 
 func (x *ImagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[18]
+	mi := &file_internal_wire_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1277,7 +1391,7 @@ func (x *ImagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImagePage.ProtoReflect.Descriptor instead.
 func (*ImagePage) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{18}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ImagePage) GetImage() uint64 {
@@ -1325,7 +1439,7 @@ type WorkRequest struct {
 
 func (x *WorkRequest) Reset() {
 	*x = WorkRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[19]
+	mi := &file_internal_wire_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1337,7 +1451,7 @@ func (x *WorkRequest) String() string {
 func (*WorkRequest) ProtoMessage() {}
 
 func (x *WorkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[19]
+	mi := &file_internal_wire_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1350,7 +1464,7 @@ func (x *WorkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest.ProtoReflect.Descriptor instead.
 func (*WorkRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{19}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WorkRequest) GetAfter() uint64 {
@@ -1376,7 +1490,7 @@ type BlockWork struct {
 
 func (x *BlockWork) Reset() {
 	*x = BlockWork{}
-	mi := &file_internal_wire_admin_proto_msgTypes[20]
+	mi := &file_internal_wire_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1502,7 @@ func (x *BlockWork) String() string {
 func (*BlockWork) ProtoMessage() {}
 
 func (x *BlockWork) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[20]
+	mi := &file_internal_wire_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1515,7 @@ func (x *BlockWork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockWork.ProtoReflect.Descriptor instead.
 func (*BlockWork) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *BlockWork) GetBlock() *Block {
@@ -1460,7 +1574,7 @@ type WorkReply struct {
 
 func (x *WorkReply) Reset() {
 	*x = WorkReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[21]
+	mi := &file_internal_wire_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1586,7 @@ func (x *WorkReply) String() string {
 func (*WorkReply) ProtoMessage() {}
 
 func (x *WorkReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[21]
+	mi := &file_internal_wire_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1599,7 @@ func (x *WorkReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkReply.ProtoReflect.Descriptor instead.
 func (*WorkReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{21}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WorkReply) GetBlocks() []*BlockWork {
@@ -1541,7 +1655,7 @@ type Reference struct {
 
 func (x *Reference) Reset() {
 	*x = Reference{}
-	mi := &file_internal_wire_admin_proto_msgTypes[22]
+	mi := &file_internal_wire_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1553,7 +1667,7 @@ func (x *Reference) String() string {
 func (*Reference) ProtoMessage() {}
 
 func (x *Reference) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[22]
+	mi := &file_internal_wire_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1566,7 +1680,7 @@ func (x *Reference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reference.ProtoReflect.Descriptor instead.
 func (*Reference) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{22}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Reference) GetInode() uint64 {
@@ -1594,7 +1708,7 @@ type ReferencesRequest struct {
 
 func (x *ReferencesRequest) Reset() {
 	*x = ReferencesRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[23]
+	mi := &file_internal_wire_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1606,7 +1720,7 @@ func (x *ReferencesRequest) String() string {
 func (*ReferencesRequest) ProtoMessage() {}
 
 func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[23]
+	mi := &file_internal_wire_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1619,7 +1733,7 @@ func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesRequest.ProtoReflect.Descriptor instead.
 func (*ReferencesRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{23}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReferencesRequest) GetBlock() uint64 {
@@ -1648,7 +1762,7 @@ type ReferencesReply struct {
 
 func (x *ReferencesReply) Reset() {
 	*x = ReferencesReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[24]
+	mi := &file_internal_wire_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1774,7 @@ func (x *ReferencesReply) String() string {
 func (*ReferencesReply) ProtoMessage() {}
 
 func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[24]
+	mi := &file_internal_wire_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1787,7 @@ func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesReply.ProtoReflect.Descriptor instead.
 func (*ReferencesReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{24}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReferencesReply) GetReferences() []*Reference {
@@ -1708,7 +1822,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_internal_wire_admin_proto_msgTypes[25]
+	mi := &file_internal_wire_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1720,7 +1834,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[25]
+	mi := &file_internal_wire_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1733,7 +1847,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{25}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Move) GetFrom() *Reference {
@@ -1775,7 +1889,7 @@ type SwapRequest struct {
 
 func (x *SwapRequest) Reset() {
 	*x = SwapRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[26]
+	mi := &file_internal_wire_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1901,7 @@ func (x *SwapRequest) String() string {
 func (*SwapRequest) ProtoMessage() {}
 
 func (x *SwapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[26]
+	mi := &file_internal_wire_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1914,7 @@ func (x *SwapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapRequest.ProtoReflect.Descriptor instead.
 func (*SwapRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{26}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SwapRequest) GetCall() *Call {
@@ -1840,7 +1954,7 @@ type SwapReply struct {
 
 func (x *SwapReply) Reset() {
 	*x = SwapReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[27]
+	mi := &file_internal_wire_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1852,7 +1966,7 @@ func (x *SwapReply) String() string {
 func (*SwapReply) ProtoMessage() {}
 
 func (x *SwapReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[27]
+	mi := &file_internal_wire_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1865,7 +1979,7 @@ func (x *SwapReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapReply.ProtoReflect.Descriptor instead.
 func (*SwapReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{27}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SwapReply) GetMoved() int64 {
@@ -1916,7 +2030,7 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\n" +
 	"unwritable\x18\v \x01(\bR\n" +
 	"unwritable\x12\x18\n" +
-	"\adrained\x18\f \x01(\bR\adrained\"\xa2\x03\n" +
+	"\adrained\x18\f \x01(\bR\adrained\"\xe8\x04\n" +
 	"\rClusterReport\x125\n" +
 	"\tdatanodes\x18\x01 \x03(\v2\x17.steadfs.DataNodeReportR\tdatanodes\x12\x1b\n" +
 	"\tsafe_mode\x18\x02 \x01(\tR\bsafeMode\x12\x16\n" +
@@ -1930,7 +2044,17 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\aorphans\x18\n" +
 	" \x01(\x04R\aorphans\x12\x1f\n" +
 	"\vleft_behind\x18\v \x03(\tR\n" +
-	"leftBehind\"!\n" +
+	"leftBehind\x12'\n" +
+	"\x0fleast_tolerance\x18\f \x01(\rR\x0eleastTolerance\x12(\n" +
+	"\x10peak_weak_blocks\x18\r \x01(\x04R\x0epeakWeakBlocks\x12\x1a\n" +
+	"\bcounting\x18\x0e \x01(\bR\bcounting\x12#\n" +
+	"\x05terms\x18\x0f \x03(\v2\r.steadfs.TermR\x05terms\x12\x1a\n" +
+	"\bsessions\x18\x10 \x01(\x04R\bsessions\x12\x14\n" +
+	"\x05calls\x18\x11 \x01(\x04R\x05calls\"]\n" +
+	"\x04Term\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x1a\n" +
+	"\bnamenode\x18\x02 \x01(\tR\bnamenode\x12#\n" +
+	"\x05began\x18\x03 \x01(\v2\r.steadfs.TimeR\x05began\"!\n" +
 	"\x0fSafeModeRequest\x12\x0e\n" +
 	"\x02on\x18\x01 \x01(\bR\x02on\"8\n" +
 	"\fDrainRequest\x12\x12\n" +
@@ -2032,7 +2156,7 @@ func file_internal_wire_admin_proto_rawDescGZIP() []byte {
 	return file_internal_wire_admin_proto_rawDescData
 }
 
-var file_internal_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_internal_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_internal_wire_admin_proto_goTypes = []any{
 	(*SessionReport)(nil),     // 0: steadfs.SessionReport
 	(*Sessions)(nil),          // 1: steadfs.Sessions
@@ -2041,71 +2165,75 @@ var file_internal_wire_admin_proto_goTypes = []any{
 	(*OpenFilesReply)(nil),    // 4: steadfs.OpenFilesReply
 	(*DataNodeReport)(nil),    // 5: steadfs.DataNodeReport
 	(*ClusterReport)(nil),     // 6: steadfs.ClusterReport
-	(*SafeModeRequest)(nil),   // 7: steadfs.SafeModeRequest
-	(*DrainRequest)(nil),      // 8: steadfs.DrainRequest
-	(*Rebalanced)(nil),        // 9: steadfs.Rebalanced
-	(*SetPolicyRequest)(nil),  // 10: steadfs.SetPolicyRequest
-	(*BlockHealth)(nil),       // 11: steadfs.BlockHealth
-	(*FileHealth)(nil),        // 12: steadfs.FileHealth
-	(*FsckRequest)(nil),       // 13: steadfs.FsckRequest
-	(*FsckReply)(nil),         // 14: steadfs.FsckReply
-	(*AuditReply)(nil),        // 15: steadfs.AuditReply
-	(*ImageRequest)(nil),      // 16: steadfs.ImageRequest
-	(*Pair)(nil),              // 17: steadfs.Pair
-	(*ImagePage)(nil),         // 18: steadfs.ImagePage
-	(*WorkRequest)(nil),       // 19: steadfs.WorkRequest
-	(*BlockWork)(nil),         // 20: steadfs.BlockWork
-	(*WorkReply)(nil),         // 21: steadfs.WorkReply
-	(*Reference)(nil),         // 22: steadfs.Reference
-	(*ReferencesRequest)(nil), // 23: steadfs.ReferencesRequest
-	(*ReferencesReply)(nil),   // 24: steadfs.ReferencesReply
-	(*Move)(nil),              // 25: steadfs.Move
-	(*SwapRequest)(nil),       // 26: steadfs.SwapRequest
-	(*SwapReply)(nil),         // 27: steadfs.SwapReply
-	(*SessionInfo)(nil),       // 28: steadfs.SessionInfo
-	(*Layout)(nil),            // 29: steadfs.Layout
-	(*Block)(nil),             // 30: steadfs.Block
-	(*Attr)(nil),              // 31: steadfs.Attr
-	(*Grant)(nil),             // 32: steadfs.Grant
-	(*Extent)(nil),            // 33: steadfs.Extent
-	(*Call)(nil),              // 34: steadfs.Call
-	(*BlockEnd)(nil),          // 35: steadfs.BlockEnd
+	(*Term)(nil),              // 7: steadfs.Term
+	(*SafeModeRequest)(nil),   // 8: steadfs.SafeModeRequest
+	(*DrainRequest)(nil),      // 9: steadfs.DrainRequest
+	(*Rebalanced)(nil),        // 10: steadfs.Rebalanced
+	(*SetPolicyRequest)(nil),  // 11: steadfs.SetPolicyRequest
+	(*BlockHealth)(nil),       // 12: steadfs.BlockHealth
+	(*FileHealth)(nil),        // 13: steadfs.FileHealth
+	(*FsckRequest)(nil),       // 14: steadfs.FsckRequest
+	(*FsckReply)(nil),         // 15: steadfs.FsckReply
+	(*AuditReply)(nil),        // 16: steadfs.AuditReply
+	(*ImageRequest)(nil),      // 17: steadfs.ImageRequest
+	(*Pair)(nil),              // 18: steadfs.Pair
+	(*ImagePage)(nil),         // 19: steadfs.ImagePage
+	(*WorkRequest)(nil),       // 20: steadfs.WorkRequest
+	(*BlockWork)(nil),         // 21: steadfs.BlockWork
+	(*WorkReply)(nil),         // 22: steadfs.WorkReply
+	(*Reference)(nil),         // 23: steadfs.Reference
+	(*ReferencesRequest)(nil), // 24: steadfs.ReferencesRequest
+	(*ReferencesReply)(nil),   // 25: steadfs.ReferencesReply
+	(*Move)(nil),              // 26: steadfs.Move
+	(*SwapRequest)(nil),       // 27: steadfs.SwapRequest
+	(*SwapReply)(nil),         // 28: steadfs.SwapReply
+	(*SessionInfo)(nil),       // 29: steadfs.SessionInfo
+	(*Layout)(nil),            // 30: steadfs.Layout
+	(*Time)(nil),              // 31: steadfs.Time
+	(*Block)(nil),             // 32: steadfs.Block
+	(*Attr)(nil),              // 33: steadfs.Attr
+	(*Grant)(nil),             // 34: steadfs.Grant
+	(*Extent)(nil),            // 35: steadfs.Extent
+	(*Call)(nil),              // 36: steadfs.Call
+	(*BlockEnd)(nil),          // 37: steadfs.BlockEnd
 }
 var file_internal_wire_admin_proto_depIdxs = []int32{
-	28, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
+	29, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
 	0,  // 1: steadfs.Sessions.sessions:type_name -> steadfs.SessionReport
-	28, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
+	29, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
 	3,  // 3: steadfs.OpenFilesReply.files:type_name -> steadfs.OpenFile
 	5,  // 4: steadfs.ClusterReport.datanodes:type_name -> steadfs.DataNodeReport
-	29, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
-	29, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
-	29, // 7: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
-	30, // 8: steadfs.BlockHealth.block:type_name -> steadfs.Block
-	31, // 9: steadfs.FileHealth.attr:type_name -> steadfs.Attr
-	12, // 10: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
-	11, // 11: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
-	17, // 12: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
-	30, // 13: steadfs.BlockWork.block:type_name -> steadfs.Block
-	29, // 14: steadfs.BlockWork.policy:type_name -> steadfs.Layout
-	20, // 15: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
-	32, // 16: steadfs.WorkReply.files:type_name -> steadfs.Grant
-	29, // 17: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
-	29, // 18: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
-	29, // 19: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
-	33, // 20: steadfs.Reference.extent:type_name -> steadfs.Extent
-	22, // 21: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
-	22, // 22: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
-	29, // 23: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
-	22, // 24: steadfs.Move.from:type_name -> steadfs.Reference
-	34, // 25: steadfs.SwapRequest.call:type_name -> steadfs.Call
-	25, // 26: steadfs.SwapRequest.moves:type_name -> steadfs.Move
-	35, // 27: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
-	32, // 28: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	30, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
+	30, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
+	7,  // 7: steadfs.ClusterReport.terms:type_name -> steadfs.Term
+	31, // 8: steadfs.Term.began:type_name -> steadfs.Time
+	30, // 9: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
+	32, // 10: steadfs.BlockHealth.block:type_name -> steadfs.Block
+	33, // 11: steadfs.FileHealth.attr:type_name -> steadfs.Attr
+	13, // 12: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
+	12, // 13: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
+	18, // 14: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
+	32, // 15: steadfs.BlockWork.block:type_name -> steadfs.Block
+	30, // 16: steadfs.BlockWork.policy:type_name -> steadfs.Layout
+	21, // 17: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
+	34, // 18: steadfs.WorkReply.files:type_name -> steadfs.Grant
+	30, // 19: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
+	30, // 20: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
+	30, // 21: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
+	35, // 22: steadfs.Reference.extent:type_name -> steadfs.Extent
+	23, // 23: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
+	23, // 24: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
+	30, // 25: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
+	23, // 26: steadfs.Move.from:type_name -> steadfs.Reference
+	36, // 27: steadfs.SwapRequest.call:type_name -> steadfs.Call
+	26, // 28: steadfs.SwapRequest.moves:type_name -> steadfs.Move
+	37, // 29: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
+	34, // 30: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_admin_proto_init() }
@@ -2121,7 +2249,7 @@ func file_internal_wire_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_admin_proto_rawDesc), len(file_internal_wire_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -14,6 +14,7 @@ func (t *Term) report(ctx context.Context, _ *wire.Empty) (*wire.ClusterReport, 
 		report := &wire.ClusterReport{
 			Inodes: totals.Inodes, Blocks: totals.Blocks, Orphans: totals.Orphans,
 			DefaultPolicy: wire.NewLayout(t.policy), LeftBehind: t.LeftBehind(),
+			Terms: v.Terms(), Sessions: totals.Sessions, Calls: t.calls.Load(),
 		}
 		if layout, err := t.Blocks.Layout(t.policy); err == nil {
 			report.WriteLayout = wire.NewLayout(layout)

@@ -76,6 +76,7 @@ func handle[Request, Reply any](s service, m rpc.Method[Request, Reply], serve f
 		if t == nil {
 			return nil, errs.NotActive
 		}
+		t.calls.Add(1)
 		return serve(t, ctx, r)
 	})
 }

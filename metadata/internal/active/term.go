@@ -29,6 +29,7 @@ import (
 
 // NameNode is what outlives a term.
 type NameNode struct {
+	Name   ids.Node
 	Config *config.Config
 	Log    *slog.Logger
 	Store  *store.Store
@@ -53,6 +54,7 @@ type Term struct {
 
 	pipeline
 	safeMode atomic.Bool
+	calls    atomic.Uint64
 	// clock runs only while the term can serve.
 	clock    stopwatch.Stopwatch
 	sessions sessions
@@ -72,7 +74,8 @@ func Start(ctx context.Context, node NameNode, writer *journal.Writer) (*Term, e
 	t.sessions.known = map[ids.Session]*presence{}
 	t.waits.init()
 	t.spawn(t.applyCommitted)
-	err = t.background("MakeRoot", func(tx *state.Tx) error {
+	err = t.background("BeginTerm", func(tx *state.Tx) error {
+		tx.BeginTerm(writer.Epoch(), t.Name)
 		t.safeMode.Store(tx.View().Totals().SafeMode)
 		return tx.MakeRoot(uint32(os.Getuid()), uint32(os.Getgid()))
 	})

@@ -1,10 +1,12 @@
 package state
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
 )
 
 func dataNodeKey(name string) []byte { return append(dataNodeTable.key(), name...) }
@@ -38,6 +40,32 @@ func (tx *Tx) Drain(name ids.Node, drain bool) error {
 	n.Draining = drain
 	tx.put(dataNodeKey(n.Name), n)
 	return nil
+}
+
+// maxTerms bounds the history of failovers.
+const maxTerms = 32
+
+// Terms returns the latest terms, oldest first.
+func (v View) Terms() []*wire.Term {
+	var all []*wire.Term
+	for key, value := range v.Scan(termTable.within()) {
+		if term := new(wire.Term); v.decode(key, value, term) {
+			all = append(all, term)
+		}
+	}
+	return all
+}
+
+// BeginTerm adds to the history of failovers, and drops its oldest entry if it is full.
+func (tx *Tx) BeginTerm(epoch ids.Epoch, nameNode ids.Node) {
+	var keys [][]byte
+	for key := range tx.view.Scan(termTable.within()) {
+		keys = append(keys, bytes.Clone(key))
+	}
+	if len(keys) >= maxTerms {
+		tx.txn.Delete(keys[0])
+	}
+	tx.put(termTable.key(uint64(tx.txid)), &wire.Term{Epoch: uint64(epoch), Namenode: string(nameNode), Began: tx.now})
 }
 
 // SetSafeMode turns the operator's safe mode on or off.

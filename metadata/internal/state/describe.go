@@ -38,6 +38,7 @@ var descriptions = map[Table]struct {
 	overhangTable:  {"overhang", 1, nil},
 	spreadTable:    {"spread-policy", 1, nil},
 	rewriteTable:   {"rewrite", 1, nil},
+	termTable:      {"term", 1, (*wire.Term)(nil)},
 }
 
 // Describe is one line of text for a write. Users' bytes are quoted.

@@ -32,6 +32,7 @@ const (
 	overhangTable  Table = 't' // inode
 	spreadTable    Table = 'p' // directory -> the last name that has its policy
 	rewriteTable   Table = 'w' // inode -> the txid that asked for it
+	termTable      Table = 'h' // txid -> wire.Term
 )
 
 // ParseKey returns a key's table and, in a table that has one, the number of what
