@@ -66,7 +66,7 @@ func Run(ctx context.Context, env daemon.Env) error {
 		n.running.Go(func() { n.work(ctx, n.rebuilds) })
 		n.running.Go(func() { n.work(ctx, n.verifications) })
 	}
-	for _, nameNode := range env.Config.NameNodes {
+	for _, nameNode := range env.Config.Members() {
 		r := newReporter(n, nameNode)
 		n.reporters = append(n.reporters, r)
 		n.running.Go(func() { r.run(ctx) })
