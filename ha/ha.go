@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/steadfs/steadfs/ha/internal/controller"
 	"github.com/steadfs/steadfs/ha/internal/election"
@@ -66,6 +67,14 @@ func Probe(ctx context.Context, cfg *config.Config) error {
 		return election.ProbeZooKeeper(ctx, cfg, rpc.TCP{})
 	}
 	return nil
+}
+
+// ProbeServer is Probe for one ZooKeeper server, and returns the session timeout
+// that it grants: how long a lost host keeps the lock.
+func ProbeServer(ctx context.Context, env daemon.Env, server string) (time.Duration, error) {
+	cfg := *env.Config
+	cfg.HA.ZooKeeper = []string{server}
+	return election.GrantedTimeout(ctx, &cfg, env.Network)
 }
 
 // FormatZK creates the cluster's znode and returns its path. One that exists is

@@ -93,13 +93,18 @@ func (s *supervisor) tend(ctx context.Context) (all []Process, next time.Duratio
 }
 
 func (w *ward) schedule() time.Duration {
-	if w.child.gaveUp() {
-		w.delay = min(2*w.delay, maxRestartDelay)
-	} else {
-		w.delay = restartDelay
-	}
+	w.delay = RestartDelay(w.delay, w.child.gaveUp())
 	w.due = time.Now().Add(w.delay)
 	return w.delay
+}
+
+// RestartDelay is how long to leave a process dead, given the delay before its
+// last start and whether it then ended with an error.
+func RestartDelay(last time.Duration, gaveUp bool) time.Duration {
+	if gaveUp {
+		return min(max(2*last, restartDelay), maxRestartDelay)
+	}
+	return restartDelay
 }
 
 func (s *supervisor) jobs(all []Process) []job {

@@ -77,7 +77,11 @@ type NodeStatus struct {
 	// The last record that it holds (JournalNode) or has applied (NameNode).
 	Txid uint64 `protobuf:"varint,9,opt,name=txid,proto3" json:"txid,omitempty"`
 	// A NameNode's last checkpoint.
-	Checkpoint    uint64 `protobuf:"varint,10,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Checkpoint uint64 `protobuf:"varint,10,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// The release that it runs.
+	Version string `protobuf:"bytes,11,opt,name=version,proto3" json:"version,omitempty"`
+	// Only from a DataNode.
+	Store         *StoreStatus `protobuf:"bytes,20,opt,name=store,proto3" json:"store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -182,6 +186,123 @@ func (x *NodeStatus) GetCheckpoint() uint64 {
 	return 0
 }
 
+func (x *NodeStatus) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *NodeStatus) GetStore() *StoreStatus {
+	if x != nil {
+		return x.Store
+	}
+	return nil
+}
+
+type StoreStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in HeartbeatRequest.
+	Capacity    int64  `protobuf:"varint,1,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	Used        int64  `protobuf:"varint,2,opt,name=used,proto3" json:"used,omitempty"`
+	Free        int64  `protobuf:"varint,3,opt,name=free,proto3" json:"free,omitempty"`
+	FailedDisks uint32 `protobuf:"varint,4,opt,name=failed_disks,json=failedDisks,proto3" json:"failed_disks,omitempty"`
+	// The rest count from the start of the process. Bytes are those of shards, so
+	// they include parity, copies, repair and compaction.
+	ReadBytes     uint64 `protobuf:"varint,5,opt,name=read_bytes,json=readBytes,proto3" json:"read_bytes,omitempty"`
+	WrittenBytes  uint64 `protobuf:"varint,6,opt,name=written_bytes,json=writtenBytes,proto3" json:"written_bytes,omitempty"`
+	RebuiltShards uint64 `protobuf:"varint,7,opt,name=rebuilt_shards,json=rebuiltShards,proto3" json:"rebuilt_shards,omitempty"`
+	DamagedShards uint64 `protobuf:"varint,8,opt,name=damaged_shards,json=damagedShards,proto3" json:"damaged_shards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreStatus) Reset() {
+	*x = StoreStatus{}
+	mi := &file_internal_wire_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreStatus) ProtoMessage() {}
+
+func (x *StoreStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreStatus.ProtoReflect.Descriptor instead.
+func (*StoreStatus) Descriptor() ([]byte, []int) {
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *StoreStatus) GetCapacity() int64 {
+	if x != nil {
+		return x.Capacity
+	}
+	return 0
+}
+
+func (x *StoreStatus) GetUsed() int64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *StoreStatus) GetFree() int64 {
+	if x != nil {
+		return x.Free
+	}
+	return 0
+}
+
+func (x *StoreStatus) GetFailedDisks() uint32 {
+	if x != nil {
+		return x.FailedDisks
+	}
+	return 0
+}
+
+func (x *StoreStatus) GetReadBytes() uint64 {
+	if x != nil {
+		return x.ReadBytes
+	}
+	return 0
+}
+
+func (x *StoreStatus) GetWrittenBytes() uint64 {
+	if x != nil {
+		return x.WrittenBytes
+	}
+	return 0
+}
+
+func (x *StoreStatus) GetRebuiltShards() uint64 {
+	if x != nil {
+		return x.RebuiltShards
+	}
+	return 0
+}
+
+func (x *StoreStatus) GetDamagedShards() uint64 {
+	if x != nil {
+		return x.DamagedShards
+	}
+	return 0
+}
+
 type WatchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The answer is held until the version differs from this, or for hold_ms.
@@ -193,7 +314,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_internal_wire_node_proto_msgTypes[2]
+	mi := &file_internal_wire_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -205,7 +326,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[2]
+	mi := &file_internal_wire_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -218,7 +339,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *WatchRequest) GetVersion() uint64 {
@@ -259,7 +380,7 @@ type NameNodeState struct {
 
 func (x *NameNodeState) Reset() {
 	*x = NameNodeState{}
-	mi := &file_internal_wire_node_proto_msgTypes[3]
+	mi := &file_internal_wire_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -271,7 +392,7 @@ func (x *NameNodeState) String() string {
 func (*NameNodeState) ProtoMessage() {}
 
 func (x *NameNodeState) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[3]
+	mi := &file_internal_wire_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -284,7 +405,7 @@ func (x *NameNodeState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameNodeState.ProtoReflect.Descriptor instead.
 func (*NameNodeState) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NameNodeState) GetVersion() uint64 {
@@ -362,7 +483,7 @@ type TransitionRequest struct {
 
 func (x *TransitionRequest) Reset() {
 	*x = TransitionRequest{}
-	mi := &file_internal_wire_node_proto_msgTypes[4]
+	mi := &file_internal_wire_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -374,7 +495,7 @@ func (x *TransitionRequest) String() string {
 func (*TransitionRequest) ProtoMessage() {}
 
 func (x *TransitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[4]
+	mi := &file_internal_wire_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -387,7 +508,7 @@ func (x *TransitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransitionRequest.ProtoReflect.Descriptor instead.
 func (*TransitionRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TransitionRequest) GetActive() bool {
@@ -422,7 +543,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_internal_wire_node_proto_msgTypes[5]
+	mi := &file_internal_wire_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +555,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[5]
+	mi := &file_internal_wire_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +568,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Offer) GetMaxBackups() uint32 {
@@ -502,7 +623,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_internal_wire_node_proto_msgTypes[6]
+	mi := &file_internal_wire_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -514,7 +635,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[6]
+	mi := &file_internal_wire_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -527,7 +648,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Backup) GetName() string {
@@ -557,7 +678,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_wire_node_proto_msgTypes[7]
+	mi := &file_internal_wire_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +690,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[7]
+	mi := &file_internal_wire_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +703,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *BackupRequest) GetGroup() string {
@@ -611,7 +732,7 @@ var File_internal_wire_node_proto protoreflect.FileDescriptor
 const file_internal_wire_node_proto_rawDesc = "" +
 	"\n" +
 	"\x18internal/wire/node.proto\x12\asteadfs\"\a\n" +
-	"\x05Empty\"\xe8\x01\n" +
+	"\x05Empty\"\xae\x02\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -626,7 +747,19 @@ const file_internal_wire_node_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\n" +
 	" \x01(\x04R\n" +
-	"checkpoint\"A\n" +
+	"checkpoint\x12\x18\n" +
+	"\aversion\x18\v \x01(\tR\aversion\x12*\n" +
+	"\x05store\x18\x14 \x01(\v2\x14.steadfs.StoreStatusR\x05store\"\x86\x02\n" +
+	"\vStoreStatus\x12\x1a\n" +
+	"\bcapacity\x18\x01 \x01(\x03R\bcapacity\x12\x12\n" +
+	"\x04used\x18\x02 \x01(\x03R\x04used\x12\x12\n" +
+	"\x04free\x18\x03 \x01(\x03R\x04free\x12!\n" +
+	"\ffailed_disks\x18\x04 \x01(\rR\vfailedDisks\x12\x1d\n" +
+	"\n" +
+	"read_bytes\x18\x05 \x01(\x04R\treadBytes\x12#\n" +
+	"\rwritten_bytes\x18\x06 \x01(\x04R\fwrittenBytes\x12%\n" +
+	"\x0erebuilt_shards\x18\a \x01(\x04R\rrebuiltShards\x12%\n" +
+	"\x0edamaged_shards\x18\b \x01(\x04R\rdamagedShards\"A\n" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x17\n" +
 	"\ahold_ms\x18\x02 \x01(\rR\x06holdMs\"\xfa\x01\n" +
@@ -671,24 +804,26 @@ func file_internal_wire_node_proto_rawDescGZIP() []byte {
 	return file_internal_wire_node_proto_rawDescData
 }
 
-var file_internal_wire_node_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_internal_wire_node_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_internal_wire_node_proto_goTypes = []any{
 	(*Empty)(nil),             // 0: steadfs.Empty
 	(*NodeStatus)(nil),        // 1: steadfs.NodeStatus
-	(*WatchRequest)(nil),      // 2: steadfs.WatchRequest
-	(*NameNodeState)(nil),     // 3: steadfs.NameNodeState
-	(*TransitionRequest)(nil), // 4: steadfs.TransitionRequest
-	(*Offer)(nil),             // 5: steadfs.Offer
-	(*Backup)(nil),            // 6: steadfs.Backup
-	(*BackupRequest)(nil),     // 7: steadfs.BackupRequest
+	(*StoreStatus)(nil),       // 2: steadfs.StoreStatus
+	(*WatchRequest)(nil),      // 3: steadfs.WatchRequest
+	(*NameNodeState)(nil),     // 4: steadfs.NameNodeState
+	(*TransitionRequest)(nil), // 5: steadfs.TransitionRequest
+	(*Offer)(nil),             // 6: steadfs.Offer
+	(*Backup)(nil),            // 7: steadfs.Backup
+	(*BackupRequest)(nil),     // 8: steadfs.BackupRequest
 }
 var file_internal_wire_node_proto_depIdxs = []int32{
-	6, // 0: steadfs.Offer.backups:type_name -> steadfs.Backup
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	2, // 0: steadfs.NodeStatus.store:type_name -> steadfs.StoreStatus
+	7, // 1: steadfs.Offer.backups:type_name -> steadfs.Backup
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_node_proto_init() }
@@ -702,7 +837,7 @@ func file_internal_wire_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_node_proto_rawDesc), len(file_internal_wire_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -116,11 +116,16 @@ func once[T any](ctx context.Context, cfg *config.Config, network rpc.Network, d
 
 // ProbeZooKeeper checks that the election can be joined, and changes nothing.
 func ProbeZooKeeper(ctx context.Context, cfg *config.Config, network rpc.Network) error {
-	_, err := once(ctx, cfg, network, func(n znodes) (record, error) {
-		parent, _, err := n.readParent()
-		return parent, err
-	})
+	_, err := GrantedTimeout(ctx, cfg, network)
 	return err
+}
+
+// GrantedTimeout is ProbeZooKeeper, and returns the session timeout that the server chose.
+func GrantedTimeout(ctx context.Context, cfg *config.Config, network rpc.Network) (time.Duration, error) {
+	return once(ctx, cfg, network, func(n znodes) (time.Duration, error) {
+		_, _, err := n.readParent()
+		return time.Duration(n.granted.Load()) * time.Millisecond, err
+	})
 }
 
 // FormatZooKeeper leaves the nameservice's znode with no lock or breadcrumb and
