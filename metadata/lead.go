@@ -81,7 +81,7 @@ func (n *namenode) serve(order context.Context, writer *journal.Writer) error {
 		return err
 	}
 	term, err := active.Start(order, active.NameNode{
-		Config: n.env.Config, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Quorum: n.quorum,
+		Name: n.env.Name, Config: n.env.Config, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Quorum: n.quorum,
 		Apply: n.apply, LeftBehind: n.leftBehind,
 	}, writer)
 	if err != nil {

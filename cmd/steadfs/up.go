@@ -94,7 +94,7 @@ func addDirFlag(cmd *cobra.Command) {
 
 // localCluster returns the cluster that --dir names, or else the config file.
 func localCluster(cmd *cobra.Command) (local.Cluster, error) {
-	path, err := configPath(cmd)
+	path, err := localConfigPath(cmd)
 	if dir := cmd.Flag("dir"); dir.Changed {
 		if dir.Value.String() == "" {
 			return local.Cluster{}, errors.New("--dir is empty: name a directory, or leave it out")

@@ -14,6 +14,7 @@ import (
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/version"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -27,6 +28,8 @@ type Env struct {
 	Network rpc.Network
 	Disk    disk.FS
 	Log     *slog.Logger
+	// Formatted keeps Claim from formatting a directory twice.
+	Formatted disk.Register
 }
 
 // Endpoint is the process's way into its cluster.
@@ -34,7 +37,7 @@ func (e Env) Endpoint() rpc.Endpoint { return e.Config.Endpoint(e.Network) }
 
 // Claim takes a data directory for this node; see disk.Claim.
 func (e Env) Claim(role, dir string, format int) (release func(), err error) {
-	lock, err := disk.Claim(e.Disk, dir, disk.Identity{Format: format, Cluster: e.Config.Cluster, Role: role, Node: e.Name})
+	lock, err := e.Formatted.Claim(e.Disk, dir, disk.Identity{Format: format, Cluster: e.Config.Cluster, Role: role, Node: e.Name})
 	if err != nil {
 		return nil, err
 	}
@@ -43,5 +46,5 @@ func (e Env) Claim(role, dir string, format int) (release func(), err error) {
 
 // Status is the part of a status answer that every daemon fills alike.
 func (e Env) Status(role, dir string) *wire.NodeStatus {
-	return &wire.NodeStatus{Name: string(e.Name), Role: role, State: wire.StateUp, Pid: int64(os.Getpid()), Dir: dir}
+	return &wire.NodeStatus{Name: string(e.Name), Role: role, State: wire.StateUp, Pid: int64(os.Getpid()), Dir: dir, Version: version.Number}
 }

@@ -34,6 +34,8 @@ type Record struct {
 	Mountpoint []byte `json:"mountpoint,omitempty"`
 	// Supervised marks the mount that Up made, which is restarted if it dies.
 	Supervised bool `json:"supervised,omitempty"`
+	// Web is the URL of a mount's metrics and health.
+	Web string `json:"web,omitempty"`
 }
 
 type storedRecord struct {

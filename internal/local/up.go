@@ -164,10 +164,20 @@ func (c Cluster) checkLiveChange(cfg *config.Config, o UpOptions, lost []config.
 }
 
 func (c Cluster) amend(o UpOptions, lost []config.Node, ports *Ports) error {
+	running, err := c.running()
+	if err != nil {
+		return err
+	}
 	var noPort error
-	err := config.Edit(c.ConfigPath(), func(cfg *config.Config) {
+	err = config.Edit(c.ConfigPath(), func(cfg *config.Config) {
 		setElection(cfg, o.ZooKeeper)
 		GrowDataNodes(cfg, o.DataNodes)
+		// No node needs another's web address, and a link must not lead its token to a stranger.
+		for _, n := range cfg.Nodes() {
+			if _, alive := running[string(n.Name)]; !alive && n.WebAddress != "" && taken(n.WebAddress) {
+				lost = append(lost, config.Node{Address: n.WebAddress})
+			}
+		}
 		for _, address := range addresses(cfg) {
 			if slices.ContainsFunc(lost, func(n config.Node) bool { return n.Address == *address }) {
 				*address = ""

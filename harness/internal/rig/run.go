@@ -85,6 +85,8 @@ type Scenario struct {
 	CI bool
 	// BothElections makes that slice run it under ZooKeeper too.
 	BothElections bool
+	// AnyPolicy means that it can run under any HA policy, not only the default.
+	AnyPolicy bool
 	// Benchmark marks a long measurement, which runs only when it is named.
 	Benchmark bool
 	// Limit bounds the run; zero means three minutes.
