@@ -45,6 +45,7 @@ func daemonCommand(role, short, example string, run func(context.Context, daemon
 			}
 			defer leave()
 			defer dumpStacksOnSignal(cmd.ErrOrStderr())()
+			defer serveWeb(cmd.Context(), env, node)()
 			return run(cmd.Context(), env)
 		},
 	}
