@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/overview"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -90,10 +91,10 @@ func reportCommand() *cobra.Command {
 		}
 		if *asJSON {
 			return printJSON(cmd, struct {
-				*storageStatus
+				*overview.Storage
 				Orders    uint64        `json:"pending_orders"`
 				DataNodes []dataNodeRow `json:"datanodes"`
-			}{newStorageStatus(r), r.Orders, rows})
+			}{overview.NewStorage(r), r.Orders, rows})
 		}
 		space, err := wire.GetSpace.Call(ctx, o, new(wire.Empty))
 		if err != nil {
@@ -107,12 +108,12 @@ func reportCommand() *cobra.Command {
 func sizeText(n int64) string { return humanize.IBytes(uint64(n)) }
 
 func (o *operator) printReport(r *wire.ClusterReport, space *wire.Space, rows []dataNodeRow) error {
-	status := newStorageStatus(r)
+	status := overview.NewStorage(r)
 	fmt.Fprintf(o.out, "Configured Capacity: %s of files, in layout %s\n", sizeText(space.Total), cmp.Or(status.WriteLayout, status.Layout))
 	fmt.Fprintf(o.out, "DFS Remaining: %s of files\n", sizeText(space.Free))
 	fmt.Fprintf(o.out, "DFS Used: %s of disk\n", sizeText(status.UsedBytes))
 	fmt.Fprintf(o.out, "Blocks: %d\nUnder replicated blocks: %d\nMissing blocks: %d\nPending orders: %d\n", r.Blocks, r.DegradedBlocks, r.MissingBlocks, r.Orders)
-	for _, warning := range status.warnings() {
+	for _, warning := range status.Warnings() {
 		fmt.Fprintf(o.out, "Warning: %s\n", warning)
 	}
 	table := tabwriter.NewWriter(o.out, 0, 0, 2, ' ', 0)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"syscall"
@@ -23,9 +24,7 @@ func ecCommand() *cobra.Command {
 		Example: `  steadfs ec -listPolicies
   steadfs ec -setPolicy -path /archive -policy RS-6-3`,
 	}
-	cmd.AddCommand(setPolicyCommand(), getPolicyCommand(), unsetPolicyCommand(), &cobra.Command{
-		Use: "listPolicies", Short: "List the layouts", Example: "  steadfs ec -listPolicies", Args: cobra.NoArgs, RunE: listPolicies,
-	})
+	cmd.AddCommand(setPolicyCommand(), getPolicyCommand(), unsetPolicyCommand(), listPoliciesCommand())
 	return cmd
 }
 
@@ -82,15 +81,34 @@ func setPolicyCommand() *cobra.Command {
 	return cmd
 }
 
+type policyRow struct {
+	Name      string `json:"name"`
+	DataNodes int    `json:"datanodes"`
+	Survives  int    `json:"survives"`
+	// Default means that the cluster gives it to a path that has none.
+	Default bool `json:"default,omitempty"`
+}
+
+func newPolicyRow(l ids.Layout, isDefault bool) policyRow {
+	return policyRow{l.PolicyName(), l.Shards(), l.Parity, isDefault}
+}
+
 func getPolicyCommand() *cobra.Command {
-	return policyCommand("getPolicy", "Print a path's layout, its own or inherited", "", func(_ context.Context, o *operator, shown string, attr *wire.Attr) error {
-		if attr.Policy == nil {
-			fmt.Fprintf(o.out, "The erasure coding policy of %s is unspecified, so it has the default, %s\n", shown, o.env.Config.Storage.Layout.PolicyName())
-		} else {
-			fmt.Fprintln(o.out, attr.Policy.Value().PolicyName())
+	var asJSON bool
+	cmd := policyCommand("getPolicy", "Print a path's layout, its own or inherited", "", func(_ context.Context, o *operator, shown string, attr *wire.Attr) error {
+		row := newPolicyRow(cmp.Or(attr.Policy.Value(), o.env.Config.Storage.Layout.Layout), attr.Policy == nil)
+		switch {
+		case asJSON:
+			return printJSON(o.cmd, row)
+		case row.Default:
+			fmt.Fprintf(o.out, "The erasure coding policy of %s is unspecified, so it has the default, %s\n", shown, row.Name)
+		default:
+			fmt.Fprintln(o.out, row.Name)
 		}
 		return nil
 	})
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
 }
 
 func unsetPolicyCommand() *cobra.Command {
@@ -103,7 +121,23 @@ func unsetPolicyCommand() *cobra.Command {
 	})
 }
 
-func listPolicies(cmd *cobra.Command, _ []string) error {
+func listPoliciesCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "listPolicies", Short: "List the layouts", Example: "  steadfs ec -listPolicies", Args: cobra.NoArgs}
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if !*asJSON {
+			return listPolicies(cmd)
+		}
+		var rows []policyRow
+		for _, l := range ids.Policies {
+			rows = append(rows, newPolicyRow(l, false))
+		}
+		return printJSON(cmd, rows)
+	}
+	return cmd
+}
+
+func listPolicies(cmd *cobra.Command) error {
 	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tDATANODES\tSURVIVES\tSPACE")
 	for _, l := range ids.Policies {

@@ -163,10 +163,17 @@ func (c *Cluster) warnOfNodes() {
 		}
 	}
 	if len(down) > maxDownWarnings {
-		c.warn("%d nodes are down; the first is %s: %s", len(down), down[0].Name, down[0].Problem)
+		c.warn("%d nodes are down; the first is %s: %s", len(down), down[0].Name, down[0].whyDown())
 		return
 	}
 	for _, n := range down {
-		c.warn("%s is down: %s", n.Name, n.Problem)
+		c.warn("%s is down: %s", n.Name, n.whyDown())
 	}
+}
+
+func (n Node) whyDown() string {
+	if n.Pid != 0 || n.Role == config.RoleMount {
+		return n.Problem
+	}
+	return n.Problem + "; start it, or see its log"
 }

@@ -47,6 +47,8 @@ type Keeper struct {
 
 	// weak holds the tolerance of each block that has less than its policy asks.
 	weak map[ids.Block]int
+	// peakWeak is the most that weak has held since it was empty.
+	peakWeak int
 	// needy holds the tolerance of each block that waits for a rebuild.
 	needy map[ids.Block]int
 
@@ -166,6 +168,9 @@ func (k *Keeper) Round(open func() (state.View, error)) (Findings, error) {
 
 // notice marks the blocks that the passing of time affects.
 func (k *Keeper) notice() {
+	if k.peakWeak = max(k.peakWeak, len(k.weak)); len(k.weak) == 0 {
+		k.peakWeak = 0
+	}
 	now := k.clock.Now()
 	for _, n := range k.nodes {
 		c := condition{k.liveness(n), n.draining, n.beat.GetUnwritable(), bits.Len64(uint64(min(max(n.beat.GetFree(), 0), ids.MaxBlockLength) / fullBelow))}
@@ -274,10 +279,11 @@ func (k *Keeper) Report(report *wire.ClusterReport) {
 	for _, tolerance := range k.weak {
 		if tolerance < 0 {
 			report.MissingBlocks++
-		} else {
-			report.DegradedBlocks++
+		} else if report.DegradedBlocks++; report.DegradedBlocks == 1 || uint32(tolerance) < report.LeastTolerance {
+			report.LeastTolerance = uint32(tolerance)
 		}
 	}
+	report.PeakWeakBlocks, report.Counting = uint64(max(k.peakWeak, len(k.weak))), examining
 	if names := k.awaited(); len(names) > 0 {
 		report.SafeMode = fmt.Sprintf("waiting up to %v for a first report from %s", k.cfg.DeadAfter, strings.Join(names, ", "))
 	}
