@@ -24,9 +24,12 @@ type Identity struct {
 }
 
 // Claim locks dir for owner until the result is closed. It marks an empty or
-// missing directory as owner's, and refuses any other that is not, untouched.
+// missing directory as owner's and makes it private. It refuses any other that
+// is not owner's, untouched.
 func Claim(fs FS, dir string, owner Identity) (io.Closer, error) {
-	if err := MakeDir(fs, dir); err != nil {
+	if err := MakeDir(fs, dir); errors.Is(err, os.ErrPermission) {
+		return nil, fmt.Errorf("%w: create %s as the property of the user that runs %s", err, dir, owner.Node)
+	} else if err != nil {
 		return nil, err
 	}
 	lock, err := fs.Lock(dir)
@@ -44,18 +47,40 @@ func Claim(fs FS, dir string, owner Identity) (io.Closer, error) {
 }
 
 func checkOrMark(fs FS, dir string, owner Identity) error {
-	path := filepath.Join(dir, IdentityFile)
-	content, err := ReadFile(fs, path)
-	if errors.Is(err, os.ErrNotExist) {
-		return mark(fs, dir, owner)
-	}
+	blank, err := inspect(fs, dir, owner)
 	if err != nil {
 		return err
 	}
+	if err := fs.MakePrivate(dir); err != nil {
+		return fmt.Errorf("%w: make it the property of the user that runs %s", err, owner.Node)
+	}
+	if !blank {
+		return nil
+	}
+	content, err := json.Marshal(owner)
+	if err != nil {
+		return err
+	}
+	return ReplaceFile(fs, filepath.Join(dir, IdentityFile), append(content, '\n'))
+}
+
+// inspect fails unless dir is owner's or blank.
+func inspect(fs FS, dir string, owner Identity) (blank bool, err error) {
+	content, err := ReadFile(fs, filepath.Join(dir, IdentityFile))
+	if errors.Is(err, os.ErrNotExist) {
+		return true, checkEmpty(fs, dir, owner)
+	}
+	if err != nil {
+		return false, err
+	}
+	return false, checkIdentity(content, dir, owner)
+}
+
+func checkIdentity(content []byte, dir string, owner Identity) error {
 	var found Identity
 	switch err := json.Unmarshal(content, &found); {
 	case err != nil:
-		return errs.Corrupt.Errorf("%s is damaged (%w): move %s away and the node will be rebuilt", path, err, dir)
+		return errs.Corrupt.Errorf("%s is damaged (%w): move %s away and the node will be rebuilt", filepath.Join(dir, IdentityFile), err, dir)
 	case found.Cluster != owner.Cluster:
 		return errs.WrongCluster.Errorf("%s belongs to cluster %q, not %q: give %s another directory", dir, found.Cluster, owner.Cluster, owner.Node)
 	case found.Role != owner.Role || found.Node != owner.Node:
@@ -66,9 +91,9 @@ func checkOrMark(fs FS, dir string, owner Identity) error {
 	return nil
 }
 
-func mark(fs FS, dir string, owner Identity) error {
+func checkEmpty(fs FS, dir string, owner Identity) error {
 	names, err := fs.List(dir)
-	if err != nil {
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	for _, name := range names {
@@ -76,9 +101,5 @@ func mark(fs FS, dir string, owner Identity) error {
 			return errs.NotEmpty.Errorf("%s holds %q and is not a steadfs directory: give %s an empty one", dir, name, owner.Node)
 		}
 	}
-	content, err := json.Marshal(owner)
-	if err != nil {
-		return err
-	}
-	return ReplaceFile(fs, filepath.Join(dir, IdentityFile), append(content, '\n'))
+	return nil
 }

@@ -22,6 +22,8 @@ type FS interface {
 	// Open opens an existing file to read and write.
 	Open(path string) (File, error)
 	Mkdir(path string) error
+	// MakePrivate shuts everyone but its owner out of dir.
+	MakePrivate(dir string) error
 	Rename(from, to string) error
 	Remove(path string) error
 	// List returns a directory's names in order.
@@ -61,6 +63,15 @@ func (OS) Open(path string) (File, error) { return openOS(path, 0) }
 
 // Mkdir implements FS.
 func (OS) Mkdir(path string) error { return os.Mkdir(path, 0o700) }
+
+// MakePrivate implements FS.
+func (OS) MakePrivate(dir string) error {
+	info, err := os.Stat(dir)
+	if err != nil || info.Mode()&0o077 == 0 {
+		return err
+	}
+	return os.Chmod(dir, 0o700)
+}
 
 // Rename implements FS.
 func (OS) Rename(from, to string) error { return os.Rename(from, to) }

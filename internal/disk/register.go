@@ -18,6 +18,9 @@ type Register string
 
 // RegisterBeside returns the register of the host that has this config file.
 func RegisterBeside(configPath string) Register {
+	if resolved, err := filepath.EvalSymlinks(configPath); err == nil {
+		configPath = resolved
+	}
 	return Register(filepath.Join(filepath.Dir(configPath), "formatted"))
 }
 
@@ -40,8 +43,16 @@ func (r Register) lookUp(fs FS, dir string, owner Identity) (kept, listed bool, 
 // ErrVanished marks the refusal of a directory that was formatted and is no more.
 var ErrVanished = errors.New("its disk is not mounted, or its files are gone")
 
-// Check fails with ErrVanished if Claim would. It changes nothing.
-func (r Register) Check(fs FS, dir string, owner Identity) error {
+// Inspect fails if Claim would refuse dir, and changes nothing.
+func (r Register) Inspect(fs FS, dir string, owner Identity) error {
+	if err := r.checkPresent(fs, dir, owner); err != nil {
+		return err
+	}
+	_, err := inspect(fs, dir, owner)
+	return err
+}
+
+func (r Register) checkPresent(fs FS, dir string, owner Identity) error {
 	_, listed, err := r.lookUp(fs, dir, owner)
 	if err != nil || !listed {
 		return err
@@ -55,7 +66,7 @@ func (r Register) Check(fs FS, dir string, owner Identity) error {
 
 // Claim is the package's Claim, but formats no directory a second time.
 func (r Register) Claim(fs FS, dir string, owner Identity) (io.Closer, error) {
-	if err := r.Check(fs, dir, owner); err != nil {
+	if err := r.checkPresent(fs, dir, owner); err != nil {
 		return nil, err
 	}
 	lock, err := Claim(fs, dir, owner)

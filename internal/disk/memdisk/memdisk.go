@@ -186,6 +186,9 @@ func (d *Disk) Create(path string) (disk.File, error) {
 // Mkdir implements disk.FS.
 func (d *Disk) Mkdir(path string) error { return d.add("Mkdir", path, newDir()) }
 
+// MakePrivate implements disk.FS. The disk has only one user.
+func (*Disk) MakePrivate(string) error { return nil }
+
 // Open implements disk.FS.
 func (d *Disk) Open(path string) (f disk.File, err error) {
 	err = d.on("Open", path, func(n *node) error {
