@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/mountpoint"
 )
 
 const (
@@ -31,6 +32,13 @@ type Options struct {
 	Log *slog.Logger
 	// Debug logs every request and reply.
 	Debug bool
+	// Source is what the mount table shows as mounted; "steadfs" if empty.
+	Source string
+	// Kernel holds options of mount(8): ro, noexec, sync, suid, dev, noatime and
+	// their opposites.
+	Kernel []string
+	// AllowOther lets other users in. Root's mounts always do.
+	AllowOther bool
 }
 
 // Server is a mounted filesystem.
@@ -70,12 +78,21 @@ func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 		log:           cmp.Or(options.Log, slog.Default()),
 		requests:      newRequests(),
 	}
+	flags, err := mountpoint.Flags(options.Kernel)
+	if err != nil {
+		return nil, err
+	}
 	root := os.Geteuid() == 0
+	named := []string{"default_permissions"}
+	if !root {
+		named = append(named, options.Kernel...) // fusermount3 makes the flags
+	}
 	kernel, err := gofuse.NewServer(fs, path, &gofuse.MountOptions{
 		Name:                 "steadfs",
-		FsName:               "steadfs",
-		Options:              []string{"default_permissions"},
-		AllowOther:           root,
+		FsName:               cmp.Or(options.Source, "steadfs"),
+		Options:              named,
+		AllowOther:           root || options.AllowOther,
+		DirectMountFlags:     flags,
 		DirectMountStrict:    root,
 		MaxWrite:             maxRequest,
 		MaxBackground:        maxBackground,
@@ -98,7 +115,7 @@ func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 		PanicHandler:         fs.die,
 	})
 	if err != nil {
-		return nil, fmt.Errorf("cannot mount %q: %w\nMounting needs access to /dev/fuse and, except for root, the fuse3 package", path, err)
+		return nil, fmt.Errorf("cannot mount %q: %w\nMounting needs access to /dev/fuse and, except for root, the fuse3 package, and user_allow_other in /etc/fuse.conf for allow_other", path, err)
 	}
 	s := &Server{kernel: kernel, served: make(chan struct{})}
 	go func() {

@@ -22,7 +22,7 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	stopProfile := profileIfAsked(local.Stderr())
-	code := run(ctx, os.Args[1:], os.Stdout, local.Stderr())
+	code := run(ctx, commandLine(os.Args), os.Stdout, local.Stderr())
 	stopProfile()
 	stop()
 	os.Exit(code)

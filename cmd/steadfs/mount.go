@@ -4,13 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/fuse"
@@ -30,31 +26,48 @@ type mounting struct {
 	path       string
 	client     vfs.Options
 	fuse       fuse.Options
+	options    []string
+	log        string
 	wait       time.Duration
+	verbose    bool
 	detach     bool
 	supervised bool
 }
 
 func mountCommand() *cobra.Command {
-	m := new(mounting)
+	m := &mounting{verbose: true}
 	m.cmd = &cobra.Command{
 		Use:     "mount MOUNTPOINT",
 		GroupID: groupUse,
 		Short:   "Mount a running cluster",
 		Long:    "Mounts a running cluster on an empty directory. umount, or Ctrl-C, ends the mount.",
-		Example: "  steadfs mount /mnt/fs --config /etc/steadfs.toml --detach",
-		Args:    oneMountpoint,
-		RunE:    func(_ *cobra.Command, args []string) error { return m.run(args[0]) },
+		Example: `  steadfs mount /mnt/fs --detach
+  steadfs mount ~/fs -o ro --config prod/steadfs.toml`,
+		Args: oneMountpoint,
+		RunE: func(_ *cobra.Command, args []string) error {
+			if err := m.applyOptions(false); err != nil {
+				return exitWith(exitUsage, err)
+			}
+			return m.run(args[0])
+		},
 	}
+	m.addFlags(5 * time.Second)
 	flags := m.cmd.Flags()
 	flags.BoolVar(&m.detach, "detach", false, "return once the mount answers, leaving it running")
-	flags.DurationVar(&m.client.Timeout, "timeout", 0, "fail a call with EIO after it has waited so long (default: wait for ever)")
-	flags.DurationVar(&m.client.CacheTime, "cache-time", time.Second, "how long names and attributes are trusted; 0 turns the caches off")
-	flags.DurationVar(&m.wait, "wait", 5*time.Second, "how long to wait for an active NameNode before giving up on mounting")
-	flags.BoolVar(&m.fuse.Debug, "debug", false, "log every request and reply")
 	flags.BoolVar(&m.supervised, "supervised", false, "")
 	_ = flags.MarkHidden("supervised")
 	return m.cmd
+}
+
+// addFlags adds those that the mount command and mount(8)'s helper share.
+func (m *mounting) addFlags(wait time.Duration) {
+	flags := m.cmd.Flags()
+	flags.StringSliceVarP(&m.options, "options", "o", nil, "mount `OPTIONS`, as in fstab: ro, allow_other, noexec, ...")
+	flags.DurationVar(&m.client.Timeout, "timeout", 0, "fail a call with EIO after it has waited so long (default: wait for ever)")
+	flags.DurationVar(&m.client.CacheTime, "cache-time", time.Second, "how long names and attributes are trusted; 0 turns the caches off")
+	flags.DurationVar(&m.wait, "wait", wait, "how long to wait for an active NameNode before giving up on mounting")
+	flags.BoolVar(&m.fuse.Debug, "debug", false, "log every request and reply")
+	flags.StringVar(&m.log, "log", "", "the `FILE` that a detached mount logs to")
 }
 
 func (m *mounting) run(given string) (err error) {
@@ -116,7 +129,7 @@ func (m *mounting) serve() (mounted bool, err error) {
 	}
 	var server *fuse.Server
 	if err = mountpoint.Prepare(m.path); err == nil {
-		m.fuse.Log = m.env.Log
+		m.fuse.Log, m.fuse.Source = m.env.Log, m.env.Config.Nameservice
 		server, err = fuse.Mount(client, m.path, m.fuse)
 	}
 	if err != nil {
@@ -158,51 +171,7 @@ func (m *mounting) connect() (*vfs.Client, error) {
 	}
 	client, err := vfs.Connect(ctx, m.env, options)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("cannot reach the cluster: %w\nStart it with 'steadfs up', or see 'steadfs status'", err)
+		err = fmt.Errorf("cannot reach the cluster: %w\nStart it with 'steadfs up' or 'steadfs node', or see 'steadfs doctor'", err)
 	}
 	return client, err
-}
-
-// startDetached runs this same command in the background, and waits for its mount.
-func (m *mounting) startDetached() error {
-	path, err := configPath(m.cmd)
-	if err != nil {
-		return err
-	}
-	cluster, isLocal := local.Of(path)
-	if !isLocal {
-		// Only somewhere to keep the log.
-		cache, err := os.UserCacheDir()
-		if err != nil {
-			cache = "/var/cache" // mount(8) and init systems set no $HOME
-		}
-		if cluster, err = local.At(filepath.Join(cache, "steadfs")); err != nil {
-			return err
-		}
-	}
-	args := []string{"mount", m.path, "--config", path}
-	m.cmd.Flags().Visit(func(f *pflag.Flag) {
-		if f.Name != "detach" && f.Name != "config" {
-			args = append(args, "--"+f.Name+"="+f.Value.String())
-		}
-	})
-	log := cluster.LogPath(mountpoint.Name(m.path))
-	child, err := local.Spawn(cluster.Binary, args, log)
-	if err != nil {
-		return err
-	}
-	for mountpoint.Inspect(m.path) != mountpoint.Serving {
-		if child.Exited() {
-			return errors.Join(child.Failure(), mountpoint.ClearStale(m.path))
-		}
-		select {
-		case <-time.After(mountPoll):
-		case <-m.cmd.Context().Done():
-			child.Signal(syscall.SIGTERM)
-			return errors.New("interrupted")
-		}
-	}
-	fmt.Fprintf(m.cmd.OutOrStdout(), "Mounted %s at %s; its log is %s\nEnd it with: umount %s\n",
-		m.env.Config.Nameservice, printable(m.path), printable(log), shellWord(m.path))
-	return nil
 }

@@ -33,6 +33,7 @@ func newRoot() *cobra.Command {
 		Example: `  steadfs up ~/steadfs --detach
   steadfs status
   steadfs down`,
+		Version:       longVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -40,12 +41,13 @@ func newRoot() *cobra.Command {
 	root.AddGroup(
 		&cobra.Group{ID: groupUse, Title: "Use a cluster:"},
 		&cobra.Group{ID: groupOperate, Title: "Operate it:"},
-		&cobra.Group{ID: groupDaemons, Title: "Run one daemon:"},
+		&cobra.Group{ID: groupDaemons, Title: "Run its daemons:"},
 		&cobra.Group{ID: groupTest, Title: "Test it:"},
 	)
 	for _, build := range commands {
 		root.AddCommand(build())
 	}
+	root.SetVersionTemplate("steadfs {{.Version}}\n")
 	prepare(root)
 	return root
 }
@@ -113,7 +115,7 @@ func loadConfig(cmd *cobra.Command) (*config.Config, error) {
 	}
 	cfg, err := config.Load(path)
 	if errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("there is no config file %s: name one with --config or $STEADFS_CONFIG, or start a cluster with 'steadfs up MOUNTPOINT'", path)
+		return nil, fmt.Errorf("there is no config file %s: name one with --config or $STEADFS_CONFIG, start a cluster with 'steadfs up MOUNTPOINT', or plan one with 'steadfs init'", path)
 	}
 	return cfg, err
 }
