@@ -15,6 +15,7 @@ import (
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/local"
 	"github.com/steadfs/steadfs/internal/mountpoint"
+	"github.com/steadfs/steadfs/internal/overview"
 	"github.com/steadfs/steadfs/internal/survey"
 )
 
@@ -129,7 +130,7 @@ func printWelcome(w io.Writer, cluster local.Cluster, o local.UpOptions, r *loca
 		fmt.Fprintf(w, "Reopened the cluster in %s\n", printable(cluster.Dir))
 	}
 	fmt.Fprintln(w)
-	printNodes(w, nodeRows(r.Nodes))
+	printNodes(w, overview.Nodes(r.Nodes))
 	for _, note := range r.Notes {
 		fmt.Fprintf(w, "Note: %s\n", note)
 	}
@@ -141,6 +142,7 @@ func printWelcome(w io.Writer, cluster local.Cluster, o local.UpOptions, r *loca
 	fmt.Fprintf(w, "  cp -r /usr/share/doc %s &\n", shellWord(o.Mountpoint))
 	fmt.Fprintf(w, "  kill -9 %d    # the active NameNode; the copy carries on\n", survey.Active(r.Nodes).GetPid())
 	fmt.Fprintf(w, "  %s status%s\n", self, withConfig)
+	offerPage(w, r.Config, survey.Active(r.Nodes).GetName())
 	if detach {
 		fmt.Fprintf(w, "Stop it with: %s down%s\n", self, withDir)
 	} else {

@@ -58,6 +58,7 @@ type Controller struct {
 	handover  chan error   // the operator's request that this NameNode take over
 	mayOust   bool         // the handover has yet to take the lock; once only, so that two cannot duel
 	failure   error        // why the last takeover failed, until any succeeds
+	hasStood  bool
 	outUntil  time.Time
 	freeSince time.Time // since when the lock has been left to a serving NameNode
 }
@@ -193,8 +194,13 @@ func (c *Controller) publish(err error) {
 	if err != nil {
 		problem = err.Error()
 	}
-	if *c.problem.Swap(&problem) != problem && problem != "" {
+	switch changed := *c.problem.Swap(&problem) != problem; {
+	case err == nil:
+		c.hasStood = true
+	case changed && c.hasStood:
 		c.env.Log.Warn("not standing for election", "problem", problem)
+	case changed: // as at any start, since daemons start in no order
+		c.env.Log.Info("not yet standing for election", "problem", problem)
 	}
 }
 
