@@ -16,7 +16,9 @@ import (
 	"github.com/steadfs/steadfs/blocks/internal/datanode"
 	"github.com/steadfs/steadfs/blocks/internal/fetch"
 	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/wire"
 )
 
 // RunDataNode runs the DataNode that env names until ctx ends.
@@ -34,6 +36,16 @@ type Client struct {
 // NewClient returns a client of the cluster's DataNodes. Close it.
 func NewClient(endpoint rpc.Endpoint, log *slog.Logger) *Client {
 	return &Client{pool: fetch.NewPool(endpoint, log), unsent: semaphore.NewWeighted(maxUnsent)}
+}
+
+// RenewTokens makes reads replace an expired token, for an admin or a node whose
+// work outlasts one. Call it before any read. It returns c.
+func (c *Client) RenewTokens(nameNodes rpc.Caller) *Client {
+	c.pool.Renew = func(ctx context.Context, block ids.Block) ([]byte, error) {
+		reply, err := wire.GetToken.Call(ctx, nameNodes, &wire.TokenRequest{Block: uint64(block)})
+		return reply.GetToken(), err
+	}
+	return c
 }
 
 // Answers reports whether a DataNode takes a connection before ctx ends.

@@ -75,6 +75,7 @@ func (w *Writer) feed(l *lane) error {
 	}
 	context.AfterFunc(w.life, func() { _ = conn.Close() })
 	r := transfer.Request{Op: transfer.Create, Block: w.block, Column: l.column, Replica: w.layout.Replicated(), Generation: w.generation, Reclaims: w.reclaims}
+	copy(r.Token[:], w.token)
 	var frames [][]byte
 	for {
 		refusal, err := conn.Call(r, frames, nil)

@@ -12,7 +12,8 @@ import (
 
 // Read makes one attempt to fill p from offset in the block. It fails with
 // errs.Unavailable if it may succeed once nodes return, errs.Stale if the shards
-// are no longer where b says, and errs.Corrupt if too many are damaged.
+// are no longer where b says or its token has expired, and errs.Corrupt if too
+// many are damaged.
 // The range must be synced; b.Length is not consulted.
 func (c *Client) Read(ctx context.Context, b *wire.Block, offset int64, p []byte) error {
 	if err := fetch.Validate(b); err != nil {

@@ -29,7 +29,7 @@ var ErrFull = errors.New("the block is full")
 var errWriterClosed = errs.Unavailable.Errorf("the block's writer is closed")
 
 // WriteError names the nodes that failed a write. A node that refuses because
-// the block is sealed has not failed.
+// the block is sealed, or its token has expired, has not failed.
 type WriteError struct {
 	Nodes []ids.Node
 	Err   error
@@ -52,6 +52,7 @@ type Writer struct {
 	generation ids.Generation
 	layout     ids.Layout
 	reclaims   bool
+	token      []byte
 	life       context.Context // ends at Close or the first failure
 	end        context.CancelFunc
 	running    sync.WaitGroup
@@ -78,6 +79,7 @@ func (c *Client) Write(b *wire.Block) *Writer {
 		generation: ids.Generation(b.GetGeneration()),
 		layout:     b.GetLayout().Value(),
 		reclaims:   b.GetReclaims(),
+		token:      b.GetToken(),
 		turn:       make(chan struct{}, 1),
 		changed:    make(chan struct{}),
 	}
@@ -278,7 +280,7 @@ func (w *Writer) failLocked(cause error, culprits ...*lane) {
 	}
 	failure := &WriteError{Err: cause}
 	for _, l := range culprits {
-		if !errors.Is(cause, errs.Sealed) && !slices.Contains(failure.Nodes, l.node) {
+		if !errors.Is(cause, errs.Sealed) && !errors.Is(cause, errs.Lapsed) && !slices.Contains(failure.Nodes, l.node) {
 			failure.Nodes = append(failure.Nodes, l.node)
 		}
 		if errors.Is(cause, errs.Unavailable) {

@@ -83,7 +83,8 @@ type Checker struct {
 
 // New returns a checker that asks nameNodes.
 func New(env daemon.Env, nameNodes rpc.Caller) *Checker {
-	return &Checker{nameNodes, blocks.NewClient(env.Endpoint(), slog.New(slog.DiscardHandler))} // the report says it all
+	quiet := slog.New(slog.DiscardHandler) // the report says it all
+	return &Checker{nameNodes, blocks.NewClient(env.Endpoint(), quiet).RenewTokens(nameNodes)}
 }
 
 // Close frees the connections to DataNodes.
@@ -280,5 +281,5 @@ func (k *check) locate(ctx context.Context, id uint64) (*wire.Block, error) {
 // reachable leaves out the nodes that are not live, each of which would cost a wait.
 func (k *check) reachable(b *wire.Block) *wire.Block {
 	shards := slices.DeleteFunc(slices.Clone(b.Shards), func(at *wire.Location) bool { return at.Silent && k.states[at.Node] != wire.DataNodeLive })
-	return &wire.Block{Id: b.Id, Layout: b.Layout, Generation: b.Generation, Length: b.Length, Sealed: b.Sealed, Lost: b.Lost, Shards: shards}
+	return &wire.Block{Id: b.Id, Layout: b.Layout, Generation: b.Generation, Length: b.Length, Sealed: b.Sealed, Lost: b.Lost, Shards: shards, Token: b.Token}
 }

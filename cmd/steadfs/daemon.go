@@ -83,6 +83,9 @@ func dumpStacksOnSignal(log io.Writer) (stop func()) {
 // clientEnv is the world of a command that is not a node of the cluster.
 func clientEnv(cmd *cobra.Command) (daemon.Env, error) {
 	cfg, err := loadConfig(cmd)
+	if err == nil {
+		err = cfg.CheckCredentials()
+	}
 	if err != nil {
 		return daemon.Env{}, err
 	}

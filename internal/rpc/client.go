@@ -1,13 +1,13 @@
 package rpc
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"net"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
-	"storj.io/drpc"
-	"storj.io/drpc/drpcconn"
 
 	"github.com/steadfs/steadfs/internal/errs"
 )
@@ -115,21 +115,32 @@ func (c *Client) connect() (*link, error) {
 }
 
 func (c *Client) run(l *link) error {
-	transport, err := c.endpoint.Dial(l.life, c.address, callsChannel)
-	if err != nil {
+	conn, err := c.endpoint.Dial(l.life, c.address, CallsChannel)
+	if errors.Is(err, errs.Untrusted) {
+		return err
+	} else if err != nil {
 		return errs.KindOf(err).Errorf("%s", err.Error())
 	}
-	conn := drpcconn.NewWithOptions(transport, drpcconn.Options{Manager: streamOptions})
 	defer func() { _ = conn.Close() }()
-	stream, err := conn.NewStream(l.life, callsChannel, frameEncoding{})
-	if err != nil {
-		return err
-	}
-	c.running.Go(func() { l.end(l.send(stream)) })
-	for {
-		var f frame
-		if err := stream.MsgRecv(&f, frameEncoding{}); err != nil {
+	defer context.AfterFunc(l.life, func() { _ = conn.Close() })()
+	bundle := c.endpoint.Credentials
+	defer spreadRevocations(bundle, func(b []byte) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.queueLocked(0, b)
+	})()
+	c.running.Go(func() { l.end(l.send(conn)) })
+	for in := bufio.NewReaderSize(conn, 16<<10); ; {
+		f, err := readHead(in)
+		if err == nil {
+			err = f.readBody(in)
+		}
+		if err != nil {
 			return err
+		}
+		if f.typ == frameRevocations && bundle != nil {
+			_ = bundle.Learn(f.body) // if it cannot be saved, the next connection brings it again
+			continue
 		}
 		l.mu.Lock()
 		answer := l.waiting[f.id]
@@ -168,8 +179,7 @@ func (l *link) abandon(id uint64) {
 			return
 		}
 	}
-	b, _ := encodeFrame(frameCancel, id, "", nil) // an empty body always encodes
-	l.queueLocked(id, b)
+	l.queueLocked(id, rawFrame(frameCancel, id, "", nil))
 }
 
 func (l *link) queueLocked(id uint64, b []byte) {
@@ -181,7 +191,8 @@ func (l *link) queueLocked(id uint64, b []byte) {
 }
 
 // send does all the writing, so that a peer which stops reading blocks no caller.
-func (l *link) send(stream drpc.Stream) error {
+func (l *link) send(conn net.Conn) error {
+	out := bufio.NewWriterSize(conn, 16<<10)
 	for {
 		select {
 		case <-l.wake:
@@ -193,9 +204,10 @@ func (l *link) send(stream drpc.Stream) error {
 		l.unsent = nil
 		l.mu.Unlock()
 		for _, o := range batch {
-			if err := stream.MsgSend(o.bytes, frameEncoding{}); err != nil {
-				return err
-			}
+			_, _ = out.Write(o.bytes) // Flush has the error
+		}
+		if err := out.Flush(); err != nil {
+			return err
 		}
 	}
 }

@@ -2,8 +2,9 @@
 //
 // Every connection opens with a greeting that carries the wire version, the
 // cluster's id and a channel name; a mismatch is refused before anything else
-// is read. The calls channel is one long-lived drpc stream that carries many
-// calls at once, in no promised order. Other channels are plain byte streams.
+// is read. Mutual TLS follows, and the role in the dialer's certificate decides
+// what it may use. The calls channel carries many calls at once, in no promised
+// order. Other channels are byte streams. limits.go bounds what peers can cost.
 //
 // A call that fails with errs.Unavailable may or may not have run. Nothing
 // here retries: a Client only dials again at its next call.
@@ -14,24 +15,21 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 	"time"
 
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
 )
 
-const (
-	// MaxMessage bounds one request or reply.
-	MaxMessage = 8 << 20
-	// MaxCalls bounds the calls in flight on one connection.
-	MaxCalls = 4096
-	// MaxConnections bounds the connections to one server.
-	MaxConnections = 8192
+// CallsChannel is the channel that carries calls.
+const CallsChannel = "calls"
 
-	wireVersion     = 1
-	magic           = "STFS"
-	greetingTimeout = 2 * time.Second
-	callsChannel    = "calls"
+const (
+	wireVersion = 1
+	magic       = "STFS"
+	tlsSuffix   = "+tls"
 )
 
 // Network is the seam between protocols and sockets.
@@ -62,39 +60,82 @@ func (TCP) Listen(address string) (net.Listener, error) {
 type Endpoint struct {
 	Network Network
 	Cluster ids.Cluster
+	// Credentials is nil in an insecure cluster, where anyone may do anything.
+	Credentials *credentials.Bundle
+	// Access has the least role that may call each method. The rest take a node.
+	Access map[string]credentials.Role
+	// PlainBulk, if both ends have it, leaves bulk channels unencrypted off loopback too.
+	PlainBulk bool
 }
 
 // Dial opens a byte stream to the handler that the server at address has for
 // channel. ctx covers only the opening.
+//
+// A certificate that either end refuses gives errs.Untrusted inside
+// errs.Unavailable: it can be renewed, so callers wait as for an outage.
 func (e Endpoint) Dial(ctx context.Context, address, channel string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
-	conn, err := e.Network.Dial(ctx, address)
+	raw, err := e.Network.Dial(ctx, address)
 	if err != nil {
 		return nil, errs.Unavailable.Errorf("%w", err)
 	}
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	var peer greeting
-	if err = e.greeting(channel).write(conn); err == nil {
-		peer, err = readGreeting(conn)
-	}
+	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	conn, err := e.open(raw, address, channel)
 	if !stop() {
+		if err == nil {
+			_ = conn.Close()
+		}
 		err = ctx.Err()
 	}
-	if err != nil {
-		err = errs.Unavailable.Errorf("no greeting from %s: %w", address, err)
-	} else if err = e.admit(peer, address); err == nil && peer.channel != channel {
-		err = errs.Unsupported.Errorf("%s does not serve %q: check the addresses in the config file", address, channel)
+	if err == nil {
+		return conn, nil
 	}
-	if err != nil {
-		_ = conn.Close()
+	_ = raw.Close()
+	switch errs.KindOf(err) {
+	case errs.Internal:
+		err = errs.Unavailable.Errorf("no greeting from %s: %w", address, err)
+	case errs.Untrusted:
+		err = errs.Unavailable.Errorf("cannot authenticate with %s: %w", address, err)
+	}
+	return nil, err
+}
+
+func (e Endpoint) open(raw net.Conn, address, channel string) (net.Conn, error) {
+	if e.Credentials != nil {
+		if _, err := e.Credentials.KeyPair(); err != nil {
+			return nil, err
+		}
+	}
+	if err := e.greeting(channel).write(raw); err != nil {
 		return nil, err
 	}
-	return conn, nil
+	peer, err := readGreeting(raw)
+	if err == nil {
+		err = e.admit(peer, address)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case peer.channel != channel:
+		return nil, errs.Unsupported.Errorf("%s does not serve %q: check the addresses in the config file", address, channel)
+	case e.Credentials == nil:
+		return raw, nil
+	}
+	return e.authenticate(raw, channel)
+}
+
+// OwnToken lets a node read a block with no NameNode's help.
+func (e Endpoint) OwnToken(block ids.Block, lifetime time.Duration) []byte {
+	if e.Credentials == nil {
+		return nil
+	}
+	self := Peer{Certificate: e.Credentials.Certificate(), bundle: e.Credentials}
+	return self.Token(block, credentials.Read, lifetime)
 }
 
 func (e Endpoint) greeting(channel string) greeting {
-	return greeting{version: wireVersion, cluster: e.Cluster, channel: channel}
+	return greeting{version: wireVersion, cluster: e.Cluster, channel: channel, tls: e.Credentials != nil}
 }
 
 func (e Endpoint) admit(peer greeting, address string) error {
@@ -104,19 +145,28 @@ func (e Endpoint) admit(peer greeting, address string) error {
 	if peer.cluster != e.Cluster {
 		return errs.WrongCluster.Errorf("%s belongs to cluster %q, not %q: check the config file", address, peer.cluster, e.Cluster)
 	}
+	if peer.tls != (e.Credentials != nil) {
+		return errs.Untrusted.Errorf("only one of %s and this host uses TLS: give every host the same setting of insecure in [security]", address)
+	}
 	return nil
 }
 
 // greeting is what each side sends first, the dialer before the server:
 //
 //	"STFS" | version u8 | len u8 | len u8 | cluster | channel
+//
+// The channel ends in "+tls" unless the cluster is insecure.
 type greeting struct {
 	version byte
 	cluster ids.Cluster
 	channel string
+	tls     bool
 }
 
 func (g greeting) write(w io.Writer) error {
+	if g.tls {
+		g.channel += tlsSuffix
+	}
 	b := append([]byte(magic), g.version, byte(len(g.cluster)), byte(len(g.channel)))
 	_, err := w.Write(append(append(b, g.cluster...), g.channel...))
 	return err
@@ -135,5 +185,6 @@ func readGreeting(r io.Reader) (greeting, error) {
 	if _, err := io.ReadFull(r, names); err != nil {
 		return greeting{}, err
 	}
-	return greeting{version, ids.Cluster(names[:cluster]), string(names[cluster:])}, nil
+	name, tls := strings.CutSuffix(string(names[cluster:]), tlsSuffix)
+	return greeting{version, ids.Cluster(names[:cluster]), name, tls}, nil
 }

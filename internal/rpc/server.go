@@ -2,38 +2,81 @@ package rpc
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
-	"storj.io/drpc"
-	"storj.io/drpc/drpcserver"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/errs"
 )
+
+// Revoke hands a daemon a revocation list, if any, and returns the one that it
+// then has in force and saved. Every server with credentials answers it.
+const Revoke Method[wrapperspb.BytesValue, wrapperspb.BytesValue] = "Node.Revoke"
 
 // Server answers the calls and channels registered with it.
 type Server struct {
 	endpoint Endpoint
+	tls      *tls.Config
 	log      *slog.Logger
+	// warnings is sparing, as a refused peer dials again and again.
+	warnings rate.Sometimes
 	methods  map[string]func(context.Context, []byte) (proto.Message, error)
-	channels map[string]func(context.Context, net.Conn)
+	channels map[string]channel
+
+	strangers, members crowd
+	totalRoom          *semaphore.Weighted
+	// nameRooms has a *semaphore.Weighted for each name that has authenticated.
+	nameRooms sync.Map
 }
 
-// Server returns a server with no methods.
+type channel struct {
+	serve func(context.Context, net.Conn)
+	need  credentials.Role
+	bulk  bool
+}
+
+// Server returns a server with no methods but Revoke.
 func (e Endpoint) Server(log *slog.Logger) *Server {
-	s := &Server{endpoint: e, log: log, methods: map[string]func(context.Context, []byte) (proto.Message, error){}}
-	s.channels = map[string]func(context.Context, net.Conn){callsChannel: s.serveCalls}
+	s := &Server{
+		endpoint: e, log: log, warnings: rate.Sometimes{Interval: time.Minute},
+		methods:   map[string]func(context.Context, []byte) (proto.Message, error){},
+		strangers: crowd{limit: MaxStrangers, groups: map[string]map[*Peer]bool{}},
+		members:   crowd{limit: MaxConnections, groups: map[string]map[*Peer]bool{}},
+		totalRoom: semaphore.NewWeighted(totalRoom),
+	}
+	s.channels = map[string]channel{CallsChannel: {serve: s.serveCalls, need: credentials.ReadOnly}}
+	if b := e.Credentials; b != nil {
+		s.tls = b.MutualTLS()
+		Revoke.Handle(s, func(_ context.Context, list *wrapperspb.BytesValue) (*wrapperspb.BytesValue, error) {
+			if err := b.Learn(list.Value); err != nil {
+				return nil, err
+			}
+			return wrapperspb.Bytes(b.Revocations()), b.Save()
+		})
+	}
 	return s
 }
 
-// HandleChannel serves the byte streams that Endpoint.Dial opens to channel.
-// The connection is closed when serve returns or its context ends.
-func (s *Server) HandleChannel(channel string, serve func(context.Context, net.Conn)) {
-	s.channels[channel] = serve
+// HandleChannel serves the byte streams that nodes open to a channel with
+// Endpoint.Dial. The connection is closed when serve returns or its context ends.
+func (s *Server) HandleChannel(name string, serve func(context.Context, net.Conn)) {
+	s.channels[name] = channel{serve: serve, need: credentials.Node}
+}
+
+// HandleBulk is HandleChannel for a channel that clients may open too, and that
+// is not encrypted on loopback. The dialer must speak first, and serve must run
+// each request through Peer.Within.
+func (s *Server) HandleBulk(name string, serve func(context.Context, net.Conn)) {
+	s.channels[name] = channel{serve: serve, need: credentials.ReadOnly, bulk: true}
 }
 
 // Serve runs until ctx ends, then closes l and waits for every handler.
@@ -41,136 +84,75 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
-	slots := make(chan struct{}, MaxConnections)
 	for {
 		conn, err := l.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err != nil {
-			s.log.Warn("cannot accept a connection", "error", err)
+			s.warn("cannot accept a connection", "error", err)
 			time.Sleep(100 * time.Millisecond) // out of descriptors: let some close
 			continue
 		}
-		select {
-		case slots <- struct{}{}:
-			running.Go(func() {
-				s.serveConnection(ctx, conn)
-				<-slots
-			})
-		default:
-			_ = conn.Close()
-		}
+		running.Go(func() { s.ServeConn(ctx, conn) })
 	}
 }
 
-func (s *Server) serveConnection(ctx context.Context, conn net.Conn) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	impatience := time.AfterFunc(greetingTimeout, cancel)
-	peer, err := readGreeting(conn)
-	if !impatience.Stop() || err != nil {
-		return
-	}
-	serve := s.channels[peer.channel]
-	if serve == nil {
-		peer.channel = ""
-	}
-	// A refused peer is still greeted, so that it can say why it was refused.
-	if s.endpoint.greeting(peer.channel).write(conn) != nil || serve == nil {
-		return
-	}
-	if err := s.endpoint.admit(peer, conn.RemoteAddr().String()); err != nil {
-		s.log.Debug("refused a connection", "error", err)
-		return
-	}
-	serve(ctx, conn)
-}
+func (s *Server) warn(what string, args ...any) { s.warnings.Do(func() { s.log.Warn(what, args...) }) }
 
-func (s *Server) serveCalls(ctx context.Context, conn net.Conn) {
-	server := drpcserver.NewWithOptions(streamHandler{s, conn}, drpcserver.Options{Manager: streamOptions})
-	_ = server.ServeOne(ctx, conn) // it ends only with the connection
-}
-
-type connectionKey struct{}
-
-// Connection returns a context that ends with the connection that carried the
-// call whose handler was given ctx. It tells of a peer's crash at once.
-func Connection(ctx context.Context) context.Context {
-	return *ctx.Value(connectionKey{}).(*context.Context)
-}
-
-type streamHandler struct {
-	*Server
-	conn net.Conn
-}
-
-func (h streamHandler) HandleRPC(stream drpc.Stream, _ string) error {
-	var (
-		crew  = crew{work: make(chan func())}
-		mu    sync.Mutex
-		calls = map[uint64]context.CancelFunc{}
-		life  context.Context
-	)
-	life, end := context.WithCancel(context.WithValue(stream.Context(), connectionKey{}, &life))
-	defer crew.dismiss()
-	defer func() { _ = h.conn.Close() }() // frees handlers stuck in a send
-	defer end()
-	for {
-		var f frame
-		if err := stream.MsgRecv(&f, frameEncoding{}); err != nil {
-			return err
-		}
-		mu.Lock()
-		earlier, count := calls[f.id], len(calls)
-		mu.Unlock()
-		switch {
-		case f.typ == frameCancel:
-			if earlier != nil {
-				earlier()
-			}
-		case f.typ != frameCall || earlier != nil:
-			return errors.New("bad frame")
-		case count >= MaxCalls:
-			answer(stream, f.id, nil, errs.Overloaded.Errorf("%d calls are already running", MaxCalls))
-		default:
-			ctx, cancel := context.WithCancel(life)
-			mu.Lock()
-			calls[f.id] = cancel
-			mu.Unlock()
-			crew.do(func() {
-				reply, err := h.dispatch(ctx, f)
-				answer(stream, f.id, reply, err)
-				mu.Lock()
-				delete(calls, f.id)
-				mu.Unlock()
-				cancel()
-			})
-		}
-	}
-}
-
-func (s *Server) dispatch(ctx context.Context, f frame) (proto.Message, error) {
-	serve := s.methods[f.label]
-	if serve == nil {
-		return nil, errs.Unsupported.Errorf("this node has no method %q", f.label)
-	}
-	reply, err := serve(ctx, f.body)
-	if errs.KindOf(err) == errs.Internal && (ctx.Err() != nil || errors.Is(err, context.Canceled)) {
-		err = errs.Unavailable.Errorf("the server is stopping: %w", err)
-	}
-	return reply, err
-}
-
-func answer(stream drpc.Stream, id uint64, reply proto.Message, err error) {
-	var b []byte
-	if err == nil {
-		b, err = encodeFrame(frameReply, id, "", reply)
+// ServeConn serves one connection until it or ctx ends, and closes it.
+func (s *Server) ServeConn(ctx context.Context, raw net.Conn) {
+	p := &Peer{bundle: s.endpoint.Credentials, conn: raw}
+	p.life, p.end = context.WithCancel(context.WithValue(ctx, peerKey{}, p))
+	defer p.end()
+	context.AfterFunc(p.life, func() { _ = raw.Close() })
+	c, conn, err := s.receive(p)
+	if errors.Is(err, errs.Untrusted) || errors.Is(err, errs.Denied) {
+		s.warn("refused a connection", "from", raw.RemoteAddr(), "error", err)
 	}
 	if err != nil {
-		b, _ = encodeFrame(frameError, id, string(errs.KindOf(err)), nil) // an empty body always encodes
-		b = append(b, err.Error()...)
+		return
 	}
-	_ = stream.MsgSend(b, frameEncoding{}) // the receiving loop sees the same failure
+	if p.bundle != nil {
+		defer untilRevoked(p.bundle, p.Serial, p.end)()
+	}
+	if c.need == credentials.Node {
+		p.heard.Store(neverQuiet)
+	}
+	s.members.join(p, p.Name)
+	defer s.members.leave(p)
+	share, _ := s.nameRooms.LoadOrStore(p.Name, semaphore.NewWeighted(nameRoom))
+	p.room = room{semaphore.NewWeighted(ownRoom), share.(*semaphore.Weighted), s.totalRoom}
+	c.serve(p.life, conn)
+}
+
+// receive takes a stranger through the greetings and the handshake.
+func (s *Server) receive(p *Peer) (channel, net.Conn, error) {
+	defer time.AfterFunc(greetingTimeout, p.end).Stop()
+	host, _, _ := net.SplitHostPort(p.conn.RemoteAddr().String())
+	p.hear()
+	s.strangers.join(p, host)
+	defer s.strangers.leave(p)
+	theirs, err := readGreeting(p.conn)
+	if err != nil {
+		return channel{}, nil, err
+	}
+	s.strangers.join(p, host+" greeted") // apart from a flood of silent connections
+	c, known := s.channels[theirs.channel]
+	if !known {
+		theirs.channel = ""
+	}
+	// A refused peer is still greeted, so that it can say why it was refused.
+	if err := s.endpoint.greeting(theirs.channel).write(p.conn); err != nil || !known {
+		return c, nil, errs.Unsupported
+	}
+	if err := s.endpoint.admit(theirs, host); err != nil {
+		return c, nil, err
+	}
+	if p.bundle == nil {
+		p.Role = credentials.Node
+		return c, p.conn, nil
+	}
+	conn, err := s.authenticate(p, theirs.channel, c)
+	return c, conn, err
 }

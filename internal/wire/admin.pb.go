@@ -1989,6 +1989,94 @@ func (x *SwapReply) GetMoved() int64 {
 	return 0
 }
 
+type TokenRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Block         uint64                 `protobuf:"varint,1,opt,name=block,proto3" json:"block,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TokenRequest) Reset() {
+	*x = TokenRequest{}
+	mi := &file_internal_wire_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TokenRequest) ProtoMessage() {}
+
+func (x *TokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TokenRequest.ProtoReflect.Descriptor instead.
+func (*TokenRequest) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *TokenRequest) GetBlock() uint64 {
+	if x != nil {
+		return x.Block
+	}
+	return 0
+}
+
+type Token struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Token         []byte                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Token) Reset() {
+	*x = Token{}
+	mi := &file_internal_wire_admin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Token) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Token) ProtoMessage() {}
+
+func (x *Token) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Token.ProtoReflect.Descriptor instead.
+func (*Token) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Token) GetToken() []byte {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
 var File_internal_wire_admin_proto protoreflect.FileDescriptor
 
 const file_internal_wire_admin_proto_rawDesc = "" +
@@ -2142,7 +2230,11 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\x04ends\x18\x03 \x03(\v2\x11.steadfs.BlockEndR\x04ends\x12,\n" +
 	"\trewritten\x18\x04 \x03(\v2\x0e.steadfs.GrantR\trewritten\"!\n" +
 	"\tSwapReply\x12\x14\n" +
-	"\x05moved\x18\x01 \x01(\x03R\x05movedB*Z(github.com/steadfs/steadfs/internal/wireb\x06proto3"
+	"\x05moved\x18\x01 \x01(\x03R\x05moved\"$\n" +
+	"\fTokenRequest\x12\x14\n" +
+	"\x05block\x18\x01 \x01(\x04R\x05block\"\x1d\n" +
+	"\x05Token\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\fR\x05tokenB*Z(github.com/steadfs/steadfs/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_admin_proto_rawDescOnce sync.Once
@@ -2156,7 +2248,7 @@ func file_internal_wire_admin_proto_rawDescGZIP() []byte {
 	return file_internal_wire_admin_proto_rawDescData
 }
 
-var file_internal_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_internal_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_internal_wire_admin_proto_goTypes = []any{
 	(*SessionReport)(nil),     // 0: steadfs.SessionReport
 	(*Sessions)(nil),          // 1: steadfs.Sessions
@@ -2187,48 +2279,50 @@ var file_internal_wire_admin_proto_goTypes = []any{
 	(*Move)(nil),              // 26: steadfs.Move
 	(*SwapRequest)(nil),       // 27: steadfs.SwapRequest
 	(*SwapReply)(nil),         // 28: steadfs.SwapReply
-	(*SessionInfo)(nil),       // 29: steadfs.SessionInfo
-	(*Layout)(nil),            // 30: steadfs.Layout
-	(*Time)(nil),              // 31: steadfs.Time
-	(*Block)(nil),             // 32: steadfs.Block
-	(*Attr)(nil),              // 33: steadfs.Attr
-	(*Grant)(nil),             // 34: steadfs.Grant
-	(*Extent)(nil),            // 35: steadfs.Extent
-	(*Call)(nil),              // 36: steadfs.Call
-	(*BlockEnd)(nil),          // 37: steadfs.BlockEnd
+	(*TokenRequest)(nil),      // 29: steadfs.TokenRequest
+	(*Token)(nil),             // 30: steadfs.Token
+	(*SessionInfo)(nil),       // 31: steadfs.SessionInfo
+	(*Layout)(nil),            // 32: steadfs.Layout
+	(*Time)(nil),              // 33: steadfs.Time
+	(*Block)(nil),             // 34: steadfs.Block
+	(*Attr)(nil),              // 35: steadfs.Attr
+	(*Grant)(nil),             // 36: steadfs.Grant
+	(*Extent)(nil),            // 37: steadfs.Extent
+	(*Call)(nil),              // 38: steadfs.Call
+	(*BlockEnd)(nil),          // 39: steadfs.BlockEnd
 }
 var file_internal_wire_admin_proto_depIdxs = []int32{
-	29, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
+	31, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
 	0,  // 1: steadfs.Sessions.sessions:type_name -> steadfs.SessionReport
-	29, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
+	31, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
 	3,  // 3: steadfs.OpenFilesReply.files:type_name -> steadfs.OpenFile
 	5,  // 4: steadfs.ClusterReport.datanodes:type_name -> steadfs.DataNodeReport
-	30, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
-	30, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
+	32, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
+	32, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
 	7,  // 7: steadfs.ClusterReport.terms:type_name -> steadfs.Term
-	31, // 8: steadfs.Term.began:type_name -> steadfs.Time
-	30, // 9: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
-	32, // 10: steadfs.BlockHealth.block:type_name -> steadfs.Block
-	33, // 11: steadfs.FileHealth.attr:type_name -> steadfs.Attr
+	33, // 8: steadfs.Term.began:type_name -> steadfs.Time
+	32, // 9: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
+	34, // 10: steadfs.BlockHealth.block:type_name -> steadfs.Block
+	35, // 11: steadfs.FileHealth.attr:type_name -> steadfs.Attr
 	13, // 12: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
 	12, // 13: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
 	18, // 14: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
-	32, // 15: steadfs.BlockWork.block:type_name -> steadfs.Block
-	30, // 16: steadfs.BlockWork.policy:type_name -> steadfs.Layout
+	34, // 15: steadfs.BlockWork.block:type_name -> steadfs.Block
+	32, // 16: steadfs.BlockWork.policy:type_name -> steadfs.Layout
 	21, // 17: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
-	34, // 18: steadfs.WorkReply.files:type_name -> steadfs.Grant
-	30, // 19: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
-	30, // 20: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
-	30, // 21: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
-	35, // 22: steadfs.Reference.extent:type_name -> steadfs.Extent
+	36, // 18: steadfs.WorkReply.files:type_name -> steadfs.Grant
+	32, // 19: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
+	32, // 20: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
+	32, // 21: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
+	37, // 22: steadfs.Reference.extent:type_name -> steadfs.Extent
 	23, // 23: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
 	23, // 24: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
-	30, // 25: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
+	32, // 25: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
 	23, // 26: steadfs.Move.from:type_name -> steadfs.Reference
-	36, // 27: steadfs.SwapRequest.call:type_name -> steadfs.Call
+	38, // 27: steadfs.SwapRequest.call:type_name -> steadfs.Call
 	26, // 28: steadfs.SwapRequest.moves:type_name -> steadfs.Move
-	37, // 29: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
-	34, // 30: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
+	39, // 29: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
+	36, // 30: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
 	31, // [31:31] is the sub-list for method output_type
 	31, // [31:31] is the sub-list for method input_type
 	31, // [31:31] is the sub-list for extension type_name
@@ -2249,7 +2343,7 @@ func file_internal_wire_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_admin_proto_rawDesc), len(file_internal_wire_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

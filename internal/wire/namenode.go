@@ -61,12 +61,12 @@ const (
 // Calls for operators and the compactor, all safe to run twice.
 const (
 	// ListSessions takes up to half a second, waiting for sessions to answer.
-	ListSessions rpc.Method[Empty, Sessions]              = "Admin.ListSessions"
+	ListSessions rpc.Method[Empty, Sessions]              = "NameNode.ListSessions"
 	Evict        rpc.Method[EvictRequest, Empty]          = "Admin.Evict"
 	OpenFiles    rpc.Method[InodeRequest, OpenFilesReply] = "Admin.OpenFiles"
 	// RecoverLease recalls a file's lease, and takes it by force after half a second.
 	RecoverLease rpc.Method[InodeRequest, Attr]                 = "Admin.RecoverLease"
-	Report       rpc.Method[Empty, ClusterReport]               = "Admin.Report"
+	Report       rpc.Method[Empty, ClusterReport]               = "NameNode.Report"
 	SetSafeMode  rpc.Method[SafeModeRequest, Empty]             = "Admin.SetSafeMode"
 	Drain        rpc.Method[DrainRequest, Empty]                = "Admin.Drain"
 	Rebalance    rpc.Method[Empty, Rebalanced]                  = "Admin.Rebalance"
@@ -74,6 +74,8 @@ const (
 	Fsck         rpc.Method[FsckRequest, FsckReply]             = "Admin.Fsck"
 	GetWork      rpc.Method[WorkRequest, WorkReply]             = "Admin.GetWork"
 	References   rpc.Method[ReferencesRequest, ReferencesReply] = "Admin.References"
+	// GetToken gives a new token to read a block, for work that outlasts one.
+	GetToken rpc.Method[TokenRequest, Token] = "Admin.GetToken"
 	// Audit and ReadImage are answered by standbys too.
 	Audit     rpc.Method[Empty, AuditReply]       = "Admin.Audit"
 	ReadImage rpc.Method[ImageRequest, ImagePage] = "Admin.ReadImage"

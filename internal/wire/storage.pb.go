@@ -275,7 +275,9 @@ type Block struct {
 	// The layout that was asked for.
 	Policy *Layout `protobuf:"bytes,8,opt,name=policy,proto3" json:"policy,omitempty"`
 	// It was allocated with AllocateRequest.reclaims.
-	Reclaims      bool `protobuf:"varint,9,opt,name=reclaims,proto3" json:"reclaims,omitempty"`
+	Reclaims bool `protobuf:"varint,9,opt,name=reclaims,proto3" json:"reclaims,omitempty"`
+	// What DataNodes ask of the caller that was given this message. Never stored.
+	Token         []byte `protobuf:"bytes,10,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -371,6 +373,13 @@ func (x *Block) GetReclaims() bool {
 		return x.Reclaims
 	}
 	return false
+}
+
+func (x *Block) GetToken() []byte {
+	if x != nil {
+		return x.Token
+	}
+	return nil
 }
 
 type Shard struct {
@@ -849,7 +858,7 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"\x06column\x18\x01 \x01(\rR\x06column\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x16\n" +
-	"\x06silent\x18\x04 \x01(\bR\x06silent\"\x94\x02\n" +
+	"\x06silent\x18\x04 \x01(\bR\x06silent\"\xaa\x02\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x06layout\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06layout\x12\x1e\n" +
@@ -861,7 +870,9 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"\x06sealed\x18\x06 \x01(\bR\x06sealed\x12\x12\n" +
 	"\x04lost\x18\a \x01(\bR\x04lost\x12'\n" +
 	"\x06policy\x18\b \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x1a\n" +
-	"\breclaims\x18\t \x01(\bR\breclaims\"\xe7\x01\n" +
+	"\breclaims\x18\t \x01(\bR\breclaims\x12\x14\n" +
+	"\x05token\x18\n" +
+	" \x01(\fR\x05token\"\xe7\x01\n" +
 	"\x05Shard\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\x12\x16\n" +
 	"\x06column\x18\x02 \x01(\rR\x06column\x12\x1a\n" +

@@ -17,6 +17,7 @@ import (
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -58,6 +59,7 @@ func Run(ctx context.Context, env daemon.Env) error {
 		return fmt.Errorf("%w: free the port, or give %s another address", err, env.Name)
 	}
 	n.pool = fetch.NewPool(env.Endpoint(), env.Log)
+	n.pool.Renew = func(_ context.Context, block ids.Block) ([]byte, error) { return n.ownToken(block), nil }
 	defer n.pool.Close()
 	defer n.running.Wait()
 
@@ -73,7 +75,7 @@ func Run(ctx context.Context, env daemon.Env) error {
 	}
 	server := env.Endpoint().Server(env.Log)
 	wire.Status.Handle(server, n.status)
-	server.HandleChannel(transfer.Channel, n.serveShards)
+	server.HandleBulk(transfer.Channel, n.serveShards)
 	env.Log.Info("serving shards", "address", n.config.Address)
 	server.Serve(ctx, listener)
 	return nil

@@ -131,7 +131,12 @@ func (o order) shard() (store.Info, error) {
 	}, nil
 }
 
+func (n *node) ownToken(block ids.Block) []byte {
+	return n.env.Endpoint().OwnToken(block, n.env.Config.Security.TokenLifetime.Duration)
+}
+
 func (n *node) rebuild(ctx context.Context, o order, info store.Info) error {
+	o.Block.Token = n.ownToken(info.Block)
 	key := chunk.KeyOf(info.Block, info.Column, info.Replica)
 	want := make([]chunk.Span, chunk.Columns(o.GetBlock().GetLayout().Value()))
 	return n.store.Replace(o.epoch, info, func(span chunk.Span, into []byte) error {

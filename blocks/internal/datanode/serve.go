@@ -7,20 +7,23 @@ import (
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
 	"github.com/steadfs/steadfs/blocks/internal/store"
 	"github.com/steadfs/steadfs/blocks/internal/transfer"
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/rpc"
 )
 
 // session is one connection for shard bytes. It holds at most chunk.MaxRun
 // frames, and only during a request.
 type session struct {
 	store    *store.Store
+	peer     *rpc.Peer
 	conn     *transfer.Conn
 	appender *store.Appender
 	created  transfer.Request
 }
 
-func (n *node) serveShards(_ context.Context, conn net.Conn) {
-	s := session{store: n.store, conn: transfer.NewConn(conn)}
+func (n *node) serveShards(ctx context.Context, conn net.Conn) {
+	s := session{store: n.store, peer: rpc.PeerOf(ctx), conn: transfer.NewConn(conn)}
 	defer func() {
 		if s.appender != nil {
 			s.appender.Close()
@@ -34,7 +37,7 @@ func (n *node) serveShards(_ context.Context, conn net.Conn) {
 			}
 			return
 		}
-		if s.serve(r) != nil {
+		if s.peer.Within(r.Span.Len()*chunk.FrameSize, func() error { return s.serve(r) }) != nil {
 			return
 		}
 	}
@@ -42,6 +45,9 @@ func (n *node) serveShards(_ context.Context, conn net.Conn) {
 
 // serve fails only if the connection does.
 func (s *session) serve(r transfer.Request) error {
+	if refusal := s.checkToken(r); refusal != nil {
+		return s.conn.Reply(refusal, nil)
+	}
 	switch r.Op {
 	case transfer.Create:
 		return s.conn.Reply(s.create(r), nil)
@@ -65,6 +71,16 @@ func (s *session) serve(r transfer.Request) error {
 		return s.conn.Reply(errs.Fenced.Errorf("this connection did not create block %d at generation %d", r.Block, r.Generation), nil)
 	}
 	return s.conn.Reply(s.appender.Append(r.Span.From, frames, r.Sync), nil)
+}
+
+func (s *session) checkToken(r transfer.Request) error {
+	switch r.Op {
+	case transfer.Append:
+		return nil // it goes only to the shard that this connection created
+	case transfer.Create:
+		return s.peer.CheckToken(r.Token[:], r.Block, credentials.Write)
+	}
+	return s.peer.CheckToken(r.Token[:], r.Block, credentials.Read)
 }
 
 func (s *session) create(r transfer.Request) (err error) {

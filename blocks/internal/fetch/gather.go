@@ -42,7 +42,8 @@ type Sink func(column, first int, frames []byte, stamped bool)
 // chunk.Columns. Together the spans lie within chunk.MaxRun chunks.
 //
 // It fails with errs.Unavailable if nodes that did not answer could make up the
-// lack, errs.Stale if shards are not where b says, and else errs.Corrupt.
+// lack, errs.Stale if shards are not where b says or its token has expired, and
+// else errs.Corrupt.
 func (p *Pool) Columns(ctx context.Context, b *wire.Block, want []chunk.Span, sink Sink) error {
 	g := p.newGather(b, want)
 	if g.all.Len() <= 0 {
@@ -293,6 +294,8 @@ func (g *gather) failure() error {
 	unplaced := len(g.want) - g.count(func(*source) bool { return true })
 	kind := errs.Corrupt
 	switch {
+	case g.count(func(s *source) bool { return errors.Is(s.err, errs.Lapsed) }) > 0:
+		kind = errs.Stale
 	case g.block.GetLost():
 	case hopeful >= g.layout.Data:
 		kind = errs.Unavailable

@@ -30,12 +30,17 @@ const (
 	shunFor = 5 * time.Second
 	// maxReports bounds the reports of damage under way. A later read repeats a dropped one.
 	maxReports = 32
+	// maxRenewed bounds the tokens kept from Renew.
+	maxRenewed = 256
 	// Patience is how long one run of chunks may take in all.
 	Patience = 5 * time.Second
 )
 
 // Pool holds connections to DataNodes and what was lately seen of them.
 type Pool struct {
+	// Renew, if set before any fetch, replaces a token that has expired.
+	Renew func(context.Context, ids.Block) ([]byte, error)
+
 	endpoint rpc.Endpoint
 	log      *slog.Logger
 	life     context.Context
@@ -48,6 +53,7 @@ type Pool struct {
 	idle    []idleConn // oldest first
 	shunned map[string]time.Time
 	reports map[report]bool
+	renewed map[ids.Block][]byte
 }
 
 type idleConn struct {
@@ -63,7 +69,7 @@ type report struct {
 
 // NewPool returns an empty pool. Close it.
 func NewPool(endpoint rpc.Endpoint, log *slog.Logger) *Pool {
-	p := &Pool{endpoint: endpoint, log: log, shunned: map[string]time.Time{}, reports: map[report]bool{}}
+	p := &Pool{endpoint: endpoint, log: log, shunned: map[string]time.Time{}, reports: map[report]bool{}, renewed: map[ids.Block][]byte{}}
 	p.warnings.Interval = time.Second
 	p.life, p.end = context.WithCancel(context.Background())
 	p.running.Go(p.expire)
@@ -189,7 +195,8 @@ func (p *Pool) call(ctx context.Context, address string, r transfer.Request, int
 func (p *Pool) callOn(ctx context.Context, address string, c *transfer.Conn, r transfer.Request, into []byte) (refusal, err error) {
 	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
 	refusal, err = c.Call(r, nil, into)
-	if stop() && err == nil {
+	// A connection that is denied may be from before this host's bundle changed its name.
+	if stop() && err == nil && !errors.Is(refusal, errs.Denied) {
 		p.put(address, c)
 	} else {
 		_ = c.Close()
@@ -208,7 +215,12 @@ func (p *Pool) Shard(ctx context.Context, b *wire.Block, at *wire.Location, span
 		Span:    span,
 	}
 	buffer := chunk.NewBuffer(span.Len())
+	copy(r.Token[:], p.token(b))
 	err := p.call(ctx, at.GetAddress(), r, buffer.Frames)
+	if errors.Is(err, errs.Lapsed) && p.Renew != nil && p.renew(ctx, r.Block) {
+		copy(r.Token[:], p.token(b))
+		err = p.call(ctx, at.GetAddress(), r, buffer.Frames)
+	}
 	if err == nil {
 		if err = r.Key().Check(span.From, buffer.Frames); err == nil {
 			return buffer, nil
@@ -219,6 +231,26 @@ func (p *Pool) Shard(ctx context.Context, b *wire.Block, at *wire.Location, span
 	}
 	buffer.Free()
 	return nil, err
+}
+
+func (p *Pool) token(b *wire.Block) []byte {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if token := p.renewed[ids.Block(b.GetId())]; token != nil {
+		return token
+	}
+	return b.GetToken()
+}
+
+func (p *Pool) renew(ctx context.Context, block ids.Block) bool {
+	token, err := p.Renew(ctx, block)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.renewed) >= maxRenewed {
+		clear(p.renewed)
+	}
+	p.renewed[block] = token
+	return err == nil
 }
 
 // report has the node look for itself, since the damage may have come in transit.

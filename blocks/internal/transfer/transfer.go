@@ -2,7 +2,7 @@
 //
 // A connection has one request at a time. Numbers are big-endian.
 //
-//	request: version u8 | op u8 | flags u8 | column u8 | from u32 | to u32 | block u64 | generation u64
+//	request: version u8 | op u8 | flags u8 | column u8 | from u32 | to u32 | block u64 | generation u64 | token 32 bytes
 //	reply:   kind length u8 | text length u16 | kind | text
 //
 // From and to count chunks. Frames follow an Append, and the reply to a Read if
@@ -16,6 +16,7 @@ import (
 	"net"
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
 )
@@ -25,7 +26,8 @@ const Channel = "shards"
 
 const (
 	version     = 1
-	requestSize = 28
+	tokenAt     = 28
+	requestSize = tokenAt + credentials.TokenSize
 	maxText     = 1024
 
 	flagReplica  = 1
@@ -55,6 +57,8 @@ type Request struct {
 	Replica    bool
 	Generation ids.Generation
 	Span       chunk.Span
+	// Token is the block's. An Append needs none, as its connection has shown one.
+	Token [credentials.TokenSize]byte
 	// Sync makes an Append's reply wait until the whole shard is durable.
 	Sync bool
 	// Reclaims lets the shard that a Create makes use half of the reserve.
@@ -80,7 +84,7 @@ func (r Request) Encode(b []byte) []byte {
 	b = binary.BigEndian.AppendUint32(b, uint32(r.Span.From))
 	b = binary.BigEndian.AppendUint32(b, uint32(r.Span.To))
 	b = binary.BigEndian.AppendUint64(b, uint64(r.Block))
-	return binary.BigEndian.AppendUint64(b, uint64(r.Generation))
+	return append(binary.BigEndian.AppendUint64(b, uint64(r.Generation)), r.Token[:]...)
 }
 
 // Conn is one end of a connection, for one goroutine at a time.
@@ -138,11 +142,12 @@ func (c *Conn) Next() (Request, error) {
 		Span:       chunk.Span{From: int(from), To: int(to)},
 		Block:      ids.Block(binary.BigEndian.Uint64(b[12:])),
 		Generation: ids.Generation(binary.BigEndian.Uint64(b[20:])),
+		Token:      [credentials.TokenSize]byte(b[tokenAt:]),
 	}
 	known := b[0] == version && r.Op >= Create && r.Op <= Check && b[2] <= flagReplica|flagSync|flagReclaims
 	bounded := from <= to && to <= chunk.MaxShard && to-from <= chunk.MaxRun
 	if !known || !bounded || r.Block == 0 || (r.Op >= Read && from == to) {
-		return Request{}, errs.Invalid.Errorf("malformed shard request %x", b)
+		return Request{}, errs.Invalid.Errorf("malformed shard request %x", b[:tokenAt])
 	}
 	return r, nil
 }

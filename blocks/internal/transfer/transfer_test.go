@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
@@ -32,6 +33,8 @@ var goldenRequests = map[string]Request{
 
 func TestGoldenRequests(t *testing.T) {
 	for want, r := range goldenRequests {
+		r.Token[0], r.Token[31] = 0xab, 0xcd
+		want += "ab" + strings.Repeat("00", 30) + "cd"
 		got, err := saying(r.Encode(nil)).Next()
 		if encoded := hex.EncodeToString(r.Encode(nil)); encoded != want || got != r || err != nil {
 			t.Errorf("%+v is sent as %s and received as %+v, %v", r, encoded, got, err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"sync"
 	"time"
 )
 
@@ -17,8 +18,9 @@ const (
 // circuit is one connection through the switch.
 type circuit struct {
 	*Switch
-	ctx    context.Context
-	hangUp func()
+	ctx       context.Context
+	hangUp    func()
+	out, back link
 }
 
 type chunk struct {
@@ -45,8 +47,16 @@ func (c *circuit) timeOut(l link) {
 	}
 }
 
+// join carries bytes both ways, until they end.
+func (c *circuit) join(client, server net.Conn) {
+	var both sync.WaitGroup
+	both.Go(func() { c.carry(c.out, client, server, false) })
+	c.carry(c.back, server, client, true)
+	both.Wait()
+}
+
 // carry moves bytes one way, until they end.
-func (c *circuit) carry(l link, from io.Reader, to *net.TCPConn, replies bool) {
+func (c *circuit) carry(l link, from io.Reader, to net.Conn, replies bool) {
 	chunks := make(chan chunk, window)
 	c.running.Go(func() { c.collect(from, chunks) })
 	greeted := false
@@ -73,7 +83,7 @@ func (c *circuit) carry(l link, from io.Reader, to *net.TCPConn, replies bool) {
 		greeted = true
 	}
 	if c.awaitOpen(c.ctx, l) {
-		_ = to.CloseWrite()
+		_ = to.(interface{ CloseWrite() error }).CloseWrite()
 	}
 }
 

@@ -17,6 +17,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/steadfs/steadfs/internal/rpc"
 )
 
 // giveUp is how long a connection outlives a blocked link.
@@ -58,9 +60,10 @@ type Switch struct {
 	end      context.CancelFunc
 	running  sync.WaitGroup
 
-	mu    sync.Mutex
-	names map[string]string // by address
-	rules []*rule
+	mu      sync.Mutex
+	names   map[string]string // by address
+	cluster rpc.Endpoint
+	rules   []*rule
 	// changed is closed and replaced when rules change.
 	changed chan struct{}
 	dice    *rand.Rand
@@ -103,6 +106,9 @@ func (s *Switch) Plug(name, address string) string {
 	}
 	return fmt.Sprintf("%s=%s %s", variable, s.listener.Addr(), name)
 }
+
+// Trust gives the switch a cluster's credentials, so that triggers see its calls.
+func (s *Switch) Trust(cluster rpc.Endpoint) { s.change(func() { s.cluster = cluster }) }
 
 // Break applies f to what each of from sends to each of to, until heal is called.
 func (s *Switch) Break(from, to []string, f Fault) (heal func()) {
@@ -189,6 +195,7 @@ func (s *Switch) relay(client *net.TCPConn) {
 	}
 	s.mu.Lock()
 	peer, known := s.names[address]
+	cluster := s.cluster
 	s.mu.Unlock()
 	out, back := link{name, peer}, link{peer, name}
 	dialling, cancel := context.WithTimeout(ctx, giveUp)
@@ -206,11 +213,12 @@ func (s *Switch) relay(client *net.TCPConn) {
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	_, _ = client.Write([]byte{connected}) // carry sees a failure
-	c := &circuit{Switch: s, ctx: ctx, hangUp: hangUp}
+	c := &circuit{Switch: s, ctx: ctx, hangUp: hangUp, out: out, back: back}
 	s.running.Go(func() { c.timeOut(out) })
 	s.running.Go(func() { c.timeOut(back) })
-	var both sync.WaitGroup
-	both.Go(func() { c.carry(out, client, server.(*net.TCPConn), false) })
-	c.carry(back, server, client, true)
-	both.Wait()
+	if cluster.Credentials == nil {
+		c.join(client, server)
+	} else {
+		c.intercept(cluster, client, server)
+	}
 }

@@ -3,6 +3,7 @@ package active
 import (
 	"context"
 
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/metadata/internal/state"
@@ -65,5 +66,11 @@ func (t *Term) setPolicy(ctx context.Context, r *wire.SetPolicyRequest) (*wire.A
 }
 
 func (t *Term) fsck(ctx context.Context, r *wire.FsckRequest) (*wire.FsckReply, error) {
-	return read(ctx, t, func(v state.View) (*wire.FsckReply, error) { return v.Fsck(r, t.keeper.Assess) })
+	return read(ctx, t, func(v state.View) (*wire.FsckReply, error) {
+		return v.Fsck(r, func(b *state.Block) *wire.BlockHealth {
+			health := t.keeper.Assess(b)
+			t.sign(ctx, health.Block, credentials.Read)
+			return health
+		})
+	})
 }

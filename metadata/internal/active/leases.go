@@ -78,6 +78,9 @@ func (t *Term) awaitLease(ctx context.Context, r *wire.AwaitLeaseRequest) (*wire
 		if _, err := v.Session(session); err != nil {
 			return false, err
 		}
+		if err := squash(ctx, v, r); err != nil {
+			return false, err
+		}
 		lease := v.Lease(inode)
 		t.waits.join(inode, session, t.clock.Now())
 		if lease.GetSession() == r.Session {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
@@ -27,7 +28,7 @@ func Register(server *rpc.Server, current func() *Term) {
 	query(s, wire.Lookup, state.View.Lookup)
 	query(s, wire.GetAttr, state.View.GetAttr)
 	query(s, wire.ReadDir, state.View.ReadDir)
-	query(s, wire.GetXattrs, state.View.GetXattrs)
+	handle(s, wire.GetXattrs, (*Term).getXattrs)
 	handle(s, wire.GetExtents, (*Term).getExtents)
 	handle(s, wire.GetSpace, (*Term).getSpace)
 
@@ -68,6 +69,7 @@ func Register(server *rpc.Server, current func() *Term) {
 	handle(s, wire.Rebalance, (*Term).rebalance)
 	handle(s, wire.SetPolicy, (*Term).setPolicy)
 	handle(s, wire.Fsck, (*Term).fsck)
+	handle(s, wire.GetToken, (*Term).getToken)
 }
 
 func handle[Request, Reply any](s service, m rpc.Method[Request, Reply], serve func(*Term, context.Context, *Request) (*Reply, error)) {
@@ -77,21 +79,34 @@ func handle[Request, Reply any](s service, m rpc.Method[Request, Reply], serve f
 			return nil, errs.NotActive
 		}
 		t.calls.Add(1)
+		if err := t.admit(ctx, r); err != nil {
+			return nil, err
+		}
 		return serve(t, ctx, r)
 	})
 }
 
 func query[Request, Reply any](s service, m rpc.Method[Request, Reply], look func(state.View, *Request) (*Reply, error)) {
 	handle(s, m, func(t *Term, ctx context.Context, r *Request) (*Reply, error) {
-		return read(ctx, t, func(v state.View) (*Reply, error) { return look(v, r) })
+		return read(ctx, t, func(v state.View) (*Reply, error) {
+			if err := squash(ctx, v, r); err != nil {
+				return nil, err
+			}
+			return look(v, r)
+		})
 	})
 }
 
 func mutation[Request, Reply any](s service, m rpc.Method[Request, Reply], run func(*Term, *state.Tx, *Request) (*Reply, error)) {
 	_, name, _ := strings.Cut(string(m), ".")
-	handle(s, m, func(t *Term, _ context.Context, r *Request) (*Reply, error) {
+	handle(s, m, func(t *Term, ctx context.Context, r *Request) (*Reply, error) {
 		call := any(r).(interface{ GetCall() *wire.Call }).GetCall()
-		return once(t, name, call, func(tx *state.Tx) (*Reply, error) { return run(t, tx, r) })
+		return once(t, name, call, func(tx *state.Tx) (*Reply, error) {
+			if err := squash(ctx, tx.View(), r); err != nil {
+				return nil, err
+			}
+			return run(t, tx, r)
+		})
 	})
 }
 
@@ -113,7 +128,22 @@ func (t *Term) writable() error {
 }
 
 func (t *Term) getExtents(ctx context.Context, r *wire.ExtentsRequest) (*wire.ExtentsReply, error) {
-	return read(ctx, t, func(v state.View) (*wire.ExtentsReply, error) { return v.GetExtents(r, t.keeper.Locate) })
+	return read(ctx, t, func(v state.View) (*wire.ExtentsReply, error) {
+		if err := squash(ctx, v, r); err != nil {
+			return nil, err
+		}
+		return v.GetExtents(r, func(b *state.Block) *wire.Block { return t.sign(ctx, t.keeper.Locate(b), credentials.Read) })
+	})
+}
+
+func (t *Term) getXattrs(ctx context.Context, r *wire.InodeRequest) (*wire.Xattrs, error) {
+	return read(ctx, t, func(v state.View) (*wire.Xattrs, error) {
+		all, err := v.GetXattrs(r)
+		if err == nil && rpc.PeerOf(ctx).RootSquash {
+			v.SquashXattrs(all)
+		}
+		return all, err
+	})
 }
 
 func (t *Term) getSpace(ctx context.Context, _ *wire.Empty) (*wire.Space, error) {
@@ -124,7 +154,7 @@ func (t *Term) getSpace(ctx context.Context, _ *wire.Empty) (*wire.Space, error)
 	})
 }
 
-func (t *Term) commit(_ context.Context, r *wire.CommitRequest) (*wire.Changed, error) {
+func (t *Term) commit(ctx context.Context, r *wire.CommitRequest) (*wire.Changed, error) {
 	var full error // small files must not fill the NameNode in the DataNodes' place
 	if slices.ContainsFunc(r.Extents, func(e *wire.Extent) bool { return len(e.Inline) > 0 }) {
 		_, full = t.Blocks.Layout(t.policy)
@@ -133,6 +163,9 @@ func (t *Term) commit(_ context.Context, r *wire.CommitRequest) (*wire.Changed, 
 	return once(t, "Commit", r.Call, func(tx *state.Tx) (*wire.Changed, error) {
 		if errs.KindOf(full) == errs.NoSpace {
 			return nil, full
+		}
+		if err := squash(ctx, tx.View(), r); err != nil {
+			return nil, err
 		}
 		return tx.Commit(r, &progress)
 	})
@@ -158,7 +191,7 @@ func (t *Term) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Blo
 			return nil, errs.NotActive.Errorf("the call or the epoch ended while DataNodes were awaited")
 		}
 	}
-	return once(t, "Allocate", r.Call, func(tx *state.Tx) (*wire.Block, error) {
+	allocated, err := once(t, "Allocate", r.Call, func(tx *state.Tx) (*wire.Block, error) {
 		layout, nodes, err := t.keeper.Place(wish)
 		if err != nil {
 			return nil, err
@@ -171,4 +204,8 @@ func (t *Term) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Blo
 		located.Reclaims = r.Reclaims
 		return located, nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	return t.sign(ctx, allocated, credentials.Write), nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
@@ -19,6 +20,8 @@ type sessions struct {
 }
 
 type presence struct {
+	// owner is empty until it has been looked up.
+	owner       string
 	heard       time.Duration
 	renewals    uint64
 	orphansSeen ids.Txid
@@ -60,7 +63,13 @@ func (t *Term) silence(id ids.Session) (d time.Duration) {
 func (t *Term) lapsed(id ids.Session) bool { return t.silence(id) >= t.softLimit() }
 
 func (t *Term) openSession(ctx context.Context, info *wire.SessionInfo) (*wire.OpenSessionReply, error) {
-	return command(ctx, t, "OpenSession", func(tx *state.Tx) (*wire.OpenSessionReply, error) { return tx.OpenSession(info) })
+	return command(ctx, t, "OpenSession", func(tx *state.Tx) (*wire.OpenSessionReply, error) {
+		reply, err := tx.OpenSession(info)
+		if err == nil {
+			tx.BindSession(reply.Session, rpc.PeerOf(ctx).Name)
+		}
+		return reply, err
+	})
 }
 
 func (t *Term) closeSession(ctx context.Context, r *wire.SessionRequest) (*wire.Empty, error) {

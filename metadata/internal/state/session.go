@@ -75,6 +75,9 @@ func (tx *Tx) OpenSession(info *wire.SessionInfo) (*wire.OpenSessionReply, error
 	return &wire.OpenSessionReply{Session: totals.LastSession, Txid: uint64(tx.txid), DefaultPolicy: wire.NewLayout(tx.policy)}, nil
 }
 
+// BindSession gives a session that tx has opened to the holder of a certificate.
+func (tx *Tx) BindSession(id uint64, owner string) { tx.editSession(id).Owner = owner }
+
 // Once runs a session's mutation unless it has run before, and returns its
 // result, which it stores in the same write set. An error means that there is no
 // result yet (ErrAgain, errs.Overloaded) or that there never will be.

@@ -350,7 +350,9 @@ type Session struct {
 	Fence      uint64 `protobuf:"varint,4,opt,name=fence,proto3" json:"fence,omitempty"`
 	OpenBlocks uint32 `protobuf:"varint,5,opt,name=open_blocks,json=openBlocks,proto3" json:"open_blocks,omitempty"`
 	// It is refused everything, and what it held is being released.
-	Ended         bool `protobuf:"varint,6,opt,name=ended,proto3" json:"ended,omitempty"`
+	Ended bool `protobuf:"varint,6,opt,name=ended,proto3" json:"ended,omitempty"`
+	// The name in the certificate that opened it.
+	Owner         string `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -425,6 +427,13 @@ func (x *Session) GetEnded() bool {
 		return x.Ended
 	}
 	return false
+}
+
+func (x *Session) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
 }
 
 type Result struct {
@@ -687,7 +696,7 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\asession\x18\x06 \x01(\x04R\asession\x12\x12\n" +
 	"\x04live\x18\a \x01(\x03R\x04live\x12\x1c\n" +
 	"\tplacement\x18\b \x03(\tR\tplacement\x12\x16\n" +
-	"\x06packed\x18\t \x01(\bR\x06packed\"\xa6\x01\n" +
+	"\x06packed\x18\t \x01(\bR\x06packed\"\xbc\x01\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04info\x18\x02 \x01(\v2\x14.steadfs.SessionInfoR\x04info\x12\x14\n" +
@@ -695,7 +704,8 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\x05fence\x18\x04 \x01(\x04R\x05fence\x12\x1f\n" +
 	"\vopen_blocks\x18\x05 \x01(\rR\n" +
 	"openBlocks\x12\x14\n" +
-	"\x05ended\x18\x06 \x01(\bR\x05ended\"S\n" +
+	"\x05ended\x18\x06 \x01(\bR\x05ended\x12\x14\n" +
+	"\x05owner\x18\a \x01(\tR\x05owner\"S\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05reply\x18\x01 \x01(\fR\x05reply\x12\x1d\n" +
 	"\n" +
