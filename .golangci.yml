@@ -26,7 +26,7 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["${base-path}/internal/**", "!$test"]
+          files: ["${base-path}/internal/**", "!${base-path}/internal/clustertest/**", "!$test"]
           allow: [github.com/steadfs/steadfs/internal]
           deny: &project
             - pkg: github.com/steadfs/steadfs

@@ -1,0 +1,77 @@
+// Package tree does for the library and the gateway what the kernel does for a
+// mount: it turns paths into inodes, and checks a user's permissions.
+//
+// Every path starts at the filesystem's root and stays below it, as after
+// chroot: so do absolute symbolic links, and ".." at the root is the root. No
+// name is cached. The rules are Linux's, with protected_symlinks on, except that
+// listing a directory needs search permission too. A check and its change are
+// two calls, so another client's change can come between them.
+package tree
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"syscall"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/errs"
+)
+
+// User is whom a Tree acts for.
+type User struct {
+	UID, GID uint32
+	Groups   []uint32
+	Umask    uint32
+}
+
+// Squashed is the user with root's ids replaced by nobody's, as under NFS.
+func (u User) Squashed() User {
+	const nobody = 65534
+	u.UID, u.GID = cmp.Or(u.UID, nobody), cmp.Or(u.GID, nobody)
+	u.Groups = slices.DeleteFunc(slices.Clone(u.Groups), func(gid uint32) bool { return gid == 0 })
+	return u
+}
+
+func (u User) root() bool { return u.UID == 0 }
+
+func (u User) owns(a vfs.Attr) bool { return u.root() || u.UID == a.UID }
+
+func (u User) in(gid uint32) bool { return u.GID == gid || slices.Contains(u.Groups, gid) }
+
+// Tree is the filesystem as one user sees it. It is cheap to make, and safe for
+// concurrent use.
+type Tree struct {
+	Client *vfs.Client
+	User   User
+}
+
+// IsDir reports whether a is a directory.
+func IsDir(a vfs.Attr) bool { return a.Mode&syscall.S_IFMT == syscall.S_IFDIR }
+
+// IsFile reports whether a is a regular file.
+func IsFile(a vfs.Attr) bool { return a.Mode&syscall.S_IFMT == syscall.S_IFREG }
+
+// IsLink reports whether a is a symbolic link.
+func IsLink(a vfs.Attr) bool { return a.Mode&syscall.S_IFMT == syscall.S_IFLNK }
+
+// maxWalks bounds a call whose path other clients keep changing.
+const maxWalks = 32
+
+// again repeats a call while what its walk found has gone before it is used.
+func again(call func() error) (err error) {
+	for range maxWalks {
+		if err = call(); !errors.Is(err, errs.Stale) {
+			break
+		}
+	}
+	return err
+}
+
+// raced has a call repeated if a name that it found free has been taken.
+func raced(err error) error {
+	if errors.Is(err, errs.Exists) {
+		return errs.Stale
+	}
+	return err
+}
