@@ -1,0 +1,227 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steadfs/steadfs/client"
+	"github.com/steadfs/steadfs/internal/errs"
+)
+
+func init() { register(fsCommand) }
+
+func fsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "fs",
+		GroupID: groupUse,
+		Short:   "Work with files without a mount",
+		Long:    "Works with files as the current user, and needs no FUSE. Paths in the filesystem\nstart at its root.",
+		Example: `  steadfs fs put ./photos /archive
+  steadfs fs ls /archive/photos`,
+	}
+	cmd.AddCommand(fsLsCommand(), fsCatCommand(), fsPutCommand(), fsGetCommand(), fsMkdirCommand(), fsMvCommand(), fsRmCommand(), fsDuCommand())
+	return cmd
+}
+
+// reach connects to the cluster, or soon says that it cannot.
+func reach[T any](cmd *cobra.Command, connect func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), operatorPatience)
+	defer cancel()
+	connection, err := connect(ctx)
+	if errors.Is(err, errs.Unavailable) {
+		err = fmt.Errorf("cannot reach the cluster (%w): see 'steadfs status'", err)
+	}
+	return connection, err
+}
+
+// fsShell is one run of an fs command. It uses only the public library.
+type fsShell struct {
+	*client.Client
+	cmd *cobra.Command
+	ctx context.Context
+	out io.Writer
+}
+
+// withFS makes a RunE of run.
+func withFS(run func(s *fsShell, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if _, err := loadConfig(cmd); err != nil { // which explains a missing file
+			return err
+		}
+		file, err := configPath(cmd)
+		if err != nil {
+			return err
+		}
+		c, err := reach(cmd, func(ctx context.Context) (*client.Client, error) { return client.Connect(ctx, file) })
+		if err != nil {
+			return err
+		}
+		s := &fsShell{c, cmd, cmd.Context(), cmd.OutOrStdout()}
+		if err = errors.Join(run(s, args), c.Close()); err == nil {
+			return nil
+		}
+		if s.ctx.Err() != nil {
+			return errors.New("interrupted")
+		}
+		if _, reported := errors.AsType[*exitError](err); !reported {
+			s.report(err)
+		}
+		return exitWith(1, nil)
+	}
+}
+
+// report quotes an error that holds a name unfit for a terminal.
+func (s *fsShell) report(err error) {
+	fmt.Fprintf(s.cmd.ErrOrStderr(), "%s: %s\n", s.cmd.CommandPath(), printable(err.Error()))
+}
+
+// each goes on after a failure, as coreutils do.
+func (s *fsShell) each(names []string, do func(name string) error) (failed error) {
+	for _, name := range names {
+		if err := do(name); err != nil {
+			if failed = exitWith(1, nil); s.ctx.Err() != nil {
+				break
+			}
+			s.report(err)
+		}
+	}
+	return failed
+}
+
+// inside names an entry of dir. It cleans nothing, as ".." may follow a link.
+func inside(dir, name string) string { return strings.TrimRight(dir, "/") + "/" + name }
+
+// destinations says where each source goes: into the target if that is a
+// directory, and else to the target itself.
+func destinations(ctx context.Context, to fileStore, sources []string, target string) (func(source string) string, error) {
+	info, err := to.Stat(ctx, target)
+	switch {
+	case err == nil && info.IsDir():
+		place := func(source string) string {
+			if base := path.Base(source); base != "/" && base != ".." {
+				return inside(target, base)
+			}
+			return target
+		}
+		taken := map[string]string{}
+		for _, source := range sources {
+			if other, clash := taken[place(source)]; clash {
+				return nil, fmt.Errorf("%s and %s would both become %s: give each its own target", other, source, place(source))
+			}
+			taken[place(source)] = source
+		}
+		return place, nil
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return nil, err
+	case len(sources) > 1:
+		return nil, fmt.Errorf("%s is not a directory, which several sources need: make it first", target)
+	}
+	return func(string) string { return target }, nil
+}
+
+func existsAlready(name string) error { return fmt.Errorf("%s exists: use -f to replace it", name) }
+
+func fsCatCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "cat PATH...", Short: "Print files", Example: "  steadfs fs cat /logs/today.txt", Args: cobra.MinimumNArgs(1),
+		RunE: withFS(func(s *fsShell, args []string) error {
+			return s.each(args, func(name string) error {
+				f, err := s.Open(s.ctx, name)
+				if err != nil {
+					return err
+				}
+				defer func() { _ = f.Close() }()
+				// The output may be a pipe that nobody reads.
+				return interruptibly(s.ctx, func() error {
+					_, err := io.Copy(s.out, f)
+					return err
+				})
+			})
+		}),
+	}
+}
+
+// interruptibly is for work that may block where no context reaches.
+func interruptibly(ctx context.Context, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func fsMkdirCommand() *cobra.Command {
+	var parents bool
+	cmd := &cobra.Command{
+		Use: "mkdir PATH...", Short: "Make directories", Example: "  steadfs fs mkdir -p /data/2026/raw", Args: cobra.MinimumNArgs(1),
+		RunE: withFS(func(s *fsShell, args []string) error {
+			mkdir := s.Mkdir
+			if parents {
+				mkdir = s.MkdirAll
+			}
+			return s.each(args, func(name string) error { return mkdir(s.ctx, name, 0o777) })
+		}),
+	}
+	cmd.Flags().BoolVarP(&parents, "parents", "p", false, "make missing parents, and accept a directory that exists")
+	return cmd
+}
+
+func fsMvCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use: "mv SOURCE... TARGET", Short: "Rename, or move into a directory", Example: "  steadfs fs mv /incoming/a.csv /data", Args: cobra.MinimumNArgs(2),
+		RunE: withFS(func(s *fsShell, args []string) error {
+			sources := args[:len(args)-1]
+			to, err := destinations(s.ctx, clusterStore{s.Client}, sources, args[len(args)-1])
+			if err != nil {
+				return err
+			}
+			return s.each(sources, func(name string) error {
+				if old, err := s.Lstat(s.ctx, to(name)); err == nil && !old.IsDir() && !force {
+					return existsAlready(to(name))
+				}
+				return s.Rename(s.ctx, name, to(name))
+			})
+		}),
+	}
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "replace a file that exists")
+	return cmd
+}
+
+func fsRmCommand() *cobra.Command {
+	var recursive, force bool
+	cmd := &cobra.Command{
+		Use: "rm PATH...", Short: "Remove files, or with -r whole trees", Example: "  steadfs fs rm -r /tmp/job-17", Args: cobra.MinimumNArgs(1),
+		RunE: withFS(func(s *fsShell, args []string) error {
+			return s.each(args, func(name string) error {
+				info, err := s.Lstat(s.ctx, name)
+				switch base := path.Base(name); {
+				case force && errors.Is(err, fs.ErrNotExist):
+					return nil
+				case err != nil:
+					return err
+				case !info.IsDir():
+					return s.Remove(s.ctx, name)
+				case base == "/" || base == "." || base == "..":
+					return fmt.Errorf(`%s is the root, "." or "..": name what is in it instead`, name)
+				case !recursive:
+					return fmt.Errorf("%s is a directory: use -r to remove it and all that is in it", name)
+				}
+				return s.RemoveAll(s.ctx, name)
+			})
+		}),
+	}
+	cmd.Flags().BoolVarP(&recursive, "recursive", "r", false, "remove directories and all that is in them")
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "pass over a path that does not exist")
+	return cmd
+}
