@@ -1,0 +1,70 @@
+package webhdfs
+
+import (
+	"cmp"
+	"net"
+	"net/url"
+
+	"github.com/steadfs/steadfs/client/internal/tree"
+	"github.com/steadfs/steadfs/internal/credentials"
+)
+
+// authenticate finds out whom the request is from: by its token, else by its
+// certificate, else, if the operator allows that, by its word.
+func (c *call) authenticate() error {
+	voucher, name, err := c.identify()
+	if err != nil {
+		return err
+	}
+	if voucher.Role == credentials.User && name != voucher.Name {
+		return untrusted.errorf("the certificate of %q cannot act for %q: only a host's can", voucher.Name, name)
+	}
+	user, err := account(name)
+	if err != nil {
+		return untrusted.errorf("%v", err)
+	}
+	if voucher.RootSquash || c.Bundle != nil && c.Bundle.Certificate().RootSquash {
+		user = user.Squashed()
+	}
+	c.user, c.readOnly, c.tree = name, voucher.Role == credentials.ReadOnly, tree.Tree{Client: c.client, User: user}
+	return nil
+}
+
+// identify returns a user's name, and the certificate that vouches for it, if any.
+func (c *call) identify() (voucher credentials.Certificate, name string, err error) {
+	token, proxied, claimed := c.query.Get("delegation"), c.query.Get("doas"), c.query.Get("user.name")
+	switch {
+	case token != "":
+		if voucher, name, err = verifyToken(c.Bundle, token); err != nil {
+			// Hadoop's client finds the real exception in these words.
+			err = untrusted.errorf("Failed to obtain user group information: org.apache.hadoop.security.token.SecretManager$InvalidToken: %v", err)
+		} else if proxied != "" && proxied != name {
+			err = untrusted.errorf("a token for %q cannot act for %q", name, proxied)
+		}
+		return voucher, name, err
+	case c.r.TLS != nil && len(c.r.TLS.PeerCertificates) > 0:
+		if voucher, err = c.Bundle.Peer(c.r.TLS); err != nil {
+			return voucher, "", untrusted.errorf("%v", err)
+		}
+		if voucher.Role == credentials.User {
+			claimed = voucher.Name // Hadoop's client sends its login name regardless
+		}
+	case !c.TrustUserName:
+		return voucher, "", unauthorized.errorf("Authentication required: show a client certificate, or send delegation=TOKEN from 'steadfs webhdfs token'. This gateway does not believe user.name.")
+	}
+	if c.fromWebPage() {
+		return voucher, "", untrusted.errorf("a web page, or a caller that does not name a plain gateway as localhost or by its address, needs a token")
+	}
+	return voucher, cmp.Or(proxied, claimed, anonymous), nil
+}
+
+// fromWebPage spots a page that uses its visitor's certificate or place on the
+// network, directly or by pointing a name of its own at loopback.
+func (c *call) fromWebPage() bool {
+	site := c.r.Header.Get("Sec-Fetch-Site")
+	if c.r.Header.Get("Origin") != "" || site != "" && site != "none" {
+		return true
+	}
+	host := (&url.URL{Host: c.r.Host}).Hostname()
+	return !c.TLS && host != "localhost" && net.ParseIP(host) == nil
+}

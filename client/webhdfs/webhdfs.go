@@ -1,0 +1,173 @@
+// Package webhdfs is a gateway that speaks Hadoop's WebHDFS protocol.
+//
+// It keeps nothing between requests, so any gateway can answer any request, the
+// second step of a redirect included. Every request proves who sent it, and runs
+// with that user's permissions. A body is stored out of sight until all of it has
+// come and is durable. A query can hold a token, so none is ever logged.
+package webhdfs
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/credentials"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+)
+
+const (
+	prefix = "/webhdfs/v1"
+
+	maxConnections = 2048
+	maxRequests    = 512
+	// maxHeader has room for the largest xattr, in hex.
+	maxHeader = 144 << 10
+	// bufferSize is the most of a body that one request holds.
+	bufferSize = 256 << 10
+
+	headerPatience = 10 * time.Second
+	idlePatience   = time.Minute
+	// stallPatience is long because a job may compute between two writes.
+	stallPatience = 10 * time.Minute
+	stopPatience  = 10 * time.Second
+)
+
+// Options describes a gateway.
+type Options struct {
+	// Bundle verifies callers. It is nil in a cluster that has no credentials.
+	Bundle *credentials.Bundle
+	// TLS needs a Bundle.
+	TLS           bool
+	TrustUserName bool
+	// Layout is the cluster's default.
+	Layout ids.Layout
+	Log    *slog.Logger
+}
+
+type gateway struct {
+	Options
+	client   *vfs.Client
+	requests chan struct{} // a token for each in progress
+	turns    turns
+}
+
+// Serve answers requests until ctx ends, and then gives those in progress ten seconds.
+func Serve(ctx context.Context, listener net.Listener, client *vfs.Client, options Options) error {
+	server := &http.Server{
+		Handler:        &gateway{Options: options, client: client, requests: make(chan struct{}, maxRequests), turns: newTurns()},
+		MaxHeaderBytes: maxHeader, ReadHeaderTimeout: headerPatience, ReadTimeout: stallPatience, IdleTimeout: idlePatience,
+		ConnState: limitConnections(),
+		ErrorLog:  slog.NewLogLogger(options.Log.Handler(), slog.LevelDebug),
+	}
+	if options.TLS {
+		config := options.Bundle.MutualTLS()
+		config.MinVersion = tls.VersionTLS12 // all that Hadoop offers by default
+		listener = tls.NewListener(listener, config)
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return errors.Join(err, server.Close())
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopPatience)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		options.Log.Warn("breaking off the requests that are still running")
+		_ = server.Close() // it fails only to close the listener again
+	}
+	<-failed
+	return nil
+}
+
+func limitConnections() func(net.Conn, http.ConnState) {
+	var open atomic.Int64
+	return func(conn net.Conn, state http.ConnState) {
+		if state == http.StateClosed {
+			open.Add(-1)
+		} else if state == http.StateNew && open.Add(1) > maxConnections {
+			_ = conn.Close() // the server then reports it closed
+		}
+	}
+}
+
+type operation struct {
+	method string
+	run    func(*call) error
+}
+
+var operations = map[string]operation{
+	"OPEN":                  {http.MethodGet, (*call).open},
+	"GETFILESTATUS":         {http.MethodGet, (*call).getFileStatus},
+	"GETFILELINKSTATUS":     {http.MethodGet, (*call).getFileLinkStatus},
+	"LISTSTATUS":            {http.MethodGet, (*call).listStatus},
+	"LISTSTATUS_BATCH":      {http.MethodGet, (*call).listStatusBatch},
+	"GETCONTENTSUMMARY":     {http.MethodGet, (*call).getContentSummary},
+	"GETFILEBLOCKLOCATIONS": {http.MethodGet, (*call).getFileBlockLocations},
+	"GETHOMEDIRECTORY":      {http.MethodGet, (*call).getHomeDirectory},
+	"GETTRASHROOT":          {http.MethodGet, (*call).getTrashRoot},
+	"GETSERVERDEFAULTS":     {http.MethodGet, (*call).getServerDefaults},
+	"GETSTATUS":             {http.MethodGet, (*call).getStatus},
+	"CHECKACCESS":           {http.MethodGet, (*call).checkAccess},
+	"GETXATTRS":             {http.MethodGet, (*call).getXattrs},
+	"LISTXATTRS":            {http.MethodGet, (*call).listXattrs},
+	"CREATE":                {http.MethodPut, (*call).create},
+	"MKDIRS":                {http.MethodPut, (*call).mkdirs},
+	"RENAME":                {http.MethodPut, (*call).rename},
+	"SETOWNER":              {http.MethodPut, (*call).setOwner},
+	"SETPERMISSION":         {http.MethodPut, (*call).setPermission},
+	"SETTIMES":              {http.MethodPut, (*call).setTimes},
+	"SETXATTR":              {http.MethodPut, (*call).setXattr},
+	"REMOVEXATTR":           {http.MethodPut, (*call).removeXattr},
+	"APPEND":                {http.MethodPost, (*call).append},
+	"CONCAT":                {http.MethodPost, (*call).concat},
+	"TRUNCATE":              {http.MethodPost, (*call).truncate},
+	"DELETE":                {http.MethodDelete, (*call).delete},
+}
+
+func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	c := &call{gateway: g, ctx: r.Context(), w: w, r: r}
+	select {
+	case g.requests <- struct{}{}:
+		defer func() { <-g.requests }()
+		c.finish(c.run())
+	default:
+		c.finish(retriable.errorf("the gateway is serving its limit of %d requests: try again, or run more gateways", maxRequests))
+	}
+}
+
+func (c *call) run() (err error) {
+	path, ours := strings.CutPrefix(c.r.URL.Path, prefix)
+	if !ours || path != "" && path[0] != '/' {
+		return notFound.errorf("this is a WebHDFS gateway: its paths start with %s/", prefix)
+	}
+	c.path = "/" + strings.Trim(path, "/")
+	if err := c.parseQuery(); err != nil {
+		return err
+	}
+	if err := c.authenticate(); err != nil {
+		return err
+	}
+	c.op = strings.ToUpper(c.query.Get("op"))
+	op, known := operations[c.op]
+	switch {
+	case c.op == "" || known && op.method != c.r.Method:
+		return badParameter("op", c.op+" is not a valid "+c.r.Method+" operation.")
+	case !known:
+		return unsupported.errorf("%s is not supported", c.op)
+	case c.readOnly && op.method != http.MethodGet:
+		return errs.ReadOnly
+	}
+	return op.run(c)
+}
