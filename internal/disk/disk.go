@@ -25,6 +25,8 @@ type FS interface {
 	// MakePrivate shuts everyone but its owner out of dir.
 	MakePrivate(dir string) error
 	Rename(from, to string) error
+	// Link gives a file one more name, and fails if that exists.
+	Link(from, to string) error
 	Remove(path string) error
 	// List returns a directory's names in order.
 	List(dir string) ([]string, error)
@@ -75,6 +77,9 @@ func (OS) MakePrivate(dir string) error {
 
 // Rename implements FS.
 func (OS) Rename(from, to string) error { return os.Rename(from, to) }
+
+// Link implements FS.
+func (OS) Link(from, to string) error { return os.Link(from, to) }
 
 // Remove implements FS.
 func (OS) Remove(path string) error { return os.Remove(path) }
@@ -228,4 +233,22 @@ func MakeDir(fs FS, dir string) error {
 	}
 	// Even if it existed: whoever made it may have died before syncing.
 	return fs.SyncDir(parent)
+}
+
+// RemoveAll removes path, if it exists, and all that is under it.
+func RemoveAll(fs FS, path string) error {
+	err := fs.Remove(path)
+	if errors.Is(err, unix.ENOTEMPTY) {
+		names, _ := fs.List(path) // the second Remove tells
+		for _, name := range names {
+			if err := RemoveAll(fs, filepath.Join(path, name)); err != nil {
+				return err
+			}
+		}
+		err = fs.Remove(path)
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return err
 }

@@ -225,6 +225,22 @@ func (d *Disk) Rename(from, to string) error {
 	})
 }
 
+// Link implements disk.FS. The file takes space under each name, and a crash
+// makes two files of it.
+func (d *Disk) Link(from, to string) error {
+	var file *node
+	err := d.on("Link", from, func(n *node) error { file = n; return nil })
+	if err == nil {
+		err = d.add("Link", to, file)
+	}
+	if err == nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.used += int64(len(file.data))
+	}
+	return err
+}
+
 // Remove implements disk.FS.
 func (d *Disk) Remove(path string) error {
 	return d.on("Remove", path, func(n *node) error {
