@@ -125,7 +125,7 @@ func (r *round) startWriting(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	storage, client := r.env.Config.Storage, blocks.NewClient(r.env.Endpoint(), r.log)
+	storage, client := r.env.Config.Storage, blocks.NewClient(r.env.Endpoint(), r.log).RenewTokens(r.nameNodes)
 	limit := rate.Inf
 	if storage.RepairRate > 0 {
 		limit = rate.Limit(storage.RepairRate)

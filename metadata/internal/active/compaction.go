@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
@@ -36,7 +37,7 @@ func (t *Term) getWork(ctx context.Context, r *wire.WorkRequest) (*wire.WorkRepl
 		scanned := 0
 		for b := range v.Blocks(ids.Block(r.After)) {
 			if work := t.workOn(b, achievable[b.Policy.Value()]); work != nil {
-				work.Block, work.Live, work.Policy = t.keeper.Locate(b), b.Live, b.Policy
+				work.Block, work.Live, work.Policy = t.sign(ctx, t.keeper.Locate(b), credentials.Read), b.Live, b.Policy
 				reply.Blocks = append(reply.Blocks, work)
 			}
 			if scanned++; scanned == workScan || len(reply.Blocks) == workPage {
