@@ -1,7 +1,6 @@
 package vfs
 
 import (
-	"context"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/delta"
@@ -94,22 +93,30 @@ func (f *file) dropFillingLocked() {
 // submitLocked starts committing the batch being filled. It returns the last
 // batch in the queue, if any.
 func (f *file) submitLocked(rule tailRule) *batch {
-	var last *batch
-	if len(f.queue) > 0 {
-		last = f.queue[len(f.queue)-1]
-	}
 	f.dropTailLocked()
-	b := f.filling
+	b, last := f.filling, f.lastLocked()
 	if b == nil {
 		return last
 	}
 	b.timer.Stop()
-	b.size, b.policy = f.sizeLocked(), f.attr.Policy.Value()
-	b.stripe = max(f.client.pool.Stripe(b.lease.session, pool.Kind{Policy: b.policy}), minStripe)
-	f.queue, f.filling = append(f.queue, b), nil
+	f.enqueueLocked(b)
+	f.filling = nil
 	f.carryTailLocked(b, rule)
 	f.background(func() { f.run(b, last) })
 	return b
+}
+
+func (f *file) lastLocked() *batch {
+	if len(f.queue) == 0 {
+		return nil
+	}
+	return f.queue[len(f.queue)-1]
+}
+
+func (f *file) enqueueLocked(b *batch) {
+	b.size, b.policy = f.sizeLocked(), f.attr.Policy.Value()
+	b.stripe = max(f.client.pool.Stripe(b.lease.session, pool.Kind{Policy: b.policy}), minStripe)
+	f.queue = append(f.queue, b)
 }
 
 func (f *file) carryTailLocked(b *batch, rule tailRule) {
@@ -125,20 +132,6 @@ func (f *file) carryTailLocked(b *batch, rule tailRule) {
 		b.delta.KeepTail(f.filling.delta, b.stripe)
 		f.armLocked(f.filling, keepTailFor)
 	}
-}
-
-// commit waits until all that is buffered has been committed.
-func (f *file) commit(ctx context.Context) error {
-	f.mu.Lock()
-	last := f.submitLocked(finishTail)
-	f.mu.Unlock()
-	if last == nil {
-		return nil
-	}
-	if err := await(ctx, last.done); err != nil {
-		return err
-	}
-	return last.err
 }
 
 // failLocked drops all that is buffered, as it lies on a batch that is lost.

@@ -63,7 +63,7 @@ func (f *file) store(b *batch) (*attempt, error) {
 	plan := b.delta.Plan(b.stripe, b.size)
 	a := &attempt{request: &wire.CommitRequest{
 		Inode: uint64(f.inode), Grant: b.lease.grant,
-		Truncate: plan.Truncate, Extents: plan.Extents, Size: plan.Size,
+		Truncate: plan.Truncate, Extents: plan.Extents, Size: plan.Size, SameBytes: b.delta.Staged(),
 	}}
 	if b.change.Ctime != nil {
 		a.request.Change = b.change

@@ -130,7 +130,7 @@ func (f *file) forgetExtentsLocked() {
 
 // countExtentsLocked keeps the extents within their bounds.
 func (f *file) countExtentsLocked() {
-	n := f.extents.Len()
+	n := f.extents.Weight()
 	total := f.client.extentCount.Add(int64(n - f.counted))
 	if f.counted = n; n > maxFileExtents || total > maxExtents {
 		f.forgetExtentsLocked()

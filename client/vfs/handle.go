@@ -122,10 +122,12 @@ func (h *Handle) failure() error {
 
 // Sync makes all that this client has written to the file durable and visible
 // to others. It reports any write that has failed since the handle was opened.
-func (h *Handle) Sync(ctx context.Context) error {
+func (h *Handle) Sync(ctx context.Context) error { return h.settle(ctx, h.file.sync) }
+
+func (h *Handle) settle(ctx context.Context, commit func(context.Context) error) error {
 	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
-	if err := h.file.commit(ctx); err != nil {
+	if err := commit(ctx); err != nil {
 		return err
 	}
 	return h.failure()
@@ -143,7 +145,7 @@ func (h *Handle) Flush(ctx context.Context, owner uint64) error {
 	f.mu.Unlock()
 	var err error
 	if h.write {
-		err = h.Sync(ctx)
+		err = h.settle(ctx, f.commit)
 	}
 	if unlocked != nil {
 		err = errors.Join(err, await(ctx, unlocked))

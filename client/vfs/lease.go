@@ -21,6 +21,8 @@ type lease struct {
 	confirmed time.Time // when it was last known to stand
 	used      bool
 	recalled  bool
+	// smallSyncs counts the latest syncs that each had little to commit.
+	smallSyncs int
 }
 
 // void reports whether commits under the lease are sure to fail.

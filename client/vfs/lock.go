@@ -146,7 +146,7 @@ func (f *file) setLock(through *Handle, lock Lock) error {
 		return nil
 	}
 	if holds && lock.Type != WriteLock {
-		_ = f.commit(c.life) // the handles that wrote report a failure
+		_ = f.sync(c.life) // the handles that wrote report a failure
 	}
 	s, err := c.sessions.Current(c.life)
 	if err != nil {

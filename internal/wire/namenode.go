@@ -17,8 +17,10 @@ const (
 	MaxXattrBytes = 256 << 10
 	// MaxLocks bounds the locked ranges on one file.
 	MaxLocks = 4096
-	// InlineLimit is how much of the start of a file may live in the NameNode.
+	// InlineLimit is the size up to which a whole file lives in the NameNode.
 	InlineLimit = 8 << 10
+	// MaxInline bounds the inline bytes of one commit, and of one extent.
+	MaxInline = 16 << 10
 	// MaxBatch bounds the items in one request or page.
 	MaxBatch = 1024
 )

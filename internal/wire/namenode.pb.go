@@ -403,7 +403,7 @@ type Extent struct {
 	Length      int64                  `protobuf:"varint,2,opt,name=length,proto3" json:"length,omitempty"`
 	Block       uint64                 `protobuf:"varint,3,opt,name=block,proto3" json:"block,omitempty"`
 	BlockOffset int64                  `protobuf:"varint,4,opt,name=block_offset,json=blockOffset,proto3" json:"block_offset,omitempty"`
-	// Allowed only within the first InlineLimit bytes of a file.
+	// At most MaxInline bytes: a small file, or a synced write on its way to a block.
 	Inline        []byte `protobuf:"bytes,5,opt,name=inline,proto3" json:"inline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2464,7 +2464,9 @@ type CommitRequest struct {
 	// If the content changes and this has no mtime, it is the NameNode's present time.
 	Change *AttrChange `protobuf:"bytes,8,opt,name=change,proto3" json:"change,omitempty"`
 	// Give up the lease afterwards.
-	Release       bool `protobuf:"varint,9,opt,name=release,proto3" json:"release,omitempty"`
+	Release bool `protobuf:"varint,9,opt,name=release,proto3" json:"release,omitempty"`
+	// The extents hold bytes that the file already has, so no timestamp changes.
+	SameBytes     bool `protobuf:"varint,10,opt,name=same_bytes,json=sameBytes,proto3" json:"same_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2558,6 +2560,13 @@ func (x *CommitRequest) GetChange() *AttrChange {
 func (x *CommitRequest) GetRelease() bool {
 	if x != nil {
 		return x.Release
+	}
+	return false
+}
+
+func (x *CommitRequest) GetSameBytes() bool {
+	if x != nil {
+		return x.SameBytes
 	}
 	return false
 }
@@ -3170,7 +3179,7 @@ const file_internal_wire_namenode_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x12\x16\n" +
-	"\x06length\x18\x03 \x01(\x03R\x06length\"\xb9\x02\n" +
+	"\x06length\x18\x03 \x01(\x03R\x06length\"\xd8\x02\n" +
 	"\rCommitRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x14\n" +
@@ -3180,7 +3189,10 @@ const file_internal_wire_namenode_proto_rawDesc = "" +
 	"\x04ends\x18\x06 \x03(\v2\x11.steadfs.BlockEndR\x04ends\x12\x12\n" +
 	"\x04size\x18\a \x01(\x03R\x04size\x12+\n" +
 	"\x06change\x18\b \x01(\v2\x13.steadfs.AttrChangeR\x06change\x12\x18\n" +
-	"\arelease\x18\t \x01(\bR\areleaseB\v\n" +
+	"\arelease\x18\t \x01(\bR\arelease\x12\x1d\n" +
+	"\n" +
+	"same_bytes\x18\n" +
+	" \x01(\bR\tsameBytesB\v\n" +
 	"\t_truncate\"\xca\x01\n" +
 	"\fCloneRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +

@@ -58,6 +58,10 @@ type Delta struct {
 	size      int64 // the size is raised to this even where no data reaches it
 	dataEnd   int64
 	lastEnd   int64 // where the last write ended
+
+	news   news
+	staged bool // some of it has been committed inline
+	inline bool // it is to be committed inline
 }
 
 // New returns an empty delta. Free it.
@@ -81,6 +85,9 @@ func (d *Delta) Pieces() int { return d.pieces.Len() }
 func (d *Delta) Write(offset int64, p []byte) { d.write(offset, p, false) }
 
 func (d *Delta) write(offset int64, p []byte, committed bool) {
+	if !committed {
+		d.news.add(ranges.Span{From: offset, To: offset + int64(len(p))})
+	}
 	for len(p) > 0 {
 		if len(d.spare) == 0 {
 			page := d.budget.Get(max(len(p), int(d.held)))
@@ -102,7 +109,7 @@ func (d *Delta) Punch(s ranges.Span) {
 }
 
 // Extend raises the size to at least size.
-func (d *Delta) Extend(size int64) { d.size = max(d.size, size) }
+func (d *Delta) Extend(size int64) { d.size, d.news.large = max(d.size, size), true }
 
 // Truncate sets the size.
 func (d *Delta) Truncate(size int64) {
@@ -110,7 +117,7 @@ func (d *Delta) Truncate(size int64) {
 	if !d.truncated || size < d.cut {
 		d.truncated, d.cut = true, size
 	}
-	d.size, d.dataEnd = size, min(d.dataEnd, size)
+	d.size, d.dataEnd, d.news.large = size, min(d.dataEnd, size), true
 }
 
 // Size is the file's size, given its size below the delta.

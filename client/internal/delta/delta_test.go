@@ -44,8 +44,8 @@ func (f *file) commit(t *testing.T, plan Plan) {
 		switch {
 		case e.Hole():
 			f.punch(ranges.Span{From: e.Offset, To: e.End()})
-		case e.End() > wire.InlineLimit:
-			t.Fatalf("inline bytes reach %d", e.End())
+		case e.Length > wire.MaxInline:
+			t.Fatalf("%d bytes are inline", e.Length)
 		default:
 			f.write(e.Offset, e.Inline)
 		}
@@ -80,7 +80,7 @@ func TestReadsAndCommitsMatchAPlainFile(t *testing.T) {
 		var want, committed file
 		d, at := New(budget), int64(0)
 		for step := range 200 {
-			switch op := dice.IntN(10); op {
+			switch op := dice.IntN(13); op {
 			case 0, 1, 2, 3, 4:
 				if op < 2 {
 					at = number()
@@ -104,7 +104,20 @@ func TestReadsAndCommitsMatchAPlainFile(t *testing.T) {
 				size := number()
 				d.Extend(size)
 				want.grow(size)
+			case 10, 11, 12:
+				if !d.Small() {
+					continue
+				}
+				ahead := New(budget)
+				d.Stage(ahead)
+				committed.commit(t, ahead.Plan(stripe, int64(len(want))))
+				if ahead.Free(); !bytes.Equal(committed, want) || !d.Staged() {
+					t.Fatalf("seed %d, step %d: staging left a change behind", seed, step)
+				}
 			default:
+				if d.Staged() && !bytes.Equal(committed, want) {
+					t.Fatalf("seed %d, step %d: a delta with changes passes as staged", seed, step)
+				}
 				next, moved := New(budget), false
 				if op == 8 {
 					moved = d.MoveTail(next, stripe)

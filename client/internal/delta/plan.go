@@ -65,7 +65,7 @@ func (d *Delta) Plan(stripe, size int64) Plan {
 		}
 	}
 	for _, run := range d.runs() {
-		if size <= wire.InlineLimit {
+		if d.inline || size <= wire.InlineLimit {
 			var inline Load
 			for r := range d.pieces.Within(run) {
 				inline.add(r)

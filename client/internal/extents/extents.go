@@ -44,7 +44,16 @@ func (s Source) Join(length int64, next Source) (Source, bool) {
 type Extent = ranges.Range[Source]
 
 // Map is the part of a file that is known; what it does not cover is unknown.
-type Map struct{ ranges.Map[Source] }
+type Map struct {
+	ranges.Map[Source]
+	inline int // bytes ever added
+}
+
+// inlineUnit is about the memory of an extent.
+const inlineUnit = 256
+
+// Weight is the map's memory, in extents. Inline bytes count even once replaced.
+func (m *Map) Weight() int { return m.Len() + m.inline/inlineUnit }
 
 // Learn adds what a reply says of the file from the offset that was asked for.
 func (m *Map) Learn(from int64, reply *wire.ExtentsReply) error {
@@ -78,7 +87,7 @@ func (m *Map) add(extents []*wire.Extent, named map[uint64]*wire.Block) {
 	for _, e := range extents {
 		source := Source{Block: named[e.Block], Offset: e.BlockOffset}
 		if len(e.Inline) > 0 {
-			source.Inline = e.Inline
+			source.Inline, m.inline = e.Inline, m.inline+len(e.Inline)
 		}
 		m.Set(ranges.Span{From: e.Offset, To: e.End()}, source)
 	}

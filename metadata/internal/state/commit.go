@@ -33,7 +33,9 @@ func (tx *Tx) Commit(r *wire.CommitRequest, p *Progress) (*wire.Changed, error) 
 		return nil, err
 	}
 	if r.Truncate != nil || len(r.Extents) > 0 || r.Size > n.Attr.Size {
-		tx.modified(n)
+		if tx.touch(n); !r.SameBytes {
+			tx.modified(n)
+		}
 		if err := tx.write(n, r, p); err != nil {
 			return nil, err
 		}
@@ -92,14 +94,14 @@ func (tx *Tx) checkExtents(extents []*wire.Extent) error {
 	if err := checkBatch(len(extents)); err != nil {
 		return err
 	}
-	var end int64
+	var end, inline int64
 	for _, e := range slices.SortedFunc(slices.Values(extents), func(a, b *wire.Extent) int { return cmp.Compare(a.Offset, b.Offset) }) {
-		switch {
+		switch inline += int64(len(e.Inline)); {
 		case e.Offset < end || e.Length <= 0:
 			return errs.Invalid.Errorf("the extent at %d is empty or overlaps another", e.Offset)
 		case e.Length > wire.MaxFileSize-e.Offset:
 			return errs.FileTooBig
-		case len(e.Inline) > 0 && (e.Block != 0 || int64(len(e.Inline)) != e.Length || e.End() > wire.InlineLimit):
+		case len(e.Inline) > 0 && (e.Block != 0 || int64(len(e.Inline)) != e.Length || inline > wire.MaxInline):
 			return errs.Invalid.Errorf("the extent at %d cannot be inline", e.Offset)
 		case e.Block != 0:
 			if err := tx.checkWritten(e.Block, e.BlockOffset, e.Length); err != nil {

@@ -31,6 +31,9 @@ func (v View) firstExtents(inode uint64, from, to int64, limit int) []*wire.Exte
 	return found
 }
 
+// inlinePage is the inline bytes at which a page of extents ends.
+const inlinePage = 128 << 10
+
 // GetExtents answers wire.GetExtents. locate says where a block's shards are.
 func (v View) GetExtents(r *wire.ExtentsRequest, locate func(*Block) *wire.Block) (*wire.ExtentsReply, error) {
 	n, err := v.Inode(r.Inode)
@@ -44,12 +47,16 @@ func (v View) GetExtents(r *wire.ExtentsRequest, locate func(*Block) *wire.Block
 	if n.Extents == 0 {
 		return reply, nil
 	}
-	reply.Extents = v.firstExtents(r.Inode, max(r.Offset, 0), n.Attr.Size, batchLimit(r.Limit))
-	listed := map[uint64]bool{0: true}
-	for i, e := range reply.Extents {
-		if i == batchLimit(r.Limit)-1 && e.End() < n.Attr.Size {
+	inline := 0
+	for e := range v.extents(r.Inode, max(r.Offset, 0), n.Attr.Size) {
+		reply.Extents, inline = append(reply.Extents, e), inline+len(e.Inline)
+		if (len(reply.Extents) == batchLimit(r.Limit) || inline >= inlinePage) && e.End() < n.Attr.Size {
 			reply.Until = e.End()
+			break
 		}
+	}
+	listed := map[uint64]bool{0: true}
+	for _, e := range reply.Extents {
 		if !listed[e.Block] {
 			listed[e.Block] = true
 			reply.Blocks = append(reply.Blocks, locate(v.namedBlock(e.Block)))
@@ -117,7 +124,7 @@ func (tx *Tx) clear(n *Inode, from, to int64, budget int) bool {
 func (tx *Tx) fill(n *Inode, e *wire.Extent) {
 	before := new(wire.Extent)
 	if e.Offset > 0 && tx.view.load(extentTable.key(n.number(), uint64(e.Offset)), before) &&
-		before.Block == e.Block && (e.Block == 0 || before.BlockOffset+before.Length == e.BlockOffset) {
+		before.Block == e.Block && (e.Block == 0 && e.End() <= wire.InlineLimit || e.Block != 0 && before.BlockOffset+before.Length == e.BlockOffset) {
 		tx.removeExtent(n, before)
 		before.Length += e.Length
 		before.Inline = append(before.Inline, e.Inline...)

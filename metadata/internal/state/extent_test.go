@@ -186,7 +186,7 @@ func TestBadCommitsChangeNothing(t *testing.T) {
 		"overlap":         {errs.Invalid, []*wire.Extent{{Length: 9}, {Offset: 8, Length: 1}}, end},
 		"negative":        {errs.Invalid, []*wire.Extent{{Offset: -1, Length: 1}}, end},
 		"past any file":   {errs.FileTooBig, []*wire.Extent{{Offset: wire.MaxFileSize, Length: 1}}, end},
-		"inline too far":  {errs.Invalid, []*wire.Extent{{Offset: wire.InlineLimit, Length: 1, Inline: []byte{1}}}, end},
+		"too much inline": {errs.Invalid, []*wire.Extent{{Length: wire.MaxInline, Inline: make([]byte, wire.MaxInline)}, {Offset: 1 << 20, Length: 1, Inline: []byte{1}}}, end},
 		"unsynced bytes":  {errs.Invalid, []*wire.Extent{{Length: 1, Block: end.Block, BlockOffset: end.Length}}, end},
 		"half a stripe":   {errs.Invalid, nil, &wire.BlockEnd{Block: end.Block, Generation: end.Generation, Length: 1}},
 		"another's block": {errs.Sealed, nil, foreign},

@@ -40,10 +40,14 @@ func newOverlay(db *database) *Overlay {
 // Close drops the writes that are in flight.
 func (o *Overlay) Close() { o.db.users.Done() }
 
-// Retire forgets the writes up to a txid that the store has applied.
+// warmWrites is how many applied writes stay: the next mutations mostly read
+// what the last ones wrote, and finding it here is cheaper.
+const warmWrites = 128
+
+// Retire forgets old writes up to a txid that the store has applied.
 func (o *Overlay) Retire(applied ids.Txid) {
 	n := 0
-	for ; n < len(o.flying) && o.flying[n].txid <= applied; n++ {
+	for ; n < len(o.flying)-warmWrites && o.flying[n].txid <= applied; n++ {
 		if newest, _ := o.entries.Get(o.flying[n]); newest == o.flying[n] {
 			o.entries.Delete(newest)
 		}

@@ -1,0 +1,73 @@
+package vfs
+
+import (
+	"context"
+
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// stageAfter is how many small syncs in a row show that more will follow. For a
+// lone one, staging would only add a commit.
+const stageAfter = 3
+
+// commit waits until all that is buffered has been committed, and empties the buffer.
+func (f *file) commit(ctx context.Context) error {
+	f.mu.Lock()
+	last := f.submitLocked(finishTail)
+	f.mu.Unlock()
+	return last.await(ctx)
+}
+
+// sync promises as much as commit, but stages a run of small writes: their bytes
+// travel inline, which spares the round to the DataNodes, and stay buffered to go
+// to blocks together.
+func (f *file) sync(ctx context.Context) error {
+	f.mu.Lock()
+	var last *batch
+	if f.worthStagingLocked() {
+		last = f.stageLocked()
+	} else {
+		last = f.submitLocked(finishTail)
+	}
+	f.mu.Unlock()
+	return last.await(ctx)
+}
+
+func (f *file) worthStagingLocked() bool {
+	b := f.filling
+	if b == nil || !b.dirty || f.sizeLocked() <= wire.InlineLimit {
+		return false
+	}
+	if !b.delta.Small() {
+		b.lease.smallSyncs = 0
+		return false
+	}
+	b.lease.smallSyncs++
+	return b.lease.smallSyncs >= stageAfter
+}
+
+// stageLocked starts committing what is new in the batch being filled. It returns
+// the last batch in the queue, if any.
+func (f *file) stageLocked() *batch {
+	b, last := f.filling, f.lastLocked()
+	if b.delta.Staged() && b.change.Ctime == nil {
+		return last
+	}
+	ahead := f.newBatchLocked()
+	ahead.dirty, ahead.change, b.change = true, b.change, ahead.change
+	b.delta.Stage(ahead.delta)
+	f.enqueueLocked(ahead)
+	f.background(func() { f.run(ahead, last) })
+	return ahead
+}
+
+// await waits for a batch, unless it is nil.
+func (b *batch) await(ctx context.Context) error {
+	if b == nil {
+		return nil
+	}
+	if err := await(ctx, b.done); err != nil {
+		return err
+	}
+	return b.err
+}
