@@ -167,6 +167,8 @@ func killAWaitingProcess(t *rig.T) {
 	c := t.Cluster(rig.Options{})
 	impatient := c.AddMount("--timeout", "300ms")
 	t.Must(rig.Pattern(1).WriteFile(c.Mount.Path("file"), 1<<20))
+	// A change of names holds the kernel's lock on its directory, and no signal ends a wait for that.
+	t.Must(errors.Join(os.Mkdir(c.Mount.Path("victim"), 0o755), os.Mkdir(c.Mount.Path("survivor"), 0o755)))
 	gate := t.NewDir("gate") + "/open"
 	// Each opens its files, and makes its call once the outage has begun.
 	waiter := func(before, call string) *rig.Command {
@@ -175,13 +177,13 @@ func killAWaitingProcess(t *rig.T) {
 		return command
 	}
 	victims := []*rig.Command{
-		waiter(`:`, `exec mkdir "$1/dir"`),
+		waiter(`:`, `exec mkdir "$1/victim/dir"`),
 		waiter(`exec <"$1/file"`, `exec cat >/dev/null`),
 		waiter(`exec 3>"$1/synced"`, `exec dd if=/dev/zero bs=64k count=1 conv=fsync >&3`),
 		waiter(`exec 3>"$1/closed"`, `echo text >&3; exec 3>&-`),
 		waiter(`exec 3<"$1/file"`, `exec flock 3`),
 	}
-	survivor := waiter(`trap : TERM`, `: >"$1/made"`)
+	survivor := waiter(`trap : TERM`, `: >"$1/survivor/made"`)
 
 	c.KillAll(append(c.NameNodes(), c.DataNodes()...)...)
 	t.Must(os.WriteFile(gate, nil, 0o644))
