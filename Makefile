@@ -10,6 +10,7 @@ SOAK_DURATION ?= 5m
 SOAK_SEEDS ?= 1 2 3 4 5 6
 
 LINT_VERSION := 2.12.2
+TEST_TOOLS := fuse3 zookeeper e2fsprogs openssh-server iproute2 nftables git sqlite3 rsync fio acl attr chromium
 
 build:
 	CGO_ENABLED=0 go build -o bin/steadfs ./cmd/steadfs
@@ -19,10 +20,15 @@ run: build
 	@mkdir -p "$(MOUNT)" 2>/dev/null || true # a stale mount upsets mkdir; up clears it
 	bin/steadfs up "$(MOUNT)" $(UPFLAGS)
 
+# These take minutes under the race detector, which sees the same code in other tests.
+HEAVY := TestGoFusePosixSuite/OpenSymlinkRace|TestGoFusePosixSuite/ReadDirBasic|TestStorm|TestRandomChangesOfNames|TestFragmentsAreJoined
+HEAVY_PACKAGES := ./fuse ./harness/internal/sim ./metadata/internal/state ./client/compactor
+
 # The harness goes last and alone: its clusters' timers need the processors.
 test:
-	@scripts/need fuse3 zookeeper e2fsprogs openssh-server iproute2 git sqlite3 rsync fio acl attr gcc libc6-dev
-	go test -race -tags pebblegozstd $(TESTFLAGS) $$(go list ./... | grep -v '/harness$$')
+	@scripts/need $(TEST_TOOLS) gcc libc6-dev
+	go test -race -tags pebblegozstd $(TESTFLAGS) -skip '$(HEAVY)' $$(go list ./... | grep -v '/harness$$')
+	CGO_ENABLED=0 go test $(TESTFLAGS) -run '$(HEAVY)' $(HEAVY_PACKAGES)
 	CGO_ENABLED=0 go test $(TESTFLAGS) ./harness
 
 lint: export PATH := $(CURDIR)/bin:$(PATH)
@@ -33,7 +39,7 @@ lint:
 	env CGO_ENABLED=0 golangci-lint run ./...
 
 soak: build planted
-	@scripts/need fuse3 zookeeper e2fsprogs openssh-server iproute2 git sqlite3 rsync fio acl attr
+	@scripts/need $(TEST_TOOLS)
 	bin/steadfs harness run --all
 	bin/steadfs harness run --all --election zookeeper
 	for seed in $(SOAK_SEEDS); do bin/steadfs harness chaos --seed $$seed --duration $(SOAK_DURATION) || exit; done
