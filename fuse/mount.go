@@ -45,6 +45,7 @@ type Options struct {
 type Server struct {
 	kernel *gofuse.Server
 	served chan struct{}
+	counts *counts
 }
 
 // filesystem answers the kernel's requests.
@@ -117,7 +118,7 @@ func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot mount %q: %w\nMounting needs access to /dev/fuse and, except for root, the fuse3 package, and user_allow_other in /etc/fuse.conf for allow_other", path, err)
 	}
-	s := &Server{kernel: kernel, served: make(chan struct{})}
+	s := &Server{kernel: kernel, served: make(chan struct{}), counts: &fs.requests.counts}
 	go func() {
 		defer close(s.served)
 		defer fs.cached.close()

@@ -26,6 +26,7 @@ type mounting struct {
 	path       string
 	client     vfs.Options
 	fuse       fuse.Options
+	web        mountWeb
 	options    []string
 	log        string
 	wait       time.Duration
@@ -68,6 +69,7 @@ func (m *mounting) addFlags(wait time.Duration) {
 	flags.DurationVar(&m.wait, "wait", wait, "how long to wait for an active NameNode before giving up on mounting")
 	flags.BoolVar(&m.fuse.Debug, "debug", false, "log every request and reply")
 	flags.StringVar(&m.log, "log", "", "the `FILE` that a detached mount logs to")
+	m.web.addFlag(m.cmd)
 }
 
 func (m *mounting) run(given string) (err error) {
@@ -105,6 +107,9 @@ func (m *mounting) run(given string) (err error) {
 // enlist allows for a predecessor that was just unmounted and is still closing.
 func (m *mounting) enlist() (leave func(), err error) {
 	record := local.Record{Name: mountpoint.Name(m.path), Role: config.RoleMount, Mountpoint: []byte(m.path), Supervised: m.supervised}
+	if record.Web, err = m.web.listen(m.cmd, m.env); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(m.cmd.Context(), m.wait)
 	defer cancel()
 	for {
@@ -135,6 +140,7 @@ func (m *mounting) serve() (mounted bool, err error) {
 	if err != nil {
 		return false, errors.Join(err, client.Close())
 	}
+	defer m.web.serve(m.env, mountpoint.Name(m.path), client, server)()
 	fmt.Fprintf(m.cmd.OutOrStdout(), "Mounted %s at %s; umount or Ctrl-C ends it\n", m.env.Config.Nameservice, printable(m.path))
 	unmounted, closed := make(chan struct{}), make(chan error, 1)
 	go func() {

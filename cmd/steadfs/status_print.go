@@ -153,14 +153,3 @@ func nodeDetail(n overview.Node) string {
 
 // printable quotes text that would upset a terminal or a table.
 func printable(text string) string { return overview.Printable(text) }
-
-// These go when their callers name package overview themselves.
-var nodeRows = overview.Nodes
-
-type storageStatus struct{ *overview.Storage }
-
-func newStorageStatus(r *wire.ClusterReport) *storageStatus {
-	return &storageStatus{overview.NewStorage(r)}
-}
-
-func (s *storageStatus) warnings() []string { return s.Warnings() }
