@@ -61,6 +61,7 @@ type Keeper struct {
 	// balanced is the last block that Rebalance looked at.
 	moving   map[ids.Block]*node
 	balanced ids.Block
+	setbacks map[*node]setback
 }
 
 // condition is all about a node that can change what a block needs.
@@ -80,7 +81,7 @@ func (m *Map) Keep(epoch ids.Epoch) *Keeper {
 		changed: map[ids.Block]time.Duration{}, dirty: map[ids.Block]struct{}{}, later: map[ids.Block]time.Duration{},
 		conditions: map[*node]condition{}, weak: map[ids.Block]int{}, needy: map[ids.Block]int{}, work: map[*node]*worklist{},
 		failures: map[ids.Block]failure{}, verified: map[slot]ids.Instance{}, condemned: map[slot]ids.Instance{},
-		sealed: map[ids.Block]time.Duration{}, moving: map[ids.Block]*node{},
+		sealed: map[ids.Block]time.Duration{}, moving: map[ids.Block]*node{}, setbacks: map[*node]setback{},
 	}
 	return m.keeper
 }

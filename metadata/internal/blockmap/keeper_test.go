@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -250,6 +251,33 @@ func TestRebalanceEndsWhileCommitsGoOn(t *testing.T) {
 		if moves := len(w.orders(wire.Order_REBUILD)); moves > 55 {
 			w.t.Errorf("%d shards moved where 50 would do", moves)
 		}
+	})
+}
+
+func TestRebalanceIsStuckOnlyOnANodeThatKeepsFailing(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		for range 60 {
+			w.store(0, 1, 2, 3, 4)
+		}
+		added := w.addNode()
+		w.run(2 * time.Second)
+		rebalance := func(failFor time.Duration) error {
+			for began := time.Now(); time.Since(began) < time.Minute; w.run(step) {
+				added.failing = time.Since(began) < failFor
+				if err := w.keeper.Stuck(); err != nil || w.keeper.Rebalance(w.view()) == 0 {
+					return err
+				}
+			}
+			w.t.Fatalf("it never ends: %v", w.report())
+			return nil
+		}
+		if err := rebalance(time.Hour); !strings.Contains(fmt.Sprint(err), `dn5 keeps failing to move shards ("it always fails")`) {
+			w.t.Fatalf("with a failing target: %v", err)
+		}
+		if err := rebalance(2 * time.Second); err != nil || len(added.shards) == 0 {
+			w.t.Fatalf("with a target that recovers: %v, and it holds %d shards", err, len(added.shards))
+		}
+		w.wantWhole()
 	})
 }
 

@@ -16,6 +16,8 @@ const (
 	maxRebuildBytes = 128 << 20
 	// orderTimeout frees a block from an order whose result never comes.
 	orderTimeout = 10 * time.Minute
+	// maxPause is the longest between two tries of an order that fails.
+	maxPause = time.Minute
 )
 
 // worklist is one node's outstanding orders, at most one for each block.
@@ -86,10 +88,11 @@ func (k *Keeper) dropOrders(n *node) {
 }
 
 func (k *Keeper) expireOrders() {
-	for _, w := range k.work {
+	for n, w := range k.work {
 		for _, o := range w.byID {
 			if k.clock.Now()-o.given > orderTimeout {
 				k.finish(w, o)
+				k.noteMove(n, o, "it gives no result")
 				k.mark(o.block())
 			}
 		}
@@ -127,7 +130,7 @@ type failure struct {
 
 func (k *Keeper) conclude(n *node, o *order, failed string) {
 	id := o.block()
-	if failed == "" {
+	if k.noteMove(n, o, failed); failed == "" {
 		if o.Kind == wire.Order_VERIFY {
 			k.verified[slot{id, n}] = ids.Instance(o.Instance)
 		}
@@ -135,7 +138,7 @@ func (k *Keeper) conclude(n *node, o *order, failed string) {
 		return
 	}
 	k.log.Warn("a DataNode could not carry out an order", "node", n.name, "order", o.Kind, "block", id, "error", failed)
-	pause := min(max(2*k.failures[id].pause, k.cfg.Heartbeat.Duration), time.Minute)
+	pause := min(max(2*k.failures[id].pause, k.cfg.Heartbeat.Duration), maxPause)
 	k.failures[id] = failure{pause, k.clock.Now() + pause, n}
 	k.markLater(id, pause)
 }

@@ -2,7 +2,9 @@ package blockmap
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/wire"
@@ -12,6 +14,50 @@ import (
 // balanceMargin is how much fuller than the emptiest, as a share of its own
 // fullness, a node may stay.
 const balanceMargin = 0.1
+
+// stuckAfter is how long a node may fail every move. Some moves fail in any case,
+// as their files are deleted under them.
+const stuckAfter = 5 * time.Second
+
+// setback is a node's unbroken run of failures on blocks that are being moved.
+type setback struct {
+	first, last time.Duration
+	// stuck says why, once an order that was given stuckAfter into the run has failed.
+	stuck string
+}
+
+func (k *Keeper) noteMove(n *node, o *order, failed string) {
+	if k.moving[o.block()] == nil {
+		return
+	}
+	if failed == "" {
+		delete(k.setbacks, n)
+		return
+	}
+	s, running := k.setbacks[n]
+	if s.last = k.clock.Now(); !running {
+		s.first = s.last
+	}
+	if o.given-s.first >= stuckAfter {
+		s.stuck = failed
+	}
+	k.setbacks[n] = s
+}
+
+// Stuck says, once, that rebalancing cannot end because a node keeps failing.
+func (k *Keeper) Stuck() error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, n := range k.nodes {
+		if s := k.setbacks[n]; s.stuck != "" {
+			// An old one is from a rebalance that was interrupted.
+			if delete(k.setbacks, n); k.clock.Now()-s.last < 2*maxPause {
+				return fmt.Errorf("%s keeps failing to move shards (%q): no data was harmed; see its log, repair or decommission it, and rebalance again", n.name, s.stuck)
+			}
+		}
+	}
+	return nil
+}
 
 // Rebalance copies shards from the fullest nodes to the emptiest; the originals
 // then go as surplus. It returns how much is under way, and zero once a look at
