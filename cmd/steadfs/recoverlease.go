@@ -24,7 +24,9 @@ func init() {
 	})
 	register(func() *cobra.Command {
 		cmd := &cobra.Command{Use: "debug", GroupID: groupOperate, Short: "HDFS's name for recoverLease", Example: "  steadfs debug recoverLease -path /logs/app.log"}
-		cmd.AddCommand(recoverLeaseCommand())
+		sub := recoverLeaseCommand()
+		sub.Example = cmd.Example
+		cmd.AddCommand(sub)
 		return cmd
 	})
 }
