@@ -103,8 +103,15 @@ func daemonEnv(cmd *cobra.Command, role string) (daemon.Env, error) {
 	if err != nil {
 		return env, err
 	}
-	env.Name, err = pickNode(env.Config, role, cmd.Flag("name").Value.String())
-	return env, err
+	if env.Name, err = pickNode(env.Config, role, cmd.Flag("name").Value.String()); err != nil {
+		return env, err
+	}
+	// A hosted backup's directory comes and goes.
+	if slices.ContainsFunc(env.Config.Nodes(), func(n config.Node) bool { return n.Entry == env.Name }) {
+		path, _ := configPath(cmd) // clientEnv has just read it
+		env.Formatted = disk.RegisterBeside(path)
+	}
+	return env, nil
 }
 
 // pickNode resolves --name. A ZKFC goes by its NameNode's name, and answers to its own too.
