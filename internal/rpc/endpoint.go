@@ -47,13 +47,17 @@ var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interva
 // Dial implements Network.
 func (TCP) Dial(ctx context.Context, address string) (net.Conn, error) {
 	d := net.Dialer{KeepAliveConfig: keepAlive, Control: limitRetransmission}
-	return d.DialContext(ctx, "tcp", address)
+	return newSocket(d.DialContext(ctx, "tcp", address))
 }
 
 // Listen implements Network.
 func (TCP) Listen(address string) (net.Listener, error) {
 	l := net.ListenConfig{KeepAliveConfig: keepAlive, Control: limitRetransmission}
-	return l.Listen(context.Background(), "tcp", address)
+	inner, err := l.Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return listener{inner}, nil
 }
 
 // Endpoint is one process's way into its cluster.
