@@ -29,7 +29,8 @@ var ErrFull = errors.New("the block is full")
 var errWriterClosed = errs.Unavailable.Errorf("the block's writer is closed")
 
 // WriteError names the nodes that failed a write. A node that refuses because
-// the block is sealed, or its token has expired, has not failed.
+// the block is sealed has not failed. One that finds the token expired has: its
+// clock may be wrong, and it would then refuse every block.
 type WriteError struct {
 	Nodes []ids.Node
 	Err   error
@@ -280,7 +281,7 @@ func (w *Writer) failLocked(cause error, culprits ...*lane) {
 	}
 	failure := &WriteError{Err: cause}
 	for _, l := range culprits {
-		if !errors.Is(cause, errs.Sealed) && !errors.Is(cause, errs.Lapsed) && !slices.Contains(failure.Nodes, l.node) {
+		if !errors.Is(cause, errs.Sealed) && !slices.Contains(failure.Nodes, l.node) {
 			failure.Nodes = append(failure.Nodes, l.node)
 		}
 		if errors.Is(cause, errs.Unavailable) {

@@ -137,6 +137,16 @@ func (c *calls) admit(f frame, running int) (hold, error) {
 }
 
 func (c *calls) dispatch(ctx context.Context, f frame) (proto.Message, error) {
+	if size := decodedSize(f.body); size > callRoom/2 && c.peer.Role != credentials.Node {
+		if size > maxDecoded {
+			return nil, errs.TooBig.Errorf("a request of %d bytes has too many items", f.size)
+		}
+		h, ok := c.peer.room.try(size)
+		if !ok {
+			return nil, errs.Overloaded.Errorf("the server has no room to decode a request of %d bytes", f.size)
+		}
+		defer h.release()
+	}
 	reply, err := c.methods[f.label](ctx, f.body)
 	if errs.KindOf(err) == errs.Internal && (ctx.Err() != nil || errors.Is(err, context.Canceled)) {
 		err = errs.Unavailable.Errorf("the server is stopping: %w", err)

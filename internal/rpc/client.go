@@ -192,7 +192,7 @@ func (l *link) queueLocked(id uint64, b []byte) {
 
 // send does all the writing, so that a peer which stops reading blocks no caller.
 func (l *link) send(conn net.Conn) error {
-	out := bufio.NewWriterSize(conn, 16<<10)
+	out := bufio.NewWriterSize(conn, maxRecord)
 	for {
 		select {
 		case <-l.wake:

@@ -59,7 +59,8 @@ func route(dialer, server net.Addr) string { return dialer.String() + " " + serv
 
 // authenticate is the dialer's side.
 func (e Endpoint) authenticate(raw net.Conn, channel string) (net.Conn, error) {
-	conn := tls.Client(raw, e.Credentials.NodeTLS())
+	under := &cork{Conn: raw}
+	conn := tls.Client(under, e.Credentials.NodeTLS())
 	if err := writeTexts(conn, channel, route(raw.LocalAddr(), raw.RemoteAddr()), plainIf(e.PlainBulk)); err != nil {
 		return nil, err
 	}
@@ -73,14 +74,15 @@ func (e Endpoint) authenticate(raw net.Conn, channel string) (net.Conn, error) {
 		return raw, nil
 	}
 	serial := conn.ConnectionState().PeerCertificates[0].SerialNumber.Text(16)
-	return secured{conn, raw, untilRevoked(e.Credentials, serial, func() { _ = raw.Close() })}, nil
+	return &secured{Conn: conn, under: under, closing: untilRevoked(e.Credentials, serial, func() { _ = raw.Close() })}, nil
 }
 
 // authenticate is the server's side. It fills in who p is.
 func (s *Server) authenticate(p *Peer, name string, c channel) (net.Conn, error) {
 	raw := p.conn
 	metered := &metered{Conn: raw, left: handshakeBytes}
-	conn := tls.Server(metered, s.tls)
+	under := &cork{Conn: metered}
+	conn := tls.Server(under, s.tls)
 	asked, err := readTexts(conn)
 	if err != nil {
 		return nil, err
@@ -105,7 +107,7 @@ func (s *Server) authenticate(p *Peer, name string, c channel) (net.Conn, error)
 		return raw, err
 	}
 	metered.lifted = true
-	return secured{conn, raw, func() {}}, nil
+	return &secured{Conn: conn, under: under}, nil
 }
 
 // untilRevoked calls end if a certificate is revoked before stop is called.
@@ -117,18 +119,6 @@ func untilRevoked(b *credentials.Bundle, serial string, end func()) (stop func()
 	}
 	defer check()
 	return b.Watch(check)
-}
-
-// secured is a TLS connection whose Close never waits for the peer.
-type secured struct {
-	*tls.Conn
-	raw  net.Conn
-	stop func()
-}
-
-func (c secured) Close() error {
-	c.stop()
-	return c.raw.Close()
 }
 
 // metered bounds what a stranger can make TLS hold in memory.

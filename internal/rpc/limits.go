@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // docs/security.md states these.
@@ -36,7 +37,25 @@ const (
 	ownRoom   = 32 << 10
 	// callRoom stands for a running call's goroutine and a short reply.
 	callRoom = 8 << 10
+	// maxDecoded bounds the decodedSize of a request from anyone but a node.
+	maxDecoded = 16 << 20
 )
+
+// decodedSize is about the most memory that decoding a request can take, given
+// that clients' requests have no lists within lists: two bytes can make a
+// struct, and one byte of a packed list a uint64.
+func decodedSize(body []byte) int {
+	const perField, perByte = 128, 8
+	size := perByte * len(body)
+	for len(body) > 0 {
+		_, _, n := protowire.ConsumeField(body)
+		if n < 0 {
+			break // so does decoding
+		}
+		body, size = body[n:], size+perField
+	}
+	return size
+}
 
 // crowd bounds a set of connections. A newcomer is never turned away, as idle
 // connections could then lock everyone out: the largest group loses the member

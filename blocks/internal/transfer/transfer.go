@@ -19,6 +19,7 @@ import (
 	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
 )
 
 // Channel names these connections in their greeting.
@@ -170,7 +171,5 @@ func (c *Conn) Reply(refusal error, frames []byte) error {
 }
 
 func (c *Conn) send(head []byte, frames ...[]byte) error {
-	all := append(append(make(net.Buffers, 0, 1+len(frames)), head), frames...)
-	_, err := all.WriteTo(c.Conn)
-	return err
+	return rpc.WriteAll(c.Conn, append(append(make(net.Buffers, 0, 1+len(frames)), head), frames...))
 }
