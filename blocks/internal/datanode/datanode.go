@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/steadfs/steadfs/blocks/internal/fetch"
 	"github.com/steadfs/steadfs/blocks/internal/store"
@@ -33,7 +34,12 @@ type node struct {
 	rebuilds, verifications chan order
 	mu                      sync.Mutex
 	accepted                map[orderID]bool
+
+	counts counts
 }
+
+// counts are for monitoring; see wire.StoreStatus.
+type counts struct{ read, written, rebuilt atomic.Uint64 }
 
 // Run runs the DataNode that env names until ctx ends.
 func Run(ctx context.Context, env daemon.Env) error {
@@ -89,7 +95,12 @@ func (n *node) status(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
 		states = append(states, standing(r.standing.Load()))
 	}
 	status.Ready = slices.Contains(states, reported) && !slices.Contains(states, reporting)
-	switch usage := n.store.Usage(); {
+	usage := n.store.Usage()
+	status.Store = &wire.StoreStatus{
+		Capacity: usage.Capacity, Used: usage.Used, Free: usage.Free, FailedDisks: uint32(len(usage.Failed)), DamagedShards: usage.Damaged,
+		ReadBytes: n.counts.read.Load(), WrittenBytes: n.counts.written.Load(), RebuiltShards: n.counts.rebuilt.Load(),
+	}
+	switch {
 	case len(usage.Failed) > 0:
 		status.Problem = fmt.Sprintf("disk failed: %s: repair it, or replace it and restart %s", strings.Join(usage.Failed, ", "), n.env.Name)
 	case usage.Unwritable:

@@ -79,8 +79,10 @@ func (r *reporter) run(ctx context.Context) {
 		}
 		if errs.KindOf(err) == errs.Stale {
 			r.standing.Store(int32(reporting))
-		} else if standing(r.standing.Swap(int32(unanswered))) != unanswered {
+		} else if was := standing(r.standing.Swap(int32(unanswered))); was == reported {
 			r.node.env.Log.Warn("a NameNode does not answer heartbeats", "namenode", r.name, "error", err)
+		} else if was == reporting { // as at any start, since daemons start in no order
+			r.node.env.Log.Info("waiting for a NameNode", "namenode", r.name, "error", err)
 		}
 		if !progressed {
 			r.rest(ctx)

@@ -71,6 +71,9 @@ func (n *node) obey(ctx context.Context, o order) {
 	if err != nil && ctx.Err() == nil {
 		n.env.Log.Warn("cannot carry out an order", "order", o.GetKind(), "block", o.GetBlock().GetId(), "error", err)
 	}
+	if err == nil && o.GetKind() == wire.Order_REBUILD {
+		n.counts.rebuilt.Add(1)
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	delete(n.accepted, orderID{o.epoch, o.GetId()})
@@ -143,6 +146,7 @@ func (n *node) rebuild(ctx context.Context, o order, info store.Info) error {
 		if err := n.repairs.Wait(ctx, span.Len()); err != nil {
 			return err
 		}
+		n.counts.written.Add(uint64(len(into)))
 		want[key.Column] = span
 		return n.pool.Columns(ctx, o.GetBlock(), want, func(_, first int, frames []byte, stamped bool) {
 			if !stamped {

@@ -17,13 +17,14 @@ import (
 type session struct {
 	store    *store.Store
 	peer     *rpc.Peer
+	counts   *counts
 	conn     *transfer.Conn
 	appender *store.Appender
 	created  transfer.Request
 }
 
 func (n *node) serveShards(ctx context.Context, conn net.Conn) {
-	s := session{store: n.store, peer: rpc.PeerOf(ctx), conn: transfer.NewConn(conn)}
+	s := session{store: n.store, peer: rpc.PeerOf(ctx), counts: &n.counts, conn: transfer.NewConn(conn)}
 	defer func() {
 		if s.appender != nil {
 			s.appender.Close()
@@ -61,6 +62,7 @@ func (s *session) serve(r transfer.Request) error {
 		frames = buffer.Frames
 	}
 	if r.Op == transfer.Read {
+		s.counts.read.Add(uint64(len(frames)))
 		return s.conn.Reply(s.store.Read(r.Key(), r.Span.From, frames), frames)
 	}
 	// All of it first: then a slow disk never leaves the writer's bytes unacknowledged.
@@ -70,6 +72,7 @@ func (s *session) serve(r transfer.Request) error {
 	if s.appender == nil || r.Key() != s.created.Key() || r.Generation != s.created.Generation {
 		return s.conn.Reply(errs.Fenced.Errorf("this connection did not create block %d at generation %d", r.Block, r.Generation), nil)
 	}
+	s.counts.written.Add(uint64(len(frames)))
 	return s.conn.Reply(s.appender.Append(r.Span.From, frames, r.Sync), nil)
 }
 

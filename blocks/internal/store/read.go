@@ -88,6 +88,7 @@ func (s *Store) condemn(sh *shard, end int, damage error) {
 	s.mu.Lock()
 	guilty := s.holdsLocked(sh) && sh.info.State != wire.Shard_BAD && end <= sh.settled
 	if guilty {
+		s.damaged++
 		sh.info.State = wire.Shard_BAD
 		s.publishLocked(sh.info)
 	}

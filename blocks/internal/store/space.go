@@ -19,13 +19,15 @@ type Usage struct {
 	Unwritable bool
 	// Failed says what is wrong with each disk that has failed.
 	Failed []string
+	// Damaged counts the shards that have failed a check since the store was opened.
+	Damaged uint64
 }
 
 // Usage answers without touching a disk.
 func (s *Store) Usage() Usage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	u := Usage{Unwritable: true}
+	u := Usage{Unwritable: true, Damaged: s.damaged}
 	left := map[string]int64{} // directories can share a filesystem
 	var names []string
 	for _, v := range s.volumes {

@@ -42,6 +42,7 @@ type Store struct {
 	shards       map[ids.Block]*shard
 	feeds        map[*Feed]bool
 	lastInstance ids.Instance
+	damaged      uint64
 	heard        ids.Epoch     // the highest seen
 	durable      ids.Epoch     // the highest on disk
 	recorded     chan struct{} // closed and replaced when either rises or a disk fails

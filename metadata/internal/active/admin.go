@@ -52,6 +52,9 @@ func (t *Term) rebalance(ctx context.Context, _ *wire.Empty) (*wire.Rebalanced, 
 		if err := t.writable(); err != nil {
 			return nil, err
 		}
+		if err := t.keeper.Stuck(); err != nil {
+			return nil, err
+		}
 		return &wire.Rebalanced{Moving: uint64(t.keeper.Rebalance(v))}, nil
 	})
 }
