@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/local"
@@ -49,6 +50,9 @@ func newHACluster(t *testing.T, ha string) haCluster {
 	err := os.WriteFile(c.path, []byte(text), 0o600)
 	if err == nil {
 		c.cfg, err = config.Load(c.path)
+	}
+	if err == nil {
+		err = credentials.Provide(t.TempDir(), c.cfg.Security.Credentials, c.cfg.Cluster)
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -160,6 +160,7 @@ func Default() *Config {
 	return &Config{
 		Version:     Version,
 		Nameservice: "steadfs",
+		Security:    defaultSecurity,
 		HA: HA{
 			Policy:         PolicyReplicated,
 			Election:       ElectionFile,

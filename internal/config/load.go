@@ -54,6 +54,7 @@ func (d *document) load() (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.Security.locate()
 	c.anchor(filepath.Dir(d.path))
 	c.derive()
 	if p := c.check(); p != nil {

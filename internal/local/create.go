@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/ids"
 )
@@ -106,6 +107,11 @@ func (c Cluster) open() (*config.Config, error) {
 	cfg, err := config.Load(c.ConfigPath())
 	if err != nil {
 		return nil, err
+	}
+	if !cfg.Security.Insecure {
+		if err := credentials.Provide(filepath.Join(c.Dir, credentials.AuthorityDir), cfg.Security.Credentials, cfg.Cluster); err != nil {
+			return nil, err
+		}
 	}
 	return cfg, os.MkdirAll(c.runDir(), 0o700)
 }

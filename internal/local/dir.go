@@ -4,6 +4,7 @@
 //
 //	steadfs.toml   its config, with relative paths, so that it can be moved
 //	nn1/ jn1/ dn1/ each node's data
+//	authority/     its certificate authority, and credentials/ the bundle that all use
 //	logs/NAME.log  each process's log, and NAME.log.1 before it
 //	run/NAME       a record of each process
 //

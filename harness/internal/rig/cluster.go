@@ -80,6 +80,9 @@ func (t *T) Cluster(o Options) *Cluster {
 		t.atEnd(c.network.Close)
 	}
 	c.configure()
+	if o.Network {
+		c.network.Trust(c.Config.Endpoint(rpc.TCP{}))
+	}
 	c.Service = nameservice.Connect(c.Config, rpc.TCP{})
 	t.atEnd(c.Service.Close)
 	t.WatchFailovers(c.Config)
