@@ -78,6 +78,11 @@ func countGoroutines(c *rig.Cluster) map[*rig.Node]int {
 	for _, n := range rig.Without(c.Nodes(), c.ZooKeeper) {
 		counts[n] = n.Goroutines()
 	}
+	// A standby may end as the active, which has more to do.
+	active := counts[c.Active()]
+	for _, n := range c.NameNodes() {
+		counts[n] = max(counts[n], active)
+	}
 	return counts
 }
 
