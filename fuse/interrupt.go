@@ -23,6 +23,9 @@ type requests struct {
 	mu      sync.Mutex
 	pending map[*request]bool // true once it has been seen pending
 	counts  counts
+	// resting means that the watcher sleeps until it is told of a request.
+	resting bool
+	wake    chan struct{}
 }
 
 // counts are for monitoring.
@@ -42,7 +45,9 @@ type request struct {
 	closing bool
 }
 
-func newRequests() *requests { return &requests{pending: map[*request]bool{}} }
+func newRequests() *requests {
+	return &requests{pending: map[*request]bool{}, wake: make(chan struct{}, 1)}
+}
 
 func (rs *requests) add(r *request) *request {
 	r.Context, r.cancel = context.WithCancel(context.Background())
@@ -50,7 +55,10 @@ func (rs *requests) add(r *request) *request {
 	rs.counts.requests.Add(1)
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	rs.pending[r] = false
+	if rs.pending[r] = false; rs.resting {
+		rs.resting = false
+		rs.wake <- struct{}{}
+	}
 	return r
 }
 
@@ -71,11 +79,12 @@ func (rs *requests) watch() (stop func()) {
 	done := make(chan struct{})
 	var running sync.WaitGroup
 	running.Go(func() {
-		tick := time.NewTicker(pollEvery)
-		defer tick.Stop()
-		for {
+		for tick := time.After(pollEvery); ; {
 			select {
-			case <-tick.C:
+			case <-tick:
+			case <-rs.wake:
+				tick = time.After(pollEvery)
+				continue
 			case <-done:
 				return
 			}
@@ -85,6 +94,9 @@ func (rs *requests) watch() (stop func()) {
 					delete(rs.pending, r)
 					running.Go(r.poll)
 				}
+			}
+			if rs.resting = len(rs.pending) == 0; !rs.resting {
+				tick = time.After(pollEvery)
 			}
 			rs.mu.Unlock()
 		}
