@@ -1,0 +1,29 @@
+# The Debian package. scripts/package sets the variables.
+name: steadfs
+version: ${VERSION}
+arch: ${ARCH}
+section: admin
+maintainer: SteadFS maintainers <maintainers@steadfs.invalid>
+description: |-
+  POSIX filesystem that survives the loss of its servers
+  HDFS's high-availability architecture under a FUSE mount, in one static binary.
+depends: [passwd]
+recommends: [fuse3]
+suggests: [zookeeper]
+umask: 0o022
+contents:
+  - { src: "${BINARY}", dst: /usr/bin/steadfs, expand: true }
+  # mount(8) looks only in /sbin, and on a remount for the kernel's name of the type.
+  - { src: /usr/bin/steadfs, dst: /sbin/mount.steadfs, type: symlink }
+  - { src: /usr/bin/steadfs, dst: /sbin/mount.fuse.steadfs, type: symlink }
+  - { src: packaging/*.service, dst: /lib/systemd/system/ }
+  - { dst: /etc/steadfs, type: dir }
+  - { src: "${STAGE}/man", dst: /usr/share/man, type: tree, expand: true }
+  - { src: "${STAGE}/completion.bash", dst: /usr/share/bash-completion/completions/steadfs, expand: true }
+  - { src: "${STAGE}/completion.zsh", dst: /usr/share/zsh/vendor-completions/_steadfs, expand: true }
+  - { src: "${STAGE}/completion.fish", dst: /usr/share/fish/vendor_completions.d/steadfs.fish, expand: true }
+  - { src: docs, dst: /usr/share/doc/steadfs, type: tree }
+scripts:
+  postinstall: packaging/postinst
+  preremove: packaging/prerm
+  postremove: packaging/postrm
