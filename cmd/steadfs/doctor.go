@@ -2,14 +2,17 @@ package main
 
 import (
 	"fmt"
+	"log/slog"
 	"slices"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/steadfs/steadfs/ha"
+	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/doctor"
+	"github.com/steadfs/steadfs/internal/rpc"
 )
 
 func init() { register(doctorCommand) }
@@ -51,11 +54,12 @@ ZooKeeper grants. It changes nothing, and exits 1 if a check fails.`,
 
 func examine(cmd *cobra.Command) []doctor.Finding {
 	path, _ := configPath(cmd) // loadConfig reports the same
-	env, err := clientEnv(cmd)
+	cfg, err := loadConfig(cmd)
 	if err != nil {
 		return append([]doctor.Finding{{Check: "config", Level: doctor.Failure, Message: err.Error()}}, doctor.FUSE(doctor.Failure)...)
 	}
-	env.Formatted = disk.RegisterBeside(path)
+	// Not clientEnv, which would stop at bad credentials.
+	env := daemon.Env{Config: cfg, Network: rpc.TCP{}, Disk: disk.OS{}, Log: slog.New(slog.DiscardHandler), Formatted: disk.RegisterBeside(path)}
 	patient := doctor.Patient{Env: env, Host: cmd.Flag("host").Value.String(), ProbeZooKeeper: ha.ProbeServer}
 	loaded := doctor.Finding{Check: "config", Level: doctor.OK, Message: path + " describes " + env.Config.Nameservice}
 	return append([]doctor.Finding{loaded}, patient.Examine(cmd.Context())...)

@@ -81,6 +81,10 @@ func (m *mounting) help(nameservice, dir string, sloppy, fake bool) error {
 	case remount:
 		return mountpoint.Remount(path, m.fuse.Kernel)
 	}
+	if filepath.IsAbs(nameservice) && !missing(nameservice) {
+		// mount(8) makes a path of a source that is also a name in the current directory.
+		nameservice = filepath.Base(nameservice)
+	}
 	if err := m.findNameservice(nameservice); err != nil || fake {
 		return err
 	}

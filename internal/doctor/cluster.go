@@ -17,8 +17,7 @@ import (
 )
 
 func (p Patient) cluster(ctx context.Context) []Finding {
-	nodes := p.Env.Config.Nodes()
-	answers := survey.All(ctx, p.Env.Endpoint(), nodes)
+	nodes, answers, _ := survey.Cluster(ctx, p.Env.Endpoint(), p.Env.Config)
 	all := slices.Concat(p.reachability(ctx, nodes, answers), versions(answers))
 	if i := slices.Index(answers, survey.Active(answers)); i >= 0 {
 		all = append(all, p.space(ctx, nodes[i].Address)...)

@@ -16,6 +16,9 @@ import (
 
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/local"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/survey"
+	"github.com/steadfs/steadfs/internal/wire"
 )
 
 const (
@@ -23,12 +26,15 @@ const (
 	stopLimit = 15 * time.Second
 	// A daemon that fails after running for so long starts again promptly.
 	settledAfter = time.Minute
+	// startLimit is how long a daemon that cannot start holds up the boot.
+	startLimit = 15 * time.Second
 )
 
 // Supervisor runs a machine's daemons.
 type Supervisor struct {
 	Binary, ConfigPath string
 	Nodes              []config.Node
+	Endpoint           rpc.Endpoint
 	Log                *slog.Logger
 }
 
@@ -48,11 +54,38 @@ func (s Supervisor) Run(ctx context.Context) error {
 			others.Go(func() { s.keep(rest, n) })
 		}
 	}
+	s.announce(ctx)
 	<-ctx.Done()
 	controllers.Wait()
 	stopRest()
 	others.Wait()
 	return nil
+}
+
+// announce waits for the daemons to answer, and then tells systemd, if it asked.
+func (s Supervisor) announce(ctx context.Context) {
+	for began := time.Now(); ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		answers := survey.All(ctx, s.Endpoint, s.Nodes)
+		i := slices.IndexFunc(answers, func(a *wire.NodeStatus) bool { return a.State == wire.StateDown })
+		if i < 0 {
+			s.Log.Info("every daemon of this host answers")
+			break
+		}
+		if time.Since(began) > startLimit {
+			s.Log.Warn("a daemon does not answer yet", "node", answers[i].Name, "problem", answers[i].Problem)
+			break
+		}
+	}
+	if socket := os.Getenv("NOTIFY_SOCKET"); socket != "" {
+		conn, err := net.Dial("unixgram", socket)
+		if err == nil {
+			_, err = conn.Write([]byte("READY=1"))
+			_ = conn.Close()
+		}
+		if err != nil {
+			s.Log.Warn("cannot tell systemd of the start", "error", err)
+		}
+	}
 }
 
 func taken(address string) bool {
