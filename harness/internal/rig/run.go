@@ -81,6 +81,8 @@ type Scenario struct {
 	// Name is in lower case with dashes; Story is one sentence.
 	Name, Story string
 	Needs       []Need
+	// Lacks, unless nil, says what else it needs and cannot have here.
+	Lacks func() error
 	// CI puts it in the slice that `make test` runs, which must stay short.
 	CI bool
 	// BothElections makes that slice run it under ZooKeeper too.
@@ -147,6 +149,9 @@ func (s Scenario) lacking(o *Settings) error {
 		if need == ZooKeeper {
 			o.Election = config.ElectionZooKeeper
 		}
+	}
+	if s.Lacks != nil {
+		return cmp.Or(s.Lacks(), mountpoint.CheckFUSE())
 	}
 	return mountpoint.CheckFUSE()
 }

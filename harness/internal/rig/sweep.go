@@ -28,7 +28,7 @@ func sweep(dir string) error {
 		all, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(dir)) // they could not have been made without /proc
 		return all
 	}
-	var err error
+	err := sweepMachines(dir)
 	for _, m := range mounts() {
 		if m.FSType == "ext4" {
 			_ = diskfault.Resume(m.Mountpoint) // one without power refuses, and is not stalled

@@ -32,6 +32,13 @@ func (t *T) newZooKeeper() *Node {
 	return n
 }
 
+// StartZooKeeper starts a server that belongs to no Cluster.
+func (t *T) StartZooKeeper() *Node {
+	n := t.newZooKeeper()
+	n.Start()
+	return n
+}
+
 func (c *Cluster) addZooKeeper() (addresses []string) {
 	if c.options.Ensemble {
 		for _, n := range c.t.newZooKeepers(3, 1) {
