@@ -1,5 +1,5 @@
 # Each target installs what it lacks, and says so.
-.PHONY: build run test lint soak planted generate
+.PHONY: build run test lint soak planted package generate
 
 # Where `make run` mounts, and more flags for `steadfs up`.
 MOUNT ?= $(HOME)/steadfs
@@ -38,8 +38,8 @@ lint:
 		GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); }
 	env CGO_ENABLED=0 golangci-lint run ./...
 
-soak: build planted
-	@scripts/need $(TEST_TOOLS)
+soak: build planted package
+	@scripts/need $(TEST_TOOLS) systemd man-db
 	bin/steadfs harness run --all
 	bin/steadfs harness run --all --election zookeeper
 	for seed in $(SOAK_SEEDS); do bin/steadfs harness chaos --seed $$seed --duration $(SOAK_DURATION) || exit; done
@@ -51,6 +51,10 @@ soak: build planted
 # Shows each planted bug caught, and by which checker.
 planted:
 	go run ./harness/planted
+
+# Writes static binaries and Debian packages to dist/.
+package:
+	scripts/package
 
 # Rewrites every .pb.go from the .proto beside it.
 generate:
