@@ -51,9 +51,10 @@ func harnessListCommand() *cobra.Command {
 	}
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "list",
-		Short: "List the scenarios",
-		Args:  cobra.NoArgs,
+		Use:     "list",
+		Short:   "List the scenarios",
+		Example: "  steadfs harness list --json",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var rows []row
 			for _, s := range harness.Scenarios() {
