@@ -2,7 +2,8 @@
 // an odd number of JournalNodes and written by one NameNode at a time.
 //
 // A Quorum is a process's link to the JournalNodes. Tail follows the history,
-// and Lead takes it over and returns a Writer.
+// and Lead takes it over and returns a Writer. An Access gives the same for a
+// journal that is kept in one directory, and a Move changes where it is kept.
 //
 //  1. At most one writer wins each epoch, and winning stops all earlier writers
 //     from committing.

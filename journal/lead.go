@@ -129,10 +129,10 @@ func (o LeadOptions) adopt(a answers) (record.Position, error) {
 		return last, nil
 	case last.Epoch != 0:
 		return last, errs.Corrupt.Errorf("the journal ends at txid %d, but this NameNode has applied %d: "+
-			"give the JournalNodes their newer directories back, or empty them all and restore the metadata", last.Txid, o.Applied)
+			"put the journal's newer directories back, or empty them all and restore the metadata", last.Txid, o.Applied)
 	case !o.Restore:
 		return last, errs.Corrupt.Errorf("the journal is blank, but this NameNode has applied txid %d: "+
-			"give the JournalNodes their directories back, or restore the metadata", o.Applied)
+			"put the journal's directories back, or restore the metadata", o.Applied)
 	}
 	return record.Position{Txid: o.Applied}, nil
 }
@@ -147,6 +147,9 @@ func (q *Quorum) choose(o LeadOptions, seen answers) (ids.Epoch, []uint64, error
 			state = q.peers[i].state
 		}
 		promised := ids.Epoch(state.GetPromised())
+		if promised == lastEpoch {
+			return 0, nil, errMoved
+		}
 		if o.Succeeds != 0 && promised > o.Succeeds && state.Holder != q.holder {
 			return 0, nil, errs.Fenced.Errorf("%s has promised epoch %d to another NameNode", q.peers[i].name, promised)
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/nameservice"
 	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 )
@@ -38,7 +39,7 @@ type Quorum struct {
 	peers     []*peer
 	preferred atomic.Int32 // the peer that last served a read
 	life      context.Context
-	end       context.CancelFunc
+	end       context.CancelCauseFunc
 	running   sync.WaitGroup
 
 	mu        sync.Mutex
@@ -65,33 +66,66 @@ type peer struct {
 // link is the way to a peer at one address. Reads have their own connection,
 // so that no ping queues behind records.
 type link struct {
-	control, reads *rpc.Client
+	control, reads caller
 	life           context.Context
 	end            context.CancelFunc
 }
 
+type caller interface {
+	rpc.Caller
+	Address() string
+	Close()
+}
+
+// activeNameNode has no one address, and so takes no appends.
+type activeNameNode struct{ *nameservice.Service }
+
+func (activeNameNode) Address() string { return "" }
+
 // Connect returns at once, and keeps in touch with the JournalNodes of
-// env.Config until Close.
+// env.Config until Close. A journal that is kept in a directory is read through
+// the active NameNode; to write that, see Access.
 func Connect(env daemon.Env) *Quorum {
+	q := newQuorum(env)
+	for _, n := range env.Config.JournalNodes {
+		q.add(string(n.Name), q.newLink(n.Address))
+	}
+	if env.Config.HA.JournalDir != "" {
+		active := activeNameNode{nameservice.Connect(env.Config, env.Network)}
+		q.add(keeperName, q.keep(&link{control: active, reads: active}))
+	}
+	q.start()
+	return q
+}
+
+func newQuorum(env daemon.Env) *Quorum {
 	q := &Quorum{
 		endpoint: env.Endpoint(), log: env.Log, holder: rand.Uint64(), writers: map[*Writer]bool{},
 		patience: max(int(env.Config.HA.HealthTimeout.Duration/pingEvery), 3),
 	}
-	q.life, q.end = context.WithCancel(context.Background())
-	for _, n := range env.Config.JournalNodes {
-		p := &peer{name: string(n.Name), pingNow: make(chan struct{}, 1), problem: errSilent}
-		p.link.Store(q.newLink(n.Address))
-		q.peers = append(q.peers, p)
-	}
+	q.life, q.end = context.WithCancelCause(context.Background())
+	return q
+}
+
+func (q *Quorum) add(name string, l *link) {
+	p := &peer{name: name, pingNow: make(chan struct{}, 1), problem: errSilent}
+	p.link.Store(l)
+	q.peers = append(q.peers, p)
+}
+
+func (q *Quorum) start() {
 	for i := range q.peers {
 		q.running.Go(func() { q.ping(i) })
 	}
 	q.running.Go(q.tick)
-	return q
 }
 
 func (q *Quorum) newLink(address string) *link {
-	l := &link{control: q.endpoint.Client(address), reads: q.endpoint.Client(address)}
+	return q.keep(&link{control: q.endpoint.Client(address), reads: q.endpoint.Client(address)})
+}
+
+// keep closes l when it or the Quorum ends.
+func (q *Quorum) keep(l *link) *link {
 	l.life, l.end = context.WithCancel(q.life)
 	q.running.Go(func() {
 		<-l.life.Done()
@@ -128,7 +162,7 @@ func (q *Quorum) SetNodes(nodes []config.JournalNode) error {
 // Close ends every Writer, Lead and Tail.
 func (q *Quorum) Close() {
 	q.mu.Lock()
-	q.end()
+	q.end(nil)
 	writers := slices.Collect(maps.Keys(q.writers))
 	q.mu.Unlock()
 	for _, w := range writers {
@@ -223,7 +257,17 @@ func (q *Quorum) Reachable() error {
 	if live := q.liveLocked(); live.count((*protocol.State).Counts) >= live.majority() || q.newFor > 0 {
 		return nil
 	}
+	if len(q.peers) == 1 {
+		return errs.Unavailable.Errorf("the journal is out of reach (%s)", q.describeLocked())
+	}
 	return errs.Unavailable.Errorf("no majority of JournalNodes (%s)", q.describeLocked())
+}
+
+// heard reports whether every node is in touch.
+func (q *Quorum) heard() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.liveLocked().complete()
 }
 
 func (q *Quorum) describeLocked() string {

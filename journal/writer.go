@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -57,6 +58,15 @@ func (q *Quorum) newWriter(epoch ids.Epoch, last record.Position, losses []uint6
 		return nil, errClosed
 	}
 	q.writers[w] = true
+	w.running.Go(func() {
+		select {
+		case <-q.life.Done():
+			if cause := context.Cause(q.life); errors.Is(cause, errs.Fenced) {
+				w.end(cause)
+			}
+		case <-w.life.Done():
+		}
+	})
 	for _, r := range w.replicas {
 		w.running.Go(r.run)
 	}

@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,9 +19,30 @@ const peerTimeout = 500 * time.Millisecond
 // peer is another NameNode.
 type peer struct {
 	name ids.Node
-	conn *rpc.Client
-	// checkpoint is the last that it reported.
+	// hosted marks a place for a backup, which is usually vacant.
+	hosted bool
+	conn   *rpc.Client
+	// checkpoint is the last that it reported, at heard.
 	checkpoint atomic.Uint64
+	heard      atomic.Pointer[time.Time]
+}
+
+// configuredPeers counts the peers that are in the config file, which come first.
+func (n *namenode) configuredPeers() (count int) {
+	for count < len(n.peers) && !n.peers[count].hosted {
+		count++
+	}
+	return count
+}
+
+// followers lists the peers for which the journal is kept. A backup that has been
+// silent for long enough to be replaced is not one.
+func (n *namenode) followers() []*peer {
+	patience := n.env.Config.HA.BackupDelay.Duration + 2*n.env.Config.Journal.CheckpointEvery.Duration
+	return slices.DeleteFunc(slices.Clone(n.peers), func(p *peer) bool {
+		heard := p.heard.Load()
+		return p.hosted && (heard == nil || time.Since(*heard) > patience)
+	})
 }
 
 // askPeers returns the peers' statuses, with nil for those that do not answer.
@@ -34,6 +56,7 @@ func (n *namenode) askPeers(ctx context.Context) []*wire.NodeStatus {
 			if status, err := wire.Status.Call(ctx, p.conn, new(wire.Empty)); err == nil {
 				statuses[i] = status
 				p.checkpoint.Store(status.Checkpoint)
+				p.heard.Store(new(time.Now()))
 			}
 		})
 	}
@@ -62,7 +85,7 @@ func (n *namenode) trim(ctx context.Context, writer *journal.Writer) {
 	for sleep(ctx, n.env.Config.Journal.CheckpointEvery.Duration) {
 		own := n.store.Durable()
 		lowest := own
-		for _, p := range n.peers {
+		for _, p := range n.followers() {
 			lowest = min(lowest, ids.Txid(p.checkpoint.Load()))
 		}
 		writer.Trim(lowest, own)
@@ -70,8 +93,8 @@ func (n *namenode) trim(ctx context.Context, writer *journal.Writer) {
 }
 
 func (n *namenode) leftBehind() (names []string) {
-	for _, p := range n.peers {
-		if ids.Txid(p.checkpoint.Load())+1 < n.quorum.First() {
+	for _, p := range n.followers() {
+		if p.heard.Load() != nil && ids.Txid(p.checkpoint.Load())+1 < n.journal.First() {
 			names = append(names, string(p.name))
 		}
 	}

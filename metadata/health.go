@@ -81,13 +81,13 @@ func (n *namenode) assess() {
 	defer h.mu.Unlock()
 	var stalled error
 	if limit := n.env.Config.HA.HealthTimeout.Duration; max(h.probing.lasted(now), h.applying.lasted(now)) > limit {
-		stalled = fmt.Errorf("the disk under %s has stalled for over %v", n.self.Dir, limit)
+		stalled = fmt.Errorf("the disk under %s has stalled for over %v", n.dirs(), limit)
 	}
 	if time.Now().After(h.troubleEnds) && !n.images.fetching.Load() {
 		h.trouble = nil
 	}
 	own := cmp.Or(stalled, h.disk, n.store.Problem(), h.trouble)
-	problem := cmp.Or(own, n.quorum.Reachable())
+	problem := cmp.Or(own, n.journal.Reachable())
 	h.wasWell = h.wasWell || problem == nil
 	n.role.edit(func(s *wire.NameNodeState) {
 		text := ""
@@ -106,6 +106,7 @@ func (n *namenode) probeDisk(ctx context.Context) {
 	for {
 		n.health.probing.begin(n.clock.Now())
 		err := n.probe()
+		n.journal.Probe(n.knowsHistory)
 		n.health.probing.end()
 		n.health.mu.Lock()
 		n.health.disk = err
@@ -114,6 +115,12 @@ func (n *namenode) probeDisk(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// knowsHistory reports whether the state came from a journal, which must then exist.
+func (n *namenode) knowsHistory() bool {
+	applied, restored, err := n.position()
+	return err != nil || applied > 0 && !restored
 }
 
 func (n *namenode) probe() error {
@@ -134,4 +141,12 @@ func (n *namenode) probe() error {
 		return fmt.Errorf("the disk under %s is full: free some space", n.self.Dir)
 	}
 	return err
+}
+
+// dirs names what the probe touches.
+func (n *namenode) dirs() string {
+	if dir := n.env.Config.HA.JournalDir; dir != "" {
+		return n.self.Dir + " or " + dir
+	}
+	return n.self.Dir
 }

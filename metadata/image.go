@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 	"github.com/steadfs/steadfs/metadata/internal/store"
 )
@@ -139,21 +141,23 @@ func (n *namenode) fetchImage(ctx context.Context, past ids.Txid) error {
 
 // joinIfEmpty keeps an empty NameNode from starting a new history on a blank
 // journal while another NameNode has the old one, as after a restore. If one is
-// away, the DataNodes tell whether there can be an old history.
-func (n *namenode) joinIfEmpty(ctx context.Context) error {
+// away, or there is no other, the DataNodes tell whether there can be an old history.
+func (n *namenode) joinIfEmpty(ctx context.Context, quorum *journal.Quorum) error {
 	reportsDue := time.Now().Add(2 * n.env.Config.Storage.Heartbeat.Duration)
 	for n.store.Applied() == 0 {
 		statuses := n.askPeers(ctx)
-		away := slices.Index(statuses, nil)
+		away := slices.Index(statuses[:n.configuredPeers()], nil)
 		switch {
 		case slices.ContainsFunc(statuses, func(s *wire.NodeStatus) bool { return s.GetTxid() > 0 }):
 			return n.fetchImage(ctx, 0)
-		case away < 0 || n.quorum.First() > 0:
+		case away < 0 && n.configuredPeers() > 0 || quorum.First() > 0:
 			return nil
 		case time.Now().Before(reportsDue):
 			if !sleep(ctx, 10*time.Millisecond) {
 				return ctx.Err()
 			}
+		case n.blocks.HighestEpoch() > 0 && away < 0:
+			return errors.New("this NameNode and the journal are empty but the DataNodes are not: put their directories back, or see 'steadfs admin restore'")
 		case n.blocks.HighestEpoch() > 0:
 			return fmt.Errorf("this NameNode and the journal are empty but the DataNodes are not: start %s, which may have the namespace", n.peers[away].name)
 		default:

@@ -23,7 +23,7 @@ func (n *namenode) obey(ctx context.Context) {
 		if leading {
 			err = n.lead(order)
 		} else {
-			err = n.quorum.Tail(order, n.store.Applied(), n.follow)
+			err = n.journal.Tail(order, n.store.Applied(), n.follow)
 		}
 		if errors.Is(err, errs.Trimmed) {
 			n.setTrouble(errors.New("the journal has moved on: copying another NameNode's state"))
@@ -52,36 +52,50 @@ func (n *namenode) follow(records []journal.Record) error { return n.apply(recor
 
 // lead serves, under one epoch after another, until it cannot.
 func (n *namenode) lead(order context.Context) error {
-	if err := n.joinIfEmpty(order); err != nil {
+	quorum, release, err := n.journal.Take(order)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := n.joinIfEmpty(order, quorum); err != nil {
 		return err
 	}
 	for last := ids.Epoch(0); ; {
-		view, err := n.store.View()
+		applied, restored, err := n.position()
 		if err != nil {
 			return err
 		}
-		applied, restored := view.Txid(), ids.Txid(state.View{Reader: view}.Totals().Restored)
-		view.Close()
-		writer, err := n.quorum.Lead(order, journal.LeadOptions{
-			Applied: applied, Succeeds: last, Restore: restored != 0 && restored == applied, AtLeast: n.blocks.HighestEpoch() + 1,
+		writer, err := quorum.Lead(order, journal.LeadOptions{
+			Applied: applied, Succeeds: last, Restore: restored, AtLeast: n.blocks.HighestEpoch() + 1,
 		})
 		if err != nil {
 			return err
 		}
 		last = writer.Epoch()
-		if err := n.serve(order, writer); !errors.Is(err, journal.ErrRenew) {
+		if err := n.serve(order, quorum, writer); !errors.Is(err, journal.ErrRenew) {
 			return err
 		}
 	}
 }
 
-func (n *namenode) serve(order context.Context, writer *journal.Writer) error {
+// position also reports whether the state is a restored one, with no record since.
+func (n *namenode) position() (applied ids.Txid, restored bool, err error) {
+	view, err := n.store.View()
+	if err != nil {
+		return 0, false, err
+	}
+	defer view.Close()
+	applied = view.Txid()
+	return applied, applied != 0 && applied == ids.Txid(state.View{Reader: view}.Totals().Restored), nil
+}
+
+func (n *namenode) serve(order context.Context, quorum *journal.Quorum, writer *journal.Writer) error {
 	defer writer.Close()
 	if err := writer.CatchUp(order, n.store.Applied(), n.follow); err != nil {
 		return err
 	}
 	term, err := active.Start(order, active.NameNode{
-		Name: n.env.Name, Config: n.env.Config, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Quorum: n.quorum,
+		Name: n.env.Name, Config: n.env.Config, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Quorum: quorum,
 		Apply: n.apply, LeftBehind: n.leftBehind,
 	}, writer)
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -45,7 +46,7 @@ type namenode struct {
 	whileActive func(context.Context)
 
 	store   *store.Store
-	quorum  *journal.Quorum
+	journal *journal.Access
 	blocks  *blockmap.Map
 	clock   stopwatch.Stopwatch
 	role    role
@@ -61,11 +62,11 @@ func open(env daemon.Env, options ...Option) (n *namenode, closeAll func() error
 	for _, option := range options {
 		option(n)
 	}
-	for _, nn := range env.Config.NameNodes {
+	for _, nn := range env.Config.Members() {
 		if nn.Name == env.Name {
 			n.self = nn
 		} else {
-			n.peers = append(n.peers, &peer{name: nn.Name, conn: env.Endpoint().Client(nn.Address)})
+			n.peers = append(n.peers, &peer{name: nn.Name, hosted: nn.Host != "", conn: env.Endpoint().Client(nn.Address)})
 		}
 	}
 	if n.self.Name == "" {
@@ -99,11 +100,15 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot listen on %s: %w; stop what uses it, or change the address in the config file", n.self.Address, err)
 	}
-	n.quorum = journal.Connect(env)
-	defer n.quorum.Close()
+	n.journal = journal.Attach(env)
+	defer n.journal.Close()
+	told := ctx
+	ctx, stop := context.WithCancelCause(context.WithoutCancel(told))
+	defer stop(nil)
 	n.clock.Wind()
 	n.blocks = blockmap.New(env.Config, &n.clock, env.Log)
 	n.role.init(ctx)
+	n.running.Go(func() { stop(n.awaitEnd(told)) })
 	defer n.images.close()
 
 	server := env.Endpoint().Server(env.Log)
@@ -111,6 +116,8 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 	wire.Status.Handle(server, n.status)
 	wire.Watch.Handle(server, n.role.watch)
 	wire.Transition.Handle(server, n.role.transition)
+	wire.Retire.Handle(server, n.role.retire)
+	n.journal.Serve(server)
 	wire.Audit.Handle(server, n.audit)
 	wire.ReadImage.Handle(server, n.readImage)
 	wire.Heartbeat.Handle(server, func(ctx context.Context, r *wire.HeartbeatRequest) (*wire.HeartbeatReply, error) {
@@ -123,6 +130,32 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 	server.Serve(ctx, listener)
 	n.running.Wait()
 	n.lastCheckpoint(ctx)
+	if cause := context.Cause(ctx); errors.Is(cause, ErrRetired) {
+		return cause
+	}
+	return nil
+}
+
+// ErrRetired is what Run returns when the cluster has told the NameNode that it
+// is not wanted. It should not be restarted unasked.
+var ErrRetired = errors.New("the NameNode has been retired")
+
+// lastWords is how long a NameNode stays, for what it has just said to be heard.
+const lastWords = 250 * time.Millisecond
+
+// awaitEnd returns when the NameNode should stop, with ErrRetired or nil.
+func (n *namenode) awaitEnd(told context.Context) error {
+	select {
+	case <-n.role.retired:
+		n.env.Log.Info("retired")
+		time.Sleep(lastWords)
+		return ErrRetired
+	case <-told.Done():
+	}
+	if _, leading := n.role.orders(); leading && !n.env.Config.HA.FailsOverOnShutdown() {
+		n.role.edit(func(s *wire.NameNodeState) { s.ShuttingDown = true })
+		time.Sleep(lastWords)
+	}
 	return nil
 }
 

@@ -32,5 +32,5 @@ func (n *namenode) followJournalNodes() error {
 	if cfg.Cluster != n.env.Config.Cluster {
 		return errs.WrongCluster.Errorf("it describes cluster %q, not %q: put this cluster's file back", cfg.Cluster, n.env.Config.Cluster)
 	}
-	return n.quorum.SetNodes(cfg.JournalNodes)
+	return n.journal.SetNodes(cfg.JournalNodes)
 }

@@ -20,6 +20,8 @@ import (
 type role struct {
 	life context.Context
 	term atomic.Pointer[active.Term]
+	// retired is closed, under mu, once it will never lead again.
+	retired chan struct{}
 
 	mu sync.Mutex
 	// state is replaced, never edited; changed is closed when it is.
@@ -33,7 +35,7 @@ type role struct {
 }
 
 func (r *role) init(life context.Context) {
-	r.life, r.changed = life, make(chan struct{})
+	r.life, r.changed, r.retired = life, make(chan struct{}), make(chan struct{})
 	// Versions start from the clock, so that a watcher cannot mistake a new process's for the last one's.
 	r.state = &wire.NameNodeState{Version: uint64(time.Now().UnixNano()), Starting: true, Problem: "starting", Pid: int64(os.Getpid())}
 	r.order, r.cancel = context.WithCancel(life)
@@ -113,6 +115,10 @@ func (r *role) transition(ctx context.Context, request *wire.TransitionRequest) 
 			err = errs.Fenced.Errorf("election %d is over: this NameNode has obeyed election %d", request.Election, s.Election)
 			return
 		}
+		if request.Active && r.isRetired() {
+			err = errs.Unavailable.Errorf("this NameNode has been retired")
+			return
+		}
 		s.Election, s.Leading, r.demoted = request.Election, request.Active, !request.Active
 	})
 	for err == nil {
@@ -130,4 +136,25 @@ func (r *role) transition(ctx context.Context, request *wire.TransitionRequest) 
 		}
 	}
 	return nil, err
+}
+
+func (r *role) retire(context.Context, *wire.Empty) (*wire.Empty, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.state.Leading {
+		return nil, errs.Busy.Errorf("a NameNode that leads is not retired: fail over first")
+	}
+	if !r.isRetired() {
+		close(r.retired)
+	}
+	return new(wire.Empty), nil
+}
+
+func (r *role) isRetired() bool {
+	select {
+	case <-r.retired:
+		return true
+	default:
+		return false
+	}
 }

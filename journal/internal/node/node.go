@@ -17,6 +17,7 @@ import (
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/store"
@@ -28,6 +29,8 @@ type node struct {
 	env    daemon.Env
 	dir    string
 	failed chan struct{}
+	// owned says whether dir is still this node's. No answer goes out without it.
+	owned func() error
 
 	turn chan struct{} // held while changing the log
 	goal goal          // guarded by turn
@@ -54,16 +57,10 @@ func Run(ctx context.Context, env daemon.Env) error {
 	if err != nil {
 		return err
 	}
-	n := &node{
-		env: env, dir: self.Dir, failed: make(chan struct{}, 1), turn: make(chan struct{}, 1),
-		problem: errors.New("still reading its log"),
-	}
+	n := newNode(env, self.Dir)
 	server := env.Endpoint().Server(env.Log)
 	wire.Status.Handle(server, n.status)
-	protocol.GetState.Handle(server, n.getState)
-	protocol.Promise.Handle(server, n.promise)
-	protocol.Read.Handle(server, n.read)
-	server.HandleChannel(protocol.AppendChannel, n.serveAppends)
+	n.handle(server)
 
 	var serving sync.WaitGroup
 	defer serving.Wait()
@@ -73,31 +70,57 @@ func Run(ctx context.Context, env daemon.Env) error {
 	return n.keepOpen(ctx)
 }
 
-func (n *node) keepOpen(ctx context.Context) error {
+func newNode(env daemon.Env, dir string) *node {
+	return &node{
+		env: env, dir: dir, owned: func() error { return nil }, failed: make(chan struct{}, 1), turn: make(chan struct{}, 1),
+		problem: errors.New("still reading its log"),
+	}
+}
+
+func (n *node) handle(server *rpc.Server) {
+	protocol.GetState.Handle(server, n.getState)
+	protocol.Promise.Handle(server, n.promise)
+	protocol.Read.Handle(server, n.read)
+	server.HandleChannel(protocol.AppendChannel, n.serveAppends)
+}
+
+func (n *node) open() (*store.Log, error) {
 	// Trimming goes by whole segments, so they are small beside what is kept.
-	segmentSize := int(min(max(n.env.Config.Journal.Keep/8, 16<<10), 8<<20)) &^ 4095
+	return store.Open(n.env.Disk, n.dir, int(min(max(n.env.Config.Journal.Keep/8, 16<<10), 8<<20))&^4095)
+}
+
+func (n *node) keepOpen(ctx context.Context) error {
 	for {
-		log, err := store.Open(n.env.Disk, n.dir, segmentSize)
+		log, err := n.open()
 		if errors.Is(err, errs.TooNew) {
 			return err
 		}
 		if err == nil {
+			n.adopt(log)
 			n.use(ctx, log)
 		} else {
 			n.mu.Lock()
 			n.failLocked(err)
 			n.mu.Unlock()
 		}
-		select {
-		case <-time.After(reopenAfter):
-		case <-ctx.Done():
+		if !rest(ctx) {
 			return nil
 		}
 	}
 }
 
-// use serves from log until it fails or ctx ends, and closes it.
-func (n *node) use(ctx context.Context, log *store.Log) {
+// rest reports whether ctx outlasted the wait before a reopening.
+func rest(ctx context.Context) bool {
+	select {
+	case <-time.After(reopenAfter):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// adopt starts serving from log.
+func (n *node) adopt(log *store.Log) {
 	state := log.State()
 	if err := log.Damage(); err != nil {
 		n.env.Log.Error("the log is damaged and will be rebuilt from the other JournalNodes", "error", err)
@@ -113,6 +136,10 @@ func (n *node) use(ctx context.Context, log *store.Log) {
 	}
 	n.log, n.problem = log, nil
 	n.mu.Unlock()
+}
+
+// use closes log when it fails or ctx ends.
+func (n *node) use(ctx context.Context, log *store.Log) {
 	select {
 	case <-n.failed:
 	case <-ctx.Done():
@@ -151,6 +178,9 @@ func (n *node) failLocked(cause error) {
 func (n *node) current(name string) (*store.Log, *protocol.State, error) {
 	if name != string(n.env.Name) {
 		return nil, nil, errs.Invalid.Errorf("this is JournalNode %q, not %q: check the addresses in the config file", n.env.Name, name)
+	}
+	if err := n.owned(); err != nil {
+		return nil, nil, err
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

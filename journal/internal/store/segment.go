@@ -58,10 +58,12 @@ func (l *Log) prepare() (*segment, error) {
 	return s, nil
 }
 
-// fill writes zeros a page at a time: a larger write can be cached as one
-// large page, which every later sync would have to go through.
+// page is how much of a new segment is written at a time: a larger write can be
+// cached as one large page, which every later sync would have to go through.
+const page = 4 << 10
+
+// fill writes zeros.
 func fill(f disk.File, from, to int) error {
-	const page = 4 << 10
 	for ; from < to; from += page {
 		if _, err := f.WriteAt(zeros[:min(page, to-from)], int64(from)); err != nil {
 			return err

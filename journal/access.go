@@ -1,0 +1,171 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/journal/internal/node"
+	"github.com/steadfs/steadfs/journal/internal/protocol"
+	"github.com/steadfs/steadfs/journal/internal/tenure"
+)
+
+// keeperName is that of the one node of a journal that is kept in a directory.
+const keeperName = "journal-dir"
+
+// Access is a NameNode's way to the journal, wherever that is kept.
+//
+// A journal in a directory is a quorum of one JournalNode, which runs inside the
+// NameNode that leads. The others follow it through that NameNode.
+type Access struct {
+	env     daemon.Env
+	follows *Quorum
+	dir     *tenure.Dir // nil if there are JournalNodes
+	held    atomic.Pointer[holding]
+	probed  atomic.Pointer[error]
+}
+
+// Attach returns at once. Close it.
+func Attach(env daemon.Env) *Access {
+	a := &Access{env: env, follows: Connect(env), dir: dirOf(env)}
+	a.probed.Store(new(errors.New("the journal's directory has yet to answer")))
+	return a
+}
+
+func dirOf(env daemon.Env) *tenure.Dir {
+	if env.Config.HA.JournalDir == "" {
+		return nil
+	}
+	return &tenure.Dir{FS: env.Disk, Path: env.Config.HA.JournalDir, Cluster: env.Config.Cluster}
+}
+
+// Close ends every Tail.
+func (a *Access) Close() { a.follows.Close() }
+
+// Tail is Quorum.Tail.
+func (a *Access) Tail(ctx context.Context, after ids.Txid, apply func([]Record) error) error {
+	return a.follows.Tail(ctx, after, apply)
+}
+
+// First is Quorum.First.
+func (a *Access) First() ids.Txid { return a.follows.First() }
+
+// SetNodes is Quorum.SetNodes, if there are JournalNodes.
+func (a *Access) SetNodes(nodes []config.JournalNode) error {
+	if a.dir != nil {
+		return nil
+	}
+	return a.follows.SetNodes(nodes)
+}
+
+// Serve lets others follow the journal through server, while it is taken.
+func (a *Access) Serve(server *rpc.Server) {
+	protocol.GetState.Handle(server, throughKeeper(a, (*node.Keeper).GetState))
+	protocol.Read.Handle(server, throughKeeper(a, (*node.Keeper).Read))
+}
+
+func throughKeeper[Request, Reply any](a *Access, method func(*node.Keeper, context.Context, *Request) (*Reply, error)) func(context.Context, *Request) (*Reply, error) {
+	return func(ctx context.Context, r *Request) (*Reply, error) {
+		if h := a.held.Load(); h != nil {
+			return method(h.keeper, ctx, r)
+		}
+		return nil, errs.NotActive.Errorf("%s does not have the journal open", a.env.Name)
+	}
+}
+
+// Probe looks at the journal's directory, if it has one, for Reachable to report.
+// It may wait for the disk. written says whether the caller knows of a history.
+func (a *Access) Probe(written func() bool) {
+	if a.dir == nil {
+		return
+	}
+	expected := a.First() > 0 || written()
+	used, err := a.dir.Used()
+	if err == nil && expected && !used {
+		err = fmt.Errorf("there is no journal in %s: mount its storage there, or restore the metadata", a.dir.Path)
+	}
+	a.probed.Store(&err)
+}
+
+// Reachable says, without waiting, why the journal cannot be written, or nil.
+func (a *Access) Reachable() error {
+	if a.dir == nil {
+		return a.follows.Reachable()
+	}
+	if h := a.held.Load(); h != nil {
+		return h.quorum.Reachable()
+	}
+	return *a.probed.Load()
+}
+
+// Take returns the Quorum on which to Lead, until release. Taking a directory
+// deposes whoever had it; losing it ends the Quorum with errs.Fenced.
+func (a *Access) Take(ctx context.Context) (q *Quorum, release func(), err error) {
+	if a.dir == nil {
+		return a.follows, func() {}, nil
+	}
+	h, err := hold(ctx, a.env, *a.dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	a.held.Store(h)
+	return h.quorum, func() {
+		a.held.Store(nil)
+		h.close()
+	}, nil
+}
+
+// holding is a tenure of a journal's directory, and what serves it.
+type holding struct {
+	log    string
+	keeper *node.Keeper
+	quorum *Quorum
+}
+
+func hold(ctx context.Context, env daemon.Env, dir tenure.Dir) (*holding, error) {
+	t, err := dir.Take()
+	if errors.Is(err, errs.Corrupt) { // perhaps only a last trim by the predecessor
+		t, err = dir.Take()
+	}
+	h := &holding{log: t.Log(), quorum: newQuorum(env)}
+	if env.Name = keeperName; err == nil {
+		h.keeper, err = node.Keep(env, h.log, func() error {
+			err := t.Check()
+			if errors.Is(err, errs.Fenced) {
+				h.quorum.end(err)
+			}
+			return err
+		})
+	}
+	if err != nil {
+		h.quorum.Close()
+		if errors.Is(err, errs.Corrupt) {
+			err = fmt.Errorf("the journal has one copy, and %w: repair its storage, or restore the metadata", err)
+		}
+		return nil, err
+	}
+	h.quorum.endpoint = h.keeper.Endpoint
+	h.quorum.add(keeperName, h.quorum.newLink(keeperName))
+	h.quorum.start()
+	wait, cancel := within(ctx, h.quorum.life)
+	defer cancel()
+	for !h.quorum.heard() { // so that First and Reachable mean something
+		if !sleep(wait, time.Millisecond) {
+			h.close()
+			return nil, context.Cause(wait)
+		}
+	}
+	return h, nil
+}
+
+func (h *holding) close() {
+	h.quorum.Close()
+	h.keeper.Close()
+}

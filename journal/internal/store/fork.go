@@ -1,0 +1,69 @@
+package store
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/errs"
+)
+
+// Fork durably gives the empty directory to the log that is in from, such that
+// nothing later done to either shows in the other. Only the newest segment is
+// ever written, so that is copied and the rest are linked.
+//
+// from may still be finishing one append. If that trims, a segment seems to be
+// missing, and the next Fork succeeds.
+func Fork(fs disk.FS, from, to string) error {
+	source, target := Log{fs: fs, dir: from}, Log{fs: fs, dir: to}
+	path := filepath.Join(from, manifestName)
+	content, err := disk.ReadFile(fs, path)
+	if errors.Is(err, os.ErrNotExist) {
+		if numbers, err := source.list(); err != nil || len(numbers) == 0 {
+			return err
+		}
+	}
+	var m manifest
+	if err == nil {
+		err = unseal(path, content, manifestMagic, &m)
+	}
+	for number := m.Oldest; err == nil && number < m.Next; number++ {
+		if path = source.segmentPath(number); number+1 < m.Next {
+			err = fs.Link(path, target.segmentPath(number))
+		} else {
+			err = copyFile(fs, path, target.segmentPath(number))
+		}
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return errs.Corrupt.Errorf("%s is missing", path)
+	}
+	if err != nil {
+		return err
+	}
+	return target.write(m)
+}
+
+func copyFile(fs disk.FS, from, to string) error {
+	content, err := disk.ReadFile(fs, from)
+	if err != nil {
+		return err
+	}
+	f, err := fs.Create(to)
+	if err != nil {
+		return err
+	}
+	for at := 0; at < len(content) && err == nil; at += page {
+		_, err = f.WriteAt(content[at:min(at+page, len(content))], int64(at))
+	}
+	return errors.Join(err, f.Sync(), f.Close())
+}
+
+// Erase makes the log in dir, which nobody has open, blank.
+func Erase(fs disk.FS, dir string) error {
+	l := Log{fs: fs, dir: dir}
+	if err := l.write(manifest{}); err != nil {
+		return err
+	}
+	return l.sweep()
+}
