@@ -32,7 +32,7 @@ type Admin struct {
 // NewAdmin returns an Admin of env's cluster. Close it.
 func NewAdmin(env daemon.Env) *Admin {
 	a := &Admin{env: env, conns: map[ids.Node]*rpc.Client{}}
-	for _, n := range env.Config.NameNodes {
+	for _, n := range env.Config.Members() {
 		a.conns[n.Name] = env.Endpoint().Client(n.Address)
 	}
 	return a
@@ -166,7 +166,7 @@ func (a *Admin) failOverByHand(ctx context.Context, from config.NameNode, to ids
 }
 
 func (a *Admin) requireNoActive(states map[ids.Node]*wire.NameNodeState, except ids.Node) error {
-	for _, n := range a.env.Config.NameNodes {
+	for _, n := range a.env.Config.Members() {
 		if n.Name != except && states[n.Name].GetLeading() {
 			return fmt.Errorf("node %s is already active: run 'steadfs haadmin -failover %[1]s %s'", n.Name, except)
 		}
@@ -198,7 +198,7 @@ func (a *Admin) ask(ctx context.Context, name ids.Node) (*wire.NameNodeState, er
 // survey returns the states of the NameNodes that answer, as subject must, and
 // an election number that none of them has seen.
 func (a *Admin) survey(ctx context.Context, subject ids.Node) (map[ids.Node]*wire.NameNodeState, ids.Election, error) {
-	nodes := a.env.Config.NameNodes
+	nodes := a.env.Config.Members()
 	brief, cancel := context.WithTimeout(ctx, bystanderPatience)
 	defer cancel()
 	answers := make([]*wire.NameNodeState, len(nodes))

@@ -1,4 +1,5 @@
-// Package ha is the failover controller (ZKFC) and the operator's hand on it.
+// Package ha is the failover controller (ZKFC), the operator's hand on it, and the
+// HA policies.
 //
 // A ZKFC runs beside each NameNode. While its NameNode is healthy it stands for
 // the election's lock; the winner fences the previous active and promotes its
@@ -25,8 +26,8 @@ import (
 
 // Run is the ZKFC of the NameNode env.Name.
 func Run(ctx context.Context, env daemon.Env) error {
-	if env.Config.HA.Election == config.ElectionManual {
-		return ErrManual
+	if !env.Config.HA.Elects() {
+		return NoElection(env.Config)
 	}
 	n, err := findNameNode(env.Config, env.Name)
 	if err != nil {
@@ -47,8 +48,13 @@ func Run(ctx context.Context, env daemon.Env) error {
 	return nil
 }
 
-// ErrManual is what Run returns for a cluster with no election.
-var ErrManual = errs.Unsupported.Errorf(`automatic failover is off: set election = "file" or "zookeeper" in [ha], or use 'steadfs haadmin'`)
+// NoElection is what Run returns for a cluster that does not elect.
+func NoElection(cfg *config.Config) error {
+	if cfg.HA.Policy == config.PolicyStandalone {
+		return errs.Unsupported.Errorf("the standalone policy has no ZKFC: run only the NameNode, or see 'steadfs convert'")
+	}
+	return errs.Unsupported.Errorf(`automatic failover is off: set election = "file" or "zookeeper" in [ha], or use 'steadfs haadmin'`)
+}
 
 func join(env daemon.Env) (election.Election, error) {
 	if env.Config.HA.Election == config.ElectionZooKeeper {
@@ -88,8 +94,9 @@ func FormatZK(ctx context.Context, env daemon.Env, force bool) (znode string, er
 }
 
 func findNameNode(cfg *config.Config, name ids.Node) (config.NameNode, error) {
-	if i := slices.IndexFunc(cfg.NameNodes, func(n config.NameNode) bool { return n.Name == name }); i >= 0 {
-		return cfg.NameNodes[i], nil
+	members := cfg.Members()
+	if i := slices.IndexFunc(members, func(n config.NameNode) bool { return n.Name == name }); i >= 0 {
+		return members[i], nil
 	}
 	var names []string
 	for _, n := range cfg.NameNodes {

@@ -100,19 +100,22 @@ func (h haadmin) getServiceState() error {
 }
 
 func (h haadmin) getAllServiceState() error {
-	states := make([]string, len(h.cfg.NameNodes))
+	members := h.cfg.Members()
+	states := make([]string, len(members))
 	var asking sync.WaitGroup
-	for i, n := range h.cfg.NameNodes {
+	for i, n := range members {
 		asking.Go(func() {
 			var err error
-			if states[i], err = h.State(h.cmd.Context(), n.Name); err != nil {
+			if states[i], err = h.State(h.cmd.Context(), n.Name); err != nil && n.Host == "" { // a place for a backup is usually vacant
 				states[i] = "Failed to connect: " + err.Error()
 			}
 		})
 	}
 	asking.Wait()
-	for i, n := range h.cfg.NameNodes {
-		fmt.Fprintf(h.cmd.OutOrStdout(), "%-50s %s\n", n.Address, states[i])
+	for i, n := range members {
+		if states[i] != "" {
+			fmt.Fprintf(h.cmd.OutOrStdout(), "%-50s %s\n", n.Address, states[i])
+		}
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 func init() {
 	register(func() *cobra.Command {
-		return daemonCommand(config.RoleJournalNode, "Run a JournalNode, which keeps one copy of the journal",
+		return hostCommand(config.RoleJournalNode, "Run a JournalNode, which keeps one copy of the journal",
 			"  steadfs journalnode --name jn1 --config /etc/steadfs.toml", journal.RunNode)
 	})
 }

@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/steadfs/steadfs/client/compactor"
+	"github.com/steadfs/steadfs/ha"
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/local"
 	"github.com/steadfs/steadfs/metadata"
 )
 
@@ -20,8 +23,15 @@ var bootstrapExits = map[errs.Kind]int{errs.Unavailable: 2, errs.TooNew: 3, errs
 func init() { register(namenodeCommand) }
 
 func namenodeCommand() *cobra.Command {
-	cmd := daemonCommand(config.RoleNameNode, "Run a NameNode", `  steadfs namenode --name nn1
-  steadfs namenode --name nn2 -bootstrapStandby`, runNameNode)
+	var cmd *cobra.Command
+	cmd = daemonCommand(config.RoleNameNode, "Run a NameNode", `  steadfs namenode --name nn1
+  steadfs namenode --name nn2 -bootstrapStandby`, func(ctx context.Context, env daemon.Env) error {
+		err := runNameNode(ctx, env)
+		if errors.Is(err, metadata.ErrRetired) {
+			return exitWith(local.ExitRetired, markRetired(cmd, env))
+		}
+		return err
+	})
 	format := cmd.Flags().Bool("format", false, "give the NameNode an empty state, then exit; a first start does this by itself")
 	bootstrap := cmd.Flags().Bool("bootstrapStandby", false, "copy another NameNode's state, then exit; a standby does this by itself")
 	force := cmd.Flags().Bool("force", false, "replace an existing state without asking; it is kept as a backup")
@@ -70,5 +80,20 @@ func prepareNameNode(cmd *cobra.Command, bootstrap, force, interactive bool) err
 }
 
 func runNameNode(ctx context.Context, env daemon.Env) error {
-	return metadata.Run(ctx, env, metadata.WhileActive(func(term context.Context) { compactor.Run(term, env) }))
+	defer beside(ctx, func(ctx context.Context) { ha.BesideNameNode(ctx, env) })()
+	return metadata.Run(ctx, env, metadata.WhileActive(func(term context.Context) {
+		var running sync.WaitGroup
+		running.Go(func() { ha.WhileActive(term, env) })
+		compactor.Run(term, env)
+		running.Wait()
+	}))
+}
+
+// markRetired tells a local cluster's supervisor, which sees no exit code.
+func markRetired(cmd *cobra.Command, env daemon.Env) error {
+	path, err := configPath(cmd)
+	if cluster, ok := local.Of(path); ok {
+		return cluster.MarkRetired(string(env.Name))
+	}
+	return err
 }

@@ -32,7 +32,8 @@ func upCommand() *cobra.Command {
 5 DataNodes, each its own process on loopback, and mounts it on an empty
 directory. Run again on a live cluster, it starts whatever is missing.`,
 		Example: `  steadfs up ~/steadfs
-  steadfs up /mnt/fs --dir /srv/steadfs --zookeeper 127.0.0.1:2181 --detach`,
+  steadfs up /mnt/fs --dir /srv/steadfs --zookeeper 127.0.0.1:2181 --detach
+  steadfs up /mnt/fs --ha-policy shared-store --colocated-backups 1`,
 		Args: oneMountpoint,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := checkUpFlags(cmd, &o); err != nil {
@@ -64,6 +65,8 @@ directory. Run again on a live cluster, it starts whatever is missing.`,
 	flags := cmd.Flags()
 	flags.IntVar(&o.DataNodes, "datanodes", 0, "run `N` DataNodes (default 5, or as many as the cluster has)")
 	flags.StringSliceVar(&o.ZooKeeper, "zookeeper", nil, "elect through the ZooKeeper servers at `HOST:PORT,...`; \"\" goes back to the file lock")
+	flags.StringVar(&o.Policy, "ha-policy", "", "a new cluster's HA `POLICY`: replicated (the default), shared-store or standalone")
+	flags.Int("colocated-backups", 0, "make each DataNode offer to carry `N` backup NameNodes (default none, or as many as it does)")
 	flags.BoolVar(&detach, "detach", false, "return once the mount answers, leaving the cluster running")
 	flags.BoolVar(&o.NoRestart, "no-restart", false, "leave dead daemons dead")
 	return cmd
@@ -79,6 +82,14 @@ func oneMountpoint(_ *cobra.Command, args []string) error {
 func checkUpFlags(cmd *cobra.Command, o *local.UpOptions) error {
 	if cmd.Flag("datanodes").Changed && (o.DataNodes < 1 || o.DataNodes > local.MaxDataNodes) {
 		return fmt.Errorf("--datanodes %d is out of range: use 1 to %d", o.DataNodes, local.MaxDataNodes)
+	}
+	if err := config.CheckPolicy(o.Policy); cmd.Flag("ha-policy").Changed && err != nil {
+		return fmt.Errorf("--ha-policy: %w", err)
+	}
+	if n, _ := cmd.Flags().GetInt("colocated-backups"); n < 0 || n > config.MaxBackups {
+		return fmt.Errorf("--colocated-backups %d is out of range: use 0 to %d", n, config.MaxBackups)
+	} else if cmd.Flag("colocated-backups").Changed {
+		o.Backups = &n
 	}
 	for i := range o.ZooKeeper {
 		o.ZooKeeper[i] = strings.TrimSpace(o.ZooKeeper[i])
@@ -138,7 +149,7 @@ func printWelcome(w io.Writer, cluster local.Cluster, o local.UpOptions, r *loca
 	if dir, _ := local.DefaultDir(); dir != cluster.Dir || os.Getenv("STEADFS_CONFIG") != "" {
 		withConfig, withDir = " --config "+shellWord(cluster.ConfigPath()), " --dir "+shellWord(cluster.Dir)
 	}
-	fmt.Fprintf(w, "\nMounted at %s, with the %s election. Try:\n", printable(o.Mountpoint), r.Config.HA.Election)
+	fmt.Fprintf(w, "\nMounted at %s, with the %s. Try:\n", printable(o.Mountpoint), describeHA(r.Config.HA))
 	fmt.Fprintf(w, "  cp -r /usr/share/doc %s &\n", shellWord(o.Mountpoint))
 	fmt.Fprintf(w, "  kill -9 %d    # the active NameNode; the copy carries on\n", survey.Active(r.Nodes).GetPid())
 	fmt.Fprintf(w, "  %s status%s\n", self, withConfig)
@@ -148,6 +159,13 @@ func printWelcome(w io.Writer, cluster local.Cluster, o local.UpOptions, r *loca
 	} else {
 		fmt.Fprintln(w, "Ctrl-C stops it and keeps the data.")
 	}
+}
+
+func describeHA(ha config.HA) string {
+	if ha.Policy != config.PolicyReplicated {
+		return ha.Policy + " policy"
+	}
+	return ha.Election + " election"
 }
 
 var plainWord = regexp.MustCompile(`^[\w./:=+,@-]+$`)

@@ -38,8 +38,8 @@ func zkfcCommand() *cobra.Command {
 		switch {
 		case err != nil:
 			return err
-		case env.Config.HA.Election == config.ElectionManual:
-			return exitWith(exitNoElection, ha.ErrManual)
+		case !env.Config.HA.Elects():
+			return exitWith(exitNoElection, ha.NoElection(env.Config))
 		case *format:
 			return formatZK(cmd, env, *force, !*nonInteractive)
 		}

@@ -14,8 +14,8 @@ import (
 const (
 	// MaxBackups bounds one offer.
 	MaxBackups = 8
-	// maxPlaces bounds all offers together, as every process looks for a NameNode in each place.
-	maxPlaces         = 128
+	// MaxPlaces bounds all offers together, as every process looks for a NameNode in each place.
+	MaxPlaces         = 128
 	defaultPortOffset = 100
 	// portsPerBackup are for the NameNode, its ZKFC and their web addresses.
 	portsPerBackup = 4
@@ -133,7 +133,7 @@ func (k *checker) backups(c *Config) {
 	places := 0
 	for _, h := range c.Hosts() {
 		places += len(h.Places)
-		k.require(places <= maxPlaces, h.key+".max-backups", "more than %d backups are offered in all: take max-backups from some nodes", maxPlaces)
+		k.require(places <= MaxPlaces, h.key+".max-backups", "more than %d backups are offered in all: take max-backups from some nodes", MaxPlaces)
 		k.dir(h.key+".backup-dir", h.Name+"'s offer", h.Address, h.Dir)
 		k.offeredAddress(h, h.Address)
 		for _, n := range h.Places {

@@ -111,6 +111,10 @@ func (s Supervisor) keep(ctx context.Context, n config.Node) {
 		if ctx.Err() != nil {
 			return
 		}
+		if cmd.ProcessState.ExitCode() == local.ExitRetired {
+			s.Log.Info("a NameNode has handed back, and stays stopped", "node", n.Name)
+			return
+		}
 		gaveUp := cmd.ProcessState == nil || cmd.ProcessState.ExitCode() > 0
 		delay = local.RestartDelay(delay, gaveUp && time.Since(began) < settledAfter)
 		s.Log.Warn("a daemon has ended", "node", n.Name, "error", err, "restart-in", delay)

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -23,6 +24,8 @@ const MaxDataNodes = 64
 // Shape is how many nodes a cluster has. Zero means the default.
 type Shape struct{ NameNodes, JournalNodes, DataNodes int }
 
+const lockDir = "election"
+
 var defaultShape = Shape{NameNodes: 2, JournalNodes: 3, DataNodes: 5}
 
 // NewConfig describes a new cluster with an identity of its own, on addresses
@@ -30,48 +33,60 @@ var defaultShape = Shape{NameNodes: 2, JournalNodes: 3, DataNodes: 5}
 func NewConfig(shape Shape, ports *Ports) (*config.Config, error) {
 	cfg := config.Default()
 	id := strings.ToLower(rand.Text())
-	cfg.Cluster, cfg.Nameservice, cfg.HA.LockDir = ids.Cluster(id), "local-"+id[:10], "election"
-	for i := range orDefault(shape.NameNodes, defaultShape.NameNodes) {
-		name := fmt.Sprintf("nn%d", i+1)
-		cfg.NameNodes = append(cfg.NameNodes, config.NameNode{Name: ids.Node(name), Dir: name})
-	}
-	for i := range orDefault(shape.JournalNodes, defaultShape.JournalNodes) {
-		name := fmt.Sprintf("jn%d", i+1)
-		cfg.JournalNodes = append(cfg.JournalNodes, config.JournalNode{Name: ids.Node(name), Dir: name})
-	}
-	GrowDataNodes(cfg, orDefault(shape.DataNodes, defaultShape.DataNodes))
+	cfg.Cluster, cfg.Nameservice, cfg.HA.LockDir = ids.Cluster(id), "local-"+id[:10], lockDir
+	grow(cfg, Shape{
+		cmp.Or(shape.NameNodes, defaultShape.NameNodes), cmp.Or(shape.JournalNodes, defaultShape.JournalNodes), cmp.Or(shape.DataNodes, defaultShape.DataNodes),
+	})
 	return cfg, ports.Assign(cfg)
 }
 
-func orDefault(n, fallback int) int {
-	if n == 0 {
-		return fallback
+// grow adds nodes, without addresses, until cfg has shape's.
+func grow(cfg *config.Config, shape Shape) {
+	for len(cfg.NameNodes) < shape.NameNodes {
+		name := freeName(cfg, "nn", len(cfg.NameNodes))
+		cfg.NameNodes = append(cfg.NameNodes, config.NameNode{Name: ids.Node(name), Dir: name})
 	}
-	return n
+	for len(cfg.JournalNodes) < shape.JournalNodes {
+		name := freeName(cfg, "jn", len(cfg.JournalNodes))
+		cfg.JournalNodes = append(cfg.JournalNodes, config.JournalNode{Name: ids.Node(name), Dir: name})
+	}
+	GrowDataNodes(cfg, shape.DataNodes)
 }
 
-// GrowDataNodes adds DataNodes, without addresses, until cfg has count.
-func GrowDataNodes(cfg *config.Config, count int) {
-	for i := len(cfg.DataNodes) + 1; len(cfg.DataNodes) < count; i++ {
-		name := fmt.Sprintf("dn%d", i)
+// freeName has a number above after, and is no node's name or directory.
+func freeName(cfg *config.Config, prefix string, after int) string {
+	for i := after + 1; ; i++ {
+		name := fmt.Sprint(prefix, i)
 		if !slices.ContainsFunc(cfg.Nodes(), func(n config.Node) bool { return string(n.Name) == name || filepath.Base(n.Dir) == name }) {
-			cfg.DataNodes = append(cfg.DataNodes, config.DataNode{Name: ids.Node(name), Dirs: []string{name}})
+			return name
 		}
 	}
 }
 
-// Assign gives an address to each node of cfg that has none.
+// GrowDataNodes adds DataNodes, without addresses, until cfg has count.
+func GrowDataNodes(cfg *config.Config, count int) {
+	for len(cfg.DataNodes) < count {
+		name := freeName(cfg, "dn", len(cfg.DataNodes))
+		cfg.DataNodes = append(cfg.DataNodes, config.DataNode{Name: ids.Node(name), Dirs: []string{name}})
+	}
+}
+
+// Assign gives an address to each node of cfg that has none, and ports to each offer.
 func (p *Ports) Assign(cfg *config.Config) error {
-	all := addresses(cfg)
-	for _, address := range all {
-		for *address == "" {
-			next, err := p.Next()
+	if err := p.assignNodes(cfg, usedBy(cfg)); err != nil {
+		return err
+	}
+	return p.assignOffers(cfg)
+}
+
+func (p *Ports) assignNodes(cfg *config.Config, used func(port int) bool) error {
+	for _, address := range addresses(cfg) {
+		if *address == "" {
+			port, err := p.span(1, used)
 			if err != nil {
 				return err
 			}
-			if !slices.ContainsFunc(all, func(a *string) bool { return *a == next }) {
-				*address = next
-			}
+			*address = loopback(port)
 		}
 	}
 	return nil
@@ -145,10 +160,10 @@ func resolveExisting(path string) string {
 func setElection(cfg *config.Config, zookeeper []string) {
 	if len(zookeeper) > 0 {
 		cfg.HA.Election, cfg.HA.ZooKeeper = config.ElectionZooKeeper, zookeeper
-	} else if zookeeper != nil {
+	} else if zookeeper != nil && cfg.HA.Policy == config.PolicyReplicated {
 		cfg.HA.Election, cfg.HA.ZooKeeper = config.ElectionFile, nil
 		if cfg.HA.LockDir == "" {
-			cfg.HA.LockDir = "election"
+			cfg.HA.LockDir = lockDir
 		}
 	}
 }

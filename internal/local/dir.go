@@ -7,6 +7,7 @@
 //	authority/     its certificate authority, and credentials/ the bundle that all use
 //	logs/NAME.log  each process's log, and NAME.log.1 before it
 //	run/NAME       a record of each process
+//	retired/NAME   a NameNode that the supervisor leaves stopped
 //
 // Every process that is given the directory's config file holds a POSIX lock
 // on its record for as long as it lives. That keeps a node from running twice,

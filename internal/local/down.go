@@ -36,7 +36,7 @@ type DownResult struct {
 }
 
 // Down unmounts and stops everything, in a bounded time, and keeps the data. It
-// does not read the config file, so it works when that is broken.
+// works even when the config file is broken.
 func (c Cluster) Down() (DownResult, error) {
 	if !exists(c.ConfigPath()) && !exists(c.runDir()) {
 		return DownResult{}, fmt.Errorf("there is no cluster in %s: name its directory with --dir", c.Dir)
@@ -82,7 +82,7 @@ func (c Cluster) stopAll(chosen func(Process) bool) (DownResult, error) {
 	}
 	stage(0, roleSupervisor)
 	grace := mountGrace
-	if living[config.RoleNameNode] == 0 || living[config.RoleJournalNode] < 2 {
+	if living[config.RoleNameNode] == 0 || living[config.RoleJournalNode] < 2 && c.needsJournalNodes() {
 		grace = daemonGrace / 2 // no flush can succeed
 	}
 	for _, p := range stage(grace, config.RoleMount) {
@@ -97,6 +97,12 @@ func (c Cluster) stopAll(chosen func(Process) bool) (DownResult, error) {
 		h.close()
 	}
 	return result, errors.Join(err, forgetAll(all))
+}
+
+// needsJournalNodes says no if it cannot tell, which only makes for a longer wait.
+func (c Cluster) needsJournalNodes() bool {
+	cfg, err := config.Load(c.ConfigPath())
+	return err == nil && len(cfg.JournalNodes) > 0
 }
 
 func withRole(all []Process, roles ...string) []Process {

@@ -31,22 +31,38 @@ func (p *Ports) Close() {
 
 // Next reserves a free address.
 func (p *Ports) Next() (string, error) {
+	port, err := p.span(1, func(int) bool { return false })
+	return loopback(port), err
+}
+
+// span reserves count consecutive ports that are free and not used, and returns the first.
+func (p *Ports) span(count int, used func(port int) bool) (int, error) {
 	from, to := ephemeralRange()
-	var err error
+	err := error(syscall.EADDRINUSE)
 	for try := range 2000 {
-		port := lowestPort + rand.IntN(highestPort-lowestPort+1)
+		first := lowestPort + rand.IntN(highestPort-lowestPort+2-count)
 		// An outgoing connection could take an ephemeral port while its daemon
 		// restarts, so those are a last resort.
-		if port >= from && port <= to && try < 1000 {
+		if first+count > from && first <= to && try < 1000 {
 			continue
 		}
-		address := net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
-		if err = p.reserve(address); err == nil {
-			return address, nil
+		var attempt Ports
+		for port := first; port < first+count && !used(port); port++ {
+			if failure := attempt.reserve(loopback(port)); failure != nil {
+				err = failure
+				break
+			}
 		}
+		if len(attempt.held) == count {
+			p.held = append(p.held, attempt.held...)
+			return first, nil
+		}
+		attempt.Close()
 	}
-	return "", fmt.Errorf("no loopback port is free (%w): check that the lo interface is up", err)
+	return 0, fmt.Errorf("no loopback port is free (%w): check that the lo interface is up", err)
 }
+
+func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 
 func (p *Ports) reserve(address string) error {
 	token, err := net.ListenPacket("udp", address)

@@ -92,6 +92,7 @@ func (c Cluster) Enlist(r Record) (leave func(), err error) {
 		_, _ = f.WriteAt(content, 0)
 		_ = f.Truncate(int64(len(content)))
 	}
+	_ = os.Remove(c.retiredPath(r.Name)) // there is seldom one
 	return func() {
 		if isOwn(path) {
 			_ = os.Remove(path)

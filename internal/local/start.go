@@ -81,7 +81,7 @@ func (s *starter) step(ctx context.Context) (serving bool, err error) {
 	if err := s.hopeless(); err != nil {
 		return false, err
 	}
-	s.result.Nodes = survey.All(ctx, cfg.Endpoint(rpc.TCP{}), cfg.Nodes())
+	_, s.result.Nodes, _ = survey.Cluster(ctx, cfg.Endpoint(rpc.TCP{}), cfg)
 	if survey.Active(s.result.Nodes) == nil {
 		return false, nil
 	}
@@ -132,7 +132,9 @@ func (s *starter) hopeless() error {
 			failed[n.Role]++
 		}
 	}
-	if s.result.Created || max(failed[config.RoleNameNode], failed[config.RoleZKFC]) == len(cfg.NameNodes) || 2*failed[config.RoleJournalNode] > len(cfg.JournalNodes) {
+	// A hosted backup may be all that is left.
+	noNameNode := max(failed[config.RoleNameNode], failed[config.RoleZKFC]) == len(cfg.Members())
+	if s.result.Created || noNameNode || 2*failed[config.RoleJournalNode] > len(cfg.JournalNodes) {
 		return errors.Join(failures...)
 	}
 	return nil

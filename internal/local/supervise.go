@@ -114,7 +114,9 @@ func (s *supervisor) jobs(all []Process) []job {
 	}
 	var jobs []job
 	for _, n := range s.cfg.Nodes() {
-		jobs = append(jobs, s.cluster.daemonJob(n))
+		if !exists(s.cluster.retiredPath(string(n.Name))) {
+			jobs = append(jobs, s.cluster.daemonJob(n))
+		}
 	}
 	// A mount that was unmounted on purpose has no record.
 	for _, p := range all {

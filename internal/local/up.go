@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,10 @@ type UpOptions struct {
 	DataNodes int
 	// ZooKeeper, if nil, leaves the election as it is; if empty, picks the file lock.
 	ZooKeeper []string
+	// Policy is a new cluster's HA policy, which an old one must have; "" is for any.
+	Policy string
+	// Backups, unless nil, is how many backups each DataNode offers to carry.
+	Backups   *int
 	NoRestart bool
 	// CheckElection fails if the config's election cannot be reached.
 	CheckElection func(context.Context, *config.Config) error
@@ -82,9 +87,14 @@ func (c Cluster) preflight(ctx context.Context, o UpOptions) error {
 	running, err := c.running()
 	cfg := config.Default()
 	if !exists(c.ConfigPath()) {
+		GrowDataNodes(cfg, cmp.Or(o.DataNodes, defaultShape.DataNodes))
+		SetPolicy(cfg, o.Policy)
 		err = c.checkUnused(o.Mountpoint)
 	} else if err == nil {
 		cfg, err = config.Load(c.ConfigPath())
+	}
+	if err == nil {
+		err = checkPolicy(cfg, o)
 	}
 	if err != nil {
 		return err
@@ -98,7 +108,7 @@ func (c Cluster) preflight(ctx context.Context, o UpOptions) error {
 		}
 	}
 	// A cluster with a NameNode running may well be serving without ZooKeeper.
-	serving := slices.ContainsFunc(cfg.NameNodes, func(n config.NameNode) bool { return running[string(n.Name)].Pid != 0 })
+	serving := slices.ContainsFunc(cfg.Members(), func(n config.NameNode) bool { return running[string(n.Name)].Pid != 0 })
 	if setElection(cfg, o.ZooKeeper); cfg.HA.Election == config.ElectionZooKeeper && !serving {
 		return o.CheckElection(ctx, cfg)
 	}
@@ -112,7 +122,12 @@ func (c Cluster) configure(ctx context.Context, o UpOptions, ports *Ports, r *Up
 		if err != nil {
 			return err
 		}
+		SetPolicy(cfg, o.Policy)
 		setElection(cfg, o.ZooKeeper)
+		setOffers(cfg, o.Backups)
+		if err := ports.Assign(cfg); err != nil {
+			return err
+		}
 		r.Created = true
 		r.Config, err = c.Create(cfg)
 		return err
@@ -134,7 +149,7 @@ func (c Cluster) configure(ctx context.Context, o UpOptions, ports *Ports, r *Up
 	for _, n := range lost {
 		r.Notes = append(r.Notes, fmt.Sprintf("%s has a new port, as something else has taken %s", n.Name, n.Address))
 	}
-	if err := c.amend(o, lost, ports); err != nil {
+	if err := c.amend(o, lost, r.WasRunning, ports); err != nil {
 		return err
 	}
 	r.Config, err = c.open()
@@ -154,6 +169,10 @@ func (c Cluster) checkLiveChange(cfg *config.Config, o UpOptions, lost []config.
 	if setElection(&wanted, o.ZooKeeper); wanted.HA.Election != cfg.HA.Election || !slices.Equal(wanted.HA.ZooKeeper, cfg.HA.ZooKeeper) {
 		return true, errors.New("the election cannot change while the cluster runs: run 'steadfs down' first")
 	}
+	if o.Backups != nil && (slices.ContainsFunc(cfg.DataNodes, func(n config.DataNode) bool { return n.MaxBackups != *o.Backups }) ||
+		*o.Backups > 0 && o.DataNodes > len(cfg.DataNodes)) {
+		return true, errors.New("the offers of backups cannot change while the cluster runs: run 'steadfs down' first")
+	}
 	for _, n := range lost {
 		// Only a DataNode tells the others where it is.
 		if n.Role != config.RoleDataNode {
@@ -163,7 +182,7 @@ func (c Cluster) checkLiveChange(cfg *config.Config, o UpOptions, lost []config.
 	return true, nil
 }
 
-func (c Cluster) amend(o UpOptions, lost []config.Node, ports *Ports) error {
+func (c Cluster) amend(o UpOptions, lost []config.Node, live bool, ports *Ports) error {
 	running, err := c.running()
 	if err != nil {
 		return err
@@ -172,6 +191,7 @@ func (c Cluster) amend(o UpOptions, lost []config.Node, ports *Ports) error {
 	err = config.Edit(c.ConfigPath(), func(cfg *config.Config) {
 		setElection(cfg, o.ZooKeeper)
 		GrowDataNodes(cfg, o.DataNodes)
+		offers, used := offerPorts(cfg), usedBy(cfg)
 		// No node needs another's web address, and a link must not lead its token to a stranger.
 		for _, n := range cfg.Nodes() {
 			if _, alive := running[string(n.Name)]; !alive && n.WebAddress != "" && taken(n.WebAddress) {
@@ -183,7 +203,19 @@ func (c Cluster) amend(o UpOptions, lost []config.Node, ports *Ports) error {
 				*address = ""
 			}
 		}
-		noPort = ports.Assign(cfg)
+		if noPort = ports.assignNodes(cfg, used); noPort != nil {
+			return
+		}
+		// An offer stays where running nodes look for its backups, even if its DataNode has moved.
+		for i, n := range cfg.DataNodes {
+			if offers[i] == 0 || !live && anyTaken(offers[i], n.Ports()) {
+				cfg.DataNodes[i].PortOffset = 0
+			} else {
+				cfg.DataNodes[i].PortOffset = offers[i] - portOf(n.Address)
+			}
+		}
+		setOffers(cfg, o.Backups)
+		noPort = ports.assignOffers(cfg)
 	})
 	if noPort != nil {
 		return noPort

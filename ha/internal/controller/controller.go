@@ -40,6 +40,8 @@ const (
 	sitOut = time.Second
 	// startupGrace is how long a handover waits for the NameNode to be healthy.
 	startupGrace = time.Second
+	// headStart is how long a free lock is left to the preferred NameNode, if that is healthy.
+	headStart = 250 * time.Millisecond
 )
 
 // Controller is the mind of one ZKFC.
@@ -52,7 +54,7 @@ type Controller struct {
 	handovers chan chan error
 	problem   atomic.Pointer[string] // why the NameNode cannot be promoted
 
-	// The rest belongs to run's goroutine.
+	// The rest belongs to Run's goroutine.
 	task      *task
 	highest   ids.Election // the highest number seen in the election
 	handover  chan error   // the operator's request that this NameNode take over
@@ -72,9 +74,10 @@ type nameNode struct {
 // New returns the controller of the NameNode env.Name.
 func New(env daemon.Env, e election.Election) *Controller {
 	c := &Controller{env: env, election: e, nameNodes: map[ids.Node]*nameNode{}, wake: make(chan struct{}, 1), handovers: make(chan chan error)}
-	for _, n := range env.Config.NameNodes {
+	for _, n := range env.Config.Members() {
 		conn := env.Endpoint().Client(n.Address)
 		c.nameNodes[n.Name] = &nameNode{n, health.NewMonitor(conn, env.Config.HA.HealthTimeout.Duration), conn}
+		c.nameNodes[n.Name].OftenVacant = n.Host != "" && n.Name != env.Name
 	}
 	c.own = c.nameNodes[env.Name]
 	c.problem.Store(new("it is starting"))
@@ -102,12 +105,15 @@ func (c *Controller) handOver(ctx context.Context) error {
 	}
 }
 
-// run works until ctx ends. It then gives up the lock and demotes nobody.
-func (c *Controller) run(ctx context.Context) {
+// Run works until ctx ends. It then gives up the lock and demotes nobody.
+func (c *Controller) Run(ctx context.Context) {
 	var monitors sync.WaitGroup
 	for _, n := range c.nameNodes {
 		defer n.conn.Close()
 		monitors.Go(func() { c.monitor(ctx, n) })
+	}
+	if ha := c.env.Config.HA; ha.FailsBack() && ha.Preferred == c.own.Name {
+		monitors.Go(func() { c.failBack(ctx) })
 	}
 	defer monitors.Wait()
 	defer c.leave(context.WithoutCancel(ctx))
@@ -133,6 +139,9 @@ func (c *Controller) run(ctx context.Context) {
 
 func (c *Controller) monitor(ctx context.Context, n *nameNode) {
 	var last health.State
+	if n.OftenVacant {
+		last = health.NotResponding
+	}
 	n.Run(ctx, func(r health.Report) {
 		c.poke()
 		if r.State != last {
@@ -223,7 +232,7 @@ func (c *Controller) reconcile(ctx context.Context) (time.Duration, error) {
 	case fit && (view.Holder == c.own.Name || c.mayOust):
 		err = c.take(ctx, view)
 	case view.Holder == c.own.Name:
-		if !own.Pending() {
+		if !own.Pending() && !own.Resting {
 			err = c.release(ctx, view, own)
 		}
 	case view.Holder != "":
@@ -234,6 +243,7 @@ func (c *Controller) reconcile(ctx context.Context) (time.Duration, error) {
 		if holder := c.nameNodes[view.Holder]; fit && holder != nil && holder.Report().State != health.Healthy {
 			return releasePoll, nil
 		}
+	case c.awaits(view.Breadcrumb):
 	case fit:
 		if grace := c.grace(own, freeSince); grace > 0 {
 			return grace, nil
@@ -244,7 +254,8 @@ func (c *Controller) reconcile(ctx context.Context) (time.Duration, error) {
 }
 
 // grace is how much longer a free lock is left for the ZKFC of a NameNode that
-// is serving well, so that its restart, or ZooKeeper's, causes no failover.
+// is serving well, so that its restart, or ZooKeeper's, causes no failover; or
+// else for that of the preferred NameNode.
 func (c *Controller) grace(own health.Report, since time.Time) time.Duration {
 	if since.IsZero() {
 		since = time.Now()
@@ -255,7 +266,17 @@ func (c *Controller) grace(own health.Report, since time.Time) time.Duration {
 			return c.env.Config.HA.SessionTimeout.Duration/2 - time.Since(since)
 		}
 	}
+	if n := c.nameNodes[c.env.Config.HA.Preferred]; n != nil && n != c.own && n.Report().State == health.Healthy && !own.Serving() {
+		c.freeSince = since
+		return headStart - time.Since(since)
+	}
 	return 0
+}
+
+// awaits reports whether the lead is being kept for the NameNode that last had it.
+func (c *Controller) awaits(last ids.Node) bool {
+	n := c.nameNodes[last]
+	return n != nil && n != c.own && n.Report().Resting
 }
 
 func (c *Controller) take(ctx context.Context, view election.View) error {

@@ -111,7 +111,7 @@ func (c *Controller) obeyed() (number ids.Election) {
 }
 
 func (c *Controller) others() (others []*nameNode) {
-	for _, n := range c.env.Config.NameNodes {
+	for _, n := range c.env.Config.Members() {
 		if n.Name != c.own.Name {
 			others = append(others, c.nameNodes[n.Name])
 		}

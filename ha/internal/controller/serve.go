@@ -13,8 +13,10 @@ import (
 // Failover asks a ZKFC to make its NameNode the active one, and returns once it serves.
 const Failover rpc.Method[wire.Empty, wire.Empty] = "ZKFC.Failover"
 
-// Serve runs the controller, and answers for it on l, until ctx ends.
+// Serve runs the controller, and answers for it on l, until ctx ends or it is retired.
 func (c *Controller) Serve(ctx context.Context, l net.Listener) {
+	ctx, retire := context.WithCancel(ctx)
+	defer retire()
 	server := c.env.Endpoint().Server(c.env.Log)
 	wire.Status.Handle(server, func(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
 		status := c.env.Status(config.RoleZKFC, "")
@@ -25,11 +27,15 @@ func (c *Controller) Serve(ctx context.Context, l net.Listener) {
 	Failover.Handle(server, func(ctx context.Context, _ *wire.Empty) (*wire.Empty, error) {
 		return &wire.Empty{}, c.handOver(ctx)
 	})
+	wire.Retire.Handle(server, func(context.Context, *wire.Empty) (*wire.Empty, error) {
+		retire()
+		return &wire.Empty{}, nil
+	})
 	// The address is held to the last: it is what keeps a successor from starting.
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	running.Go(func() { server.Serve(serving, l) })
-	c.run(ctx)
+	c.Run(ctx)
 	stop()
 	running.Wait()
 }

@@ -33,6 +33,7 @@ const (
 const (
 	ticksPerTimeout = 12
 	redialInterval  = 25 * time.Millisecond
+	vacantRedial    = 500 * time.Millisecond
 )
 
 // Report is the latest news of a NameNode.
@@ -46,6 +47,11 @@ type Report struct {
 	Election ids.Election
 	// Silent means that it has said nothing for the whole timeout.
 	Silent bool
+	// Breaks counts the times that it has stopped being healthy.
+	Breaks int
+	// Resting means that it was shut down while it led, with failover-on-shutdown
+	// off, and has yet to come back.
+	Resting bool
 }
 
 // Pending reports whether the first probe has yet to end.
@@ -58,7 +64,9 @@ func (r Report) Serving() bool { return r.State == Healthy && r.Answer.GetActive
 type Monitor struct {
 	conn    rpc.Caller
 	timeout time.Duration
-	latest  atomic.Pointer[Report]
+	// OftenVacant, set before Run, spaces out attempts while nothing answers.
+	OftenVacant bool
+	latest      atomic.Pointer[Report]
 }
 
 // NewMonitor returns a monitor that allows so long a silence.
@@ -73,6 +81,10 @@ func (m *Monitor) Report() Report { return *m.latest.Load() }
 
 // Run watches until ctx ends, and calls changed with each report that differs.
 func (m *Monitor) Run(ctx context.Context, changed func(Report)) {
+	redial := redialInterval
+	if m.OftenVacant {
+		redial = vacantRedial
+	}
 	for {
 		last := m.Report()
 		r := m.probe(ctx, last.Answer.GetVersion())
@@ -82,13 +94,17 @@ func (m *Monitor) Run(ctx context.Context, changed func(Report)) {
 		r.Election = max(last.Election, ids.Election(r.Answer.GetElection()))
 		// A new connection does not make a silent NameNode any less so.
 		r.Silent = r.Silent || last.Silent && r.State == NotResponding
+		r.Resting = r.Answer.GetShuttingDown() || last.Resting && (r.State == NotResponding || r.State == Initializing)
+		if r.Breaks = last.Breaks; last.State == Healthy && r.State != Healthy {
+			r.Breaks++
+		}
 		m.latest.Store(&r)
 		if r.State != last.State || r.Problem != last.Problem || r.Answer.GetVersion() != last.Answer.GetVersion() {
 			changed(r)
 		}
 		if r.Answer == nil {
 			select {
-			case <-time.After(redialInterval):
+			case <-time.After(redial):
 			case <-ctx.Done():
 			}
 		}
