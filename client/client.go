@@ -47,11 +47,15 @@ type Client struct {
 	closed atomic.Bool
 }
 
-// Connect opens the cluster that a config file describes. It waits for an active
-// NameNode until ctx ends; after that ctx has no effect. Trouble in the
-// background is logged through the default slog.Logger.
+// Connect opens the cluster that a config file describes, with the credentials
+// that the file or $STEADFS_CREDENTIALS names. It waits for an active NameNode
+// until ctx ends; after that ctx has no effect. Trouble in the background is
+// logged through the default slog.Logger.
 func Connect(ctx context.Context, configFile string) (*Client, error) {
 	cfg, err := config.Load(configFile)
+	if err == nil {
+		err = cfg.CheckCredentials()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -59,20 +63,10 @@ func Connect(ctx context.Context, configFile string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if dir := cfg.Security.Credentials; dir != "" {
-		bundle, err := credentials.Load(dir)
-		if err != nil {
-			return nil, err
-		}
-		if bundle.Certificate().RootSquash {
-			user = user.Squashed()
-		}
+	if dir := cfg.Security.Credentials; dir != "" && credentials.At(dir).Certificate().RootSquash {
+		user = user.Squashed()
 	}
-	return connect(ctx, daemon.Env{Config: cfg, Network: rpc.TCP{}}, user)
-}
-
-func connect(ctx context.Context, env daemon.Env, user tree.User) (*Client, error) {
-	inodes, err := vfs.Connect(ctx, env, vfs.Options{})
+	inodes, err := vfs.Connect(ctx, daemon.Env{Config: cfg, Network: rpc.TCP{}}, vfs.Options{})
 	if err != nil {
 		return nil, err
 	}

@@ -44,6 +44,9 @@ func (c *call) rename() error {
 	}
 	if len(options) > 0 {
 		err := c.tree.Rename(c.ctx, c.path, destination, slices.Contains(options, "OVERWRITE"))
+		if err == nil && destination == c.path {
+			return alreadyExists.errorf("The source %s and destination %s are the same", c.path, destination)
+		}
 		switch errs.KindOf(err) {
 		case errs.Exists, errs.NotEmpty:
 			c.path = destination

@@ -26,7 +26,8 @@ func (c *call) open() error {
 	offset, length := c.number("offset", 0, 0), c.number("length", 0, math.MaxInt64)
 	// A range is served at once, as HttpFS does: fsspec would take an error in
 	// the second step for the file's bytes.
-	direct := c.boolean(secondStep, false) || c.given("length") && !c.boolean("noredirect", false)
+	second := c.boolean(secondStep, false)
+	direct := second || c.given("length") && !c.boolean("noredirect", false)
 	if c.bad != nil {
 		return c.bad
 	}
@@ -35,13 +36,15 @@ func (c *call) open() error {
 		return err
 	}
 	defer f.Release()
-	if offset > f.Opened.Size {
+	// Hadoop's client seeks by repeating the second step, and after an error there
+	// it takes the file to be empty.
+	if offset > f.Opened.Size && !second {
 		return endOfFile.errorf("Cannot seek after EOF: offset %d is past the %d bytes of %s", offset, f.Opened.Size, c.path)
 	}
 	if !direct {
 		return c.redirect()
 	}
-	length = min(length, f.Opened.Size-offset)
+	length = max(min(length, f.Opened.Size-offset), 0)
 	c.w.Header().Set("Content-Type", "application/octet-stream")
 	c.w.Header().Set("Content-Length", strconv.FormatInt(length, 10))
 	for buffer := make([]byte, min(length, bufferSize)); length > 0; {
