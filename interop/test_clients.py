@@ -1,0 +1,237 @@
+"""Drives the gateway with other people's clients and the library from another module, and checks their work through a mount."""
+
+import contextlib
+import hashlib
+import os
+import pwd
+import random
+import re
+import signal
+import subprocess
+import unittest
+from urllib.parse import urlsplit
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cluster import BIN, PATIENCE, ROOT, Cluster
+
+MODULE = "github.com/steadfs/steadfs"
+USER = "nobody"
+NAMES = ["plain", "two words", "100%", "%41", "a+b", "a&b=c;d", "данные", "数据"]
+# Half of this is more than pipes and sockets hold, so a kill at half falls inside the request.
+LARGE = random.Random(1).randbytes(32 << 20)
+HALF = len(LARGE) // 2
+
+cluster = Cluster()
+
+
+def setUpModule():
+    def give_up(*_):
+        raise KeyboardInterrupt("out of time, or told to stop")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.signal(signal.SIGTERM, give_up)
+    signal.alarm(5 * PATIENCE)
+    cluster.start()
+
+
+def digest(data):
+    return len(data), hashlib.sha256(data).hexdigest()
+
+
+def tree(top):
+    return {str(path.relative_to(top)): digest(path.read_bytes()) for path in top.rglob("*") if path.is_file()}
+
+
+class Hadoop(unittest.TestCase):
+    """FsShell, with tokens."""
+
+    @classmethod
+    def setUpClass(cls):
+        trusted, password = cluster.dir / "trusted.p12", "changeit"
+        quick = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+        keytool = ["keytool", "-importcert", "-noprompt", "-file", cluster.ca, "-keystore", trusted, "-storepass", password]
+        subprocess.run(keytool + ["-J" + flag for flag in quick], check=True, capture_output=True)
+        settings = {"location": trusted, "password": password, "type": "pkcs12"}
+        (cluster.dir / "ssl-client.xml").write_text(
+            "<configuration>"
+            + "".join(
+                f"<property><name>ssl.client.truststore.{k}</name><value>{v}</value></property>" for k, v in settings.items()
+            )
+            + "</configuration>"
+        )
+        tokens = ",".join(cluster.token(USER, gateway) for gateway in (cluster.plain, cluster.tls))
+        cls.shell = cluster.enter_context(
+            subprocess.Popen(
+                ["java", *quick, "-cp", f"{cluster.dir}:{BIN}/interop/java/classes:{BIN}/interop/java/jars/*", "Shell"],
+                env=os.environ | {"HADOOP_TOKEN": tokens, "LC_ALL": "C.UTF-8"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                encoding="utf-8",
+            )
+        )
+        cluster.callback(cls.shell.kill)
+
+    def setUp(self):
+        name = self.id().rpartition(".")[2]
+        self.url, self.mounted, self.local = f"{cluster.plain}/{name}", cluster.mount / name, cluster.dir / name
+        self.local.mkdir()
+        self.output, self.pipe = self.local / "output", self.local / "pipe"
+        os.mkfifo(self.pipe)
+        self.fs("-mkdir", self.url)
+
+    def begin(self, *arguments, stdin=os.devnull, stdout=None):
+        self.output.write_text("")
+        print(stdin, stdout or self.output, *arguments, sep="\t", file=self.shell.stdin, flush=True)
+
+    def end(self, want=0):
+        code, output = int(self.shell.stdout.readline()), self.output.read_text(encoding="utf-8")
+        self.assertEqual(code, want, output)
+        return output
+
+    def fs(self, *arguments, want=0):
+        self.begin(*arguments)
+        return self.end(want)
+
+    def upload_across_a_kill(self, *arguments):
+        self.begin(*arguments, stdin=self.pipe)
+        with contextlib.suppress(BrokenPipeError), self.pipe.open("wb") as pipe:  # end says why
+            pipe.write(LARGE[:HALF])
+            cluster.kill_active()
+            pipe.write(LARGE[HALF:])
+        self.end()
+
+    def test_streams_cross_a_killed_active(self):
+        self.upload_across_a_kill("-put", "-", f"{self.url}/big")
+        self.assertEqual(tree(self.mounted), {"big": digest(LARGE)})
+        self.upload_across_a_kill("-appendToFile", "-", f"{self.url}/big")
+        self.assertEqual(tree(self.mounted), {"big": digest(LARGE * 2)})
+
+        self.begin("-cat", f"{self.url}/big", stdout=self.pipe)
+        with self.pipe.open("rb") as pipe:
+            first = pipe.read(HALF)
+            cluster.kill_active()
+            self.assertEqual(digest(first + pipe.read()), digest(LARGE * 2))
+        self.end()
+
+    def test_trees_round_trip_across_a_killed_active(self):
+        source = self.local / "source"
+        (source / "sub").mkdir(parents=True)
+        for i, name in enumerate(NAMES):
+            (source / "sub" / name).write_bytes(LARGE[: i * 30_001])
+        cluster.kill_active()
+        self.fs("-put", source, self.url)
+        self.assertEqual(tree(self.mounted / "source"), tree(source))
+        listing = [line.split(maxsplit=7) for line in self.fs("-ls", f"{self.url}/source/sub").splitlines()[1:]]
+        self.assertEqual(
+            [(row[2], int(row[4]), row[7]) for row in listing],
+            [(USER, NAMES.index(name) * 30_001, f"{self.url}/source/sub/{name}") for name in sorted(NAMES)],
+        )
+
+        cluster.kill_active()
+        self.fs("-mv", f"{self.url}/source", f"{self.url}/100% moved+")
+        self.fs("-get", f"{self.url}/100% moved+", self.local / "back")
+        self.assertEqual(tree(self.local / "back"), tree(source))
+        self.assertEqual(os.listdir(self.mounted), ["100% moved+"])
+
+        cluster.kill_active()
+        self.fs("-rm", "-r", f"{self.url}/100% moved+")
+        self.assertEqual(os.listdir(self.mounted), [])
+
+    def test_attributes_and_edits_over_tls(self):
+        url, file = self.url.replace(cluster.plain, cluster.tls), self.mounted / "a"
+        for name in "abc":
+            (self.local / name).write_text(name * 4)
+            self.fs("-put", self.local / name, url)
+        self.fs("-concat", f"{url}/a", f"{url}/b", f"{url}/c")
+        self.fs("-truncate", "10", f"{url}/a")
+        self.fs("-chmod", "640", f"{url}/a")
+        self.fs("-setfattr", "-n", "user.kind", "-v", "a b+c", f"{url}/a")
+        self.fs("-touch", "-m", "-t", "20200102:030405", f"{url}/a")
+        self.assertEqual(tree(self.mounted), {"a": digest(b"aaaabbbbcc")})
+        self.assertEqual((file.stat().st_mode & 0o7777, file.stat().st_uid), (0o640, pwd.getpwnam(USER).pw_uid))
+        self.assertEqual(os.getxattr(file, "user.kind"), b"a b+c")
+        self.assertIn('user.kind="a b+c"', self.fs("-getfattr", "-d", f"{url}/a"))
+        self.assertEqual(int(self.fs("-stat", "%Y", f"{url}/a")), file.stat().st_mtime_ns // 10**6)
+        self.assertEqual(self.fs("-count", url).split()[:3], ["1", "1", "10"])
+
+    def test_errors_are_understood(self):
+        secret = cluster.mount / "secret"
+        secret.touch(0o600)
+        (cluster.mount / "link").symlink_to("secret")
+        self.assertIn("Permission denied", self.fs("-cat", f"{cluster.plain}/link", want=1))
+        self.assertIn("No such file or directory", self.fs("-ls", f"{self.url}/missing", want=1))
+        self.fs("-touchz", f"{self.url}/file")
+        self.assertIn("File exists", self.fs("-put", "-", f"{self.url}/file", want=1))
+        self.assertIn("GETFILECHECKSUM is not supported", self.fs("-checksum", f"{self.url}/file", want=-1))
+
+
+class Fsspec(unittest.TestCase):
+    def connect(self, gateway, **options):
+        url = urlsplit(gateway)
+        fs = fsspec.filesystem("webhdfs", host=url.hostname, port=url.port, use_https=url.scheme == "swebhdfs", **options)
+        fs.session.trust_env = False  # or $REQUESTS_CA_BUNDLE would replace the cluster's authority
+        self.addCleanup(fs.session.close)
+        return fs
+
+    def test_parquet_crosses_a_killed_active(self):
+        fs = self.connect(cluster.plain, token=cluster.token(USER, cluster.plain))
+        rows, groups = 8192, 8
+        size = len(LARGE) // rows
+        table = pa.table({"id": range(rows), "payload": [LARGE[i * size : (i + 1) * size] for i in range(rows)]})
+        with fs.open("/table.parquet", "wb") as file, pq.ParquetWriter(file, table.schema) as writer:
+            for i, batch in enumerate(table.to_batches(rows // groups)):
+                if i == groups // 2:
+                    self.assertGreater(fs.size("/table.parquet"), 0)
+                    cluster.kill_active()
+                writer.write_batch(batch)
+        self.assertTrue(pq.read_table(cluster.mount / "table.parquet").equals(table))
+
+        with fs.open("/table.parquet") as file:
+            reader = pq.ParquetFile(file)
+            first = reader.read_row_groups(range(groups // 2))
+            cluster.kill_active()
+            self.assertTrue(pa.concat_tables([first, reader.read_row_groups(range(groups // 2, groups))]).equals(table))
+
+    def test_names_round_trip_under_a_certificate(self):
+        bundle = cluster.dir / "user"
+        cluster.steadfs("cert", "issue", USER, "--role", "user", "--out", bundle)
+        fs = self.connect(cluster.tls, session_cert=str(bundle / "identity.pem"), session_verify=str(cluster.ca))
+        fs.mkdir("/names")
+        for name in NAMES:
+            fs.pipe_file("/names/new", name.encode())
+            fs.mv("/names/new", f"/names/{name}")
+            self.assertEqual(fs.cat_file(f"/names/{name}"), name.encode())
+        self.assertEqual(fs.ls("/names"), sorted(f"/names/{name}" for name in NAMES))
+        self.assertEqual(tree(cluster.mount / "names"), {name: digest(name.encode()) for name in NAMES})
+        self.assertEqual((cluster.mount / "names").owner(), USER)
+        self.assertRaises(FileNotFoundError, fs.info, "/names/new")
+
+    def test_a_name_alone_is_not_believed(self):
+        self.assertRaises(PermissionError, self.connect(cluster.plain, user="root").ls, "/")
+
+
+class GoLibrary(unittest.TestCase):
+    def test_the_manuals_program_runs_in_another_module(self):
+        module = cluster.dir / "module"
+        module.mkdir()
+        manual = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
+        (module / "main.go").write_text(re.search("```go\n(.*?)```", manual, re.DOTALL)[1])
+        env = os.environ | {"STEADFS_CONFIG": str(cluster.config), "CGO_ENABLED": "0"}
+
+        def go(*arguments):
+            done = subprocess.run(["go", *arguments], cwd=module, env=env, capture_output=True, text=True)
+            self.assertEqual(done.returncode, 0, done.stderr)
+            return done.stdout
+
+        go("mod", "init", "example.com/user")
+        go("mod", "edit", "-require", f"{MODULE}@v0.0.0", "-replace", f"{MODULE}={ROOT}")
+        self.assertEqual(go("run", "-mod=mod", "."), "hello.txt 6\n")
+        self.assertEqual((cluster.mount / "notes" / "hello.txt").read_text(), "hello\n")
+
+
+if __name__ == "__main__":
+    with cluster:
+        unittest.main(verbosity=2)
