@@ -14,6 +14,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/harness/internal/report"
 )
 
 //go:embed machine.sh
@@ -140,6 +142,9 @@ func (m *Machine) CutOff() (reconnect func()) {
 		ended()
 	}
 }
+
+// CountFailover reports one among Machines, which WatchFailovers cannot reach.
+func (t *T) CountFailover() { t.note(func(r *report.Result) { r.Failovers++ }) }
 
 // Home is root's home, as seen from outside.
 func (m *Machine) Home() string { return filepath.Join(m.dir, "root", "root") }

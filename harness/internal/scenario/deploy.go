@@ -139,6 +139,7 @@ func (d deployment) copyThroughLostHost() {
 	t.Measure("pause of the copy", time.Since(began).Seconds(), "s")
 	t.Check("copy", copying.Wait().Err())
 	t.Expect("failover", d.activeHost() != lost, "%s is still active", lost.Name)
+	t.CountFailover()
 	d.checkCopy("hashes")
 
 	report := d.client.Run("steadfs doctor")
