@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/steadfs/steadfs/internal/ids"
 )
@@ -106,6 +107,8 @@ func (k *checker) claimAddress(address string, name ids.Node) (earlier ids.Node)
 func (k *checker) ownAddress(key string, name ids.Node, address string) {
 	k.require(address != "", key, `%s has no address: add a line such as %s = "HOST:PORT"`, name, key[len(parent(key))+1:])
 	k.address(key, address)
+	k.require(strings.HasSuffix(key, "web-address") || !net.ParseIP(Machine(address)).IsUnspecified(), key,
+		"no other host can dial %s: write the name or address at which they reach %s", address, name)
 	earlier := k.claimAddress(address, name)
 	k.require(earlier == "", key, "%s and %s both have the address %s: give each its own port", earlier, name, address)
 }
@@ -124,7 +127,7 @@ func (k *checker) address(key, address string) {
 // CheckAddress refuses anything but HOST:PORT.
 func CheckAddress(address string) error {
 	host, port, _ := net.SplitHostPort(address)
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || host == "" || strings.ContainsAny(host, " \t,/") {
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || port[0] == '0' || host == "" || strings.ContainsAny(host, " \t,/") {
 		return fmt.Errorf(`%q is not an address: write it as HOST:PORT, like "10.0.0.1:2181"`, address)
 	}
 	return nil
@@ -140,6 +143,8 @@ func (k *checker) dir(key string, name ids.Node, address, dir string) {
 
 func (k *checker) path(key, path string) {
 	k.require(!homeRelative(path), key, "%q starts with ~, which is not expanded: write the whole path", path)
+	k.require(strings.TrimSpace(path) == path && !strings.ContainsFunc(path, unicode.IsControl), key,
+		"%q ends in a space or holds a control character: remove it, and write / between names", path)
 }
 
 func (k *checker) ha(ha HA) {

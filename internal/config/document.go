@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 )
@@ -64,11 +65,21 @@ func (d *document) find(key string) (entry, bool) {
 
 func (d *document) source(e entry) string { return string(d.text[e.start:e.end]) }
 
+func (d *document) line(e entry) int { return 1 + bytes.Count(d.text[:e.start], []byte("\n")) }
+
+// runeAt returns the character at a position of the parser's, or 0.
+func (d *document) runeAt(line, column int) (r rune) {
+	if lines := bytes.Split(d.text, []byte("\n")); line <= len(lines) && column <= len(lines[line-1]) {
+		r, _ = utf8.DecodeRune(lines[line-1][column-1:])
+	}
+	return r
+}
+
 // place is "FILE:LINE" for key, or for its table if the file leaves it out.
 func (d *document) place(key string) string {
 	for ; key != ""; key = parent(key) {
 		if e, ok := d.find(key); ok {
-			return fmt.Sprintf("%s:%d", d.path, 1+bytes.Count(d.text[:e.start], []byte("\n")))
+			return fmt.Sprintf("%s:%d", d.path, d.line(e))
 		}
 	}
 	return d.path

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"golang.org/x/text/encoding/unicode"
@@ -80,6 +81,14 @@ func (d *document) decode() (*Config, error) {
 	if err := decodeStrictly(d.text, c); err != nil {
 		return nil, d.explain(err)
 	}
+	// The decoder matches keys in any case, and lets the last one win.
+	seen := map[string]bool{}
+	for _, e := range d.entries {
+		if seen[e.key] {
+			return nil, errs.Invalid.Errorf("%s:%d: %s is set twice: remove one", d.path, d.line(e), e.key)
+		}
+		seen[e.key] = true
+	}
 	return c, nil
 }
 
@@ -93,12 +102,18 @@ func (d *document) explain(err error) error {
 	if !located {
 		return errs.Invalid.Errorf("%s: %s", d.place(d.firstBadKey()), what)
 	}
-	line, _ := at.Position()
+	line, column := at.Position()
 	key := at.Key()
 	if _, unknown := errors.AsType[*toml.StrictMissingError](err); unknown {
 		known, keys := describe(key)
 		what = fmt.Sprintf("unknown key %q: remove it, or use one of %s", strings.Join(key[:min(known+1, len(key))], "."), strings.Join(keys, ", "))
 	} else if toml.Unmarshal(d.text, new(map[string]any)) != nil {
+		// The parser names only the first byte of a curly quote or a no-break space.
+		if r := d.runeAt(line, column); r == utf8.RuneError {
+			return errs.Invalid.Errorf("%s:%d: this is not UTF-8: save the file in that encoding", d.path, line)
+		} else if r >= utf8.RuneSelf {
+			return errs.Invalid.Errorf("%s:%d: the character %#U cannot stand here: retype it as a plain space, quote or letter", d.path, line, r)
+		}
 		what += `: correct the TOML, whose lines look like key = "text", [table] or [[node]]`
 	} else if strings.HasPrefix(what, "cannot ") {
 		what = `this is the wrong type of value: write text, times and sizes in quotes, lists like ["a", "b"], and numbers and true or false bare`

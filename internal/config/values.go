@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"strconv"
@@ -41,8 +42,9 @@ func (s Size) MarshalText() ([]byte, error) {
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (s *Size) UnmarshalText(text []byte) error {
 	v, err := humanize.ParseBytes(string(text))
-	if err != nil || v > math.MaxInt64 {
-		return fmt.Errorf(`%q is not a size: write it like "64MiB" or "1GiB"`, text)
+	// The library would read "1,5GiB" as 15 GiB, and "1.5" as one byte.
+	if _, hasUnit := strconv.ParseFloat(string(text), 64); err != nil || v > math.MaxInt64 || bytes.Contains(text, []byte(",")) || hasUnit == nil && bytes.Contains(text, []byte(".")) {
+		return fmt.Errorf(`%q is not a size: write it like "64MiB" or "1.5GiB"`, text)
 	}
 	*s = Size(v)
 	return nil
