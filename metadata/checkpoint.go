@@ -38,10 +38,9 @@ func (n *namenode) configuredPeers() (count int) {
 // followers lists the peers for which the journal is kept. A backup that has been
 // silent for long enough to be replaced is not one.
 func (n *namenode) followers() []*peer {
-	patience := n.env.Config.HA.BackupDelay.Duration + 2*n.env.Config.Journal.CheckpointEvery.Duration
 	return slices.DeleteFunc(slices.Clone(n.peers), func(p *peer) bool {
 		heard := p.heard.Load()
-		return p.hosted && (heard == nil || time.Since(*heard) > patience)
+		return p.hosted && (heard == nil || time.Since(*heard) > n.env.Config.HA.BackupDelay.Duration)
 	})
 }
 
@@ -69,6 +68,12 @@ func (n *namenode) checkpoint(ctx context.Context) {
 		if err := n.store.Checkpoint(ctx); err != nil && ctx.Err() == nil {
 			n.env.Log.Warn("cannot make a checkpoint", "error", err)
 		}
+	}
+}
+
+// hearPeers keeps the peers' checkpoints fresh, so that a new term starts by knowing them.
+func (n *namenode) hearPeers(ctx context.Context) {
+	for sleep(ctx, min(n.env.Config.Journal.CheckpointEvery.Duration, time.Second)) {
 		n.askPeers(ctx)
 	}
 }
@@ -94,7 +99,7 @@ func (n *namenode) trim(ctx context.Context, writer *journal.Writer) {
 
 func (n *namenode) leftBehind() (names []string) {
 	for _, p := range n.followers() {
-		if p.heard.Load() != nil && ids.Txid(p.checkpoint.Load())+1 < n.journal.First() {
+		if ids.Txid(p.checkpoint.Load())+1 < n.journal.First() {
 			names = append(names, string(p.name))
 		}
 	}
