@@ -9,7 +9,7 @@ import (
 
 func init() {
 	register(func() *cobra.Command {
-		return daemonCommand(config.RoleDataNode, "Run a DataNode, which stores shards of blocks",
+		return hostCommand(config.RoleDataNode, "Run a DataNode, which stores shards of blocks",
 			"  steadfs datanode --name dn1 --config /etc/steadfs.toml", blocks.RunDataNode)
 	})
 }
