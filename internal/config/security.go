@@ -17,7 +17,7 @@ const CredentialsVariable = "STEADFS_CREDENTIALS"
 // Security says how this host proves who it is.
 type Security struct {
 	// Credentials is the directory of this host's bundle. After Load it is empty
-	// only if the cluster is Insecure.
+	// if and only if the cluster is Insecure.
 	Credentials string `toml:"credentials,omitempty"`
 	// Insecure turns off certificates, roles, tokens and encryption.
 	Insecure bool `toml:"insecure,omitempty"`
@@ -32,6 +32,7 @@ var defaultSecurity = Security{EncryptShards: true, TokenLifetime: Duration{10 *
 // turns security off.
 func (s *Security) locate() {
 	if s.Insecure {
+		s.Credentials = ""
 		return
 	}
 	s.Credentials = cmp.Or(s.Credentials, credentials.BundleDir)
@@ -43,6 +44,7 @@ func (s *Security) locate() {
 func (k *checker) security(c *Config) {
 	s := c.Security
 	k.path("security.credentials", s.Credentials)
+	k.require(s.TokenLifetime.Duration >= time.Second, "security.token-lifetime", `token-lifetime (%s) is below a second: write it like "10m"`, s.TokenLifetime)
 }
 
 // CheckCredentials says why the cluster would refuse this host, as far as can be
