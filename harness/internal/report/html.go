@@ -8,24 +8,40 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
 //go:embed page.html
 var pageText string
 
-var page = template.Must(template.New("page").Parse(pageText))
+var page = template.Must(template.New("page").Funcs(template.FuncMap{
+	"whole":  humanize.Comma,
+	"figure": figure,
+}).Parse(pageText))
+
+// figure writes about four digits, and never an exponent.
+func figure(value float64) string {
+	digits := min(max(3-int(math.Floor(math.Log10(max(math.Abs(value), 1e-6)))), 0), 6)
+	scale := math.Pow10(digits)
+	return humanize.Commaf(math.Round(value*scale) / scale)
+}
 
 // The charts' geometry, in SVG units. page.html knows it too.
 const (
 	plotWidth  = 1000
 	plotHeight = 120
 	laneHeight = 16
-	maxPoints  = 500
+	maxPoints  = 250
+	// letterWidth is the mean in a label.
+	letterWidth = 5.6
+	maxLabel    = 44
 )
 
 type view struct {
 	*Result
+	// shown is how many seconds the charts cover.
+	shown      float64
 	Charts     []chart
 	Ticks      []tick
 	Terms      []span
@@ -47,6 +63,7 @@ type tick struct {
 // span is a stretch of time, drawn as a labelled box.
 type span struct {
 	X, Y, Width  float64
+	LabelX       float64
 	Label, Title string
 	Colour       int
 }
@@ -59,20 +76,30 @@ type bar struct {
 
 // WriteHTML draws the run as a page that needs no other file and no script.
 func (r *Result) WriteHTML(w io.Writer) error {
-	v := view{Result: r}
+	v := view{Result: r, shown: r.lastEvent()}
 	v.addCharts()
 	v.addSpans()
 	v.addBars()
 	return page.Execute(w, v)
 }
 
-func (v *view) x(seconds float64) float64 {
-	return math.Round(seconds/max(v.Seconds, 0.1)*plotWidth*10) / 10
+// lastEvent ends the charts, or checkers that wait long would squeeze all else.
+func (r *Result) lastEvent() float64 {
+	last := float64(len(r.Timeline.Slots)) * SlotWidth.Seconds()
+	for _, f := range r.Faults {
+		last = max(last, f.At, f.Until)
+	}
+	for _, t := range r.Timeline.Terms {
+		last = max(last, t.At)
+	}
+	return max(min(last+1, r.Seconds), 0.1)
 }
 
+func (v *view) x(seconds float64) float64 { return math.Round(seconds/v.shown*plotWidth*10) / 10 }
+
 func (v *view) addCharts() {
-	step := roundUp(v.Seconds / 10)
-	for at := 0.0; at <= v.Seconds; at += step {
+	step := roundUp(v.shown/10, 1, 2, 5)
+	for at := 0.0; at <= v.shown; at += step {
 		v.Ticks = append(v.Ticks, tick{v.x(at), fmt.Sprintf("%.4g s", at)})
 	}
 	if len(v.Timeline.Slots) == 0 {
@@ -94,7 +121,7 @@ func (v *view) addCharts() {
 }
 
 func (v *view) chart(title string, values []float64, width float64) chart {
-	top := roundUp(slices.Max(values))
+	top := roundUp(slices.Max(values), 1, 1.5, 2, 3, 4, 6, 8)
 	var points strings.Builder
 	fmt.Fprintf(&points, "0,%d", plotHeight)
 	for i, value := range values {
@@ -102,13 +129,13 @@ func (v *view) chart(title string, values []float64, width float64) chart {
 		fmt.Fprintf(&points, " %g,%.1f %g,%.1f", v.x(float64(i)*width), y, v.x(float64(i+1)*width), y)
 	}
 	fmt.Fprintf(&points, " %g,%d", v.x(float64(len(values))*width), plotHeight)
-	return chart{title, points.String(), []tick{{0, fmt.Sprintf("%.6g", top)}, {plotHeight / 2, fmt.Sprintf("%.6g", top/2)}, {plotHeight, "0"}}}
+	return chart{title, points.String(), []tick{{0, figure(top)}, {plotHeight / 2, figure(top / 2)}, {plotHeight, "0"}}}
 }
 
-// roundUp returns the next of 1, 2, 5, 10, 20 and so on, from 0.1.
-func roundUp(value float64) float64 {
+// roundUp returns the next of steps times a power of ten, from 0.1.
+func roundUp(value float64, steps ...float64) float64 {
 	for scale := 0.1; ; scale *= 10 {
-		for _, step := range []float64{1, 2, 5} {
+		for _, step := range steps {
 			if step*scale >= value {
 				return step * scale
 			}
@@ -119,28 +146,39 @@ func roundUp(value float64) float64 {
 func (v *view) addSpans() {
 	var names []string
 	for i, t := range v.Timeline.Terms {
-		until := v.Seconds
+		until := v.shown
 		if i+1 < len(v.Timeline.Terms) {
 			until = v.Timeline.Terms[i+1].At
 		}
 		if !slices.Contains(names, t.Name) {
 			names = append(names, t.Name)
 		}
-		v.Terms = append(v.Terms, span{X: v.x(t.At), Width: v.x(until - t.At), Label: t.Name, Title: fmt.Sprintf("%s, epoch %d, from %.2f s", t.Name, t.Epoch, t.At), Colour: slices.Index(names, t.Name) % 3})
+		s := span{X: v.x(t.At), Width: v.x(until - t.At), Label: fmt.Sprintf("%s, epoch %d", t.Name, t.Epoch), Colour: slices.Index(names, t.Name) % 3}
+		if s.Title = fmt.Sprintf("%s, from %.2f s", s.Label, t.At); s.Width < letterWidth*float64(len(s.Label)+1) {
+			s.Label = t.Name
+		}
+		v.Terms = append(v.Terms, s)
 	}
 	// Each fault takes the first lane with room for it and its label.
 	var taken []float64
 	for _, f := range v.Faults {
 		s := span{X: v.x(f.At), Width: max(v.x(f.Until-f.At), 2), Label: f.Kind + " " + f.Target}
 		s.Title = fmt.Sprintf("%s at %.2f s", s.Label, f.At)
-		if len(s.Label) > 28 {
-			s.Label = s.Label[:27] + "…"
+		if len(s.Label) > maxLabel {
+			s.Label = s.Label[:maxLabel-1] + "…"
 		}
-		lane := slices.IndexFunc(taken, func(end float64) bool { return end <= s.X })
+		// The label goes in the box, else after it, else before it.
+		room := letterWidth*float64(len(s.Label)) + 6
+		if s.Width < room {
+			if s.LabelX = s.Width; s.X+s.Width+room > plotWidth {
+				s.LabelX = -room
+			}
+		}
+		lane := slices.IndexFunc(taken, func(end float64) bool { return end <= s.X+min(s.LabelX, 0) })
 		if lane < 0 {
 			lane, taken = len(taken), append(taken, 0)
 		}
-		s.Y, taken[lane] = float64(lane*laneHeight), s.X+max(s.Width, 5.6*float64(len(s.Label)))+8
+		s.Y, taken[lane] = float64(lane*laneHeight), s.X+max(s.Width, s.LabelX+room)+4
 		v.Lanes = append(v.Lanes, s)
 	}
 	v.LaneHeight = float64(max(len(taken), 1) * laneHeight)
@@ -154,6 +192,8 @@ func (v *view) addBars() {
 	}
 	for i, count := range counts {
 		width := 100 * math.Log1p(float64(count)) / math.Log1p(float64(slices.Max(counts)))
-		v.Bars = append(v.Bars, bar{fmt.Sprintf("under %s", time.Millisecond<<i), count, math.Round(width)})
+		if count > 0 || len(v.Bars) > 0 {
+			v.Bars = append(v.Bars, bar{fmt.Sprintf("%s–%s ms", humanize.Comma(1<<i/2), humanize.Comma(1<<i)), count, math.Round(width)})
+		}
 	}
 }
