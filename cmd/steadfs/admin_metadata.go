@@ -115,7 +115,7 @@ func journalCommand() *cobra.Command {
 }
 
 func lastApplied(ctx context.Context, env daemon.Env) (txid ids.Txid) {
-	for _, n := range env.Config.NameNodes {
+	for _, n := range env.Config.Members() {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		conn := env.Endpoint().Client(n.Address)
 		status, _ := wire.Status.Call(ctx, conn, new(wire.Empty)) // one that is down knows nothing

@@ -83,7 +83,7 @@ func serveWeb(ctx context.Context, env daemon.Env, n config.Node) (stop func()) 
 // pageLinks returns the link to each NameNode's status page, with its name.
 func pageLinks(cfg *config.Config) (links [][2]string, err error) {
 	if cfg.Security.Credentials == "" {
-		return nil, errors.New("the status page needs the token in a bundle: set credentials under [security]")
+		return nil, errors.New("the status page needs the token in a bundle: take insecure out of [security], and give each host credentials")
 	}
 	bundle, err := credentials.Load(cfg.Security.Credentials)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"slices"
 	"strconv"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/overview"
+	"github.com/steadfs/steadfs/internal/web"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -112,6 +114,8 @@ func printNodes(w io.Writer, nodes []overview.Node) {
 		}
 		if n.Host != "" && n.Host != here {
 			dir = n.Host + ":" + dir
+		} else if host, _, err := net.SplitHostPort(n.Address); err == nil && !web.Loopback(n.Address) {
+			dir = host + ":" + n.Dir
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", printable(n.Name), n.Role, n.State, pid, nodeDetail(n), printable(dir))
 	}

@@ -66,6 +66,9 @@ func (c *Cluster) judge(f findings) {
 		c.warn("%s is active but does not report on mounts and blocks (%v): check that most JournalNodes are up", c.Active, f.err)
 	}
 	c.warnOfNodes()
+	if f.report.GetDegradedBlocks() > 0 && slices.ContainsFunc(f.report.Datanodes, func(d *wire.DataNodeReport) bool { return d.State == wire.DataNodeSilent }) {
+		c.Notes = append(c.Notes, fmt.Sprintf("repair waits %s for a DataNode to return, unless one more loss would make a block unreadable", f.config.Storage.DeadAfter.Duration))
+	}
 	if !slices.ContainsFunc(f.nodes, func(n config.Node) bool { return !web.Loopback(n.Address) }) {
 		c.Notes = append(c.Notes, "every node is on one machine, so the data does not survive the loss of that machine's disk")
 	} else if c.Policy != config.PolicyReplicated {
