@@ -167,6 +167,7 @@ func newHarnessRunner(cmd *cobra.Command) *harnessRunner {
 	flags := cmd.Flags()
 	flags.Uint64Var(&r.settings.Seed, "seed", 0, "the number `N` that fixes the run's choices (default random)")
 	flags.StringVar(&r.settings.Election, "election", config.ElectionFile, "the `KIND` of election: file, or zookeeper, which the run starts")
+	flags.StringVar(&r.settings.Policy, "ha-policy", config.PolicyReplicated, "the HA `POLICY`, for the runs that allow a choice")
 	flags.StringVar(&r.settings.Dir, "dir", "", "make the run's directory in `DIR` (default $TMPDIR)")
 	flags.BoolVar(&r.settings.Keep, "keep", false, "keep logs and data even if the run passes")
 	flags.BoolVar(&r.asJSON, "json", false, "print each run's result as JSON; progress goes to standard error")
@@ -178,6 +179,15 @@ func (r *harnessRunner) run(s harness.Scenario, command string) (passed bool, er
 	o, text := r.settings, r.cmd.OutOrStdout()
 	if o.Election != config.ElectionFile && o.Election != config.ElectionZooKeeper {
 		return false, exitWith(exitUsage, fmt.Errorf("unknown election %q: use file or zookeeper", o.Election))
+	}
+	if err := config.CheckPolicy(o.Policy); err != nil {
+		return false, exitWith(exitUsage, err)
+	}
+	if o.Policy != config.PolicyReplicated {
+		if r.cmd.Flag("election").Changed && o.Election != config.ElectionFile {
+			return false, exitWith(exitUsage, fmt.Errorf("the %s policy does not elect through ZooKeeper: leave out --election", o.Policy))
+		}
+		o.Election, command = config.ElectionFile, command+" --ha-policy "+o.Policy
 	}
 	if !r.cmd.Flag("seed").Changed {
 		o.Seed = rand.Uint64N(1_000_000)

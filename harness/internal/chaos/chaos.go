@@ -29,10 +29,11 @@ const (
 // Scenario is chaos with faults for so long.
 func Scenario(duration time.Duration) rig.Scenario {
 	return rig.Scenario{
-		Name:  "chaos",
-		Story: fmt.Sprintf("Three mounts work through %s of overlapping faults, and every call is checked.", duration),
-		Limit: 2*duration + 10*time.Minute,
-		Run:   func(t *rig.T) { run(t, duration) },
+		Name:      "chaos",
+		Story:     fmt.Sprintf("Three mounts work through %s of overlapping faults, and every call is checked.", duration),
+		AnyPolicy: true,
+		Limit:     2*duration + 10*time.Minute,
+		Run:       func(t *rig.T) { run(t, duration) },
 	}
 }
 
@@ -42,7 +43,7 @@ func run(t *rig.T, duration time.Duration) {
 		t.LeaveOut("full disks, stalled disks and power cuts", noDisks)
 	}
 	if t.Election != config.ElectionZooKeeper {
-		t.LeaveOut("ZooKeeper's faults", cmp.Or(rig.ZooKeeper.Lacking(), errors.New("the election is by file lock")))
+		t.LeaveOut("ZooKeeper's faults", cmp.Or(rig.ZooKeeper.Lacking(), errors.New("the run does not elect through it")))
 	}
 	endure(t, rig.Options{Network: true, Disks: noDisks == nil}, func(n *nemesis) { n.run(duration) })
 }

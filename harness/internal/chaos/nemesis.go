@@ -42,6 +42,9 @@ func (n *nemesis) run(duration time.Duration) {
 	ctx, cancel := context.WithTimeout(n.t.Context(), duration)
 	defer cancel()
 	anyOf := func(nodes ...*rig.Node) func(*lane) *rig.Node {
+		if len(nodes) == 0 {
+			return nil
+		}
 		return func(l *lane) *rig.Node { return pick(l.dice, nodes) }
 	}
 	lanes := []*lane{
@@ -57,6 +60,9 @@ func (n *nemesis) run(duration time.Duration) {
 	}
 	var waits []func()
 	for i, l := range lanes {
+		if l.victim == nil {
+			continue
+		}
 		l.nemesis, l.dice = n, n.t.Dice(uint64(i))
 		waits = append(waits, n.t.Go(func() {
 			for pause(ctx, between(l.dice, l.rest/6, l.rest)) {
@@ -109,8 +115,14 @@ func (n *nemesis) blackout() {
 	n.c.Heal()
 }
 
+// standalone means that the one NameNode has no ZKFC, and must keep its disk.
+func (n *nemesis) standalone() bool { return n.t.Policy == config.PolicyStandalone }
+
 func (l *lane) nameNodeOrZKFC() *rig.Node {
 	n := l.c.Active()
+	if l.standalone() {
+		return n
+	}
 	if l.dice.IntN(5) == 0 {
 		n = rig.Without(l.c.NameNodes(), n)[0]
 	}
@@ -166,11 +178,14 @@ func (l *lane) faults(n *rig.Node, dice *rand.Rand) []fault {
 	c := l.c
 	pair := func(do, undo func()) fault { return func() func() { do(); return undo } }
 	self, host := []*rig.Node{n}, []*rig.Node{n}
-	if n.Role == config.RoleNameNode {
+	if n.Role == config.RoleNameNode && !l.standalone() {
 		host = append(host, c.ZKFC(n))
 	}
 	others := rig.Without(c.Nodes(), host...)
 	peers := rig.Without(c.Nodes(pick(dice, peerRoles[n.Role])), n)
+	if len(peers) == 0 { // the policy has none of that role
+		peers = rig.Without(c.NameNodes(), n)
+	}
 	all := []fault{
 		pair(n.Kill, n.Start),
 		pair(n.Freeze, n.Thaw),
@@ -199,7 +214,7 @@ func (l *lane) faults(n *rig.Node, dice *rand.Rand) []fault {
 			}
 		}))
 	}
-	if n == c.Nodes(n.Role)[0] {
+	if n == c.Nodes(n.Role)[0] && (n.Role != config.RoleNameNode || !l.standalone()) {
 		all = append(all, pair(n.WipeDisk, n.Start), pair(func() { flip(n, dice) }, n.Start))
 	}
 	return all

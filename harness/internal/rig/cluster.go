@@ -28,6 +28,8 @@ type Options struct {
 	NameNodes, JournalNodes, DataNodes int
 	// Election overrides the run's. Under "manual" nothing is active or mounted at first.
 	Election string
+	// Policy overrides the run's HA policy. Any but replicated has its own election.
+	Policy string
 	// Ensemble makes ZooKeeper three voting servers and, last, an observer.
 	Ensemble bool
 	// Quick shortens the timers of leases, repair, scrubbing and compaction to
@@ -61,6 +63,8 @@ type Cluster struct {
 	local   local.Cluster
 	ports   local.Ports
 	network *netfault.Switch
+	// store is the shared store's volume, under that policy with Options.Disks.
+	store *diskfault.Volume
 
 	mu    sync.Mutex
 	nodes []*Node
@@ -86,8 +90,8 @@ func (t *T) Cluster(o Options) *Cluster {
 	c.Service = nameservice.Connect(c.Config, rpc.TCP{})
 	t.atEnd(c.Service.Close)
 	t.WatchFailovers(c.Config)
-	t.Step("starting %d NameNodes, %d JournalNodes and %d DataNodes, with the %s election",
-		len(c.Config.NameNodes), len(c.Config.JournalNodes), len(c.Config.DataNodes), c.Config.HA.Election)
+	t.Step("starting %d NameNodes, %d JournalNodes and %d DataNodes, with policy %s and election %s",
+		len(c.Config.NameNodes), len(c.Config.JournalNodes), len(c.Config.DataNodes), c.Config.HA.Policy, c.Config.HA.Election)
 	for _, n := range c.Config.Nodes() {
 		c.addDaemon(n)
 	}
@@ -112,7 +116,8 @@ func (c *Cluster) configure() {
 	o := c.options
 	cfg, err := local.NewConfig(local.Shape{NameNodes: o.NameNodes, JournalNodes: o.JournalNodes, DataNodes: o.DataNodes}, &c.ports)
 	c.t.Must(err)
-	if cfg.HA.Election = cmp.Or(o.Election, c.t.Election); cfg.HA.Election == config.ElectionZooKeeper {
+	cfg.HA.Election = cmp.Or(o.Election, c.t.Election)
+	if local.SetPolicy(cfg, cmp.Or(o.Policy, c.t.Policy)); cfg.HA.Election == config.ElectionZooKeeper {
 		cfg.HA.ZooKeeper = c.addZooKeeper()
 	}
 	if o.Quick {
@@ -130,6 +135,10 @@ func (c *Cluster) configure() {
 		}
 		for _, n := range cfg.DataNodes {
 			n.Dirs[0] = onVolume(n.Dirs[0])
+		}
+		if cfg.HA.Policy == config.PolicySharedStore {
+			c.store = c.newVolume(filepath.Join(c.local.Dir, cfg.HA.JournalDir))
+			cfg.HA.JournalDir = onVolume(cfg.HA.JournalDir)
 		}
 	}
 	c.Config, err = c.local.Create(cfg)
@@ -164,10 +173,15 @@ func (c *Cluster) addDaemon(n config.Node) *Node {
 		args: append([]string{c.t.Binary}, c.local.DaemonArgs(n)...), log: c.local.LogPath(string(n.Name)),
 	}
 	if c.options.Disks && n.Dir != "" {
-		node.volume = &diskfault.Volume{Path: filepath.Dir(n.Dir), Run: func(args ...string) error { return c.t.Run(args...).Err() }}
-		c.t.Must(node.volume.Create(cmp.Or(c.options.DiskSize, 2<<30)))
+		node.volume = c.newVolume(filepath.Dir(n.Dir))
 	}
 	return c.add(node)
+}
+
+func (c *Cluster) newVolume(path string) *diskfault.Volume {
+	v := &diskfault.Volume{Path: path, Run: func(args ...string) error { return c.t.Run(args...).Err() }}
+	c.t.Must(v.Create(cmp.Or(c.options.DiskSize, 2<<30)))
+	return v
 }
 
 // AddMount mounts the cluster once more, with flags for `steadfs mount`.

@@ -131,6 +131,9 @@ func (c *Cluster) PowerCut(nodes ...*Node) {
 				c.t.Must(step(n.volume))
 			}
 		}
+		if c.store != nil && len(nodes) == len(c.Nodes()) {
+			c.t.Must(step(c.store))
+		}
 	}
 }
 

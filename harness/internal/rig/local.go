@@ -40,6 +40,9 @@ func (t *T) Local() *Local {
 		server.Start()
 		l.flags = []string{"--zookeeper", server.Address}
 	}
+	if t.Policy != config.PolicyReplicated {
+		l.flags = append(l.flags, "--ha-policy", t.Policy)
+	}
 	return l
 }
 

@@ -101,6 +101,8 @@ type Settings struct {
 	Binary   string
 	Seed     uint64
 	Election string
+	// Policy is the HA policy; empty for the default.
+	Policy string
 	// Dir is where the run makes its directory.
 	Dir string
 	// Keep keeps the logs and data of a run that passes.
@@ -120,7 +122,7 @@ func Run(ctx context.Context, s Scenario, o Settings) (*report.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &T{Dir: filepath.Join(home, "data"), Binary: o.Binary, Seed: o.Seed, Election: o.Election, began: time.Now(), progress: o.Progress}
+	t := &T{Dir: filepath.Join(home, "data"), Binary: o.Binary, Seed: o.Seed, Election: o.Election, Policy: cmp.Or(o.Policy, config.PolicyReplicated), began: time.Now(), progress: o.Progress}
 	t.result = &report.Result{
 		Name: s.Name, Story: s.Story, Seed: o.Seed, Election: o.Election, Repeat: o.Repeat, Report: filepath.Join(home, "report.html"),
 		Faults: []report.Fault{}, Checkers: map[string]string{}, Failures: map[string]string{},
@@ -138,6 +140,9 @@ func Run(ctx context.Context, s Scenario, o Settings) (*report.Result, error) {
 
 // lacking also settles the election.
 func (s Scenario) lacking(o *Settings) error {
+	if o.Policy != "" && o.Policy != config.PolicyReplicated && !s.AnyPolicy {
+		return fmt.Errorf("it is not written for the %s policy: leave out --ha-policy", o.Policy)
+	}
 	needs := s.Needs
 	if o.Election == config.ElectionZooKeeper {
 		needs = append([]Need{ZooKeeper}, needs...)

@@ -36,6 +36,7 @@ type T struct {
 	Binary   string
 	Seed     uint64
 	Election string
+	Policy   string
 
 	ctx      context.Context
 	stop     context.CancelCauseFunc

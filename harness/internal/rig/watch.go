@@ -30,14 +30,18 @@ func (t *T) WatchFailovers(cfg *config.Config) {
 		}
 		t.Expect("one-active-per-epoch", !shared, "two NameNodes were active in epoch %d", epoch)
 	}
-	for _, n := range cfg.NameNodes {
+	for _, n := range cfg.Members() {
+		redial := 20 * time.Millisecond
+		if n.Host != "" {
+			redial *= 10
+		}
 		t.Go(func() {
 			conn := cfg.Endpoint(rpc.TCP{}).Client(n.Address)
 			defer conn.Close()
 			for version := uint64(0); ; {
 				state, err := wire.Watch.Call(t.ctx, conn, &wire.WatchRequest{Version: version, HoldMs: 10_000})
 				if version = state.GetVersion(); err != nil {
-					t.Sleep(20 * time.Millisecond)
+					t.Sleep(redial)
 				} else if state.Active {
 					observe(string(n.Name), state.Epoch)
 				}

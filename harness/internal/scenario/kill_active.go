@@ -4,13 +4,14 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
+	"github.com/steadfs/steadfs/internal/config"
 )
 
 func init() {
 	register(rig.Scenario{
 		Name:  "kill-active-during-write",
 		Story: "The active NameNode is killed under a writer that syncs; the writer only pauses, and every byte reads back.",
-		CI:    true, BothElections: true,
+		CI:    true, BothElections: true, AnyPolicy: true,
 		Run: killActiveDuringWrite,
 	})
 }
@@ -22,7 +23,11 @@ func killActiveDuringWrite(t *rig.T) {
 
 	victim := c.Active()
 	victim.Kill()
-	c.AwaitFailover(victim)
+	if t.Policy == config.PolicyStandalone {
+		victim.Start()
+	} else {
+		c.AwaitFailover(victim)
+	}
 	writer.AwaitProgress()
 	t.Sleep(500 * time.Millisecond)
 
