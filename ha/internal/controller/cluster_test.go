@@ -34,11 +34,17 @@ type cluster struct {
 
 // story runs a test on a settled cluster in which nn1 is active under election 1.
 func story(t *testing.T, nameNodes int, tell func(c *cluster), fencing ...string) {
+	storyWith(t, nameNodes, func(ha *config.HA) {
+		if fencing != nil {
+			ha.Fencing = fencing
+		}
+	}, tell)
+}
+
+func storyWith(t *testing.T, nameNodes int, configure func(*config.HA), tell func(c *cluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		c := &cluster{t, hatest.Config(nameNodes), simnet.New(), &hatest.Election{}, map[ids.Node]*hatest.NameNode{}, map[ids.Node]func(){}}
-		if fencing != nil {
-			c.cfg.HA.Fencing = fencing
-		}
+		configure(&c.cfg.HA)
 		for _, n := range c.cfg.NameNodes {
 			c.startNameNode(n.Name)
 			c.startZKFC(n.Name)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -43,11 +44,15 @@ func Go(t testing.TB, run func(context.Context)) (stop func()) {
 	return stop
 }
 
-// NameNode obeys wire.Watch and wire.Transition. It has no journal, so nothing
-// but a transition demotes it.
+// NameNode obeys the calls that ha makes. It has no journal, so nothing but a
+// transition demotes it.
 type NameNode struct {
 	// Kill ends it and its connections.
 	Kill func()
+	// Txid is what it says that it has applied.
+	Txid atomic.Uint64
+	// Retired is set once it has agreed to be.
+	Retired atomic.Bool
 
 	mu        sync.Mutex
 	changed   chan struct{}
@@ -64,7 +69,9 @@ func StartNameNode(t testing.TB, env daemon.Env) *NameNode {
 	server := env.Endpoint().Server(env.Log)
 	wire.Watch.Handle(server, n.watch)
 	wire.Transition.Handle(server, n.transition)
-	for _, entry := range env.Config.NameNodes {
+	wire.Status.Handle(server, n.status)
+	wire.Retire.Handle(server, n.retire)
+	for _, entry := range env.Config.Members() {
 		if entry.Name == env.Name {
 			listener, err := env.Network.Listen(entry.Address)
 			if err != nil {
@@ -153,4 +160,22 @@ func (n *NameNode) transition(ctx context.Context, r *wire.TransitionRequest) (*
 		}
 	})
 	return n.State(), err
+}
+
+func (n *NameNode) status(ctx context.Context, _ *wire.Empty) (*wire.NodeStatus, error) {
+	err := n.await(ctx, always)
+	s := n.State()
+	status := &wire.NodeStatus{Role: config.RoleNameNode, State: wire.StateStandby, Ready: s.Problem == "", Epoch: s.Epoch, Txid: n.Txid.Load()}
+	if s.Active {
+		status.State = wire.StateActive
+	}
+	return status, err
+}
+
+func (n *NameNode) retire(context.Context, *wire.Empty) (*wire.Empty, error) {
+	if n.State().Leading {
+		return nil, errs.Busy.Errorf("it leads")
+	}
+	n.Retired.Store(true)
+	return new(wire.Empty), nil
 }
