@@ -1,9 +1,11 @@
 package webhdfs_test
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
@@ -283,4 +285,56 @@ func TestBadRequestsAreNamedAndChangeNothing(t *testing.T) {
 	}
 	c.lists("/", "f")
 	equal(t, c.status("/f"), before)
+}
+
+// midUpload sends an append, and calls meanwhile once the gateway waits for its body.
+func (c caller) midUpload(name string, meanwhile func()) int {
+	request := c.request("POST " + name + "?op=APPEND&data=true")
+	conn, err := net.Dial("tcp", c.address)
+	must(c.T, err)
+	defer conn.Close()
+	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4\r\nExpect: 100-continue\r\n\r\n", request.URL.RequestURI())
+	must(c.T, err)
+	replies := bufio.NewReader(conn)
+	status := func() int {
+		response, err := http.ReadResponse(replies, request)
+		must(c.T, err)
+		must(c.T, response.Body.Close())
+		return response.StatusCode
+	}
+	equal(c.T, status(), http.StatusContinue)
+	meanwhile()
+	_, err = io.WriteString(conn, "more")
+	must(c.T, err)
+	return status()
+}
+
+func TestAnAppendSeesWhatHappenedDuringItsUpload(t *testing.T) {
+	c := start(t)
+	library := c.library()
+	for _, name := range []string{"/whole", "/part", "/program"} {
+		c.put(name, "some")
+	}
+	equal(t, c.midUpload("/part", func() { c.ok("POST /whole?op=CONCAT&sources=$/part") }), http.StatusNotFound)
+
+	must(t, library.Chmod(t.Context(), c.dir+"/program", 0o777))
+	equal(t, c.midUpload("/program", func() { must(t, library.Chmod(t.Context(), c.dir+"/program", fs.ModeSetuid|0o770)) }), http.StatusOK)
+	info, err := library.Stat(t.Context(), c.dir+"/program")
+	must(t, err)
+	equal(t, info.Mode(), 0o770)
+}
+
+func TestIdleCallersDisplaceNeitherAnUploadNorANewcomer(t *testing.T) {
+	c := start(t)
+	c.put("/log", "some")
+	equal(t, c.midUpload("/log", func() {
+		for range 2100 {
+			conn, err := net.Dial("tcp", c.address)
+			must(t, err)
+			t.Cleanup(func() { _ = conn.Close() })
+			_, err = io.WriteString(conn, "PUT /webhdfs/v1/x HTTP/1.1\r\nHost: elsewhere\r\nContent-Length: 1\r\n\r\n")
+			must(t, err)
+		}
+		c.holding(nil).holds("/log", "some")
+	}), http.StatusOK)
 }

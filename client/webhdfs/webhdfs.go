@@ -14,13 +14,13 @@ import (
 	"net"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/web"
 )
 
 const (
@@ -54,18 +54,25 @@ type Options struct {
 
 type gateway struct {
 	Options
-	client   *vfs.Client
-	requests chan struct{} // a token for each in progress
-	turns    turns
+	client      *vfs.Client
+	requests    chan struct{} // a token for each in progress
+	turns       turns
+	connections web.Connections
 }
+
+// connKey finds a request's net.Conn in its context.
+type connKey struct{}
 
 // Serve answers requests until ctx ends, and then gives those in progress ten seconds.
 func Serve(ctx context.Context, listener net.Listener, client *vfs.Client, options Options) error {
+	g := &gateway{Options: options, client: client, requests: make(chan struct{}, maxRequests), turns: newTurns(), connections: web.Connections{Max: maxConnections}}
 	server := &http.Server{
-		Handler:        &gateway{Options: options, client: client, requests: make(chan struct{}, maxRequests), turns: newTurns()},
+		Handler: g, ConnState: g.connections.Note,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
 		MaxHeaderBytes: maxHeader, ReadHeaderTimeout: headerPatience, ReadTimeout: stallPatience, IdleTimeout: idlePatience,
-		ConnState: limitConnections(),
-		ErrorLog:  slog.NewLogLogger(options.Log.Handler(), slog.LevelDebug),
+		ErrorLog: slog.NewLogLogger(options.Log.Handler(), slog.LevelDebug),
 	}
 	if options.TLS {
 		config := options.Bundle.MutualTLS()
@@ -87,17 +94,6 @@ func Serve(ctx context.Context, listener net.Listener, client *vfs.Client, optio
 	}
 	<-failed
 	return nil
-}
-
-func limitConnections() func(net.Conn, http.ConnState) {
-	var open atomic.Int64
-	return func(conn net.Conn, state http.ConnState) {
-		if state == http.StateClosed {
-			open.Add(-1)
-		} else if state == http.StateNew && open.Add(1) > maxConnections {
-			_ = conn.Close() // the server then reports it closed
-		}
-	}
 }
 
 type operation struct {
@@ -159,6 +155,7 @@ func (c *call) run() (err error) {
 	if err := c.authenticate(); err != nil {
 		return err
 	}
+	defer c.connections.Spare(c.ctx.Value(connKey{}).(net.Conn))()
 	c.op = strings.ToUpper(c.query.Get("op"))
 	op, known := operations[c.op]
 	switch {

@@ -2,6 +2,7 @@ package webhdfs
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -68,7 +69,8 @@ func (c *call) edit(f *tree.File, change func() error) error {
 	case <-c.ctx.Done():
 		return c.ctx.Err()
 	}
-	err := f.Sync(c.ctx) // a request that was given up may have left a change on its way
+	c.ctx = context.WithoutCancel(c.ctx) // a caller that hangs up must not leave half a change
+	err := c.settle(f)                   // a request that timed out may have left one on its way
 	if err == nil {
 		err = f.WillChange(c.ctx)
 	}
@@ -76,7 +78,19 @@ func (c *call) edit(f *tree.File, change func() error) error {
 		err = change()
 	}
 	if err == nil {
-		err = f.Sync(c.ctx)
+		err = c.settle(f)
+	}
+	return err
+}
+
+// settle syncs a file, refreshes its attributes, and fails if it has been removed.
+func (c *call) settle(f *tree.File) error {
+	if err := f.Sync(c.ctx); err != nil {
+		return err
+	}
+	attr, err := c.client.Stat(c.ctx, f.Opened.Inode)
+	if err == nil && attr.Links == 0 {
+		return errs.NotFound
 	}
 	return err
 }

@@ -14,7 +14,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -53,9 +52,9 @@ func (s Site) Serve(ctx context.Context, l net.Listener, address string) error {
 		}
 		l = tls.NewListener(l, s.TLS)
 	}
-	var open connections
+	open := Connections{Max: maxConnections}
 	server := &http.Server{
-		Handler: s.routes(ctx), ConnState: open.note, Protocols: new(http.Protocols),
+		Handler: s.routes(ctx), ConnState: open.Note, Protocols: new(http.Protocols),
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		// Anyone who reaches the port could fill the log.
 		ErrorLog:       slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
@@ -106,32 +105,6 @@ func (s Site) guard(next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, r)
 	})
-}
-
-// connections are those that are open, oldest first.
-type connections struct {
-	serving sync.WaitGroup
-	mu      sync.Mutex
-	open    []net.Conn
-}
-
-func (c *connections) note(conn net.Conn, state http.ConnState) {
-	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn() // closing that never waits for the peer
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch state {
-	case http.StateNew:
-		c.serving.Add(1)
-		if c.open = append(c.open, conn); len(c.open) > maxConnections {
-			_ = c.open[0].Close()
-			c.open = slices.Delete(c.open, 0, 1)
-		}
-	case http.StateClosed:
-		c.open = slices.DeleteFunc(c.open, func(other net.Conn) bool { return other == conn })
-		c.serving.Done()
-	}
 }
 
 // Recent returns a function that calls get, one call at a time, unless the last

@@ -20,8 +20,8 @@ type File struct {
 	Opened vfs.Attr
 	Dir    vfs.Inode
 
-	tree    Tree
-	capable atomic.Bool // it may still have capabilities
+	tree     Tree
+	stripped atomic.Bool // its capabilities have been dropped
 }
 
 // Open is open(2), for the flags of access and O_CREAT, O_EXCL, O_TRUNC,
@@ -73,7 +73,6 @@ func (t Tree) open(ctx context.Context, path string, flags int, perm uint32) (*F
 		return nil, err
 	}
 	f.Opened = f.Attr()
-	f.capable.Store(f.Opened.HasXattrs)
 	if has(syscall.O_TRUNC) {
 		if err = f.WillChange(ctx); err == nil {
 			err = f.Truncate(ctx, 0)
@@ -101,12 +100,19 @@ func (t Tree) create(ctx context.Context, p place, perm uint32, write bool) (*Fi
 
 // WillChange takes from the file the privileges that new content must not have.
 func (f *File) WillChange(ctx context.Context) error {
-	t, attr := f.tree, f.Attr()
-	if f.capable.Load() {
+	t := f.tree
+	attr, err := t.Client.GetAttr(ctx, f.Opened.Inode)
+	if err == nil && !t.User.root() && t.User.withoutSetid(attr) != nil {
+		attr, err = t.Client.Stat(ctx, attr.Inode) // or an old mode could be written back
+	}
+	if err != nil {
+		return err
+	}
+	if attr.HasXattrs && !f.stripped.Load() {
 		if err := t.dropCapabilities(ctx, attr); err != nil {
 			return err
 		}
-		f.capable.Store(false)
+		f.stripped.Store(true)
 	}
 	if mode := t.User.withoutSetid(attr); mode != nil && !t.User.root() {
 		_, err := t.Client.SetAttr(ctx, attr.Inode, vfs.Change{Mode: mode})

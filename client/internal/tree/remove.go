@@ -77,7 +77,14 @@ func (t Tree) clear(ctx context.Context, dir vfs.Attr, remove func(dir, entry vf
 	}
 	removing, failed := errgroup.WithContext(ctx)
 	removing.SetLimit(removalsAtOnce)
-	err := t.Each(ctx, dir, func(e vfs.Entry) error {
+	err := t.Each(ctx, dir, func(e vfs.Entry) (err error) {
+		if IsDir(e.Attr) { // it may have been moved to safety since it was listed
+			if e.Attr, err = t.Client.Find(ctx, dir.Inode, e.Name); errors.Is(err, errs.NotFound) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+		}
 		if t.stuck(dir, e.Attr) {
 			return errs.NotPermitted
 		}

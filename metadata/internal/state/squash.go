@@ -20,6 +20,8 @@ const (
 	mayRead
 )
 
+const setID = syscall.S_ISUID | syscall.S_ISGID
+
 var errRootOnly = errs.NotPermitted.Errorf("only root may do that, and this client's certificate squashes root")
 
 // Squash refuses a request that only root could make, and makes nobody the owner
@@ -38,13 +40,16 @@ func (v View) Squash(request any) error {
 		}
 		return v.allows(r.Inode, mayRead)
 	case *wire.AcquireRequest:
-		if a := v.rootOwned(r.Inode); a.GetMode()&(syscall.S_ISUID|syscall.S_ISGID) != 0 {
+		if v.rootOwned(r.Inode).GetMode()&setID != 0 {
 			return errRootOnly
 		}
 		return v.allows(r.Inode, mayWrite)
 	case *wire.AwaitLeaseRequest:
 		return v.allows(r.Inode, mayWrite)
 	case *wire.CloneRequest:
+		if v.rootOwned(r.Inode).GetMode()&setID != 0 {
+			return errRootOnly
+		}
 		return v.allows(r.Source, mayRead)
 	case *wire.CreateRequest:
 		r.Uid, r.Gid = cmp.Or(r.Uid, nobody), cmp.Or(r.Gid, nobody)
@@ -68,23 +73,29 @@ func (v View) Squash(request any) error {
 		return v.allows(r.Inode, mayWrite)
 	case *wire.CommitRequest:
 		v.squashChange(r.Inode, r.Change) // a refusal would lose the data that it rides with
+		// Root may have taken the file since the lease was granted.
+		if mode := v.rootOwned(r.Inode).GetMode(); mode&setID != 0 && (len(r.Extents) > 0 || r.Truncate != nil) {
+			r.Change = cmp.Or(r.Change, new(wire.AttrChange))
+			r.Change.Mode = new(mode &^ (syscall.S_IFMT | setID))
+		}
 	case *wire.SetXattrRequest:
 		name := r.Xattr.GetName()
 		if bytes.HasPrefix(name, []byte("user.")) {
 			return v.allows(r.Inode, mayWrite)
 		}
-		if v.rootOwned(r.Inode) != nil || !isACL(name) && !r.Remove {
+		if v.rootOwned(r.Inode) != nil || !isACL(name) && (!r.Remove || string(name) != "security.capability") {
 			return errRootOnly
 		}
 	}
 	return nil
 }
 
-// SquashXattrs leaves only the ACLs of an inode that only root may read.
+// SquashXattrs removes those that only root may read.
 func (v View) SquashXattrs(all *wire.Xattrs) {
-	if v.allows(all.Attr.Inode, mayRead) != nil {
-		all.Xattrs = slices.DeleteFunc(all.Xattrs, func(x *wire.Xattr) bool { return !isACL(x.Name) })
-	}
+	closed := v.allows(all.Attr.Inode, mayRead) != nil
+	all.Xattrs = slices.DeleteFunc(all.Xattrs, func(x *wire.Xattr) bool {
+		return closed && !isACL(x.Name) || bytes.HasPrefix(x.Name, []byte("trusted."))
+	})
 }
 
 func isACL(name []byte) bool { return string(name) == accessACL || string(name) == defaultACL }

@@ -27,15 +27,17 @@ func TestSquashRefusesWhatOnlyRootCouldDo(t *testing.T) {
 	}
 	c.look(func(v View) {
 		for request, want := range map[any]error{
-			&wire.ExtentsRequest{Inode: secret}:                   errs.Denied,
-			&wire.CloneRequest{Inode: users, Source: secret}:      errs.Denied,
-			&wire.AwaitLeaseRequest{Inode: secret}:                errs.Denied,
-			&wire.ReadDirRequest{Inode: closed}:                   errs.Denied,
-			&wire.AcquireRequest{Inode: setuid}:                   errs.NotPermitted,
-			xattr(secret, "user.key"):                             errs.Denied,
-			xattr(shared, accessACL):                              errs.NotPermitted,
-			xattr(users, "security.capability"):                   errs.NotPermitted,
-			xattr(users, accessACL):                               nil,
+			&wire.ExtentsRequest{Inode: secret}:              errs.Denied,
+			&wire.CloneRequest{Inode: users, Source: secret}: errs.Denied,
+			&wire.AwaitLeaseRequest{Inode: secret}:           errs.Denied,
+			&wire.ReadDirRequest{Inode: closed}:              errs.Denied,
+			&wire.AcquireRequest{Inode: setuid}:              errs.NotPermitted,
+			xattr(secret, "user.key"):                        errs.Denied,
+			xattr(shared, accessACL):                         errs.NotPermitted,
+			xattr(users, "security.capability"):              errs.NotPermitted,
+			xattr(users, accessACL):                          nil,
+			&wire.CloneRequest{Inode: setuid, Source: users}: errs.NotPermitted,
+			&wire.SetXattrRequest{Inode: users, Xattr: &wire.Xattr{Name: []byte("trusted.a")}, Remove: true}: errs.NotPermitted,
 			&wire.LookupRequest{Parent: closed}:                   nil,
 			&wire.AcquireRequest{Inode: shared}:                   nil,
 			&wire.CloneRequest{Inode: shared, Source: users}:      nil,
@@ -49,13 +51,25 @@ func TestSquashRefusesWhatOnlyRootCouldDo(t *testing.T) {
 func TestASquashedCommitKeepsItsDataAndGivesRootNothing(t *testing.T) {
 	c := newLedger(t).connect()
 	roots, users := c.make("roots", syscall.S_IFREG|0o666, 0, 0), c.make("users", syscall.S_IFREG|0o600, 100, 0)
+	taken := c.make("taken", syscall.S_IFREG|0o4755, 0, 0)
 	c.look(func(v View) {
-		for inode, want := range map[uint64]*wire.AttrChange{roots: {}, users: {Mode: new(uint32(0o4755)), Uid: new(uint32(nobody))}} {
-			r := &wire.CommitRequest{Inode: inode, Change: &wire.AttrChange{Mode: new(uint32(0o6755)), Uid: new(uint32(0))}}
+		for inode, want := range map[uint64]*wire.AttrChange{
+			roots: {}, users: {Mode: new(uint32(0o4755)), Uid: new(uint32(nobody))}, taken: {Mode: new(uint32(0o755))},
+		} {
+			r := &wire.CommitRequest{Inode: inode, Extents: []*wire.Extent{{}}, Change: &wire.AttrChange{Mode: new(uint32(0o6755)), Uid: new(uint32(0))}}
 			c.must(v.Squash(r))
 			if diff := cmp.Diff(want, r.Change, protocmp.Transform()); diff != "" {
 				t.Error(diff)
 			}
 		}
 	})
+}
+
+func TestSquashHidesTrustedXattrs(t *testing.T) {
+	c := newLedger(t).connect()
+	all := &wire.Xattrs{Attr: &wire.Attr{Inode: c.make("users", syscall.S_IFREG|0o644, 100, 100)}, Xattrs: []*wire.Xattr{{Name: []byte("trusted.a")}, {Name: []byte("user.a")}}}
+	c.look(func(v View) { v.SquashXattrs(all) })
+	if len(all.Xattrs) != 1 || string(all.Xattrs[0].Name) != "user.a" {
+		t.Errorf("got %v", all.Xattrs)
+	}
 }
