@@ -13,8 +13,15 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/disk/memdisk"
+	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/journal"
 )
+
+func (c *cluster) attach(name string, store *memdisk.Disk) *journal.Access {
+	env := c.env(name)
+	env.Disk, env.Config.JournalNodes, env.Config.HA.JournalDir = store, nil, dir
+	return journal.Attach(env)
+}
 
 // holder takes the journal in a directory, and commits to it until it cannot.
 type holder struct {
@@ -22,9 +29,7 @@ type holder struct {
 }
 
 func (h *holder) run(c *cluster, store *memdisk.Disk, name string, records int) error {
-	env := c.env(name)
-	env.Disk, env.Config.HA.JournalDir = store, dir
-	access := journal.Attach(env)
+	access := c.attach(name, store)
 	defer access.Close()
 	ctx := c.briefly()
 	q, release, err := access.Take(ctx)
@@ -124,5 +129,65 @@ func TestAHolderThatFreezesAtAnyStepHarmsNoSuccessor(t *testing.T) {
 		c.must(err)
 		c.wantKept(store, step, first, frozen, successor)
 		return struck
+	})
+}
+
+func TestADirectoryIsWrittenAgainAfterASpellOfErrors(t *testing.T) {
+	simulate(t, 0, func(c *cluster) {
+		store := memdisk.New()
+		access := c.attach("nn", store)
+		defer access.Close()
+		q, release, err := access.Take(c.Context())
+		c.must(err)
+		defer release()
+		w := c.lead(q, journal.LeadOptions{})
+		c.commit(w, "one")
+		store.SetHook(func(op, path string) error {
+			if strings.Contains(path, "segment-") && (op == "ReadAt" || op == "WriteAt") {
+				return syscall.EIO
+			}
+			return nil
+		})
+		c.append(w, "two")
+		time.Sleep(3 * time.Second)
+		store.SetHook(nil)
+		c.commit(w, "three")
+	})
+}
+
+func TestTakingABareMountPointDoesNotMakeItTheJournal(t *testing.T) {
+	simulate(t, 0, func(c *cluster) {
+		access := c.attach("nn", memdisk.New())
+		defer access.Close()
+		_, release, err := access.Take(c.Context())
+		c.must(err)
+		release()
+		access.Probe(func() bool { return true })
+		if err := access.Reachable(); err == nil || !strings.Contains(err.Error(), "there is no journal") {
+			c.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestAMoveThatIsRunAgainClosesAMajority(t *testing.T) {
+	simulate(t, 3, func(c *cluster) {
+		w := c.takeOver("a")
+		c.commit(w, "one")
+		w.Close()
+		env := c.env("convert")
+		env.Disk = memdisk.New()
+		to := *env.Config
+		to.JournalNodes, to.HA.JournalDir = nil, dir
+		move := journal.Move{To: &to, Keep: func(*journal.Writer) error {
+			c.stop(1, 2)
+			return nil
+		}}
+		c.wantError(move.Run(c.Context(), env), errs.Unavailable)
+		c.start(1)
+		c.must(move.Run(c.Context(), env))
+		c.start(2)
+		c.stop(0)
+		_, err := c.connect("stale").Lead(c.briefly(), journal.LeadOptions{})
+		c.wantError(err, errs.Unsupported)
 	})
 }

@@ -52,7 +52,10 @@ func (m Move) Run(ctx context.Context, env daemon.Env) error {
 	}
 	defer old.close()
 	if old.seen.count(closed) > 0 {
-		return m.checkMoved(ctx, target, old.seen.best().Txid)
+		if err := m.checkMoved(ctx, target, old.seen.best().Txid); err != nil {
+			return err
+		}
+		return old.closeForGood(ctx, old.seen.best().Epoch)
 	}
 	if old.seen.unwritten() {
 		return errs.NotFound.Errorf("the journal is blank: put its directories back, or if the cluster is new or just restored, start it once")
@@ -73,9 +76,17 @@ func (m Move) Run(ctx context.Context, env daemon.Env) error {
 	if _, err := next.lead(ctx, LeadOptions{Applied: w.Start(), Restore: true, AtLeast: w.Epoch() + 1}); err != nil {
 		return err
 	}
-	_, err = old.gather(ctx, moveWait, answers.recoverable, func(ctx context.Context, i int) (*protocol.State, error) {
-		r := &protocol.PromiseRequest{Node: old.peers[i].name, Epoch: lastEpoch, Holder: old.holder, Succeeds: uint64(w.Epoch())}
-		return protocol.Promise.Call(ctx, old.peers[i].link.Load().control, r)
+	return old.closeForGood(ctx, w.Epoch())
+}
+
+// closeForGood leaves no majority that a writer could win, unless one has come since last.
+func (s *site) closeForGood(ctx context.Context, last ids.Epoch) error {
+	_, err := s.gather(ctx, moveWait, answers.recoverable, func(ctx context.Context, i int) (*protocol.State, error) {
+		if state, err := s.peers[i].getState(ctx); err != nil || closed(state) {
+			return state, err
+		}
+		r := &protocol.PromiseRequest{Node: s.peers[i].name, Epoch: lastEpoch, Holder: s.holder, Succeeds: uint64(last)}
+		return protocol.Promise.Call(ctx, s.peers[i].link.Load().control, r)
 	})
 	if err != nil {
 		return errs.Unavailable.Errorf("cannot close the old journal: see that no NameNode runs, and try again")
@@ -83,7 +94,7 @@ func (m Move) Run(ctx context.Context, env daemon.Env) error {
 	return nil
 }
 
-// checkMoved finishes a Move that had closed the old journal at last.
+// checkMoved checks that the new journal continues one that was closed at last.
 func (m Move) checkMoved(ctx context.Context, target daemon.Env, last ids.Txid) error {
 	next, err := m.reach(ctx, target, func(a answers) bool { return a.recoverable() || a.unwritten() })
 	if err != nil {

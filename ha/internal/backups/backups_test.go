@@ -38,7 +38,8 @@ type cluster struct {
 	net  *simnet.Net
 	disk *memdisk.Disk
 	// broken makes each backup exit once it has made its directory.
-	broken atomic.Bool
+	broken  atomic.Bool
+	endTerm func()
 
 	mu        sync.Mutex
 	processes map[ids.Node]*process
@@ -62,7 +63,7 @@ func story(t *testing.T, configure func(*config.Config), tell func(*cluster)) {
 		for _, h := range c.cfg.Hosts() {
 			hatest.Go(t, func(ctx context.Context) { backups.Serve(ctx, c.env(h.Name, h.Address), h, c.launch) })
 		}
-		hatest.Go(t, func(ctx context.Context) { backups.KeepStandbys(ctx, c.env("nn1", "nn1:1")) })
+		c.endTerm = hatest.Go(t, func(ctx context.Context) { backups.KeepStandbys(ctx, c.env("nn1", "nn1:1")) })
 		c.after(time.Minute)
 		c.wantLaunched()
 		tell(c)
@@ -151,6 +152,9 @@ func (c *cluster) process(name ids.Node) *process {
 }
 
 func (c *cluster) kill(name ids.Node) {
+	if name == "nn1" {
+		c.endTerm()
+	}
 	c.process(name).Signal(os.Kill)
 	c.process("zkfc-" + name).Signal(os.Kill)
 }
@@ -277,4 +281,27 @@ func TestABackupThatMayHoldTheOnlyStateIsStartedAgain(t *testing.T) {
 		c.wantLaunched("dn3-backup1")
 		c.wantKept("dn3-backup1")
 	})
+}
+
+func TestABackupOutlivesTheActiveThatItWasCatchingUpWith(t *testing.T) {
+	for _, fails := range []bool{false, true} {
+		story(t, asItIs, func(c *cluster) {
+			c.process("nn1").nameNode.Txid.Store(100)
+			c.kill("nn2")
+			c.after(c.cfg.HA.BackupDelay.Duration + 5*time.Second)
+			c.wantLaunched("dn3-backup1")
+			if c.process("zkfc-dn3-backup1") != nil {
+				c.Fatal("it stands for election before it has caught up")
+			}
+			c.kill("nn1")
+			if fails {
+				c.process("dn3-backup1").Signal(os.Kill)
+			}
+			c.after(time.Minute)
+			c.wantKept("dn3-backup1")
+			if c.process("zkfc-dn3-backup1") == nil {
+				c.Error("it does not stand for election")
+			}
+		})
+	}
 }

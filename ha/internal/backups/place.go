@@ -149,13 +149,12 @@ func (p *place) ensureZKFC(ctx context.Context) error {
 
 // obey starts a backup, and leaves nothing of one that fails.
 func (p *place) obey(ctx context.Context, txid uint64) error {
-	before := p.look()
-	err := p.bringUp(ctx, before, txid)
+	err := p.bringUp(ctx, txid)
 	if err != nil && ctx.Err() == nil {
 		p.env.Log.Warn("cannot start a backup", "backup", p.Name, "error", err)
 		p.stop(ctx)
-		// What it had before may be all that is left, if the active has gone since it asked.
-		if before == vacant || count(ctx, p.env).active.GetReady() {
+		// What it has may be all that is left, if the active has gone since it asked.
+		if count(ctx, p.env).active.GetReady() {
 			p.remove()
 		}
 		p.reviveAt = time.Now().Add(p.env.Config.HA.BackupDelay.Duration)
@@ -168,16 +167,18 @@ func (p *place) obey(ctx context.Context, txid uint64) error {
 	return err
 }
 
-// bringUp gives the NameNode its ZKFC only once it could take over.
-func (p *place) bringUp(ctx context.Context, state string, txid uint64) error {
+// bringUp gives the NameNode its ZKFC once it has caught up, or has no active to
+// catch up with.
+func (p *place) bringUp(ctx context.Context, txid uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
-	if state != wire.BackupRunning {
+	if p.look() != wire.BackupRunning {
 		if err := p.start(ctx, p.Node(), &p.nameNode); err != nil {
 			return err
 		}
 	}
-	if err := p.await(ctx, p.Node(), p.nameNode, func(s *wire.NodeStatus) bool { return s.Ready && s.Txid >= txid }); err != nil {
+	caughtUp := func(s *wire.NodeStatus) bool { return s.Ready && (s.Txid >= txid || count(ctx, p.env).active == nil) }
+	if err := p.await(ctx, p.Node(), p.nameNode, caughtUp); err != nil {
 		return err
 	}
 	if err := p.ensureZKFC(ctx); err != nil {

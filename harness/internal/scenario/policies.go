@@ -204,12 +204,10 @@ func awaitListed(t *rig.T, l *rig.Local, name, state string) (found rig.Listed) 
 
 func failback(t *rig.T) {
 	l := upWith(t, func(ha *config.HA) {
-		ha.Preferred, ha.FailbackDelay.Duration, ha.RestartBackup = "nn2", 2*time.Second, new(false)
+		ha.Preferred, ha.FailbackDelay.Duration, ha.RestartBackup = "nn2", 5*time.Second, new(false)
 	}, "--datanodes=3")
 	writer := t.StartWriter(l.Mount, "file")
-	preferred := awaitListed(t, l, "nn2", wire.StateActive)
-	l.Up().OK() // nn1 may have led first, and handed back
-	l.Signal(syscall.SIGKILL, preferred)
+	l.Signal(syscall.SIGKILL, awaitListed(t, l, "zkfc-nn2", wire.StateUp), l.Status(config.RoleNameNode)[1])
 	awaitListed(t, l, "nn1", wire.StateActive)
 	awaitListed(t, l, "nn2", wire.StateActive)
 	awaitListed(t, l, "nn1", wire.StateDown)

@@ -22,13 +22,9 @@ type Keeper struct {
 // unless owned then returns nil. A damaged log is refused, as nothing can rebuild it.
 func Keep(env daemon.Env, dir string, owned func() error) (*Keeper, error) {
 	n := newNode(env, dir)
-	n.owned = owned
+	n.owned, n.alone = owned, true
 	log, err := n.open()
 	if err != nil {
-		return nil, err
-	}
-	if err := log.Damage(); err != nil {
-		log.Close()
 		return nil, err
 	}
 	n.adopt(log)

@@ -31,6 +31,8 @@ type node struct {
 	failed chan struct{}
 	// owned says whether dir is still this node's. No answer goes out without it.
 	owned func() error
+	// alone means that nothing could rebuild its log, so a damaged one is not served.
+	alone bool
 
 	turn chan struct{} // held while changing the log
 	goal goal          // guarded by turn
@@ -86,7 +88,12 @@ func (n *node) handle(server *rpc.Server) {
 
 func (n *node) open() (*store.Log, error) {
 	// Trimming goes by whole segments, so they are small beside what is kept.
-	return store.Open(n.env.Disk, n.dir, int(min(max(n.env.Config.Journal.Keep/8, 16<<10), 8<<20))&^4095)
+	log, err := store.Open(n.env.Disk, n.dir, int(min(max(n.env.Config.Journal.Keep/8, 16<<10), 8<<20))&^4095)
+	if err == nil && n.alone && log.Damage() != nil {
+		defer log.Close()
+		return nil, log.Damage()
+	}
+	return log, err
 }
 
 func (n *node) keepOpen(ctx context.Context) error {

@@ -67,3 +67,12 @@ func Erase(fs disk.FS, dir string) error {
 	}
 	return l.sweep()
 }
+
+// Started reports whether dir holds a segment.
+func Started(fs disk.FS, dir string) (bool, error) {
+	numbers, err := (&Log{fs: fs, dir: dir}).list()
+	if errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	}
+	return len(numbers) > 0, err
+}

@@ -74,10 +74,21 @@ func (d Dir) list() (numbers []uint64, err error) {
 	return numbers, nil
 }
 
-// Used reports whether anyone has ever taken the directory.
+// Used reports whether a log has been started in the directory.
 func (d Dir) Used() (bool, error) {
-	numbers, err := d.list()
-	return len(numbers) > 0, err
+	var seen []uint64
+	for { // in order, and again, as a new holder may be moving the log
+		numbers, err := d.list()
+		if err != nil || slices.Equal(numbers, seen) {
+			return false, err
+		}
+		for _, number := range numbers {
+			if started, err := store.Started(d.FS, Tenure{d, number}.Log()); started || err != nil {
+				return started, err
+			}
+		}
+		seen = numbers
+	}
 }
 
 // Tenure is one NameNode's turn.
