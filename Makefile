@@ -1,5 +1,5 @@
 # Each target installs what it lacks, and says so.
-.PHONY: build run test lint soak planted package generate
+.PHONY: build run test interop lint soak planted package generate
 
 # Where `make run` mounts, and more flags for `steadfs up`.
 MOUNT ?= $(HOME)/steadfs
@@ -30,6 +30,10 @@ test:
 	go test -race -tags pebblegozstd $(TESTFLAGS) -skip '$(HEAVY)' $$(go list ./... | grep -v '/harness$$')
 	CGO_ENABLED=0 go test $(TESTFLAGS) -run '$(HEAVY)' $(HEAVY_PACKAGES)
 	CGO_ENABLED=0 go test $(TESTFLAGS) ./harness
+
+# Drives the gateway with Hadoop's client and fsspec.
+interop: build
+	scripts/interop
 
 lint: export PATH := $(CURDIR)/bin:$(PATH)
 lint:
