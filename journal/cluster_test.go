@@ -185,13 +185,20 @@ func (c *cluster) append(w *journal.Writer, text string) ids.Txid {
 	return txid
 }
 
-// commit commits each text as a batch of its own.
+func (c *cluster) commitOnMajority(w *journal.Writer, text string) ids.Txid {
+	c.Helper()
+	txid := c.append(w, text)
+	_, err := w.Committed(c.briefly(), txid-1)
+	c.must(err)
+	return txid
+}
+
+// commit commits each text as a batch of its own, on every node that is well.
 func (c *cluster) commit(w *journal.Writer, texts ...string) (last ids.Txid) {
 	c.Helper()
 	for _, text := range texts {
-		last = c.append(w, text)
-		_, err := w.Committed(c.briefly(), last-1)
-		c.must(err)
+		last = c.commitOnMajority(w, text)
+		time.Sleep(journal.Linger)
 		synctest.Wait()
 	}
 	return last

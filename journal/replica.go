@@ -79,13 +79,28 @@ func (r *replica) stream() error {
 		if err := stream.Receive(&reply); err != nil {
 			return err
 		}
+		spare := r.spare(&request, end)
 		if err := r.settle(&request, &reply, sent, end); err != nil {
 			return err
+		}
+		if spare && !sleep(ctx, linger) {
+			return context.Cause(ctx)
 		}
 		if err := r.awaitNews(ctx, reminder); err != nil {
 			return err
 		}
 	}
+}
+
+// linger is how long a node that the majority did not need is left alone, so that it
+// takes larger batches and competes less for processors and disks.
+const linger = 3 * time.Millisecond
+
+// spare reports whether a majority had committed a short run before this node answered for it.
+func (r *replica) spare(request *protocol.AppendRequest, end ids.Txid) bool {
+	r.writer.mu.Lock()
+	defer r.writer.mu.Unlock()
+	return len(request.Run) > 0 && len(request.Run) < record.RunTarget/2 && end <= r.writer.commit
 }
 
 // next fills in the next request, and returns the txid that its run ends at.

@@ -31,7 +31,8 @@ func TestOneBadNodeStallsNothing(t *testing.T) {
 				c.must(a.Confirm(c.briefly()))
 				fault(c)
 				c.within(0, func() {
-					c.commit(a, "one", "two")
+					c.commitOnMajority(a, "one")
+					c.commitOnMajority(a, "two")
 					c.must(a.Confirm(c.briefly()))
 				})
 				c.within(50*time.Millisecond, func() {
