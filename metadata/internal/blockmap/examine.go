@@ -59,9 +59,9 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 
 // discard deletes a dead block's shards, or a living one's condemned shards.
 func (r *round) discard(id ids.Block, isDead, resting bool) {
-	remaining := false
+	remaining, hint := false, r.hints[id]
 	for _, n := range r.nodes {
-		s, held := n.shards[id]
+		s, held := n.shard(id, hint)
 		if !held || (!isDead && !r.isCondemned(id, n)) {
 			delete(r.condemned, slot{id, n})
 		} else if !r.cautious && !resting {

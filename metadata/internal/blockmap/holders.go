@@ -36,8 +36,9 @@ func (k *Keeper) holders(b *state.Block) holders {
 	}
 	changed = max(changed, k.started, k.clock.Now()-2*k.grace())
 	var found holders
+	hint := k.hints[id]
 	for _, n := range k.nodes {
-		s, ok := n.shards[id]
+		s, ok := n.shard(id, hint)
 		column := slices.Index(b.Placement, string(n.name))
 		switch {
 		case ok && !k.isCondemned(id, n):

@@ -39,6 +39,9 @@ type Map struct {
 	mu     sync.Mutex
 	nodes  []*node // by name
 	keeper *Keeper
+	// hints joins the bits of the nodes that hold each block. Nodes share bits, so
+	// it only rules nodes out, which spares a large cluster a look in most of their maps.
+	hints map[ids.Block]uint64
 }
 
 type liveness string
@@ -51,6 +54,7 @@ const (
 
 type node struct {
 	name          ids.Node
+	bit           uint64
 	address, rack string
 	// registered means that the committed state has it: it may hold shards.
 	registered, draining bool
@@ -76,7 +80,7 @@ type shard struct {
 
 // New returns a map that expects the configured DataNodes. The caller winds clock.
 func New(cfg *config.Config, clock *stopwatch.Stopwatch, log *slog.Logger) *Map {
-	m := &Map{cfg: cfg.Storage, clock: clock, log: log}
+	m := &Map{cfg: cfg.Storage, clock: clock, log: log, hints: map[ids.Block]uint64{}}
 	for _, d := range cfg.DataNodes {
 		n := m.ensure(d.Name)
 		n.address, n.rack, n.configured = d.Address, d.Rack, true
@@ -91,7 +95,7 @@ func (m *Map) search(name ids.Node) (int, bool) {
 func (m *Map) ensure(name ids.Node) *node {
 	i, found := m.search(name)
 	if !found {
-		m.nodes = slices.Insert(m.nodes, i, &node{name: name, shards: map[ids.Block]shard{}})
+		m.nodes = slices.Insert(m.nodes, i, &node{name: name, bit: 1 << (len(m.nodes) % 64), shards: map[ids.Block]shard{}})
 	}
 	return m.nodes[i]
 }
@@ -129,16 +133,53 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 	for _, s := range r.Shards {
 		record(n.shards, s)
 		record(n.incoming, s)
+		if id := ids.Block(s.Block); s.State == wire.Shard_GONE {
+			m.unhint(id, n)
+		} else {
+			m.hints[id] |= n.bit
+		}
 		m.keeper.mark(ids.Block(s.Block))
 	}
 	if r.Reported && n.incoming != nil {
-		n.shards, n.incoming, n.reported = n.incoming, nil, true
+		m.adoptReport(n)
 		m.keeper.markAll()
 	}
 	results := r.Results
 	r.Shards, r.Results = nil, nil
 	n.beat, n.heard, n.connection, n.address, n.rack = r, m.clock.Now(), connection, r.Address, r.Rack
 	return m.keeper.exchange(n, results), nil
+}
+
+func (m *Map) adoptReport(n *node) {
+	old := n.shards
+	n.shards, n.incoming, n.reported = n.incoming, nil, true
+	if len(old) == len(n.shards) { // old has all of them too
+		return
+	}
+	for id := range old {
+		if _, held := n.shards[id]; !held {
+			m.unhint(id, n)
+		}
+	}
+}
+
+// unhint follows a node's loss of a block.
+func (m *Map) unhint(id ids.Block, loser *node) {
+	for _, n := range m.nodes {
+		if _, held := n.shard(id, loser.bit); held {
+			return
+		}
+	}
+	if m.hints[id] &^= loser.bit; m.hints[id] == 0 {
+		delete(m.hints, id)
+	}
+}
+
+func (n *node) shard(id ids.Block, hint uint64) (s shard, held bool) {
+	if hint&n.bit != 0 {
+		s, held = n.shards[id]
+	}
+	return s, held
 }
 
 func record(shards map[ids.Block]shard, s *wire.Shard) {

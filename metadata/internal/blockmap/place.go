@@ -1,8 +1,8 @@
 package blockmap
 
 import (
-	"net"
 	"slices"
+	"strings"
 
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
@@ -123,14 +123,16 @@ func (k *Keeper) choose(candidates, others []*node) *node {
 	return best
 }
 
+func (n *node) host() string { return n.address[:strings.LastIndexByte(n.address, ':')+1] }
+
 // crowding counts the others on a node's rack, and then those on its host.
 func crowding(n *node, others []*node) (crowd int) {
-	host, _, _ := net.SplitHostPort(n.address)
+	host := n.host()
 	for _, other := range others {
 		if other.rack == n.rack {
 			crowd += maxNodes
 		}
-		if otherHost, _, _ := net.SplitHostPort(other.address); otherHost == host {
+		if other.host() == host {
 			crowd++
 		}
 	}
