@@ -28,6 +28,8 @@ const (
 	maxNodes = 1024
 	// missedBeats is how many heartbeats a node misses before it is silent.
 	missedBeats = 3
+	// fewShards take no time to record.
+	fewShards = 100
 )
 
 // Map is what the DataNodes have reported.
@@ -35,6 +37,10 @@ type Map struct {
 	cfg   config.Storage
 	log   *slog.Logger
 	clock *stopwatch.Stopwatch
+
+	// reporting lets one page of a report at a time queue for mu, so that a client's
+	// call waits for one page and not for every DataNode's.
+	reporting sync.Mutex
 
 	mu     sync.Mutex
 	nodes  []*node // by name
@@ -117,6 +123,10 @@ func (m *Map) liveness(n *node) liveness {
 
 // Heartbeat answers wire.Heartbeat. connection ends with the caller's.
 func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*wire.HeartbeatReply, error) {
+	if len(r.Shards) > fewShards {
+		m.reporting.Lock()
+		defer m.reporting.Unlock()
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if _, known := m.search(ids.Node(r.Node)); r.Node == "" || (!known && len(m.nodes) >= maxNodes) {
