@@ -12,6 +12,7 @@ import (
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
 	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/credentials"
 )
 
 // How a NameNode comes by the state.
@@ -92,10 +93,11 @@ func otherClusterRefused(t *rig.T) {
 	c := t.Cluster(rig.Options{})
 	writer, old, n := t.StartWriter(c.Mount.Dir, "file"), c.Active(), c.Standby()
 	n.Stop()
-	ours, err := os.ReadFile(c.ConfigPath())
-	t.Must(err)
-	theirs := filepath.Join(filepath.Dir(c.ConfigPath()), "other.toml")
-	t.Must(os.WriteFile(theirs, []byte(strings.Replace(string(ours), string(c.Config.Cluster), "other", 1)), 0o600))
+	other, home := *c.Config, t.NewDir("other")
+	other.Cluster, other.Security.Credentials = "other", filepath.Join(home, "credentials")
+	theirs := filepath.Join(home, "other.toml")
+	t.Must(config.Save(theirs, &other))
+	t.Must(credentials.Provide(filepath.Join(home, credentials.AuthorityDir), other.Security.Credentials, other.Cluster))
 	files, _ := n.Files()
 	for _, flags := range [][]string{nil, {"-format", "-force"}} {
 		out := t.Steadfs(append([]string{"namenode", "--name", n.Name, "--config", theirs}, flags...)...)
