@@ -137,7 +137,7 @@ func TestFileReadsWritesAndSeeks(t *testing.T) {
 		t.Error("another client reads other bytes")
 	}
 	got := make([]byte, len(want))
-	if n, err := f.ReadAt(got, 1); err != io.EOF || !bytes.Equal(got[:n], want[1:]) {
+	if n, err := f.ReadAt(got, 1); !errors.Is(err, io.EOF) || !bytes.Equal(got[:n], want[1:]) {
 		t.Errorf("ReadAt gives %d bytes and %v", n, err)
 	}
 	info, err := f.Stat()

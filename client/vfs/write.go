@@ -174,7 +174,7 @@ func (h *Handle) awaitLeaseLocked(ctx context.Context) error {
 	}
 }
 
-// AtEnd, as Clone's offset, is the end that the file has under the lease. The
+// AtEnd as Clone's offset is the end that the file has under the lease. The
 // caller keeps this client's other changes away until the clone is committed.
 const AtEnd = -1
 

@@ -3,6 +3,7 @@ package webhdfs
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -159,7 +160,7 @@ func (c *call) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := c.r.Body.Read(p)
-	if c.drained = err == io.EOF; err != nil && !c.drained {
+	if c.drained = errors.Is(err, io.EOF); err != nil && !c.drained {
 		err = ioException.errorf("the upload broke off, and nothing of it was kept: %v", err)
 	}
 	return n, err

@@ -292,7 +292,7 @@ func (c caller) midUpload(name string, meanwhile func()) int {
 	request := c.request("POST " + name + "?op=APPEND&data=true")
 	conn, err := net.Dial("tcp", c.address)
 	must(c.T, err)
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4\r\nExpect: 100-continue\r\n\r\n", request.URL.RequestURI())
 	must(c.T, err)
 	replies := bufio.NewReader(conn)

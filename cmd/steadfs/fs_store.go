@@ -34,7 +34,7 @@ func eachEntry(ctx context.Context, store fileStore, dir string, visit func(name
 	defer func() { _ = f.Close() }()
 	for {
 		entries, err := f.ReadDir(256)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

@@ -131,7 +131,7 @@ func (p Patient) zooKeeper(ctx context.Context) []Finding {
 	if slices.Contains(failures, nil) {
 		ifAway = Warning
 	}
-	asked := ha.SessionTimeout.Duration.Truncate(time.Millisecond)
+	asked := ha.SessionTimeout.Truncate(time.Millisecond)
 	for i, server := range ha.ZooKeeper {
 		switch {
 		case failures[i] != nil:
