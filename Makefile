@@ -10,7 +10,7 @@ SOAK_DURATION ?= 5m
 SOAK_SEEDS ?= 1 2 3 4 5 6
 
 LINT_VERSION := 2.12.2
-TEST_TOOLS := fuse3 zookeeper e2fsprogs openssh-server iproute2 nftables git sqlite3 rsync fio acl attr chromium
+TEST_TOOLS := fuse3 zookeeper e2fsprogs openssh-server iproute2 nftables git sqlite3 acl attr chromium
 
 build:
 	CGO_ENABLED=0 go build -o bin/steadfs ./cmd/steadfs
@@ -21,15 +21,16 @@ run: build
 	bin/steadfs up "$(MOUNT)" $(UPFLAGS)
 
 # These take minutes under the race detector, which sees the same code in other tests.
-HEAVY := TestGoFusePosixSuite/OpenSymlinkRace|TestGoFusePosixSuite/ReadDirBasic|TestStorm|TestRandomChangesOfNames|TestFragmentsAreJoined
-HEAVY_PACKAGES := ./fuse ./harness/internal/sim ./metadata/internal/state ./client/compactor
+HEAVY := TestGoFusePosixSuite/OpenSymlinkRace|TestGoFusePosixSuite/ReadDirBasic|TestStorm|TestRandomChangesOfNames|TestFragmentsAreJoined|TestPermissionsMatchTheKernels|TestADirectoryKeepsItsHistory
+HEAVY_PACKAGES := ./fuse ./harness/internal/sim ./metadata/internal/state ./client/compactor ./client ./journal
 
-# The harness goes last and alone: its clusters' timers need the processors.
+# The harness goes last and alone: its clusters' timers need the processors. Lint runs vet.
 test:
-	@scripts/need $(TEST_TOOLS) gcc libc6-dev
-	go test -race -tags pebblegozstd $(TESTFLAGS) -skip '$(HEAVY)' $$(go list ./... | grep -v '/harness$$')
-	CGO_ENABLED=0 go test $(TESTFLAGS) -run '$(HEAVY)' $(HEAVY_PACKAGES)
-	CGO_ENABLED=0 go test $(TESTFLAGS) ./harness
+	@scripts/need gcc libc6-dev
+	@go build -race -tags pebblegozstd ./... & scripts/need $(TEST_TOOLS) && wait $$!
+	go test -vet=off -race -tags pebblegozstd $(TESTFLAGS) -skip '$(HEAVY)' $$(go list ./... | grep -v '/harness$$')
+	CGO_ENABLED=0 go test -vet=off $(TESTFLAGS) -run '$(HEAVY)' $(HEAVY_PACKAGES)
+	CGO_ENABLED=0 go test -vet=off $(TESTFLAGS) ./harness
 
 # Drives the gateway with Hadoop's client and fsspec.
 interop: build
@@ -43,7 +44,7 @@ lint:
 	env CGO_ENABLED=0 golangci-lint run ./...
 
 soak: build planted package
-	@scripts/need $(TEST_TOOLS) systemd man-db
+	@scripts/need $(TEST_TOOLS) rsync fio systemd man-db
 	bin/steadfs harness run --all
 	bin/steadfs harness run --all --election zookeeper
 	for seed in $(SOAK_SEEDS); do bin/steadfs harness chaos --seed $$seed --duration $(SOAK_DURATION) || exit; done

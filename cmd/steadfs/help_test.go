@@ -48,7 +48,7 @@ func TestEveryCommandHasHelpWithAnExampleOfItself(t *testing.T) {
 }
 
 var (
-	exampleLine = regexp.MustCompile(`(?m)(?:^|\s)steadfs ([^|<>#&;\n]*)`)
+	exampleLine = regexp.MustCompile(`(?m)(?:^|[\s(])steadfs ([^|<>#&;)\n]*)`)
 	exampleWord = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
 )
 

@@ -26,7 +26,7 @@ func init() {
 	}, rig.Scenario{
 		Name:  "unreachable",
 		Story: "A cluster or a ZooKeeper that does not answer gives an error, not a hang.",
-		CI:    true, Run: unreachable,
+		Run:   unreachable,
 	}, rig.Scenario{
 		Name:  "no-fuse",
 		Story: "Without /dev/fuse, `up` says so before it creates anything.",

@@ -30,7 +30,6 @@ func init() {
 	}, rig.Scenario{
 		Name:  "space-is-truthful",
 		Story: "A full cluster gives ENOSPC, also for a background write; `rm` still works, and the space returns at the last close.",
-		CI:    true,
 		Run:   spaceIsTruthful,
 	}, rig.Scenario{
 		Name:  "kill-a-waiting-process",

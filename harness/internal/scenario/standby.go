@@ -20,7 +20,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "standby-catches-up",
 		Story: "The journal stays bounded while a standby is away; left behind, wiped, formatted or bootstrapped, it catches up and can serve.",
-		CI:    true,
 		Run:   standbyCatchesUp,
 	}, rig.Scenario{
 		Name:  "other-cluster-refused",

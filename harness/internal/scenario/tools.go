@@ -29,7 +29,7 @@ func init() {
 			Name:  s.name + "-through-failover",
 			Story: "While the active is killed: " + s.story + ".",
 			// A cold Go build alone takes longer than all the rest.
-			Needs: s.needs, CI: s.name != "go-build", Limit: 10 * time.Minute,
+			Needs: s.needs, CI: slices.Contains([]string{"git", "sqlite", "counter"}, s.name), Limit: 10 * time.Minute,
 			Run: func(t *rig.T) {
 				c := t.Cluster(rig.Options{Quick: true})
 				s.run(&toolRun{T: t, cluster: c, dirs: []string{c.Mount.Dir, c.AddMount().Dir, t.NewDir("local")}})
