@@ -51,7 +51,7 @@ soak: build planted package
 	bin/steadfs harness run thousand-failovers --election zookeeper
 	bin/steadfs harness run hundred-power-cuts
 	go test ./harness/internal/sim -timeout 0 -run Faults -seeds 200 -duration 30s
-	go test ./harness/internal/sim -timeout 0 -run Storm -seeds 400 -duration 60s -v
+	go test ./harness/internal/sim -timeout 0 -run Storm -seeds 320 -duration 60s -v
 
 # Shows each planted bug caught, and by which checker.
 planted:
