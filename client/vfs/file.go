@@ -41,6 +41,7 @@ type file struct {
 
 	lockers  map[locker]*Handle
 	unlocks  uint64        // counts the closes that may have dropped locks
+	asking   []locker      // those with a lock call queued
 	lockTurn chan struct{} // closed when the last lock call queued has ended
 }
 

@@ -3,6 +3,7 @@ package vfs
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/readahead"
@@ -141,7 +142,11 @@ func (h *Handle) Flush(ctx context.Context, owner uint64) error {
 	f := h.file
 	f.mu.Lock()
 	f.writing, h.flushed = f.writing && !h.write, time.Now()
-	unlocked := f.unlockLocked(func(l locker, _ *Handle) bool { return l == locker{owner: owner} })
+	var unlocked <-chan struct{}
+	// An owner with no lock must not wait for the lock calls of others.
+	if who := (locker{owner: owner}); f.lockers[who] != nil || slices.Contains(f.asking, who) {
+		unlocked = f.unlockLocked(func(l locker, _ *Handle) bool { return l == who })
+	}
 	f.mu.Unlock()
 	var err error
 	if h.write {

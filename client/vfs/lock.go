@@ -107,8 +107,12 @@ func (h *Handle) tryLock(ctx context.Context, lock Lock) error {
 	}
 	var answer error
 	f.mu.Lock()
+	f.asking = append(f.asking, locker{lock.Owner, lock.Flock})
 	done := f.inTurnLocked(func() {
 		answer = f.setLock(h, lock)
+		f.mu.Lock()
+		f.asking = f.asking[1:]
+		f.mu.Unlock()
 		<-c.changes
 	})
 	f.mu.Unlock()

@@ -182,6 +182,7 @@ func killAWaitingProcess(t *rig.T) {
 		waiter(`exec 3>"$1/closed"`, `echo text >&3; exec 3>&-`),
 		waiter(`exec 3<"$1/file"`, `exec flock 3`),
 	}
+	bystander := waiter(`exec <"$1/file"`, `exec sleep 600`)
 	survivor := waiter(`trap : TERM`, `: >"$1/survivor/made"`)
 
 	c.KillAll(append(c.NameNodes(), c.DataNodes()...)...)
@@ -189,13 +190,17 @@ func killAWaitingProcess(t *rig.T) {
 	_, err := os.Stat(impatient.Path("file"))
 	t.Expect("timeout", errors.Is(err, unix.EIO), "with --timeout, a call in an outage gave %v", err)
 	for i, v := range append(victims, survivor) {
-		t.Await("a process to wait for the mount", func() bool {
+		t.Await(fmt.Sprintf("process %d to wait for the mount", i+1), func() bool {
+			if v.Exited() {
+				t.Fatalf("process %d did not wait: %v", i+1, v.Wait().Err())
+			}
 			where, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", v.Pid))
 			return strings.Contains(string(where), "request") || strings.Contains(string(where), "fuse") || strings.Contains(string(where), "folio")
 		})
 		v.Signal([]syscall.Signal{syscall.SIGKILL, syscall.SIGTERM}[i%2])
 	}
-	for _, v := range victims {
+	bystander.Signal(syscall.SIGKILL) // its close must not wait for another's lock call
+	for _, v := range append(victims, bystander) {
 		code := v.Wait().Code
 		t.Expect("killable", code == -1, "a process ended with %d, not by its signal", code)
 	}
