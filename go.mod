@@ -60,3 +60,6 @@ require (
 	go.yaml.in/yaml/v3 v3.0.4 // indirect
 	golang.org/x/exp v0.0.0-20230626212559-97b1e661b5df // indirect
 )
+
+// Tools are installed there while other commands walk ./...
+ignore ./bin
