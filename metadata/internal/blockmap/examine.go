@@ -90,10 +90,6 @@ func (h holder) recovered(b *state.Block) bool {
 	return h.state == wire.Shard_SEALED && uint64(h.generation) >= b.Generation
 }
 
-func (k *Keeper) busy(id ids.Block) bool {
-	return slices.ContainsFunc(k.nodes, func(n *node) bool { return k.worklist(n).byBlock[id] != nil })
-}
-
 // shed takes one step towards deleting a block's surplus shards, and reports
 // whether there was one to take.
 func (r *round) shed(b *state.Block, hs holders) (acted bool) {

@@ -42,7 +42,7 @@ func (k *Keeper) holders(b *state.Block) holders {
 		column := slices.Index(b.Placement, string(n.name))
 		switch {
 		case ok && !k.isCondemned(id, n):
-			short := s.state == wire.Shard_SEALED && s.length < layout.ShardLength(b.Length)
+			short := s.state == wire.Shard_SEALED && int64(s.length) < layout.ShardLength(b.Length)
 			good := s.state != wire.Shard_BAD && !short && int(s.column) < layout.Shards()
 			found = append(found, holder{node: n, shard: s, liveness: k.liveness(n), good: good})
 		case !ok && column >= 0 && (b.Length == 0 || !n.reported || n.heard < changed+k.grace()):

@@ -53,6 +53,7 @@ type Keeper struct {
 	needy map[ids.Block]int
 
 	work                map[*node]*worklist
+	orders              map[ids.Block][]*order // the same orders as in work
 	lastOrder           uint64
 	failures            map[ids.Block]failure
 	verified, condemned map[slot]ids.Instance
@@ -81,7 +82,7 @@ func (m *Map) Keep(epoch ids.Epoch) *Keeper {
 		changed: map[ids.Block]time.Duration{}, dirty: map[ids.Block]struct{}{}, later: map[ids.Block]time.Duration{},
 		conditions: map[*node]condition{}, weak: map[ids.Block]int{}, needy: map[ids.Block]int{}, work: map[*node]*worklist{},
 		failures: map[ids.Block]failure{}, verified: map[slot]ids.Instance{}, condemned: map[slot]ids.Instance{},
-		sealed: map[ids.Block]time.Duration{}, moving: map[ids.Block]*node{}, setbacks: map[*node]setback{},
+		sealed: map[ids.Block]time.Duration{}, moving: map[ids.Block]*node{}, setbacks: map[*node]setback{}, orders: map[ids.Block][]*order{},
 	}
 	return m.keeper
 }

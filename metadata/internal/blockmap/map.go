@@ -11,6 +11,7 @@ package blockmap
 import (
 	"context"
 	"log/slog"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -72,14 +73,16 @@ type node struct {
 	// reported means that shards began with a whole report.
 	reported bool
 	shards   map[ids.Block]shard
-	// incoming collects a report that is still arriving.
-	incoming map[ids.Block]shard
+	// report counts the whole reports that it has begun; arriving means that the last has yet to end.
+	report   uint32
+	arriving bool
 }
 
 type shard struct {
 	instance   ids.Instance
 	generation ids.Generation
-	length     int64
+	length     int32
+	report     uint32 // the last that had it
 	column     ids.Column
 	state      wire.Shard_State
 }
@@ -135,24 +138,16 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 	n := m.ensure(ids.Node(r.Node))
 	switch {
 	case r.Sequence == 0:
-		n.incoming = map[ids.Block]shard{}
+		n.report, n.arriving = n.report+1, true
 		m.keeper.dropOrders(n)
 	case r.Stream != n.beat.GetStream() || r.Sequence != n.beat.GetSequence()+1:
 		return &wire.HeartbeatReply{Restart: true}, nil
 	}
 	for _, s := range r.Shards {
-		record(n.shards, s)
-		record(n.incoming, s)
-		if id := ids.Block(s.Block); s.State == wire.Shard_GONE {
-			m.unhint(id, n)
-		} else {
-			m.hints[id] |= n.bit
-		}
-		m.keeper.mark(ids.Block(s.Block))
+		m.record(n, s)
 	}
-	if r.Reported && n.incoming != nil {
-		m.adoptReport(n)
-		m.keeper.markAll()
+	if r.Reported && n.arriving {
+		m.finishReport(n)
 	}
 	results := r.Results
 	r.Shards, r.Results = nil, nil
@@ -160,21 +155,40 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 	return m.keeper.exchange(n, results), nil
 }
 
-func (m *Map) adoptReport(n *node) {
-	old := n.shards
-	n.shards, n.incoming, n.reported = n.incoming, nil, true
-	if len(old) == len(n.shards) { // old has all of them too
+// record takes in news of one shard.
+func (m *Map) record(n *node, s *wire.Shard) {
+	id := ids.Block(s.Block)
+	if s.State == wire.Shard_GONE {
+		m.forget(n, id)
+		m.keeper.mark(id)
 		return
 	}
-	for id := range old {
-		if _, held := n.shards[id]; !held {
-			m.unhint(id, n)
-		}
+	old, known := n.shards[id]
+	news := shard{ids.Instance(s.Instance), ids.Generation(s.Generation), int32(min(s.Length, math.MaxInt32)), n.report, ids.Column(s.Column), s.State}
+	n.shards[id] = news
+	if !known {
+		m.hints[id] |= n.bit
+	}
+	// A whole report mostly repeats what is known, and a sweep follows it anyway.
+	if old.report = n.report; !known || old != news || !n.arriving {
+		m.keeper.mark(id)
 	}
 }
 
-// unhint follows a node's loss of a block.
-func (m *Map) unhint(id ids.Block, loser *node) {
+// finishReport forgets the shards that a whole report has left out.
+func (m *Map) finishReport(n *node) {
+	n.arriving, n.reported = false, true
+	for id, s := range n.shards {
+		if s.report != n.report {
+			m.forget(n, id)
+		}
+	}
+	m.keeper.markAll()
+}
+
+// forget follows a node's loss of a block.
+func (m *Map) forget(loser *node, id ids.Block) {
+	delete(loser.shards, id)
 	for _, n := range m.nodes {
 		if _, held := n.shard(id, loser.bit); held {
 			return
@@ -190,14 +204,6 @@ func (n *node) shard(id ids.Block, hint uint64) (s shard, held bool) {
 		s, held = n.shards[id]
 	}
 	return s, held
-}
-
-func record(shards map[ids.Block]shard, s *wire.Shard) {
-	if s.State == wire.Shard_GONE {
-		delete(shards, ids.Block(s.Block))
-	} else if shards != nil {
-		shards[ids.Block(s.Block)] = shard{ids.Instance(s.Instance), ids.Generation(s.Generation), s.Length, ids.Column(s.Column), s.State}
-	}
 }
 
 // HighestEpoch is the highest that any DataNode has seen.

@@ -1,6 +1,7 @@
 package blockmap
 
 import (
+	"slices"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/ids"
@@ -22,7 +23,6 @@ const (
 
 // worklist is one node's outstanding orders, at most one for each block.
 type worklist struct {
-	byBlock      map[ids.Block]*order
 	byID         map[uint64]*order
 	unsent       []*order
 	rebuilds     int
@@ -31,6 +31,7 @@ type worklist struct {
 
 type order struct {
 	*wire.Order
+	node  *node
 	given time.Duration
 }
 
@@ -38,7 +39,7 @@ func (o *order) block() ids.Block { return ids.Block(o.Block.Id) }
 
 func (k *Keeper) worklist(n *node) *worklist {
 	if k.work[n] == nil {
-		k.work[n] = &worklist{byBlock: map[ids.Block]*order{}, byID: map[uint64]*order{}}
+		k.work[n] = &worklist{byID: map[uint64]*order{}}
 	}
 	return k.work[n]
 }
@@ -54,10 +55,16 @@ func (w *worklist) count(o *order, sign int) {
 	}
 }
 
+func (k *Keeper) busy(id ids.Block) bool { return len(k.orders[id]) > 0 }
+
+func (k *Keeper) busyWith(n *node, id ids.Block) bool {
+	return slices.ContainsFunc(k.orders[id], func(o *order) bool { return o.node == n })
+}
+
 // give orders a live node, unless it is busy with the block or has too much to do.
 func (k *Keeper) give(n *node, kind wire.Order_Kind, b *wire.Block, s shard) {
 	w, id := k.worklist(n), ids.Block(b.Id)
-	if w.byBlock[id] != nil || k.liveness(n) != live {
+	if k.busyWith(n, id) || k.liveness(n) != live {
 		return
 	}
 	if len(w.byID) >= maxOrders {
@@ -65,13 +72,16 @@ func (k *Keeper) give(n *node, kind wire.Order_Kind, b *wire.Block, s shard) {
 		return
 	}
 	k.lastOrder++
-	o := &order{&wire.Order{Id: k.lastOrder, Kind: kind, Block: b, Column: uint32(s.column), Instance: uint64(s.instance)}, k.clock.Now()}
-	w.byBlock[id], w.byID[o.Id], w.unsent = o, o, append(w.unsent, o)
+	o := &order{&wire.Order{Id: k.lastOrder, Kind: kind, Block: b, Column: uint32(s.column), Instance: uint64(s.instance)}, n, k.clock.Now()}
+	k.orders[id], w.byID[o.Id], w.unsent = append(k.orders[id], o), o, append(w.unsent, o)
 	w.count(o, +1)
 }
 
 func (k *Keeper) finish(w *worklist, o *order) {
-	delete(w.byBlock, o.block())
+	id := o.block()
+	if k.orders[id] = slices.DeleteFunc(k.orders[id], func(other *order) bool { return other == o }); !k.busy(id) {
+		delete(k.orders, id)
+	}
 	delete(w.byID, o.Id)
 	w.count(o, -1)
 }
@@ -81,8 +91,10 @@ func (k *Keeper) dropOrders(n *node) {
 	if k == nil {
 		return
 	}
-	for id := range k.worklist(n).byBlock {
-		k.mark(id)
+	w := k.worklist(n)
+	for _, o := range w.byID {
+		k.finish(w, o)
+		k.mark(o.block())
 	}
 	delete(k.work, n)
 }

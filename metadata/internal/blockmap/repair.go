@@ -22,8 +22,8 @@ func (k *Keeper) missing(b *state.Block, hs holders) (columns []ids.Column) {
 		present = readable // one loss from unreadable: wait for no silent node
 	}
 	var coming columnSet
-	for _, n := range k.nodes {
-		if o := k.worklist(n).byBlock[ids.Block(b.Id)]; o != nil && o.Kind == wire.Order_REBUILD {
+	for _, o := range k.orders[ids.Block(b.Id)] {
+		if o.Kind == wire.Order_REBUILD {
 			coming |= 1 << o.Column
 		}
 	}
@@ -45,7 +45,7 @@ func (k *Keeper) targets(b *state.Block, hs holders) (nodes []*node) {
 	id := ids.Block(b.Id)
 	for _, n := range k.nodes {
 		occupied := slices.ContainsFunc(hs, func(h holder) bool { return h.node == n && h.good })
-		if k.hasRoom(n, b) && !occupied && !k.isCondemned(id, n) && k.worklist(n).byBlock[id] == nil {
+		if k.hasRoom(n, b) && !occupied && !k.isCondemned(id, n) && !k.busyWith(n, id) {
 			nodes = append(nodes, n)
 		}
 	}
