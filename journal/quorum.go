@@ -18,12 +18,10 @@ import (
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/nameservice"
+	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 )
-
-// pingEvery bounds how long an idle writer takes to notice that it is deposed.
-const pingEvery = 100 * time.Millisecond
 
 var (
 	errClosed = errs.Unavailable.Errorf("the link to the journal is closed")
@@ -32,10 +30,12 @@ var (
 
 // Quorum is a link to the JournalNodes. It is safe for concurrent use.
 type Quorum struct {
-	endpoint  rpc.Endpoint
-	log       *slog.Logger
-	holder    uint64 // tells its promises from others'
-	patience  int    // pings that a node may miss
+	endpoint rpc.Endpoint
+	log      *slog.Logger
+	holder   uint64 // tells its promises from others'
+	// pingEvery is also how long an idle writer takes to notice that it is deposed.
+	pingEvery time.Duration
+	patience  int // pings that a node may miss
 	peers     []*peer
 	preferred atomic.Int32 // the peer that last served a read
 	life      context.Context
@@ -99,9 +99,11 @@ func Connect(env daemon.Env) *Quorum {
 }
 
 func newQuorum(env daemon.Env) *Quorum {
+	timeout := env.Config.HA.HealthTimeout.Duration
+	every := max(min(pace.Beat, timeout/4), 100*time.Millisecond)
 	q := &Quorum{
 		endpoint: env.Endpoint(), log: env.Log, holder: rand.Uint64(), writers: map[*Writer]bool{},
-		patience: max(int(env.Config.HA.HealthTimeout.Duration/pingEvery), 3),
+		pingEvery: every, patience: max(int(timeout.Round(every)/every), 3),
 	}
 	q.life, q.end = context.WithCancelCause(context.Background())
 	return q
@@ -187,7 +189,7 @@ func within(ctx, life context.Context) (context.Context, func()) {
 // tick measures silence in ticks, not in time, so that this process being
 // starved or frozen is not held against the JournalNodes.
 func (q *Quorum) tick() {
-	for sleep(q.life, pingEvery) {
+	for sleep(q.life, pace.Next(q.pingEvery)) {
 		q.mu.Lock()
 		for _, p := range q.peers {
 			p.missed++

@@ -14,6 +14,7 @@ import (
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/journal"
 )
 
@@ -127,7 +128,7 @@ func TestAnIdleWriterNoticesThatItIsDeposed(t *testing.T) {
 		a := c.takeOver("a")
 		time.Sleep(time.Second)
 		c.takeOver("b")
-		c.within(100*time.Millisecond, func() { <-a.Done() })
+		c.within(pace.Beat, func() { <-a.Done() })
 		c.wantError(a.Confirm(c.briefly()), errs.Fenced)
 		_, err := a.Append([]byte("late"))
 		c.wantError(err, errs.Fenced)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/journal"
@@ -73,7 +74,7 @@ func (n *namenode) checkpoint(ctx context.Context) {
 
 // hearPeers keeps the peers' checkpoints fresh, so that a new term starts by knowing them.
 func (n *namenode) hearPeers(ctx context.Context) {
-	for sleep(ctx, min(n.env.Config.Journal.CheckpointEvery.Duration, time.Second)) {
+	for sleep(ctx, pace.Next(min(n.env.Config.Journal.CheckpointEvery.Duration, time.Second))) {
 		n.askPeers(ctx)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/stopwatch"
@@ -22,6 +23,8 @@ const (
 	minFree = 8 << 20
 	// troubleLasts is how long a failure counts if it does not come again.
 	troubleLasts = 2 * retryPause
+	// watchUnwell is how soon a recovery is noticed.
+	watchUnwell = 50 * time.Millisecond
 )
 
 // health is what could make the NameNode unfit to be active.
@@ -68,14 +71,17 @@ func (n *namenode) setTrouble(err error) {
 }
 
 func (n *namenode) monitor(ctx context.Context) {
-	for pause := time.Millisecond; sleep(ctx, pause); pause = min(2*pause, stopwatch.WindEvery/2) {
-		n.clock.Wind()
-		n.assess()
+	period := stopwatch.Period(n.env.Config)
+	for pause := time.Millisecond; sleep(ctx, pause); {
+		n.clock.Wind(period)
+		if pause = min(2*pause, watchUnwell); n.assess() {
+			pause = pace.Next(period)
+		}
 	}
 }
 
 // assess publishes the NameNode's problem.
-func (n *namenode) assess() {
+func (n *namenode) assess() (well bool) {
 	h, now := &n.health, n.clock.Now()
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -99,6 +105,7 @@ func (n *namenode) assess() {
 		}
 		s.Problem, s.Starting = text, !h.wasWell && own == nil
 	})
+	return problem == nil
 }
 
 // probeDisk keeps syncing a byte: an idle NameNode would not notice a dead disk.
@@ -111,7 +118,8 @@ func (n *namenode) probeDisk(ctx context.Context) {
 		n.health.mu.Lock()
 		n.health.disk = err
 		n.health.mu.Unlock()
-		if !sleep(ctx, n.env.Config.HA.HealthTimeout.Duration/5) {
+		n.assess()
+		if !sleep(ctx, pace.Next(min(pace.Beat, n.env.Config.HA.HealthTimeout.Duration/4))) {
 			return
 		}
 	}

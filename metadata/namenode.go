@@ -105,7 +105,7 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 	told := ctx
 	ctx, stop := context.WithCancelCause(context.WithoutCancel(told))
 	defer stop(nil)
-	n.clock.Wind()
+	n.clock.Wind(stopwatch.Period(env.Config))
 	n.blocks = blockmap.New(env.Config, &n.clock, env.Log)
 	n.role.init(ctx)
 	n.running.Go(func() { stop(n.awaitEnd(told)) })

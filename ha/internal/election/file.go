@@ -17,11 +17,12 @@ import (
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/pace"
 )
 
 const (
 	// beatsPerSession is how many beats a holder must miss to lose the lock.
-	beatsPerSession = 20
+	beatsPerSession = 8
 	// listTries allows for listings that a rename cuts across.
 	listTries = 5
 )
@@ -58,7 +59,7 @@ func OpenFile(cfg *config.Config, fs disk.FS, name ids.Node) (*File, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	f.stop = stop
-	f.running.Go(func() { f.keepBeating(ctx, max(cfg.HA.SessionTimeout.Duration/beatsPerSession, time.Millisecond)) })
+	f.running.Go(func() { f.keepBeating(ctx, cfg.HA.SessionTimeout.Duration/beatsPerSession) })
 	return f, nil
 }
 
@@ -152,11 +153,9 @@ func (f *File) beat() error {
 }
 
 func every(ctx context.Context, interval time.Duration, do func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
 	for {
 		select {
-		case <-ticker.C:
+		case <-time.After(pace.Next(interval)):
 			do()
 		case <-ctx.Done():
 			return

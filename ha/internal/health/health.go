@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
 )
@@ -114,19 +115,19 @@ func (m *Monitor) Run(ctx context.Context, changed func(Report)) {
 func (m *Monitor) probe(ctx context.Context, version uint64) Report {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	tick := max(m.timeout/ticksPerTimeout, time.Millisecond)
+	hold, tick := pace.Next(min(pace.Beat, m.timeout/4)).Truncate(time.Millisecond)+time.Millisecond, m.timeout/ticksPerTimeout
 	result := make(chan Report, 1)
 	go func() {
-		result <- Judge(wire.Watch.Call(ctx, m.conn, &wire.WatchRequest{Version: version, HoldMs: uint32(tick.Milliseconds())}))
+		result <- Judge(wire.Watch.Call(ctx, m.conn, &wire.WatchRequest{Version: version, HoldMs: uint32(hold.Milliseconds())}))
 	}()
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	// One more, as the NameNode holds its answer for the first.
-	for range ticksPerTimeout + 1 {
+	timer := time.NewTimer(hold + tick)
+	defer timer.Stop()
+	for range ticksPerTimeout {
 		select {
 		case r := <-result:
 			return r
-		case <-ticker.C:
+		case <-timer.C:
+			timer.Reset(tick)
 		}
 	}
 	cancel()

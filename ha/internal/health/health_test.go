@@ -13,6 +13,7 @@ import (
 	"github.com/steadfs/steadfs/ha/internal/hatest"
 	"github.com/steadfs/steadfs/ha/internal/health"
 	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/internal/simnet"
 	"github.com/steadfs/steadfs/internal/wire"
 )
@@ -50,7 +51,7 @@ func TestFiveStates(t *testing.T) {
 		expect(0, health.Healthy, false)
 		node.SetFrozen(true)
 		expect(1200*time.Millisecond, health.Healthy, false)
-		expect(100*time.Millisecond, health.NotResponding, true)
+		expect(pace.Beat+time.Millisecond, health.NotResponding, true)
 		node.SetFrozen(false)
 		expect(50*time.Millisecond, health.Healthy, false)
 		node.Kill()

@@ -19,6 +19,7 @@ import (
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
@@ -84,9 +85,9 @@ func Start(ctx context.Context, node NameNode, writer *journal.Writer) (*Term, e
 		t.Stop()
 		return nil, t.Err()
 	}
-	t.clock.Wind()
-	t.every(stopwatch.WindEvery, t.wind)
-	t.every(t.Config.Storage.Heartbeat.Duration/5, t.keepBlocks)
+	t.clock.Wind(stopwatch.Period(t.Config))
+	t.every(stopwatch.Period(t.Config), t.wind)
+	t.every(t.Config.Storage.Heartbeat.Duration/4, t.keepBlocks)
 	t.every(t.Config.Storage.Heartbeat.Duration, t.registerDataNodes)
 	t.every(t.softLimit()/20, t.expireSessions)
 	t.every(t.softLimit()/20, t.reclaim)
@@ -121,7 +122,7 @@ func (t *Term) spawn(work func() error) { t.running.Go(func() { t.end(work()) })
 
 func (t *Term) every(period time.Duration, work func() error) {
 	t.spawn(func() error {
-		for t.sleep(t.life, period, nil) {
+		for t.sleep(t.life, pace.Next(period), nil) {
 			if err := work(); err != nil && !errors.Is(err, errs.Overloaded) {
 				return err
 			}
@@ -146,7 +147,7 @@ func (t *Term) sleep(ctx context.Context, d time.Duration, wake <-chan struct{})
 // wind runs the leases' clock only while a holder could commit and renew.
 func (t *Term) wind() error {
 	if t.Quorum.Reachable() == nil && !t.stuck() {
-		t.clock.Wind()
+		t.clock.Wind(stopwatch.Period(t.Config))
 	}
 	return nil
 }

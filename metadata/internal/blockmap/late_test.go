@@ -18,8 +18,8 @@ func TestLateHeartbeatsAreAwaitedBeforeABlockGetsFewerCopies(t *testing.T) {
 		var clock stopwatch.Stopwatch
 		m := blockmap.New(config.Default(), &clock, slog.New(slog.DiscardHandler))
 		beat := func(d time.Duration, names ...string) {
-			for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(stopwatch.WindEvery) {
-				clock.Wind()
+			for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(step) {
+				clock.Wind(step)
 				for _, name := range names {
 					if _, err := m.Heartbeat(t.Context(), &wire.HeartbeatRequest{Node: name, Reported: true, Free: 1 << 30}); err != nil {
 						t.Fatal(err)

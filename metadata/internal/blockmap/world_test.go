@@ -26,7 +26,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	step      = stopwatch.WindEvery
+	step      = 100 * time.Millisecond
 	deadAfter = 5 * time.Second
 	shardSize = 1 << 20
 	capacity  = 1 << 30
@@ -110,7 +110,7 @@ func (w *world) failOver() {
 
 func (w *world) run(d time.Duration) {
 	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(step) {
-		w.clock.Wind()
+		w.clock.Wind(step)
 		var registered []*state.DataNode
 		for _, n := range w.nodes {
 			registered = append(registered, &state.DataNode{Name: n.name, Address: n.address, Rack: n.rack, Draining: n.draining})

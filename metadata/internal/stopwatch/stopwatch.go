@@ -7,25 +7,29 @@ package stopwatch
 import (
 	"sync"
 	"time"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/pace"
 )
 
-// WindEvery is how often to call Wind.
-const WindEvery = 100 * time.Millisecond
-
-const spring = 3 * WindEvery
+// Period is how often to call Wind: often beside every silence that is held against anyone.
+func Period(cfg *config.Config) time.Duration {
+	return max(min(pace.Beat, cfg.Storage.Heartbeat.Duration/4, cfg.Leases.SoftLimit.Duration/20, cfg.HA.HealthTimeout.Duration/4), 100*time.Millisecond)
+}
 
 // Stopwatch starts at zero with its first Wind. It is safe for concurrent use.
 type Stopwatch struct {
 	mu      sync.Mutex
 	elapsed time.Duration
 	wound   time.Time
+	spring  time.Duration
 }
 
-// Wind keeps it running a little longer.
-func (s *Stopwatch) Wind() {
+// Wind keeps it running for three periods.
+func (s *Stopwatch) Wind(period time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.elapsed, s.wound = s.read(), time.Now()
+	s.elapsed, s.wound, s.spring = s.read(), time.Now(), 3*period
 }
 
 // Now is the time that it has run.
@@ -36,8 +40,5 @@ func (s *Stopwatch) Now() time.Duration {
 }
 
 func (s *Stopwatch) read() time.Duration {
-	if s.wound.IsZero() {
-		return 0
-	}
-	return s.elapsed + min(time.Since(s.wound), spring)
+	return s.elapsed + min(time.Since(s.wound), s.spring)
 }
