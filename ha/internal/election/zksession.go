@@ -44,8 +44,13 @@ type session struct {
 	watched sync.Map
 }
 
+var errSilent = fmt.Errorf("no answer within %s", contactLimit)
+
 func unreachable(cfg *config.Config, cause error) error {
-	return errs.Unavailable.Errorf("cannot reach ZooKeeper at %s (%s): start it, or correct its address", strings.Join(cfg.HA.ZooKeeper, ","), cause.Error())
+	if !errors.Is(cause, errSilent) {
+		cause = errors.New(cause.Error()) // it must not pass for the end of the caller's context
+	}
+	return errs.Unavailable.Errorf("cannot reach ZooKeeper at %s (%w): start it, or correct its address", strings.Join(cfg.HA.ZooKeeper, ","), cause)
 }
 
 // connect opens a session, which calls changed whenever a watch fires.
@@ -105,7 +110,7 @@ func call[T any](ctx context.Context, s *session, do func() (T, error)) (none T,
 		return none, zk.ErrConnectionClosed
 	case <-time.After(contactLimit):
 		s.end()
-		return none, fmt.Errorf("no answer within %s", contactLimit)
+		return none, fmt.Errorf("%s: %w", s.socket.RemoteAddr(), errSilent)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log"
 	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -46,6 +47,24 @@ func (s severable) Dial(ctx context.Context, address string) (net.Conn, error) {
 	}
 	return conn, err
 }
+
+// dozing is a network that loses all that the first session sends. The dial before it asks whether the server serves.
+type dozing struct {
+	rpc.TCP
+	dials atomic.Int32
+}
+
+func (d *dozing) Dial(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := d.TCP.Dial(ctx, address)
+	if err == nil && d.dials.Add(1) == 2 {
+		conn = mute{conn}
+	}
+	return conn, err
+}
+
+type mute struct{ net.Conn }
+
+func (mute) Write(p []byte) (int, error) { return len(p), nil }
 
 // stranger is a plain ZooKeeper client with no credentials.
 func stranger(t *testing.T, cfg *config.Config) *zk.Conn {
@@ -94,6 +113,10 @@ func TestZooKeeper(t *testing.T) {
 		awaitState(t, two, election.State{Number: 1, Breadcrumb: "nn1"})
 		_, err := one.Look(t.Context())
 		wantError(t, err, errs.Unavailable, "cannot reach ZooKeeper")
+	})
+
+	t.Run("a command outlasts a server that sleeps on its session", func(t *testing.T) {
+		must(t, election.FormatZooKeeper(t.Context(), fresh(), new(dozing), false))
 	})
 
 	t.Run("format", func(t *testing.T) {
