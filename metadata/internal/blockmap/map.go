@@ -114,8 +114,10 @@ func (m *Map) silentAfter() time.Duration { return missedBeats * m.cfg.Heartbeat
 // retired means decommissioned and then taken out of the config file: nobody waits for it.
 func (n *node) retired() bool { return n.draining && !n.configured && n.beat == nil }
 
-func (m *Map) liveness(n *node) liveness {
-	switch quiet := m.clock.Now() - n.heard; {
+func (m *Map) liveness(n *node) liveness { return m.livenessAt(n, m.clock.Now()) }
+
+func (m *Map) livenessAt(n *node, now time.Duration) liveness {
+	switch quiet := now - n.heard; {
 	case quiet >= m.cfg.DeadAfter.Duration || n.retired():
 		return dead
 	case n.beat == nil || quiet >= m.silentAfter() || n.connection.Err() != nil:

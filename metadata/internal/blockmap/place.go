@@ -13,11 +13,9 @@ import (
 const fullBelow = 4 << 20
 
 // working reports whether a node would take shards if it had room.
-func (m *Map) working(n *node) bool {
-	return m.liveness(n) == live && !n.beat.Unwritable && !n.draining
-}
+func (n *node) working(l liveness) bool { return l == live && !n.beat.Unwritable && !n.draining }
 
-func (m *Map) takesShards(n *node) bool { return m.working(n) && n.beat.Free >= fullBelow }
+func (m *Map) takesShards(n *node) bool { return n.working(m.liveness(n)) && n.beat.Free >= fullBelow }
 
 // Wish describes a new block.
 type Wish struct {
@@ -31,12 +29,12 @@ type Wish struct {
 // Only the absence of nodes lowers its tolerance of loss: their being full does not.
 func (m *Map) plan(w Wish) (ids.Layout, []*node, error) {
 	var usable []*node
-	full, awaited := 0, 0
+	full, awaited, now := 0, 0, m.clock.Now()
 	for _, n := range m.nodes {
-		switch {
-		case m.liveness(n) == silent && !n.draining && (n.beat == nil || n.beat.Free >= fullBelow):
+		switch liveness := m.livenessAt(n, now); {
+		case liveness == silent && !n.draining && (n.beat == nil || n.beat.Free >= fullBelow):
 			awaited++
-		case !m.working(n):
+		case !n.working(liveness):
 		case n.beat.Free < fullBelow && (!w.Reclaims || n.beat.ReclaimRoom < fullBelow):
 			full++
 		case !slices.Contains(w.Avoid, string(n.name)):
