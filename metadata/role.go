@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"context"
+	"math/rand/v2"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -37,7 +38,7 @@ type role struct {
 func (r *role) init(life context.Context) {
 	r.life, r.changed, r.retired = life, make(chan struct{}), make(chan struct{})
 	// Versions start from the clock, so that a watcher cannot mistake a new process's for the last one's.
-	r.state = &wire.NameNodeState{Version: uint64(time.Now().UnixNano()), Starting: true, Problem: "starting", Pid: int64(os.Getpid())}
+	r.state = &wire.NameNodeState{Version: uint64(time.Now().UnixNano()), Starting: true, Problem: "starting", Pid: int64(os.Getpid()), Incarnation: rand.Uint64()}
 	r.order, r.cancel = context.WithCancel(life)
 }
 

@@ -373,7 +373,9 @@ type NameNodeState struct {
 	Starting bool  `protobuf:"varint,7,opt,name=starting,proto3" json:"starting,omitempty"`
 	Pid      int64 `protobuf:"varint,8,opt,name=pid,proto3" json:"pid,omitempty"`
 	// It leads, has been told to stop, and is not to be replaced meanwhile.
-	ShuttingDown  bool `protobuf:"varint,9,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
+	ShuttingDown bool `protobuf:"varint,9,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
+	// Differs from one start of the NameNode to the next, which a pid need not.
+	Incarnation   uint64 `protobuf:"varint,10,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -469,6 +471,13 @@ func (x *NameNodeState) GetShuttingDown() bool {
 		return x.ShuttingDown
 	}
 	return false
+}
+
+func (x *NameNodeState) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
 }
 
 type TransitionRequest struct {
@@ -762,7 +771,7 @@ const file_internal_wire_node_proto_rawDesc = "" +
 	"\x0edamaged_shards\x18\b \x01(\x04R\rdamagedShards\"A\n" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x17\n" +
-	"\ahold_ms\x18\x02 \x01(\rR\x06holdMs\"\xfa\x01\n" +
+	"\ahold_ms\x18\x02 \x01(\rR\x06holdMs\"\x9c\x02\n" +
 	"\rNameNodeState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x16\n" +
 	"\x06active\x18\x02 \x01(\bR\x06active\x12\x14\n" +
@@ -772,7 +781,9 @@ const file_internal_wire_node_proto_rawDesc = "" +
 	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x1a\n" +
 	"\bstarting\x18\a \x01(\bR\bstarting\x12\x10\n" +
 	"\x03pid\x18\b \x01(\x03R\x03pid\x12#\n" +
-	"\rshutting_down\x18\t \x01(\bR\fshuttingDown\"G\n" +
+	"\rshutting_down\x18\t \x01(\bR\fshuttingDown\x12 \n" +
+	"\vincarnation\x18\n" +
+	" \x01(\x04R\vincarnation\"G\n" +
 	"\x11TransitionRequest\x12\x16\n" +
 	"\x06active\x18\x01 \x01(\bR\x06active\x12\x1a\n" +
 	"\belection\x18\x02 \x01(\x04R\belection\"\xb1\x01\n" +

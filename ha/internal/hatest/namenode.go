@@ -5,6 +5,7 @@ package hatest
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -65,7 +66,7 @@ type NameNode struct {
 // StartNameNode starts env.Name as a healthy standby.
 func StartNameNode(t testing.TB, env daemon.Env) *NameNode {
 	t.Helper()
-	n := &NameNode{changed: make(chan struct{}), state: &wire.NameNodeState{Version: 1}}
+	n := &NameNode{changed: make(chan struct{}), state: &wire.NameNodeState{Version: uint64(time.Now().UnixNano()), Incarnation: rand.Uint64()}}
 	server := env.Endpoint().Server(env.Log)
 	wire.Watch.Handle(server, n.watch)
 	wire.Transition.Handle(server, n.transition)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/steadfs/steadfs/ha/internal/hatest"
 	"github.com/steadfs/steadfs/ha/internal/health"
@@ -19,6 +20,36 @@ import (
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// answers is a NameNode that gives the answers put in, over a connection that never breaks.
+type answers chan *wire.NameNodeState
+
+func (a answers) Call(ctx context.Context, _ string, _, reply proto.Message) error {
+	select {
+	case answer := <-a:
+		proto.Merge(reply, answer)
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func TestARestartBetweenProbesIsABreak(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := make(answers)
+		monitor := health.NewMonitor(node, time.Second)
+		hatest.Go(t, func(ctx context.Context) { monitor.Run(ctx, func(health.Report) {}) })
+		var breaks []int
+		for i, incarnation := range []uint64{7, 7, 8, 8} {
+			node <- &wire.NameNodeState{Version: uint64(i + 1), Incarnation: incarnation}
+			synctest.Wait()
+			breaks = append(breaks, monitor.Report().Breaks)
+		}
+		if diff := cmp.Diff([]int{0, 0, 1, 1}, breaks); diff != "" {
+			t.Fatal(diff)
+		}
+	})
+}
 
 func TestFiveStates(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
