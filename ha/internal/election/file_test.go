@@ -18,6 +18,7 @@ import (
 	"github.com/steadfs/steadfs/internal/disk/memdisk"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/pace"
 )
 
 func openFile(t *testing.T, cfg *config.Config, fs disk.FS, name ids.Node) election.Election {
@@ -60,14 +61,16 @@ func TestFileIsCreatedOnce(t *testing.T) {
 	}
 }
 
-// freezing is a process's view of a disk, which stops with a file open.
+// freezing is a process's view of a disk, which is late by lag and stops with a file open.
 type freezing struct {
 	disk.FS
+	lag    time.Duration
 	frozen atomic.Bool
 	thaw   chan struct{}
 }
 
 func (f *freezing) Open(path string) (disk.File, error) {
+	time.Sleep(f.lag)
 	file, err := f.FS.Open(path)
 	if f.frozen.Load() {
 		<-f.thaw
@@ -75,33 +78,43 @@ func (f *freezing) Open(path string) (disk.File, error) {
 	return file, err
 }
 
+// Candidates beat at the same instants, so a lag decides whether the observer
+// sees the holder's last beat at once or at its own next one.
 func TestFileLockLapsesOnlyWhenItsHolderFreezes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		cfg, fs := hatest.Config(2), memdisk.New()
-		holderFS := &freezing{FS: fs, thaw: make(chan struct{})}
-		one, two := openFile(t, cfg, holderFS, "nn1"), openFile(t, cfg, fs, "nn2")
-		defer close(holderFS.thaw)
-		swap(t, one, held)
-		time.Sleep(10 * time.Second)
+	for name, c := range map[string]struct{ holderLag, observerLag, lapse time.Duration }{
+		"the holder beats first":   {observerLag: time.Microsecond, lapse: 2 * time.Second},
+		"the observer looks first": {holderLag: time.Microsecond, lapse: 2*time.Second + pace.Beat},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				cfg, fs := hatest.Config(2), memdisk.New()
+				holderFS := &freezing{FS: fs, lag: c.holderLag, thaw: make(chan struct{})}
+				one, two := openFile(t, cfg, holderFS, "nn1"), openFile(t, cfg, &freezing{FS: fs, lag: c.observerLag}, "nn2")
+				defer close(holderFS.thaw)
+				swap(t, one, held)
+				time.Sleep(10 * time.Second)
 
-		stalled := time.Now().Add(time.Minute)
-		fs.SetHook(func(string, string) error { time.Sleep(time.Until(stalled)); return nil })
-		for time.Since(stalled) < 5*time.Second {
-			if view := look(t, two); view.State != held {
-				t.Fatalf("a stall of the store made it %+v", view.State)
-			}
-			time.Sleep(10 * time.Millisecond)
-		}
+				stalled := time.Now().Add(time.Minute)
+				fs.SetHook(func(string, string) error { time.Sleep(time.Until(stalled)); return nil })
+				for time.Since(stalled) < 5*time.Second {
+					if view := look(t, two); view.State != held {
+						t.Fatalf("a stall of the store made it %+v", view.State)
+					}
+					time.Sleep(10 * time.Millisecond)
+				}
 
-		holderFS.frozen.Store(true)
-		start := time.Now()
-		awaitState(t, two, election.State{Number: 1, Breadcrumb: "nn1"})
-		if took := time.Since(start); took < 1900*time.Millisecond || took > 2200*time.Millisecond {
-			t.Fatalf("the lock lapsed after %s", took)
-		}
-		taken := swap(t, two, election.State{Holder: "nn2", Number: 2, Breadcrumb: "nn1"})
-		awaitState(t, one, taken.State)
-	})
+				lastBeat := time.Now().Add(pace.Next(pace.Beat))
+				time.Sleep(time.Until(lastBeat) + pace.Beat/2)
+				holderFS.frozen.Store(true)
+				awaitState(t, two, election.State{Number: 1, Breadcrumb: "nn1"})
+				if took := time.Since(lastBeat).Truncate(time.Millisecond); took != c.lapse {
+					t.Fatalf("the lock lapsed %s after the last beat, want %s", took, c.lapse)
+				}
+				taken := swap(t, two, election.State{Holder: "nn2", Number: 2, Breadcrumb: "nn1"})
+				awaitState(t, one, taken.State)
+			})
+		})
+	}
 }
 
 func TestBreadcrumbSurvivesAPowerCut(t *testing.T) {
