@@ -81,8 +81,12 @@ func (w world) refused(why string) {
 	}
 }
 
-func (s secure) revoke(host string, e rpc.Endpoint) {
-	list, err := s.authority.Revoke([]string{e.Credentials.Certificate().Serial}, nil)
+func (s secure) revoke(host string, revoked ...rpc.Endpoint) {
+	var serials []string
+	for _, e := range revoked {
+		serials = append(serials, e.Credentials.Certificate().Serial)
+	}
+	list, err := s.authority.Revoke(serials, nil)
 	s.want(err, nil)
 	_, err = rpc.Revoke.Call(s.Context(), s.connect(s.as("admin", credentials.Admin), host).client, wrapperspb.Bytes(list))
 	s.want(err, nil)
@@ -181,12 +185,14 @@ func TestARevocationSpreadsAndEndsConnections(t *testing.T) {
 		go func() { _ = stolen.call(hang, "") }()
 		ended := <-hanging
 
-		s.revoke("server", thief)
+		// The thief may hear the list as it is cut off, and would tell "away" itself.
+		unaware := s.as("unaware", credentials.Client)
+		s.revoke("server", thief, unaware)
 		s.want(ended.Err(), context.Canceled)
 		s.want(spared.Err(), nil)
 		stolen.refused("revoked")
 
-		stolen = s.connect(thief, "away")
+		stolen = s.connect(unaware, "away")
 		s.want(stolen.call(echo, "it has not heard"), nil)
 		s.want(s.connect(away, "near").call(echo, ""), nil)
 		synctest.Wait()
