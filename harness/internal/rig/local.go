@@ -21,9 +21,10 @@ type Local struct {
 	// Dir is for --dir, and Mount is the mount point.
 	Dir, Mount string
 
-	t        *T
-	flags    []string
-	watching bool
+	t         *T
+	zooKeeper string
+	flags     []string
+	watching  bool
 }
 
 // Listed is a node as `steadfs status --json` lists it.
@@ -38,10 +39,10 @@ func (t *T) Local() *Local {
 	if t.Election == config.ElectionZooKeeper {
 		server := t.newZooKeeper()
 		server.Start()
-		l.flags = []string{"--zookeeper", server.Address}
+		l.zooKeeper = server.Address
 	}
 	if t.Policy != config.PolicyReplicated {
-		l.flags = append(l.flags, "--ha-policy", t.Policy)
+		l.flags = []string{"--ha-policy", t.Policy}
 	}
 	return l
 }
@@ -49,9 +50,18 @@ func (t *T) Local() *Local {
 // ConfigPath is the cluster's config file.
 func (l *Local) ConfigPath() string { return filepath.Join(l.Dir, local.ConfigFile) }
 
-// UpArgs is the command line of `steadfs up` for this cluster.
+// UpArgs is the command line of `steadfs up` for this cluster. Any policy but
+// replicated has its own election, so naming one leaves out the run's ZooKeeper.
 func (l *Local) UpArgs(flags ...string) []string {
-	return slices.Concat([]string{l.t.Binary, "up", l.Mount, "--dir", l.Dir}, l.flags, flags)
+	flags = slices.Concat(l.flags, flags)
+	ownElection := slices.ContainsFunc(flags, func(flag string) bool {
+		policy := strings.TrimPrefix(flag, "--ha-policy=")
+		return policy == config.PolicySharedStore || policy == config.PolicyStandalone
+	})
+	if l.zooKeeper != "" && !ownElection {
+		flags = slices.Insert(flags, 0, "--zookeeper", l.zooKeeper)
+	}
+	return append([]string{l.t.Binary, "up", l.Mount, "--dir", l.Dir}, flags...)
 }
 
 // Up runs `steadfs up --detach`.
