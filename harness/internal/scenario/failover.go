@@ -143,7 +143,8 @@ func failoverWithLateReports(t *rig.T) {
 	const files = 6
 	c := t.Cluster(rig.Options{DataNodes: 6, Network: true, Configure: func(cfg *config.Config) {
 		withoutCompaction(cfg)
-		cfg.Storage.DeadAfter.Duration = 4 * time.Second
+		// Late nodes must not seem silent, or urgent repair would move good shards.
+		cfg.Storage.Heartbeat.Duration, cfg.Storage.DeadAfter.Duration = time.Second, 4*time.Second
 	}})
 	needed := len(writeSealed(t, c, files))
 	shards := func() (count int) {

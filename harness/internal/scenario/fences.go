@@ -146,7 +146,10 @@ func deposedActiveCannotOrder(t *rig.T) {
 	c.Partition([]*rig.Node{old}, c.DataNodes()[:1])
 	t.Await("the active to miss a DataNode", func() bool { return c.Report().Datanodes[0].State != "live" })
 	release := c.Block(c.DataNodes(), []*rig.Node{old})
-	t.Await("the active to plan rebuilds", func() bool { return c.Report().Orders > 0 })
+	t.Await("the active to plan rebuilds", func() bool {
+		r := c.Report()
+		return r.Datanodes[0].State == wire.DataNodeDead && r.Orders > 0 && !r.Counting // a recount counts as an order
+	})
 	old.Freeze()
 	c.Block(c.Nodes(config.RoleJournalNode, config.RoleZKFC), []*rig.Node{old})
 	c.Steadfs("haadmin", "-failover", old.Name, standby.Name).OK()
