@@ -1,5 +1,6 @@
-// Command planted shows that the checkers can fail. It builds the simulation with
-// one bug at a time, and runs seeds until a checker catches it.
+// Command planted shows that the checkers can fail. It builds the product with
+// one bug at a time, and runs the bug's scenario, or seeds of the simulation, until
+// a checker catches it.
 //
 // A bug exists only in a build overlay: no source file and no shipped binary has
 // it. Run it from the module's root, with the names of bugs or with none for all.
@@ -38,20 +39,22 @@ func run(names []string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	control, err := build(dir, bug{name: "none"})
-	if err != nil {
+	if err := os.Chmod(dir, 0o755); err != nil { // scenarios run the binary as other users too
 		return err
 	}
 	fmt.Printf("%-28s%-6s%s\n", "BUG", "SEED", "CAUGHT BY")
 	for _, b := range bugs {
 		if len(names) == 0 || slices.Contains(names, b.name) {
-			err = errors.Join(err, hunt(dir, b, control))
+			err = errors.Join(err, hunt(dir, b))
 		}
 	}
 	return err
 }
 
-func hunt(dir string, b bug, control string) error {
+func hunt(dir string, b bug) error {
+	if b.scenario != "" {
+		return huntByScenario(dir, b)
+	}
 	binary, err := build(dir, b)
 	if err != nil {
 		return err
@@ -60,6 +63,10 @@ func hunt(dir string, b bug, control string) error {
 		// An error alone is no broken promise of safety.
 		if checkers, _ := simulate(binary, seed); slices.ContainsFunc(checkers, func(c string) bool { return c != "no-errors" }) {
 			fmt.Printf("%-28s%-6d%s\n", b.name, seed, strings.Join(checkers, ", "))
+			control, err := build(dir, bug{name: "none"})
+			if err != nil {
+				return err
+			}
 			if checkers, err := simulate(control, seed); err != nil {
 				return fmt.Errorf("seed %d fails without %s too, %v: %w", seed, b.name, checkers, err)
 			}
@@ -69,7 +76,8 @@ func hunt(dir string, b bug, control string) error {
 	return fmt.Errorf("%s survived %d seeds", b.name, maxSeeds)
 }
 
-// build returns the path of a simulation that has the bug.
+// build returns the path of a program that has the bug: steadfs if the bug names a
+// scenario, and the simulation if not.
 func build(dir string, b bug) (string, error) {
 	base, replace := filepath.Join(dir, b.name), map[string]string{}
 	for i, e := range b.edits {
@@ -87,7 +95,10 @@ func build(dir string, b bug) (string, error) {
 		return "", err
 	}
 	cmd := exec.Command("go", "test", "-c", "-vet=off", "-overlay", base+".json", "-o", base, "./harness/internal/sim")
-	cmd.Stderr = os.Stderr
+	if b.scenario != "" {
+		cmd = exec.Command("go", "build", "-overlay", base+".json", "-o", base, "./cmd/steadfs")
+	}
+	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	return base, cmd.Run()
 }
 
