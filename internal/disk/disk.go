@@ -33,6 +33,11 @@ type FS interface {
 	SyncDir(dir string) error
 	// Space returns the size of dir's filesystem and the bytes still free.
 	Space(dir string) (total, free int64, err error)
+	// Reserve makes path a file of size bytes that really occupy the disk, and are
+	// never read or written. If it fails, the file holds no less than it did.
+	Reserve(path string, size int64) error
+	// Reserved returns the size of such a file.
+	Reserved(path string) (int64, error)
 	// Volume names dir's filesystem, differently from any other machine's.
 	Volume(dir string) (string, error)
 	// Lock takes dir for this process until closed, or fails with ErrLocked.
@@ -110,6 +115,32 @@ func (OS) Space(dir string) (total, free int64, err error) {
 		return 0, 0, &os.PathError{Op: "statfs", Path: dir, Err: err}
 	}
 	return int64(s.Blocks) * s.Bsize, int64(s.Bavail) * s.Bsize, nil
+}
+
+// Reserve implements FS.
+func (OS) Reserve(path string, size int64) error {
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	// Shrinking must not allocate: some filesystems refuse that when they are full.
+	held, err := osFile{f}.Size()
+	if err == nil && size > held {
+		err = osFile{f}.control(func(fd int) error { return unix.Fallocate(fd, 0, held, size-held) })
+	}
+	if err != nil {
+		return errors.Join(&os.PathError{Op: "fallocate", Path: path, Err: err}, f.Close())
+	}
+	return errors.Join(f.Truncate(size), f.Close())
+}
+
+// Reserved implements FS.
+func (OS) Reserved(path string) (int64, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
 }
 
 // Volume implements FS.

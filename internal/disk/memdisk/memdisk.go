@@ -6,6 +6,7 @@
 package memdisk
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -39,6 +40,8 @@ type Hook func(op, path string) error
 type node struct {
 	data, syncedData   []byte
 	dirtyFrom, dirtyTo int // bounds what differs between the two
+	// reserved is the size that Reserve gave, which takes no memory.
+	reserved int64
 
 	names, syncedNames map[string]*node // nil for a file
 	changes            []map[string]*node
@@ -89,8 +92,8 @@ func (d *Disk) survivor(n *node, luck *rand.Rand) *node {
 				}
 			}
 		}
-		d.used += int64(len(data))
-		return &node{data: data, syncedData: slices.Clone(data)}
+		d.used += int64(len(data)) + n.reserved
+		return &node{data: data, syncedData: slices.Clone(data), reserved: n.reserved}
 	}
 	names := maps.Clone(n.syncedNames)
 	if luck != nil {
@@ -212,7 +215,7 @@ func (d *Disk) Rename(from, to string) error {
 			if old.names != nil {
 				return syscall.EEXIST // as os.Rename, which replaces no directory
 			}
-			d.used -= int64(len(old.data))
+			d.used -= int64(len(old.data)) + old.reserved
 		}
 		change := map[string]*node{filepath.Base(from): nil}
 		if source != target {
@@ -247,7 +250,7 @@ func (d *Disk) Remove(path string) error {
 		if len(n.names) > 0 {
 			return syscall.ENOTEMPTY
 		}
-		d.used -= int64(len(n.data))
+		d.used -= int64(len(n.data)) + n.reserved
 		d.find(filepath.Dir(path)).change(map[string]*node{filepath.Base(path): nil})
 		return nil
 	})
@@ -280,6 +283,27 @@ func (d *Disk) Space(dir string) (total, free int64, err error) {
 		return nil
 	})
 	return total, free, err
+}
+
+// Reserve implements disk.FS.
+func (d *Disk) Reserve(path string, size int64) error {
+	if err := d.add("Reserve", path, &node{}); err != nil && !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	return d.on("Reserve", path, func(n *node) error {
+		growth := size - n.reserved
+		if growth > 0 && d.used+growth > d.capacity {
+			return syscall.ENOSPC
+		}
+		d.used, n.reserved = d.used+growth, size
+		return nil
+	})
+}
+
+// Reserved implements disk.FS.
+func (d *Disk) Reserved(path string) (size int64, err error) {
+	err = d.on("Reserved", path, func(n *node) error { size = n.reserved; return nil })
+	return size, err
 }
 
 // Volume implements disk.FS.
