@@ -34,6 +34,9 @@ type Block uint64
 // Generation is a block's fencing stamp.
 type Generation uint64
 
+// Hold names a hold on blocks. It is the txid that took the hold.
+type Hold uint64
+
 // Column is a shard's place in its block: data columns first, then parity.
 type Column uint32
 

@@ -21,6 +21,7 @@ var Access = byMethod(map[credentials.Role][]string{
 	credentials.Admin: {
 		string(Evict), string(OpenFiles), string(RecoverLease), string(SetSafeMode), string(Drain), string(Rebalance),
 		string(SetPolicy), string(Fsck), string(References), string(GetToken), string(Audit), string(ReadImage),
+		string(TakeHold), string(SettleHold), string(DropHold), string(ListShards),
 		string(Transition), string(rpc.Revoke), "ZKFC.Failover", "Journal.State", "Journal.Read",
 	},
 })

@@ -491,7 +491,10 @@ type ClusterReport struct {
 	Terms    []*Term `protobuf:"bytes,15,rep,name=terms,proto3" json:"terms,omitempty"`
 	Sessions uint64  `protobuf:"varint,16,opt,name=sessions,proto3" json:"sessions,omitempty"`
 	// The calls that this term has taken.
-	Calls         uint64 `protobuf:"varint,17,opt,name=calls,proto3" json:"calls,omitempty"`
+	Calls uint64 `protobuf:"varint,17,opt,name=calls,proto3" json:"calls,omitempty"`
+	// Present while safe mode protects data that the namespace may not know.
+	Doubt         *Doubt  `protobuf:"bytes,30,opt,name=doubt,proto3" json:"doubt,omitempty"`
+	Holds         []*Hold `protobuf:"bytes,31,rep,name=holds,proto3" json:"holds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -645,6 +648,324 @@ func (x *ClusterReport) GetCalls() uint64 {
 	return 0
 }
 
+func (x *ClusterReport) GetDoubt() *Doubt {
+	if x != nil {
+		return x.Doubt
+	}
+	return nil
+}
+
+func (x *ClusterReport) GetHolds() []*Hold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
+// Doubt says what leaving safe mode would delete, when the NameNode entered it
+// because its namespace is, or may be, older than the DataNodes' blocks.
+type Doubt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The namespace came from a backup. Otherwise it is blank, or an old copy.
+	Restored bool `protobuf:"varint,1,opt,name=restored,proto3" json:"restored,omitempty"`
+	// What DataNodes hold and the namespace does not know. Bytes are those of shards.
+	Blocks uint64 `protobuf:"varint,2,opt,name=blocks,proto3" json:"blocks,omitempty"`
+	Shards uint64 `protobuf:"varint,3,opt,name=shards,proto3" json:"shards,omitempty"`
+	Bytes  int64  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// DataNodes that have not reported, or have a failed disk: they may hold more.
+	Unheard       []string `protobuf:"bytes,5,rep,name=unheard,proto3" json:"unheard,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Doubt) Reset() {
+	*x = Doubt{}
+	mi := &file_internal_wire_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Doubt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Doubt) ProtoMessage() {}
+
+func (x *Doubt) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Doubt.ProtoReflect.Descriptor instead.
+func (*Doubt) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Doubt) GetRestored() bool {
+	if x != nil {
+		return x.Restored
+	}
+	return false
+}
+
+func (x *Doubt) GetBlocks() uint64 {
+	if x != nil {
+		return x.Blocks
+	}
+	return 0
+}
+
+func (x *Doubt) GetShards() uint64 {
+	if x != nil {
+		return x.Shards
+	}
+	return 0
+}
+
+func (x *Doubt) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Doubt) GetUnheard() []string {
+	if x != nil {
+		return x.Unheard
+	}
+	return nil
+}
+
+// Hold keeps the blocks that were live at a txid from being deleted.
+type Hold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The txid that took it.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// What it is for, such as a backup's host and path.
+	Label []byte `protobuf:"bytes,2,opt,name=label,proto3" json:"label,omitempty"`
+	Taken *Time  `protobuf:"bytes,3,opt,name=taken,proto3" json:"taken,omitempty"`
+	Until *Time  `protobuf:"bytes,4,opt,name=until,proto3" json:"until,omitempty"`
+	// The bytes of shards that no file needs any more. A block that several holds
+	// keep counts towards the one that lasts longest.
+	Kept int64 `protobuf:"varint,5,opt,name=kept,proto3" json:"kept,omitempty"`
+	// The highest block that it covers, once it is settled. Until then it covers all.
+	LastBlock uint64 `protobuf:"varint,6,opt,name=last_block,json=lastBlock,proto3" json:"last_block,omitempty"`
+	Settled   bool   `protobuf:"varint,7,opt,name=settled,proto3" json:"settled,omitempty"`
+	// It covers nothing, and what it kept is being freed.
+	Ended bool `protobuf:"varint,8,opt,name=ended,proto3" json:"ended,omitempty"`
+	// Makes a TakeHold that is sent twice take one hold.
+	Nonce         uint64 `protobuf:"varint,9,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hold) Reset() {
+	*x = Hold{}
+	mi := &file_internal_wire_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hold) ProtoMessage() {}
+
+func (x *Hold) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hold.ProtoReflect.Descriptor instead.
+func (*Hold) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Hold) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Hold) GetLabel() []byte {
+	if x != nil {
+		return x.Label
+	}
+	return nil
+}
+
+func (x *Hold) GetTaken() *Time {
+	if x != nil {
+		return x.Taken
+	}
+	return nil
+}
+
+func (x *Hold) GetUntil() *Time {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *Hold) GetKept() int64 {
+	if x != nil {
+		return x.Kept
+	}
+	return 0
+}
+
+func (x *Hold) GetLastBlock() uint64 {
+	if x != nil {
+		return x.LastBlock
+	}
+	return 0
+}
+
+func (x *Hold) GetSettled() bool {
+	if x != nil {
+		return x.Settled
+	}
+	return false
+}
+
+func (x *Hold) GetEnded() bool {
+	if x != nil {
+		return x.Ended
+	}
+	return false
+}
+
+func (x *Hold) GetNonce() uint64 {
+	if x != nil {
+		return x.Nonce
+	}
+	return 0
+}
+
+// TakeHoldRequest starts a hold that covers every block, new ones too. It ends after
+// a minute unless SettleHold fixes it to the blocks that exist by then. A backup
+// opens its view of the state between the two calls.
+type TakeHoldRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Label         []byte                 `protobuf:"bytes,1,opt,name=label,proto3" json:"label,omitempty"`
+	Seconds       int64                  `protobuf:"varint,2,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	Nonce         uint64                 `protobuf:"varint,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeHoldRequest) Reset() {
+	*x = TakeHoldRequest{}
+	mi := &file_internal_wire_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeHoldRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeHoldRequest) ProtoMessage() {}
+
+func (x *TakeHoldRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeHoldRequest.ProtoReflect.Descriptor instead.
+func (*TakeHoldRequest) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *TakeHoldRequest) GetLabel() []byte {
+	if x != nil {
+		return x.Label
+	}
+	return nil
+}
+
+func (x *TakeHoldRequest) GetSeconds() int64 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
+func (x *TakeHoldRequest) GetNonce() uint64 {
+	if x != nil {
+		return x.Nonce
+	}
+	return 0
+}
+
+type HoldRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldRequest) Reset() {
+	*x = HoldRequest{}
+	mi := &file_internal_wire_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldRequest) ProtoMessage() {}
+
+func (x *HoldRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldRequest.ProtoReflect.Descriptor instead.
+func (*HoldRequest) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *HoldRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
 // Term says that a NameNode began to serve.
 type Term struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -657,7 +978,7 @@ type Term struct {
 
 func (x *Term) Reset() {
 	*x = Term{}
-	mi := &file_internal_wire_admin_proto_msgTypes[7]
+	mi := &file_internal_wire_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +990,7 @@ func (x *Term) String() string {
 func (*Term) ProtoMessage() {}
 
 func (x *Term) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[7]
+	mi := &file_internal_wire_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +1003,7 @@ func (x *Term) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Term.ProtoReflect.Descriptor instead.
 func (*Term) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Term) GetEpoch() uint64 {
@@ -707,15 +1028,17 @@ func (x *Term) GetBegan() *Time {
 }
 
 type SafeModeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	On            bool                   `protobuf:"varint,1,opt,name=on,proto3" json:"on,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	On    bool                   `protobuf:"varint,1,opt,name=on,proto3" json:"on,omitempty"`
+	// Leave although that deletes what ClusterReport.doubt counts. Without it, that is errs.Busy.
+	Discard       bool `protobuf:"varint,2,opt,name=discard,proto3" json:"discard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SafeModeRequest) Reset() {
 	*x = SafeModeRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[8]
+	mi := &file_internal_wire_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -727,7 +1050,7 @@ func (x *SafeModeRequest) String() string {
 func (*SafeModeRequest) ProtoMessage() {}
 
 func (x *SafeModeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[8]
+	mi := &file_internal_wire_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -740,12 +1063,19 @@ func (x *SafeModeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SafeModeRequest.ProtoReflect.Descriptor instead.
 func (*SafeModeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SafeModeRequest) GetOn() bool {
 	if x != nil {
 		return x.On
+	}
+	return false
+}
+
+func (x *SafeModeRequest) GetDiscard() bool {
+	if x != nil {
+		return x.Discard
 	}
 	return false
 }
@@ -761,7 +1091,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[9]
+	mi := &file_internal_wire_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -773,7 +1103,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[9]
+	mi := &file_internal_wire_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -786,7 +1116,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DrainRequest) GetNode() string {
@@ -814,7 +1144,7 @@ type Rebalanced struct {
 
 func (x *Rebalanced) Reset() {
 	*x = Rebalanced{}
-	mi := &file_internal_wire_admin_proto_msgTypes[10]
+	mi := &file_internal_wire_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +1156,7 @@ func (x *Rebalanced) String() string {
 func (*Rebalanced) ProtoMessage() {}
 
 func (x *Rebalanced) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[10]
+	mi := &file_internal_wire_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +1169,7 @@ func (x *Rebalanced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rebalanced.ProtoReflect.Descriptor instead.
 func (*Rebalanced) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Rebalanced) GetMoving() uint64 {
@@ -861,7 +1191,7 @@ type SetPolicyRequest struct {
 
 func (x *SetPolicyRequest) Reset() {
 	*x = SetPolicyRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[11]
+	mi := &file_internal_wire_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +1203,7 @@ func (x *SetPolicyRequest) String() string {
 func (*SetPolicyRequest) ProtoMessage() {}
 
 func (x *SetPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[11]
+	mi := &file_internal_wire_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +1216,7 @@ func (x *SetPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPolicyRequest.ProtoReflect.Descriptor instead.
 func (*SetPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SetPolicyRequest) GetInode() uint64 {
@@ -918,7 +1248,7 @@ type BlockHealth struct {
 
 func (x *BlockHealth) Reset() {
 	*x = BlockHealth{}
-	mi := &file_internal_wire_admin_proto_msgTypes[12]
+	mi := &file_internal_wire_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +1260,7 @@ func (x *BlockHealth) String() string {
 func (*BlockHealth) ProtoMessage() {}
 
 func (x *BlockHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[12]
+	mi := &file_internal_wire_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1273,7 @@ func (x *BlockHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockHealth.ProtoReflect.Descriptor instead.
 func (*BlockHealth) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BlockHealth) GetBlock() *Block {
@@ -986,7 +1316,7 @@ type FileHealth struct {
 
 func (x *FileHealth) Reset() {
 	*x = FileHealth{}
-	mi := &file_internal_wire_admin_proto_msgTypes[13]
+	mi := &file_internal_wire_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1328,7 @@ func (x *FileHealth) String() string {
 func (*FileHealth) ProtoMessage() {}
 
 func (x *FileHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[13]
+	mi := &file_internal_wire_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1341,7 @@ func (x *FileHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileHealth.ProtoReflect.Descriptor instead.
 func (*FileHealth) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FileHealth) GetPath() []byte {
@@ -1056,7 +1386,7 @@ type FsckRequest struct {
 
 func (x *FsckRequest) Reset() {
 	*x = FsckRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[14]
+	mi := &file_internal_wire_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1068,7 +1398,7 @@ func (x *FsckRequest) String() string {
 func (*FsckRequest) ProtoMessage() {}
 
 func (x *FsckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[14]
+	mi := &file_internal_wire_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1081,7 +1411,7 @@ func (x *FsckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FsckRequest.ProtoReflect.Descriptor instead.
 func (*FsckRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FsckRequest) GetPath() []byte {
@@ -1120,7 +1450,7 @@ type FsckReply struct {
 
 func (x *FsckReply) Reset() {
 	*x = FsckReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[15]
+	mi := &file_internal_wire_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1462,7 @@ func (x *FsckReply) String() string {
 func (*FsckReply) ProtoMessage() {}
 
 func (x *FsckReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[15]
+	mi := &file_internal_wire_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1475,7 @@ func (x *FsckReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FsckReply.ProtoReflect.Descriptor instead.
 func (*FsckReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FsckReply) GetFiles() []*FileHealth {
@@ -1198,7 +1528,7 @@ type AuditReply struct {
 
 func (x *AuditReply) Reset() {
 	*x = AuditReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[16]
+	mi := &file_internal_wire_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1210,7 +1540,7 @@ func (x *AuditReply) String() string {
 func (*AuditReply) ProtoMessage() {}
 
 func (x *AuditReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[16]
+	mi := &file_internal_wire_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1223,7 +1553,7 @@ func (x *AuditReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditReply.ProtoReflect.Descriptor instead.
 func (*AuditReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AuditReply) GetTxid() uint64 {
@@ -1259,7 +1589,7 @@ type ImageRequest struct {
 
 func (x *ImageRequest) Reset() {
 	*x = ImageRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[17]
+	mi := &file_internal_wire_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1601,7 @@ func (x *ImageRequest) String() string {
 func (*ImageRequest) ProtoMessage() {}
 
 func (x *ImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[17]
+	mi := &file_internal_wire_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1614,7 @@ func (x *ImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageRequest.ProtoReflect.Descriptor instead.
 func (*ImageRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{17}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ImageRequest) GetImage() uint64 {
@@ -1311,7 +1641,7 @@ type Pair struct {
 
 func (x *Pair) Reset() {
 	*x = Pair{}
-	mi := &file_internal_wire_admin_proto_msgTypes[18]
+	mi := &file_internal_wire_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1653,7 @@ func (x *Pair) String() string {
 func (*Pair) ProtoMessage() {}
 
 func (x *Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[18]
+	mi := &file_internal_wire_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1666,7 @@ func (x *Pair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pair.ProtoReflect.Descriptor instead.
 func (*Pair) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{18}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Pair) GetKey() []byte {
@@ -1366,7 +1696,7 @@ type ImagePage struct {
 
 func (x *ImagePage) Reset() {
 	*x = ImagePage{}
-	mi := &file_internal_wire_admin_proto_msgTypes[19]
+	mi := &file_internal_wire_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1378,7 +1708,7 @@ func (x *ImagePage) String() string {
 func (*ImagePage) ProtoMessage() {}
 
 func (x *ImagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[19]
+	mi := &file_internal_wire_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1391,7 +1721,7 @@ func (x *ImagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImagePage.ProtoReflect.Descriptor instead.
 func (*ImagePage) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{19}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ImagePage) GetImage() uint64 {
@@ -1439,7 +1769,7 @@ type WorkRequest struct {
 
 func (x *WorkRequest) Reset() {
 	*x = WorkRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[20]
+	mi := &file_internal_wire_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +1781,7 @@ func (x *WorkRequest) String() string {
 func (*WorkRequest) ProtoMessage() {}
 
 func (x *WorkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[20]
+	mi := &file_internal_wire_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +1794,7 @@ func (x *WorkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest.ProtoReflect.Descriptor instead.
 func (*WorkRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WorkRequest) GetAfter() uint64 {
@@ -1490,7 +1820,7 @@ type BlockWork struct {
 
 func (x *BlockWork) Reset() {
 	*x = BlockWork{}
-	mi := &file_internal_wire_admin_proto_msgTypes[21]
+	mi := &file_internal_wire_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1502,7 +1832,7 @@ func (x *BlockWork) String() string {
 func (*BlockWork) ProtoMessage() {}
 
 func (x *BlockWork) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[21]
+	mi := &file_internal_wire_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +1845,7 @@ func (x *BlockWork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockWork.ProtoReflect.Descriptor instead.
 func (*BlockWork) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{21}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *BlockWork) GetBlock() *Block {
@@ -1574,7 +1904,7 @@ type WorkReply struct {
 
 func (x *WorkReply) Reset() {
 	*x = WorkReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[22]
+	mi := &file_internal_wire_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1916,7 @@ func (x *WorkReply) String() string {
 func (*WorkReply) ProtoMessage() {}
 
 func (x *WorkReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[22]
+	mi := &file_internal_wire_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1929,7 @@ func (x *WorkReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkReply.ProtoReflect.Descriptor instead.
 func (*WorkReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{22}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WorkReply) GetBlocks() []*BlockWork {
@@ -1655,7 +1985,7 @@ type Reference struct {
 
 func (x *Reference) Reset() {
 	*x = Reference{}
-	mi := &file_internal_wire_admin_proto_msgTypes[23]
+	mi := &file_internal_wire_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1997,7 @@ func (x *Reference) String() string {
 func (*Reference) ProtoMessage() {}
 
 func (x *Reference) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[23]
+	mi := &file_internal_wire_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +2010,7 @@ func (x *Reference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reference.ProtoReflect.Descriptor instead.
 func (*Reference) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{23}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Reference) GetInode() uint64 {
@@ -1708,7 +2038,7 @@ type ReferencesRequest struct {
 
 func (x *ReferencesRequest) Reset() {
 	*x = ReferencesRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[24]
+	mi := &file_internal_wire_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1720,7 +2050,7 @@ func (x *ReferencesRequest) String() string {
 func (*ReferencesRequest) ProtoMessage() {}
 
 func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[24]
+	mi := &file_internal_wire_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1733,7 +2063,7 @@ func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesRequest.ProtoReflect.Descriptor instead.
 func (*ReferencesRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{24}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReferencesRequest) GetBlock() uint64 {
@@ -1762,7 +2092,7 @@ type ReferencesReply struct {
 
 func (x *ReferencesReply) Reset() {
 	*x = ReferencesReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[25]
+	mi := &file_internal_wire_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1774,7 +2104,7 @@ func (x *ReferencesReply) String() string {
 func (*ReferencesReply) ProtoMessage() {}
 
 func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[25]
+	mi := &file_internal_wire_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1787,7 +2117,7 @@ func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesReply.ProtoReflect.Descriptor instead.
 func (*ReferencesReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{25}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReferencesReply) GetReferences() []*Reference {
@@ -1822,7 +2152,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_internal_wire_admin_proto_msgTypes[26]
+	mi := &file_internal_wire_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1834,7 +2164,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[26]
+	mi := &file_internal_wire_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1847,7 +2177,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{26}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Move) GetFrom() *Reference {
@@ -1889,7 +2219,7 @@ type SwapRequest struct {
 
 func (x *SwapRequest) Reset() {
 	*x = SwapRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[27]
+	mi := &file_internal_wire_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1901,7 +2231,7 @@ func (x *SwapRequest) String() string {
 func (*SwapRequest) ProtoMessage() {}
 
 func (x *SwapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[27]
+	mi := &file_internal_wire_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1914,7 +2244,7 @@ func (x *SwapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapRequest.ProtoReflect.Descriptor instead.
 func (*SwapRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{27}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SwapRequest) GetCall() *Call {
@@ -1954,7 +2284,7 @@ type SwapReply struct {
 
 func (x *SwapReply) Reset() {
 	*x = SwapReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[28]
+	mi := &file_internal_wire_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1966,7 +2296,7 @@ func (x *SwapReply) String() string {
 func (*SwapReply) ProtoMessage() {}
 
 func (x *SwapReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[28]
+	mi := &file_internal_wire_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1979,7 +2309,7 @@ func (x *SwapReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapReply.ProtoReflect.Descriptor instead.
 func (*SwapReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{28}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SwapReply) GetMoved() int64 {
@@ -1998,7 +2328,7 @@ type TokenRequest struct {
 
 func (x *TokenRequest) Reset() {
 	*x = TokenRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[29]
+	mi := &file_internal_wire_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2010,7 +2340,7 @@ func (x *TokenRequest) String() string {
 func (*TokenRequest) ProtoMessage() {}
 
 func (x *TokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[29]
+	mi := &file_internal_wire_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2023,7 +2353,7 @@ func (x *TokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRequest.ProtoReflect.Descriptor instead.
 func (*TokenRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{29}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *TokenRequest) GetBlock() uint64 {
@@ -2042,7 +2372,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_internal_wire_admin_proto_msgTypes[30]
+	mi := &file_internal_wire_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2054,7 +2384,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[30]
+	mi := &file_internal_wire_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2067,7 +2397,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{30}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Token) GetToken() []byte {
@@ -2075,6 +2405,103 @@ func (x *Token) GetToken() []byte {
 		return x.Token
 	}
 	return nil
+}
+
+// ShardsRequest lists a DataNode's shards in order of block, from the first after this.
+type ShardsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	After         uint64                 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShardsRequest) Reset() {
+	*x = ShardsRequest{}
+	mi := &file_internal_wire_admin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShardsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShardsRequest) ProtoMessage() {}
+
+func (x *ShardsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShardsRequest.ProtoReflect.Descriptor instead.
+func (*ShardsRequest) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ShardsRequest) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+type ShardsReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shards        []*Shard               `protobuf:"bytes,1,rep,name=shards,proto3" json:"shards,omitempty"`
+	More          bool                   `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShardsReply) Reset() {
+	*x = ShardsReply{}
+	mi := &file_internal_wire_admin_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShardsReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShardsReply) ProtoMessage() {}
+
+func (x *ShardsReply) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShardsReply.ProtoReflect.Descriptor instead.
+func (*ShardsReply) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *ShardsReply) GetShards() []*Shard {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+func (x *ShardsReply) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
 }
 
 var File_internal_wire_admin_proto protoreflect.FileDescriptor
@@ -2118,7 +2545,7 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\n" +
 	"unwritable\x18\v \x01(\bR\n" +
 	"unwritable\x12\x18\n" +
-	"\adrained\x18\f \x01(\bR\adrained\"\xe8\x04\n" +
+	"\adrained\x18\f \x01(\bR\adrained\"\xb3\x05\n" +
 	"\rClusterReport\x125\n" +
 	"\tdatanodes\x18\x01 \x03(\v2\x17.steadfs.DataNodeReportR\tdatanodes\x12\x1b\n" +
 	"\tsafe_mode\x18\x02 \x01(\tR\bsafeMode\x12\x16\n" +
@@ -2138,13 +2565,39 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\bcounting\x18\x0e \x01(\bR\bcounting\x12#\n" +
 	"\x05terms\x18\x0f \x03(\v2\r.steadfs.TermR\x05terms\x12\x1a\n" +
 	"\bsessions\x18\x10 \x01(\x04R\bsessions\x12\x14\n" +
-	"\x05calls\x18\x11 \x01(\x04R\x05calls\"]\n" +
+	"\x05calls\x18\x11 \x01(\x04R\x05calls\x12$\n" +
+	"\x05doubt\x18\x1e \x01(\v2\x0e.steadfs.DoubtR\x05doubt\x12#\n" +
+	"\x05holds\x18\x1f \x03(\v2\r.steadfs.HoldR\x05holds\"\x83\x01\n" +
+	"\x05Doubt\x12\x1a\n" +
+	"\brestored\x18\x01 \x01(\bR\brestored\x12\x16\n" +
+	"\x06blocks\x18\x02 \x01(\x04R\x06blocks\x12\x16\n" +
+	"\x06shards\x18\x03 \x01(\x04R\x06shards\x12\x14\n" +
+	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\x12\x18\n" +
+	"\aunheard\x18\x05 \x03(\tR\aunheard\"\xef\x01\n" +
+	"\x04Hold\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05label\x18\x02 \x01(\fR\x05label\x12#\n" +
+	"\x05taken\x18\x03 \x01(\v2\r.steadfs.TimeR\x05taken\x12#\n" +
+	"\x05until\x18\x04 \x01(\v2\r.steadfs.TimeR\x05until\x12\x12\n" +
+	"\x04kept\x18\x05 \x01(\x03R\x04kept\x12\x1d\n" +
+	"\n" +
+	"last_block\x18\x06 \x01(\x04R\tlastBlock\x12\x18\n" +
+	"\asettled\x18\a \x01(\bR\asettled\x12\x14\n" +
+	"\x05ended\x18\b \x01(\bR\x05ended\x12\x14\n" +
+	"\x05nonce\x18\t \x01(\x04R\x05nonce\"W\n" +
+	"\x0fTakeHoldRequest\x12\x14\n" +
+	"\x05label\x18\x01 \x01(\fR\x05label\x12\x18\n" +
+	"\aseconds\x18\x02 \x01(\x03R\aseconds\x12\x14\n" +
+	"\x05nonce\x18\x03 \x01(\x04R\x05nonce\"\x1d\n" +
+	"\vHoldRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"]\n" +
 	"\x04Term\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x1a\n" +
 	"\bnamenode\x18\x02 \x01(\tR\bnamenode\x12#\n" +
-	"\x05began\x18\x03 \x01(\v2\r.steadfs.TimeR\x05began\"!\n" +
+	"\x05began\x18\x03 \x01(\v2\r.steadfs.TimeR\x05began\";\n" +
 	"\x0fSafeModeRequest\x12\x0e\n" +
-	"\x02on\x18\x01 \x01(\bR\x02on\"8\n" +
+	"\x02on\x18\x01 \x01(\bR\x02on\x12\x18\n" +
+	"\adiscard\x18\x02 \x01(\bR\adiscard\"8\n" +
 	"\fDrainRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05drain\x18\x02 \x01(\bR\x05drain\"$\n" +
@@ -2234,7 +2687,12 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\fTokenRequest\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\"\x1d\n" +
 	"\x05Token\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\fR\x05tokenB*Z(github.com/steadfs/steadfs/internal/wireb\x06proto3"
+	"\x05token\x18\x01 \x01(\fR\x05token\"%\n" +
+	"\rShardsRequest\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\x04R\x05after\"I\n" +
+	"\vShardsReply\x12&\n" +
+	"\x06shards\x18\x01 \x03(\v2\x0e.steadfs.ShardR\x06shards\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\bR\x04moreB*Z(github.com/steadfs/steadfs/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_admin_proto_rawDescOnce sync.Once
@@ -2248,7 +2706,7 @@ func file_internal_wire_admin_proto_rawDescGZIP() []byte {
 	return file_internal_wire_admin_proto_rawDescData
 }
 
-var file_internal_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_internal_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_internal_wire_admin_proto_goTypes = []any{
 	(*SessionReport)(nil),     // 0: steadfs.SessionReport
 	(*Sessions)(nil),          // 1: steadfs.Sessions
@@ -2257,77 +2715,89 @@ var file_internal_wire_admin_proto_goTypes = []any{
 	(*OpenFilesReply)(nil),    // 4: steadfs.OpenFilesReply
 	(*DataNodeReport)(nil),    // 5: steadfs.DataNodeReport
 	(*ClusterReport)(nil),     // 6: steadfs.ClusterReport
-	(*Term)(nil),              // 7: steadfs.Term
-	(*SafeModeRequest)(nil),   // 8: steadfs.SafeModeRequest
-	(*DrainRequest)(nil),      // 9: steadfs.DrainRequest
-	(*Rebalanced)(nil),        // 10: steadfs.Rebalanced
-	(*SetPolicyRequest)(nil),  // 11: steadfs.SetPolicyRequest
-	(*BlockHealth)(nil),       // 12: steadfs.BlockHealth
-	(*FileHealth)(nil),        // 13: steadfs.FileHealth
-	(*FsckRequest)(nil),       // 14: steadfs.FsckRequest
-	(*FsckReply)(nil),         // 15: steadfs.FsckReply
-	(*AuditReply)(nil),        // 16: steadfs.AuditReply
-	(*ImageRequest)(nil),      // 17: steadfs.ImageRequest
-	(*Pair)(nil),              // 18: steadfs.Pair
-	(*ImagePage)(nil),         // 19: steadfs.ImagePage
-	(*WorkRequest)(nil),       // 20: steadfs.WorkRequest
-	(*BlockWork)(nil),         // 21: steadfs.BlockWork
-	(*WorkReply)(nil),         // 22: steadfs.WorkReply
-	(*Reference)(nil),         // 23: steadfs.Reference
-	(*ReferencesRequest)(nil), // 24: steadfs.ReferencesRequest
-	(*ReferencesReply)(nil),   // 25: steadfs.ReferencesReply
-	(*Move)(nil),              // 26: steadfs.Move
-	(*SwapRequest)(nil),       // 27: steadfs.SwapRequest
-	(*SwapReply)(nil),         // 28: steadfs.SwapReply
-	(*TokenRequest)(nil),      // 29: steadfs.TokenRequest
-	(*Token)(nil),             // 30: steadfs.Token
-	(*SessionInfo)(nil),       // 31: steadfs.SessionInfo
-	(*Layout)(nil),            // 32: steadfs.Layout
-	(*Time)(nil),              // 33: steadfs.Time
-	(*Block)(nil),             // 34: steadfs.Block
-	(*Attr)(nil),              // 35: steadfs.Attr
-	(*Grant)(nil),             // 36: steadfs.Grant
-	(*Extent)(nil),            // 37: steadfs.Extent
-	(*Call)(nil),              // 38: steadfs.Call
-	(*BlockEnd)(nil),          // 39: steadfs.BlockEnd
+	(*Doubt)(nil),             // 7: steadfs.Doubt
+	(*Hold)(nil),              // 8: steadfs.Hold
+	(*TakeHoldRequest)(nil),   // 9: steadfs.TakeHoldRequest
+	(*HoldRequest)(nil),       // 10: steadfs.HoldRequest
+	(*Term)(nil),              // 11: steadfs.Term
+	(*SafeModeRequest)(nil),   // 12: steadfs.SafeModeRequest
+	(*DrainRequest)(nil),      // 13: steadfs.DrainRequest
+	(*Rebalanced)(nil),        // 14: steadfs.Rebalanced
+	(*SetPolicyRequest)(nil),  // 15: steadfs.SetPolicyRequest
+	(*BlockHealth)(nil),       // 16: steadfs.BlockHealth
+	(*FileHealth)(nil),        // 17: steadfs.FileHealth
+	(*FsckRequest)(nil),       // 18: steadfs.FsckRequest
+	(*FsckReply)(nil),         // 19: steadfs.FsckReply
+	(*AuditReply)(nil),        // 20: steadfs.AuditReply
+	(*ImageRequest)(nil),      // 21: steadfs.ImageRequest
+	(*Pair)(nil),              // 22: steadfs.Pair
+	(*ImagePage)(nil),         // 23: steadfs.ImagePage
+	(*WorkRequest)(nil),       // 24: steadfs.WorkRequest
+	(*BlockWork)(nil),         // 25: steadfs.BlockWork
+	(*WorkReply)(nil),         // 26: steadfs.WorkReply
+	(*Reference)(nil),         // 27: steadfs.Reference
+	(*ReferencesRequest)(nil), // 28: steadfs.ReferencesRequest
+	(*ReferencesReply)(nil),   // 29: steadfs.ReferencesReply
+	(*Move)(nil),              // 30: steadfs.Move
+	(*SwapRequest)(nil),       // 31: steadfs.SwapRequest
+	(*SwapReply)(nil),         // 32: steadfs.SwapReply
+	(*TokenRequest)(nil),      // 33: steadfs.TokenRequest
+	(*Token)(nil),             // 34: steadfs.Token
+	(*ShardsRequest)(nil),     // 35: steadfs.ShardsRequest
+	(*ShardsReply)(nil),       // 36: steadfs.ShardsReply
+	(*SessionInfo)(nil),       // 37: steadfs.SessionInfo
+	(*Layout)(nil),            // 38: steadfs.Layout
+	(*Time)(nil),              // 39: steadfs.Time
+	(*Block)(nil),             // 40: steadfs.Block
+	(*Attr)(nil),              // 41: steadfs.Attr
+	(*Grant)(nil),             // 42: steadfs.Grant
+	(*Extent)(nil),            // 43: steadfs.Extent
+	(*Call)(nil),              // 44: steadfs.Call
+	(*BlockEnd)(nil),          // 45: steadfs.BlockEnd
+	(*Shard)(nil),             // 46: steadfs.Shard
 }
 var file_internal_wire_admin_proto_depIdxs = []int32{
-	31, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
+	37, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
 	0,  // 1: steadfs.Sessions.sessions:type_name -> steadfs.SessionReport
-	31, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
+	37, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
 	3,  // 3: steadfs.OpenFilesReply.files:type_name -> steadfs.OpenFile
 	5,  // 4: steadfs.ClusterReport.datanodes:type_name -> steadfs.DataNodeReport
-	32, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
-	32, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
-	7,  // 7: steadfs.ClusterReport.terms:type_name -> steadfs.Term
-	33, // 8: steadfs.Term.began:type_name -> steadfs.Time
-	32, // 9: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
-	34, // 10: steadfs.BlockHealth.block:type_name -> steadfs.Block
-	35, // 11: steadfs.FileHealth.attr:type_name -> steadfs.Attr
-	13, // 12: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
-	12, // 13: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
-	18, // 14: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
-	34, // 15: steadfs.BlockWork.block:type_name -> steadfs.Block
-	32, // 16: steadfs.BlockWork.policy:type_name -> steadfs.Layout
-	21, // 17: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
-	36, // 18: steadfs.WorkReply.files:type_name -> steadfs.Grant
-	32, // 19: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
-	32, // 20: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
-	32, // 21: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
-	37, // 22: steadfs.Reference.extent:type_name -> steadfs.Extent
-	23, // 23: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
-	23, // 24: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
-	32, // 25: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
-	23, // 26: steadfs.Move.from:type_name -> steadfs.Reference
-	38, // 27: steadfs.SwapRequest.call:type_name -> steadfs.Call
-	26, // 28: steadfs.SwapRequest.moves:type_name -> steadfs.Move
-	39, // 29: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
-	36, // 30: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	38, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
+	38, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
+	11, // 7: steadfs.ClusterReport.terms:type_name -> steadfs.Term
+	7,  // 8: steadfs.ClusterReport.doubt:type_name -> steadfs.Doubt
+	8,  // 9: steadfs.ClusterReport.holds:type_name -> steadfs.Hold
+	39, // 10: steadfs.Hold.taken:type_name -> steadfs.Time
+	39, // 11: steadfs.Hold.until:type_name -> steadfs.Time
+	39, // 12: steadfs.Term.began:type_name -> steadfs.Time
+	38, // 13: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
+	40, // 14: steadfs.BlockHealth.block:type_name -> steadfs.Block
+	41, // 15: steadfs.FileHealth.attr:type_name -> steadfs.Attr
+	17, // 16: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
+	16, // 17: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
+	22, // 18: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
+	40, // 19: steadfs.BlockWork.block:type_name -> steadfs.Block
+	38, // 20: steadfs.BlockWork.policy:type_name -> steadfs.Layout
+	25, // 21: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
+	42, // 22: steadfs.WorkReply.files:type_name -> steadfs.Grant
+	38, // 23: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
+	38, // 24: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
+	38, // 25: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
+	43, // 26: steadfs.Reference.extent:type_name -> steadfs.Extent
+	27, // 27: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
+	27, // 28: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
+	38, // 29: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
+	27, // 30: steadfs.Move.from:type_name -> steadfs.Reference
+	44, // 31: steadfs.SwapRequest.call:type_name -> steadfs.Call
+	30, // 32: steadfs.SwapRequest.moves:type_name -> steadfs.Move
+	45, // 33: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
+	42, // 34: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
+	46, // 35: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_admin_proto_init() }
@@ -2343,7 +2813,7 @@ func file_internal_wire_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_admin_proto_rawDesc), len(file_internal_wire_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -76,6 +76,11 @@ const (
 	Fsck         rpc.Method[FsckRequest, FsckReply]             = "Admin.Fsck"
 	GetWork      rpc.Method[WorkRequest, WorkReply]             = "Admin.GetWork"
 	References   rpc.Method[ReferencesRequest, ReferencesReply] = "Admin.References"
+	TakeHold     rpc.Method[TakeHoldRequest, Hold]              = "Admin.TakeHold"
+	SettleHold   rpc.Method[HoldRequest, Hold]                  = "Admin.SettleHold"
+	DropHold     rpc.Method[HoldRequest, Empty]                 = "Admin.DropHold"
+	// ListShards is answered by DataNodes.
+	ListShards rpc.Method[ShardsRequest, ShardsReply] = "DataNode.ListShards"
 	// GetToken gives a new token to read a block, for work that outlasts one.
 	GetToken rpc.Method[TokenRequest, Token] = "Admin.GetToken"
 	// Audit and ReadImage are answered by standbys too.
@@ -85,6 +90,9 @@ const (
 
 // NewTime is the wire form of t.
 func NewTime(t time.Time) *Time { return &Time{Seconds: t.Unix(), Nanos: uint32(t.Nanosecond())} }
+
+// Value is the time that t describes; the start of 1970 for nil.
+func (t *Time) Value() time.Time { return time.Unix(t.GetSeconds(), int64(t.GetNanos())) }
 
 // End is the file offset after the extent's last byte.
 func (e *Extent) End() int64 { return e.Offset + e.Length }

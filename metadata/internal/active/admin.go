@@ -2,8 +2,10 @@ package active
 
 import (
 	"context"
+	"slices"
 
 	"github.com/steadfs/steadfs/internal/credentials"
+	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/metadata/internal/state"
@@ -21,15 +23,36 @@ func (t *Term) report(ctx context.Context, _ *wire.Empty) (*wire.ClusterReport, 
 			report.WriteLayout = wire.NewLayout(layout)
 		}
 		t.keeper.Report(report)
+		report.Holds = slices.DeleteFunc(v.Holds(), (*wire.Hold).GetEnded)
 		if totals.SafeMode {
-			report.SafeMode = "on until 'steadfs admin safemode leave'"
+			report.SafeMode = safeModeReason(totals)
+		}
+		if totals.InDoubt() {
+			var complete bool
+			report.Doubt, complete = t.keeper.Doubt()
+			report.Doubt.Restored, report.Counting = totals.Restored != 0, report.Counting || !complete
 		}
 		return report, nil
 	})
 }
 
+func safeModeReason(totals *state.Totals) string {
+	switch {
+	case !totals.InDoubt():
+		return "on until 'steadfs admin safemode leave'"
+	case totals.Restored != 0:
+		return "on since the namespace was restored from a backup: check it with 'steadfs fsck'"
+	}
+	return "on because the DataNodes hold data that this namespace does not know: put back the NameNodes' and JournalNodes' directories, or see 'steadfs admin restore'"
+}
+
 func (t *Term) setSafeMode(ctx context.Context, r *wire.SafeModeRequest) (*wire.Empty, error) {
 	return command(ctx, t, "SetSafeMode", func(tx *state.Tx) (*wire.Empty, error) {
+		if !r.On && !r.Discard && tx.View().Totals().InDoubt() {
+			if doubt, complete := t.keeper.Doubt(); !complete || doubt.Shards > 0 || len(doubt.Unheard) > 0 {
+				return nil, errs.Busy.Errorf("leaving safe mode may delete data that the namespace does not know: see 'steadfs status', or add -force")
+			}
+		}
 		tx.SetSafeMode(r.On)
 		t.safeMode.Store(r.On)
 		return empty, nil
@@ -76,4 +99,16 @@ func (t *Term) fsck(ctx context.Context, r *wire.FsckRequest) (*wire.FsckReply, 
 			return health
 		})
 	})
+}
+
+func (t *Term) takeHold(ctx context.Context, r *wire.TakeHoldRequest) (*wire.Hold, error) {
+	return command(ctx, t, "TakeHold", func(tx *state.Tx) (*wire.Hold, error) { return tx.TakeHold(r) })
+}
+
+func (t *Term) settleHold(ctx context.Context, r *wire.HoldRequest) (*wire.Hold, error) {
+	return command(ctx, t, "SettleHold", func(tx *state.Tx) (*wire.Hold, error) { return tx.SettleHold(r) })
+}
+
+func (t *Term) dropHold(ctx context.Context, r *wire.HoldRequest) (*wire.Empty, error) {
+	return command(ctx, t, "DropHold", func(tx *state.Tx) (*wire.Empty, error) { return tx.DropHold(r) })
 }

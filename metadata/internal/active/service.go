@@ -69,6 +69,9 @@ func Register(server *rpc.Server, current func() *Term) {
 	handle(s, wire.Rebalance, (*Term).rebalance)
 	handle(s, wire.SetPolicy, (*Term).setPolicy)
 	handle(s, wire.Fsck, (*Term).fsck)
+	handle(s, wire.TakeHold, (*Term).takeHold)
+	handle(s, wire.SettleHold, (*Term).settleHold)
+	handle(s, wire.DropHold, (*Term).dropHold)
 	handle(s, wire.GetToken, (*Term).getToken)
 }
 
@@ -122,7 +125,7 @@ func change[Request, Reply any](s service, m rpc.Method[Request, Reply], run fun
 
 func (t *Term) writable() error {
 	if t.safeMode.Load() {
-		return errs.ReadOnly.Errorf("the NameNode is in safe mode: end it with 'steadfs admin safemode leave'")
+		return errs.ReadOnly.Errorf("the NameNode is in safe mode: 'steadfs status' says why")
 	}
 	return nil
 }
@@ -192,6 +195,10 @@ func (t *Term) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Blo
 		}
 	}
 	allocated, err := once(t, "Allocate", r.Call, func(tx *state.Tx) (*wire.Block, error) {
+		// The next round raises the mark. A number that a DataNode has already would condemn its shard.
+		if uint64(t.Blocks.HighestBlock()) > tx.View().Totals().LastBlock {
+			return nil, errs.Overloaded.Errorf("a DataNode holds blocks that this namespace never allocated")
+		}
 		layout, nodes, err := t.keeper.Place(wish)
 		if err != nil {
 			return nil, err

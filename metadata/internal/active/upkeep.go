@@ -57,7 +57,8 @@ func (t *Term) finishDeferred() error {
 	if t.safeMode.Load() {
 		return nil
 	}
-	return errors.Join(t.background("TrimOverhang", (*state.Tx).TrimOverhang), t.background("SpreadPolicy", (*state.Tx).SpreadPolicy))
+	return errors.Join(t.background("TrimOverhang", (*state.Tx).TrimOverhang), t.background("SpreadPolicy", (*state.Tx).SpreadPolicy),
+		t.background("ReleaseHolds", (*state.Tx).ReleaseHolds))
 }
 
 func (t *Term) registerDataNodes() error {
@@ -122,7 +123,7 @@ func (t *Term) act(found blockmap.Findings) error {
 		if tx.RaiseBlockMark(found.Unknown) {
 			t.safeMode.Store(true)
 			t.Log.Error("a DataNode holds a block that this namespace never allocated, so safe mode is on; "+
-				"restore newer metadata, or have such blocks deleted with 'steadfs admin safemode leave'", "block", found.Unknown)
+				"put back the newer metadata, or see 'steadfs admin restore'", "block", found.Unknown)
 		}
 		return nil
 	})

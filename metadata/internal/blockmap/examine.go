@@ -18,6 +18,9 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 		r.Unknown = max(r.Unknown, id)
 		return
 	}
+	if b == nil && r.inDoubt {
+		r.unknown[id] = struct{}{}
+	}
 	resting := r.clock.Now() < r.failures[id].until
 	if resting {
 		r.later[id] = r.failures[id].until

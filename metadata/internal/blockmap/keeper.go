@@ -29,6 +29,9 @@ type Keeper struct {
 	random   *rand.Rand
 	started  time.Duration
 	safeMode bool
+	inDoubt  bool
+	// examining means that a round has taken blocks out of dirty and is not done with them.
+	examining bool
 
 	// changed says when a block was last committed, and sealed when it was sealed,
 	// while that is recent.
@@ -51,6 +54,9 @@ type Keeper struct {
 	peakWeak int
 	// needy holds the tolerance of each block that waits for a rebuild.
 	needy map[ids.Block]int
+
+	// unknown holds, while the namespace is in doubt, the stored blocks that it lacks.
+	unknown map[ids.Block]struct{}
 
 	work                map[*node]*worklist
 	orders              map[ids.Block][]*order // the same orders as in work
@@ -83,6 +89,7 @@ func (m *Map) Keep(epoch ids.Epoch) *Keeper {
 		conditions: map[*node]condition{}, weak: map[ids.Block]int{}, needy: map[ids.Block]int{}, work: map[*node]*worklist{},
 		failures: map[ids.Block]failure{}, verified: map[slot]ids.Instance{}, condemned: map[slot]ids.Instance{},
 		sealed: map[ids.Block]time.Duration{}, moving: map[ids.Block]*node{}, setbacks: map[*node]setback{}, orders: map[ids.Block][]*order{},
+		unknown: map[ids.Block]struct{}{},
 	}
 	return m.keeper
 }
@@ -147,7 +154,13 @@ func (k *Keeper) Round(open func() (state.View, error)) (Findings, error) {
 			break
 		}
 	}
+	k.examining = true
 	k.mu.Unlock()
+	defer func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.examining = false
+	}()
 
 	view, err := open()
 	if err != nil {
@@ -155,8 +168,9 @@ func (k *Keeper) Round(open func() (state.View, error)) (Findings, error) {
 	}
 	r := &round{Keeper: k, view: view, totals: view.Totals()}
 	k.mu.Lock()
-	if k.safeMode != r.totals.SafeMode {
-		k.safeMode, k.sweepWanted = r.totals.SafeMode, true
+	if k.safeMode != r.totals.SafeMode || k.inDoubt != r.totals.InDoubt() {
+		k.safeMode, k.inDoubt, k.sweepWanted = r.totals.SafeMode, r.totals.InDoubt(), true
+		clear(k.unknown)
 	}
 	r.cautious = k.safeMode || len(k.awaited()) > 0
 	k.mu.Unlock()

@@ -49,6 +49,8 @@ type Map struct {
 	// hints joins the bits of the nodes that hold each block. Nodes share bits, so
 	// it only rules nodes out, which spares a large cluster a look in most of their maps.
 	hints map[ids.Block]uint64
+	// highest is the highest block that any node has reported.
+	highest ids.Block
 }
 
 type liveness string
@@ -170,6 +172,7 @@ func (m *Map) record(n *node, s *wire.Shard) {
 	n.shards[id] = news
 	if !known {
 		m.hints[id] |= n.bit
+		m.highest = max(m.highest, id)
 	}
 	// A whole report mostly repeats what is known, and a sweep follows it anyway.
 	if old.report = n.report; !known || old != news || !n.arriving {

@@ -17,6 +17,8 @@ type audit struct {
 	problems []string
 	totals   *Totals
 	counted  Totals
+	// dead counts the blocks that only a hold keeps.
+	dead uint64
 	// names counts the entries that name each file with several links.
 	names map[uint64]uint32
 	// single sums a hash of each inode that should have one name, less one for
@@ -42,9 +44,10 @@ func (v View) Audit() []string {
 	}
 	a.check(a.single == 0, "an inode that counts one link has no name, or several")
 	a.holdings()
+	a.holds()
 	a.owners()
 	t, c := a.totals, &a.counted
-	a.check(t.Inodes == c.Inodes && t.Blocks == c.Blocks && t.Orphans == c.Orphans && t.Sessions == c.Sessions,
+	a.check(t.Inodes == c.Inodes && t.Blocks == c.Blocks && t.Orphans == c.Orphans && t.Sessions == c.Sessions && t.Holds == c.Holds,
 		"the totals are {%v} and the tables have {%v}", t, c)
 	return a.problems
 }
@@ -138,7 +141,10 @@ func (a *audit) block(b *Block) {
 	}
 	a.check(b.Id <= a.totals.LastBlock, "block %d is above the allocation mark", b.Id)
 	a.check(live == b.Live, "block %d counts %d live bytes and has %d", b.Id, b.Live, live)
-	a.check(b.Live > 0 || !b.Sealed(), "block %d is dead but not freed", b.Id)
+	a.check((b.Live == 0 && b.Sealed()) == (b.Died != 0), "block %d is dead but not freed, or the other way round", b.Id)
+	if b.Died != 0 {
+		a.dead++
+	}
 	a.check(b.Sealed() || a.has(OpenBlockTable.key(b.Session, b.Id)), "open block %d is not listed under session %d", b.Id, b.Session)
 }
 

@@ -68,8 +68,17 @@ func (tx *Tx) BeginTerm(epoch ids.Epoch, nameNode ids.Node) {
 	tx.put(termTable.key(uint64(tx.txid)), &wire.Term{Epoch: uint64(epoch), Namenode: string(nameNode), Began: tx.now})
 }
 
-// SetSafeMode turns the operator's safe mode on or off.
-func (tx *Tx) SetSafeMode(on bool) { tx.editTotals().SafeMode = on }
+// SetSafeMode turns the operator's safe mode on or off. Entering it again does not
+// end a doubt.
+func (tx *Tx) SetSafeMode(on bool) {
+	if totals := tx.editTotals(); totals.SafeMode != on {
+		totals.SafeMode, totals.SafeModeChosen = on, on
+	}
+}
+
+// InDoubt reports whether safe mode is on because the DataNodes may hold blocks of a
+// later history than this one.
+func (t *Totals) InDoubt() bool { return t.SafeMode && !t.SafeModeChosen }
 
 // Leap returns a number above any that can have been given out since mark, in
 // this history or after any earlier restore. It counts microseconds, as no counter
@@ -82,14 +91,18 @@ func Leap(mark uint64, now time.Time) uint64 {
 }
 
 func (tx *Tx) leap(mark uint64) uint64 {
-	return Leap(mark, time.Unix(tx.now.Seconds, int64(tx.now.Nanos)))
+	return Leap(mark, tx.now.Value())
 }
 
 // MarkRestored prepares a state that was loaded from a backup: it is in safe
-// mode, and its sessions have ended.
+// mode, and its sessions have ended. The backup's own hold goes on, so that the
+// backup can be restored again.
 func (tx *Tx) MarkRestored() {
+	for _, h := range tx.allHolds() {
+		tx.settle(h)
+	}
 	totals := tx.editTotals()
-	totals.SafeMode, totals.Restored = true, uint64(tx.txid)
+	totals.SafeMode, totals.SafeModeChosen, totals.Restored = true, false, uint64(tx.txid)
 	totals.LastInode, totals.LastBlock, totals.LastSession = tx.leap(totals.LastInode), tx.leap(totals.LastBlock), tx.leap(totals.LastSession)
 	for _, s := range tx.view.Sessions() {
 		tx.editSession(s.Id).Ended = true
@@ -104,6 +117,6 @@ func (tx *Tx) RaiseBlockMark(held ids.Block) bool {
 		return false
 	}
 	totals := tx.editTotals()
-	totals.LastBlock, totals.SafeMode = tx.leap(uint64(held)), true
+	totals.LastBlock, totals.SafeMode, totals.SafeModeChosen = tx.leap(uint64(held)), true, false
 	return true
 }

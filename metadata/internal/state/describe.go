@@ -39,6 +39,8 @@ var descriptions = map[Table]struct {
 	spreadTable:    {"spread-policy", 1, nil},
 	rewriteTable:   {"rewrite", 1, nil},
 	termTable:      {"term", 1, (*wire.Term)(nil)},
+	holdTable:      {"hold", 1, (*wire.Hold)(nil)},
+	keptTable:      {"kept-block", 2, nil},
 }
 
 // Describe is one line of text for a write. Users' bytes are quoted.

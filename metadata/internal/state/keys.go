@@ -33,6 +33,8 @@ const (
 	spreadTable    Table = 'p' // directory -> the last name that has its policy
 	rewriteTable   Table = 'w' // inode -> the txid that asked for it
 	termTable      Table = 'h' // txid -> wire.Term
+	holdTable      Table = 'H' // txid -> wire.Hold
+	keptTable      Table = 'G' // hold, block
 )
 
 // ParseKey returns a key's table and, in a table that has one, the number of what

@@ -51,6 +51,7 @@ type Tx struct {
 	inodes   map[ids.Inode]*Inode // those being changed
 	blocks   map[ids.Block]*Block
 	sessions map[ids.Session]*Session
+	held     holdEdits
 }
 
 // Begin starts a change that will have txid.
@@ -70,13 +71,14 @@ func (tx *Tx) Flush() {
 		tx.put(inodeTable.key(uint64(n)), tx.inodes[n])
 	}
 	for _, id := range slices.Sorted(maps.Keys(tx.blocks)) {
-		if b := tx.blocks[id]; b.Sealed() && b.Live == 0 {
+		if b := tx.blocks[id]; b.Sealed() && b.Live == 0 && b.Died == 0 && !tx.keep(b, tx.txid) {
 			tx.txn.Delete(BlockTable.key(b.Id))
 			tx.editTotals().Blocks--
 		} else {
 			tx.put(BlockTable.key(b.Id), b)
 		}
 	}
+	tx.flushHolds()
 	for _, id := range slices.Sorted(maps.Keys(tx.sessions)) {
 		tx.put(sessionTable.key(uint64(id)), tx.sessions[id])
 	}
@@ -93,7 +95,7 @@ func (tx *Tx) Undo() {
 }
 
 func (tx *Tx) forget() {
-	tx.totals = nil
+	tx.totals, tx.held = nil, holdEdits{}
 	clear(tx.inodes)
 	clear(tx.blocks)
 	clear(tx.sessions)

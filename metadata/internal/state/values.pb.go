@@ -36,9 +36,12 @@ type Totals struct {
 	Sessions    uint64 `protobuf:"varint,7,opt,name=sessions,proto3" json:"sessions,omitempty"`
 	SafeMode    bool   `protobuf:"varint,8,opt,name=safe_mode,json=safeMode,proto3" json:"safe_mode,omitempty"`
 	// The txid at which a restore left the state: a blank journal may start there.
-	Restored      uint64 `protobuf:"varint,9,opt,name=restored,proto3" json:"restored,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Restored uint64 `protobuf:"varint,9,opt,name=restored,proto3" json:"restored,omitempty"`
+	// An operator asked for this safe mode, so it protects no unknown blocks.
+	SafeModeChosen bool   `protobuf:"varint,10,opt,name=safe_mode_chosen,json=safeModeChosen,proto3" json:"safe_mode_chosen,omitempty"`
+	Holds          uint32 `protobuf:"varint,11,opt,name=holds,proto3" json:"holds,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Totals) Reset() {
@@ -130,6 +133,20 @@ func (x *Totals) GetSafeMode() bool {
 func (x *Totals) GetRestored() uint64 {
 	if x != nil {
 		return x.Restored
+	}
+	return 0
+}
+
+func (x *Totals) GetSafeModeChosen() bool {
+	if x != nil {
+		return x.SafeModeChosen
+	}
+	return false
+}
+
+func (x *Totals) GetHolds() uint32 {
+	if x != nil {
+		return x.Holds
 	}
 	return 0
 }
@@ -242,8 +259,10 @@ type Block struct {
 	// What extents cover, shared bytes counted each time.
 	Live int64 `protobuf:"varint,7,opt,name=live,proto3" json:"live,omitempty"`
 	// The node first given each column. Reports say where shards are now.
-	Placement     []string `protobuf:"bytes,8,rep,name=placement,proto3" json:"placement,omitempty"`
-	Packed        bool     `protobuf:"varint,9,opt,name=packed,proto3" json:"packed,omitempty"`
+	Placement []string `protobuf:"bytes,8,rep,name=placement,proto3" json:"placement,omitempty"`
+	Packed    bool     `protobuf:"varint,9,opt,name=packed,proto3" json:"packed,omitempty"`
+	// The txid at which it was left sealed and unreferenced, if a hold keeps it.
+	Died          uint64 `protobuf:"varint,10,opt,name=died,proto3" json:"died,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -339,6 +358,13 @@ func (x *Block) GetPacked() bool {
 		return x.Packed
 	}
 	return false
+}
+
+func (x *Block) GetDied() uint64 {
+	if x != nil {
+		return x.Died
+	}
+	return 0
 }
 
 type Session struct {
@@ -664,7 +690,7 @@ var File_metadata_internal_state_values_proto protoreflect.FileDescriptor
 
 const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\n" +
-	"$metadata/internal/state/values.proto\x12\rsteadfs.state\x1a\x1binternal/wire/storage.proto\x1a\x1cinternal/wire/namenode.proto\"\x88\x02\n" +
+	"$metadata/internal/state/values.proto\x12\rsteadfs.state\x1a\x1binternal/wire/storage.proto\x1a\x1cinternal/wire/namenode.proto\"\xc8\x02\n" +
 	"\x06Totals\x12\x1d\n" +
 	"\n" +
 	"last_inode\x18\x01 \x01(\x04R\tlastInode\x12\x1d\n" +
@@ -676,7 +702,10 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\aorphans\x18\x06 \x01(\x04R\aorphans\x12\x1a\n" +
 	"\bsessions\x18\a \x01(\x04R\bsessions\x12\x1b\n" +
 	"\tsafe_mode\x18\b \x01(\bR\bsafeMode\x12\x1a\n" +
-	"\brestored\x18\t \x01(\x04R\brestored\"\xc2\x01\n" +
+	"\brestored\x18\t \x01(\x04R\brestored\x12(\n" +
+	"\x10safe_mode_chosen\x18\n" +
+	" \x01(\bR\x0esafeModeChosen\x12\x14\n" +
+	"\x05holds\x18\v \x01(\rR\x05holds\"\xc2\x01\n" +
 	"\x05Inode\x12!\n" +
 	"\x04attr\x18\x01 \x01(\v2\r.steadfs.AttrR\x04attr\x12\x1a\n" +
 	"\borphaned\x18\x02 \x01(\x04R\borphaned\x12\x1a\n" +
@@ -684,7 +713,7 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\aextents\x18\x04 \x01(\x04R\aextents\x12\x16\n" +
 	"\x06parent\x18\x05 \x01(\x04R\x06parent\x12\x12\n" +
 	"\x04name\x18\x06 \x01(\fR\x04name\x12\x18\n" +
-	"\arewrite\x18\a \x01(\bR\arewrite\"\x85\x02\n" +
+	"\arewrite\x18\a \x01(\bR\arewrite\"\x99\x02\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x06layout\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06layout\x12'\n" +
@@ -696,7 +725,9 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\asession\x18\x06 \x01(\x04R\asession\x12\x12\n" +
 	"\x04live\x18\a \x01(\x03R\x04live\x12\x1c\n" +
 	"\tplacement\x18\b \x03(\tR\tplacement\x12\x16\n" +
-	"\x06packed\x18\t \x01(\bR\x06packed\"\xbc\x01\n" +
+	"\x06packed\x18\t \x01(\bR\x06packed\x12\x12\n" +
+	"\x04died\x18\n" +
+	" \x01(\x04R\x04died\"\xbc\x01\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04info\x18\x02 \x01(\v2\x14.steadfs.SessionInfoR\x04info\x12\x14\n" +

@@ -1,0 +1,39 @@
+package blockmap
+
+import (
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// HighestBlock is the highest that any DataNode has reported.
+func (m *Map) HighestBlock() ids.Block {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.highest
+}
+
+// Doubt counts the stored blocks that a namespace in doubt lacks. complete is false
+// until every report so far has been examined.
+func (k *Keeper) Doubt() (doubt *wire.Doubt, complete bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	doubt = new(wire.Doubt)
+	for id := range k.unknown {
+		before := doubt.Shards
+		for _, n := range k.nodes {
+			if s, held := n.shard(id, k.hints[id]); held {
+				doubt.Shards++
+				doubt.Bytes += int64(s.length)
+			}
+		}
+		if doubt.Shards > before {
+			doubt.Blocks++
+		}
+	}
+	for _, n := range k.nodes {
+		if !n.retired() && (!n.reported || n.beat.GetFailedDisks() > 0) {
+			doubt.Unheard = append(doubt.Unheard, string(n.name))
+		}
+	}
+	return doubt, k.inDoubt && !k.sweeping && !k.sweepWanted && !k.examining && len(k.dirty) == 0
+}
