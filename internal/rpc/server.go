@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -36,6 +38,24 @@ type Server struct {
 	totalRoom          *semaphore.Weighted
 	// nameRooms has a *semaphore.Weighted for each name that has authenticated.
 	nameRooms sync.Map
+	// unaccepted is the last failure to accept a connection.
+	unaccepted atomic.Pointer[failure]
+}
+
+type failure struct {
+	err error
+	at  time.Time
+}
+
+// troubleLasts spans many tries to accept, so a failure that lasts is reported without a gap.
+const troubleLasts = time.Second
+
+// Trouble says why the server cannot accept connections now, or returns nil.
+func (s *Server) Trouble() error {
+	if f := s.unaccepted.Load(); f != nil && time.Since(f.at) < troubleLasts {
+		return fmt.Errorf("it cannot accept connections: %w", f.err)
+	}
+	return nil
 }
 
 type channel struct {
@@ -90,6 +110,7 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) {
 			return
 		}
 		if err != nil {
+			s.unaccepted.Store(&failure{err, time.Now()})
 			s.warn("cannot accept a connection", "error", err)
 			time.Sleep(100 * time.Millisecond) // out of descriptors: let some close
 			continue

@@ -81,7 +81,9 @@ type NodeStatus struct {
 	// The release that it runs.
 	Version string `protobuf:"bytes,11,opt,name=version,proto3" json:"version,omitempty"`
 	// Only from a DataNode.
-	Store         *StoreStatus `protobuf:"bytes,20,opt,name=store,proto3" json:"store,omitempty"`
+	Store *StoreStatus `protobuf:"bytes,20,opt,name=store,proto3" json:"store,omitempty"`
+	// What supervisors have told it in the last minute, of other daemons.
+	Exits         []*Exit `protobuf:"bytes,30,rep,name=exits,proto3" json:"exits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,6 +202,75 @@ func (x *NodeStatus) GetStore() *StoreStatus {
 	return nil
 }
 
+func (x *NodeStatus) GetExits() []*Exit {
+	if x != nil {
+		return x.Exits
+	}
+	return nil
+}
+
+// Exit says why a daemon's process has ended, or would not start.
+type Exit struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Reason string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// How long ago the daemon that answers was told.
+	AgeMs         int64 `protobuf:"varint,3,opt,name=age_ms,json=ageMs,proto3" json:"age_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Exit) Reset() {
+	*x = Exit{}
+	mi := &file_internal_wire_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Exit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Exit) ProtoMessage() {}
+
+func (x *Exit) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Exit.ProtoReflect.Descriptor instead.
+func (*Exit) Descriptor() ([]byte, []int) {
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Exit) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Exit) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Exit) GetAgeMs() int64 {
+	if x != nil {
+		return x.AgeMs
+	}
+	return 0
+}
+
 type StoreStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in HeartbeatRequest.
@@ -213,13 +284,15 @@ type StoreStatus struct {
 	WrittenBytes  uint64 `protobuf:"varint,6,opt,name=written_bytes,json=writtenBytes,proto3" json:"written_bytes,omitempty"`
 	RebuiltShards uint64 `protobuf:"varint,7,opt,name=rebuilt_shards,json=rebuiltShards,proto3" json:"rebuilt_shards,omitempty"`
 	DamagedShards uint64 `protobuf:"varint,8,opt,name=damaged_shards,json=damagedShards,proto3" json:"damaged_shards,omitempty"`
+	// Disks whose reads hang now, and whose shards NameNodes may still count.
+	StuckDisks    uint32 `protobuf:"varint,20,opt,name=stuck_disks,json=stuckDisks,proto3" json:"stuck_disks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StoreStatus) Reset() {
 	*x = StoreStatus{}
-	mi := &file_internal_wire_node_proto_msgTypes[2]
+	mi := &file_internal_wire_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -231,7 +304,7 @@ func (x *StoreStatus) String() string {
 func (*StoreStatus) ProtoMessage() {}
 
 func (x *StoreStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[2]
+	mi := &file_internal_wire_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -244,7 +317,7 @@ func (x *StoreStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreStatus.ProtoReflect.Descriptor instead.
 func (*StoreStatus) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *StoreStatus) GetCapacity() int64 {
@@ -303,6 +376,13 @@ func (x *StoreStatus) GetDamagedShards() uint64 {
 	return 0
 }
 
+func (x *StoreStatus) GetStuckDisks() uint32 {
+	if x != nil {
+		return x.StuckDisks
+	}
+	return 0
+}
+
 type WatchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The answer is held until the version differs from this, or for hold_ms.
@@ -314,7 +394,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_internal_wire_node_proto_msgTypes[3]
+	mi := &file_internal_wire_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -326,7 +406,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[3]
+	mi := &file_internal_wire_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -339,7 +419,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *WatchRequest) GetVersion() uint64 {
@@ -382,7 +462,7 @@ type NameNodeState struct {
 
 func (x *NameNodeState) Reset() {
 	*x = NameNodeState{}
-	mi := &file_internal_wire_node_proto_msgTypes[4]
+	mi := &file_internal_wire_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +474,7 @@ func (x *NameNodeState) String() string {
 func (*NameNodeState) ProtoMessage() {}
 
 func (x *NameNodeState) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[4]
+	mi := &file_internal_wire_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -407,7 +487,7 @@ func (x *NameNodeState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameNodeState.ProtoReflect.Descriptor instead.
 func (*NameNodeState) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NameNodeState) GetVersion() uint64 {
@@ -492,7 +572,7 @@ type TransitionRequest struct {
 
 func (x *TransitionRequest) Reset() {
 	*x = TransitionRequest{}
-	mi := &file_internal_wire_node_proto_msgTypes[5]
+	mi := &file_internal_wire_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +584,7 @@ func (x *TransitionRequest) String() string {
 func (*TransitionRequest) ProtoMessage() {}
 
 func (x *TransitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[5]
+	mi := &file_internal_wire_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +597,7 @@ func (x *TransitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransitionRequest.ProtoReflect.Descriptor instead.
 func (*TransitionRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TransitionRequest) GetActive() bool {
@@ -552,7 +632,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_internal_wire_node_proto_msgTypes[6]
+	mi := &file_internal_wire_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -564,7 +644,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[6]
+	mi := &file_internal_wire_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +657,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Offer) GetMaxBackups() uint32 {
@@ -632,7 +712,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_internal_wire_node_proto_msgTypes[7]
+	mi := &file_internal_wire_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -644,7 +724,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[7]
+	mi := &file_internal_wire_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -657,7 +737,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Backup) GetName() string {
@@ -687,7 +767,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_wire_node_proto_msgTypes[8]
+	mi := &file_internal_wire_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -699,7 +779,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_node_proto_msgTypes[8]
+	mi := &file_internal_wire_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -712,7 +792,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_node_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BackupRequest) GetGroup() string {
@@ -741,7 +821,7 @@ var File_internal_wire_node_proto protoreflect.FileDescriptor
 const file_internal_wire_node_proto_rawDesc = "" +
 	"\n" +
 	"\x18internal/wire/node.proto\x12\asteadfs\"\a\n" +
-	"\x05Empty\"\xae\x02\n" +
+	"\x05Empty\"\xd3\x02\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -758,7 +838,12 @@ const file_internal_wire_node_proto_rawDesc = "" +
 	" \x01(\x04R\n" +
 	"checkpoint\x12\x18\n" +
 	"\aversion\x18\v \x01(\tR\aversion\x12*\n" +
-	"\x05store\x18\x14 \x01(\v2\x14.steadfs.StoreStatusR\x05store\"\x86\x02\n" +
+	"\x05store\x18\x14 \x01(\v2\x14.steadfs.StoreStatusR\x05store\x12#\n" +
+	"\x05exits\x18\x1e \x03(\v2\r.steadfs.ExitR\x05exits\"I\n" +
+	"\x04Exit\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x15\n" +
+	"\x06age_ms\x18\x03 \x01(\x03R\x05ageMs\"\xa7\x02\n" +
 	"\vStoreStatus\x12\x1a\n" +
 	"\bcapacity\x18\x01 \x01(\x03R\bcapacity\x12\x12\n" +
 	"\x04used\x18\x02 \x01(\x03R\x04used\x12\x12\n" +
@@ -768,7 +853,9 @@ const file_internal_wire_node_proto_rawDesc = "" +
 	"read_bytes\x18\x05 \x01(\x04R\treadBytes\x12#\n" +
 	"\rwritten_bytes\x18\x06 \x01(\x04R\fwrittenBytes\x12%\n" +
 	"\x0erebuilt_shards\x18\a \x01(\x04R\rrebuiltShards\x12%\n" +
-	"\x0edamaged_shards\x18\b \x01(\x04R\rdamagedShards\"A\n" +
+	"\x0edamaged_shards\x18\b \x01(\x04R\rdamagedShards\x12\x1f\n" +
+	"\vstuck_disks\x18\x14 \x01(\rR\n" +
+	"stuckDisks\"A\n" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x17\n" +
 	"\ahold_ms\x18\x02 \x01(\rR\x06holdMs\"\x9c\x02\n" +
@@ -815,26 +902,28 @@ func file_internal_wire_node_proto_rawDescGZIP() []byte {
 	return file_internal_wire_node_proto_rawDescData
 }
 
-var file_internal_wire_node_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_internal_wire_node_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_internal_wire_node_proto_goTypes = []any{
 	(*Empty)(nil),             // 0: steadfs.Empty
 	(*NodeStatus)(nil),        // 1: steadfs.NodeStatus
-	(*StoreStatus)(nil),       // 2: steadfs.StoreStatus
-	(*WatchRequest)(nil),      // 3: steadfs.WatchRequest
-	(*NameNodeState)(nil),     // 4: steadfs.NameNodeState
-	(*TransitionRequest)(nil), // 5: steadfs.TransitionRequest
-	(*Offer)(nil),             // 6: steadfs.Offer
-	(*Backup)(nil),            // 7: steadfs.Backup
-	(*BackupRequest)(nil),     // 8: steadfs.BackupRequest
+	(*Exit)(nil),              // 2: steadfs.Exit
+	(*StoreStatus)(nil),       // 3: steadfs.StoreStatus
+	(*WatchRequest)(nil),      // 4: steadfs.WatchRequest
+	(*NameNodeState)(nil),     // 5: steadfs.NameNodeState
+	(*TransitionRequest)(nil), // 6: steadfs.TransitionRequest
+	(*Offer)(nil),             // 7: steadfs.Offer
+	(*Backup)(nil),            // 8: steadfs.Backup
+	(*BackupRequest)(nil),     // 9: steadfs.BackupRequest
 }
 var file_internal_wire_node_proto_depIdxs = []int32{
-	2, // 0: steadfs.NodeStatus.store:type_name -> steadfs.StoreStatus
-	7, // 1: steadfs.Offer.backups:type_name -> steadfs.Backup
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	3, // 0: steadfs.NodeStatus.store:type_name -> steadfs.StoreStatus
+	2, // 1: steadfs.NodeStatus.exits:type_name -> steadfs.Exit
+	8, // 2: steadfs.Offer.backups:type_name -> steadfs.Backup
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_node_proto_init() }
@@ -848,7 +937,7 @@ func file_internal_wire_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_node_proto_rawDesc), len(file_internal_wire_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -498,7 +498,10 @@ type HeartbeatRequest struct {
 	// DataNodes share is counted once. Empty when a capacity is configured.
 	Volume string `protobuf:"bytes,15,opt,name=volume,proto3" json:"volume,omitempty"`
 	// What a block that reclaims space may use: free, and half the reserve.
-	ReclaimRoom   int64 `protobuf:"varint,16,opt,name=reclaim_room,json=reclaimRoom,proto3" json:"reclaim_room,omitempty"`
+	ReclaimRoom int64 `protobuf:"varint,16,opt,name=reclaim_room,json=reclaimRoom,proto3" json:"reclaim_room,omitempty"`
+	// Why it cannot serve its shards now, and the cure; empty if it can. A node
+	// with trouble counts as one that sends no heartbeats.
+	Trouble       string `protobuf:"bytes,20,opt,name=trouble,proto3" json:"trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -643,6 +646,13 @@ func (x *HeartbeatRequest) GetReclaimRoom() int64 {
 		return x.ReclaimRoom
 	}
 	return 0
+}
+
+func (x *HeartbeatRequest) GetTrouble() string {
+	if x != nil {
+		return x.Trouble
+	}
+	return ""
 }
 
 type HeartbeatReply struct {
@@ -887,7 +897,7 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"\n" +
 	"\x06SEALED\x10\x01\x12\a\n" +
 	"\x03BAD\x10\x02\x12\b\n" +
-	"\x04GONE\x10\x03\"\xd4\x03\n" +
+	"\x04GONE\x10\x03\"\xee\x03\n" +
 	"\x10HeartbeatRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
@@ -907,7 +917,8 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"unwritable\x12!\n" +
 	"\ffailed_disks\x18\x0e \x01(\rR\vfailedDisks\x12\x16\n" +
 	"\x06volume\x18\x0f \x01(\tR\x06volume\x12!\n" +
-	"\freclaim_room\x18\x10 \x01(\x03R\vreclaimRoom\"h\n" +
+	"\freclaim_room\x18\x10 \x01(\x03R\vreclaimRoom\x12\x18\n" +
+	"\atrouble\x18\x14 \x01(\tR\atrouble\"h\n" +
 	"\x0eHeartbeatReply\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\arestart\x18\x02 \x01(\bR\arestart\x12&\n" +

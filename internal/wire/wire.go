@@ -6,6 +6,8 @@
 package wire
 
 import (
+	"strings"
+
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/rpc"
 )
@@ -14,6 +16,8 @@ import (
 const (
 	// Status is answered by every daemon, without waiting for a disk or a peer.
 	Status rpc.Method[Empty, NodeStatus] = "Node.Status"
+	// NoteExit has a daemon repeat, in its Status, why another has ended.
+	NoteExit rpc.Method[Exit, Empty] = "Node.NoteExit"
 	// Watch is answered by every NameNode, without waiting for a disk or a peer.
 	Watch rpc.Method[WatchRequest, NameNodeState] = "NameNode.Watch"
 	// Transition returns once the NameNode serves, or has stopped serving. A
@@ -51,6 +55,12 @@ const (
 	DataNodeSilent = "silent"
 	DataNodeDead   = "dead"
 )
+
+// maxText bounds a message for people that one daemon passes to another.
+const maxText = 1024
+
+// Text fits such a message for a string field, which must be UTF-8 though a path need not be.
+func Text(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxText)], "?") }
 
 // NewLayout is the wire form of l.
 func NewLayout(l ids.Layout) *Layout { return &Layout{Data: uint32(l.Data), Parity: uint32(l.Parity)} }

@@ -5,6 +5,7 @@
 package datanode
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -28,6 +30,8 @@ type node struct {
 	store     *store.Store
 	pool      *fetch.Pool
 	repairs   *store.Throttle
+	server    *rpc.Server
+	trial     daemon.Trial
 	reporters []*reporter
 	running   sync.WaitGroup
 
@@ -50,6 +54,7 @@ func Run(ctx context.Context, env daemon.Env) error {
 	n := &node{
 		env:           env,
 		config:        env.Config.DataNodes[i],
+		server:        env.Endpoint().Server(env.Log),
 		repairs:       store.NewThrottle(int64(env.Config.Storage.RepairRate)),
 		rebuilds:      make(chan order, maxOrders),
 		verifications: make(chan order, maxOrders),
@@ -79,12 +84,32 @@ func Run(ctx context.Context, env daemon.Env) error {
 		n.reporters = append(n.reporters, r)
 		n.running.Go(func() { r.run(ctx) })
 	}
-	server := env.Endpoint().Server(env.Log)
-	wire.Status.Handle(server, n.status)
-	server.HandleBulk(transfer.Channel, n.serveShards)
+	n.running.Go(func() {
+		n.trial.Run(ctx, store.TrialEvery(env.Config.Storage), func() error { return n.dialSelf(ctx) })
+	})
+	daemon.HandleStatus(n.server, n.status)
+	n.server.HandleBulk(transfer.Channel, n.serveShards)
 	env.Log.Info("serving shards", "address", n.config.Address)
-	server.Serve(ctx, listener)
+	n.server.Serve(ctx, listener)
 	return nil
+}
+
+// dialSelf connects as a reader would. Heartbeats show nothing of that, since they
+// go out on connections that are already open.
+func (n *node) dialSelf(ctx context.Context) error {
+	conn, err := n.pool.Dial(ctx, n.config.Address)
+	if err != nil {
+		return fmt.Errorf("it cannot connect to itself: %w", err)
+	}
+	return conn.Close()
+}
+
+// trouble is wire.HeartbeatRequest.Trouble.
+func (n *node) trouble(health store.Health) string {
+	if err := cmp.Or(health.Trouble, n.server.Trouble(), n.trial.Failure()); err != nil {
+		return wire.Text(daemon.WithCure(err).Error())
+	}
+	return ""
 }
 
 func (n *node) status(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
@@ -95,18 +120,26 @@ func (n *node) status(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
 		states = append(states, standing(r.standing.Load()))
 	}
 	status.Ready = slices.Contains(states, reported) && !slices.Contains(states, reporting)
-	usage := n.store.Usage()
+	usage, health := n.store.Usage(), n.store.Health()
 	status.Store = &wire.StoreStatus{
 		Capacity: usage.Capacity, Used: usage.Used, Free: usage.Free, FailedDisks: uint32(len(usage.Failed)), DamagedShards: usage.Damaged,
 		ReadBytes: n.counts.read.Load(), WrittenBytes: n.counts.written.Load(), RebuiltShards: n.counts.rebuilt.Load(),
+		StuckDisks: uint32(len(health.Stuck)),
 	}
-	switch {
+	switch trouble := n.trouble(health); {
+	case trouble != "":
+		status.Ready, status.Problem = false, "it cannot serve its shards: "+trouble
 	case len(usage.Failed) > 0:
-		status.Problem = fmt.Sprintf("disk failed: %s: repair it, or replace it and restart %s", strings.Join(usage.Failed, ", "), n.env.Name)
+		status.Problem = fmt.Sprintf("disk failed: %s: repair it, or replace it and restart %s; keep the old disk until no block is degraded or missing",
+			strings.Join(usage.Failed, ", "), n.env.Name)
+	case len(health.Stuck) > 0:
+		status.Problem = fmt.Sprintf("reads of %s hang: check the disk", strings.Join(health.Stuck, ", "))
+	case health.Withheld > 0:
+		status.Problem = fmt.Sprintf("it cannot read %d of its shards (%v): let it read and write those files, and they count again", health.Withheld, health.Refusal)
 	case usage.Unwritable:
 		status.Problem = "its disks are stalled: check them"
 	case usage.Free == 0:
-		status.Problem = "it is full: delete files, or add a disk or a DataNode"
+		status.Problem = "it is full: add a disk or a DataNode, or delete files through a mount, never from its directories"
 	case !slices.Contains(states, reported) && !slices.Contains(states, reporting):
 		status.Problem = "no NameNode answers it: start one, or check the network"
 	}

@@ -188,6 +188,7 @@ func (r *reporter) compose(feed *store.Feed) (request *wire.HeartbeatRequest, dr
 		Volume:      usage.Volume,
 		Unwritable:  usage.Unwritable,
 		FailedDisks: uint32(len(usage.Failed)),
+		Trouble:     r.node.trouble(r.node.store.Health()),
 	}, drained
 }
 

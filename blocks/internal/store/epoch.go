@@ -65,7 +65,7 @@ func (s *Store) Epoch() ids.Epoch {
 
 func (s *Store) recordEpoch(v *volume) error {
 	s.mu.Lock()
-	from, to := v.epoch, s.heard
+	from, to, named := v.epoch, s.heard, v.named
 	if s.durable < to {
 		s.settleEpochLocked() // another disk may have stalled since this one had it
 	}
@@ -73,8 +73,14 @@ func (s *Store) recordEpoch(v *volume) error {
 	if from >= to {
 		return nil
 	}
-	if err := s.fs.Rename(epochPath(v.dir, from), epochPath(v.dir, to)); err != nil {
-		return err
+	// The last try may have renamed the file, and then lacked a descriptor to sync with.
+	if named != to {
+		if err := s.fs.Rename(epochPath(v.dir, named), epochPath(v.dir, to)); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		v.named = to
+		s.mu.Unlock()
 	}
 	if err := s.fs.SyncDir(v.dir); err != nil {
 		return err

@@ -42,8 +42,7 @@ func (s *Store) read(v view, first int, frames []byte) error {
 	}
 	f, err := s.open(v)
 	if err == nil {
-		_, err = f.ReadAt(frames, fileSize(first))
-		_ = f.Close() // nothing was written
+		err = s.readAndClose(v.volume, f, first, frames)
 	}
 	switch {
 	case err == nil:
@@ -55,11 +54,22 @@ func (s *Store) read(v view, first int, frames []byte) error {
 	case errors.Is(err, syscall.EIO), errors.Is(err, syscall.EBADMSG), errors.Is(err, syscall.EUCLEAN):
 		s.doubt(v.volume)
 		err = errs.Corrupt.Errorf("%w", err)
+	case starved(err):
+		s.noteStarved(err)
+		return errs.Unavailable.Errorf("%w", err)
 	default:
+		s.withhold(v.shard, err)
 		s.doubt(v.volume)
 		return errs.Unavailable.Errorf("%w", err)
 	}
 	s.condemn(v.shard, end, err)
+	return err
+}
+
+func (s *Store) readAndClose(v *volume, f disk.File, first int, frames []byte) error {
+	defer s.timeRead(v)()
+	_, err := f.ReadAt(frames, fileSize(first))
+	_ = f.Close() // nothing was written
 	return err
 }
 

@@ -108,7 +108,11 @@ func (s *Store) scrubFrom(ctx context.Context, shards []view, next ids.Block, li
 		if time.Since(started) >= sweepEvery {
 			return v.Block
 		}
-		_ = s.verify(ctx, v.shard, limit) // it reports what it finds
+		// It reports what it finds. A shard that it could not look at comes again.
+		if starved(s.verify(ctx, v.shard, limit)) {
+			pause(ctx, retryEvery)
+			return v.Block
+		}
 		if ctx.Err() != nil {
 			return v.Block
 		}

@@ -46,6 +46,9 @@ func (s *Store) Usage() Usage {
 		}
 		u.ReclaimRoom = max(u.ReclaimRoom, s.roomLocked(v, true))
 		free := min(s.roomLocked(v, false), left[v.id])
+		if v.crammed {
+			free = 0
+		}
 		left[v.id] -= free
 		u.Used, u.Free, u.Unwritable = u.Used+v.used, u.Free+free, u.Unwritable && !v.usable()
 	}

@@ -43,6 +43,8 @@ type Store struct {
 	feeds        map[*Feed]bool
 	lastInstance ids.Instance
 	damaged      uint64
+	starvation   error // the last lack of descriptors or memory, met at starvedAt
+	starvedAt    time.Time
 	heard        ids.Epoch     // the highest seen
 	durable      ids.Epoch     // the highest on disk
 	recorded     chan struct{} // closed and replaced when either rises or a disk fails
@@ -96,9 +98,9 @@ func Open(env daemon.Env, node config.DataNode) (*Store, error) {
 		if err == nil {
 			continue
 		}
-		if kind := errs.KindOf(err); errors.Is(err, disk.ErrLocked) || kind != errs.Internal && kind != errs.Corrupt {
+		if kind := errs.KindOf(err); errors.Is(err, disk.ErrLocked) || starved(err) || kind != errs.Internal && kind != errs.Corrupt {
 			s.Close()
-			return nil, err
+			return nil, daemon.WithCure(err)
 		}
 		s.log.Error("cannot use a disk", "dir", dir, "error", err)
 		s.volumes[slot], broken = &volume{dir: dir, failure: err}, append(broken, err)
@@ -147,6 +149,21 @@ func (s *Store) putLocked(sh *shard) (displaced *shard) {
 	sh.volume.used += fileSize(sh.info.Chunks)
 	s.publishLocked(sh.info)
 	return displaced
+}
+
+// offerLocked indexes a shard that was found on a disk, unless its block has a
+// better one. It returns whichever is then surplus, if either.
+func (s *Store) offerLocked(sh *shard) (surplus *shard) {
+	if held := s.shards[sh.info.Block]; held != nil && !sh.info.outranks(held.info) {
+		return sh
+	}
+	return s.putLocked(sh)
+}
+
+func (s *Store) eraseSurplus(sh *shard) {
+	if err := s.erase(sh); err != nil {
+		s.log.Warn("cannot remove a replaced shard", "error", err)
+	}
 }
 
 func (s *Store) holdsLocked(sh *shard) bool { return s.shards[sh.info.Block] == sh }

@@ -15,6 +15,7 @@ import (
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -46,6 +47,16 @@ type volume struct {
 	used        int64
 	epoch       ids.Epoch
 	changes     []time.Time // when each change under way began, oldest first
+	// named is the epoch in the file's name, which is ahead of epoch until it is synced.
+	named ids.Epoch
+	// crammed means that the last probe found no room, whatever the filesystem counts as free.
+	crammed bool
+	// reads are under way; progressed is when one last ended, or the first began.
+	reads      int
+	progressed time.Time
+	withheld   []withheld
+	// unopened means that every shard has yet to be tried, since one was withheld.
+	unopened bool
 }
 
 func (v *volume) path(name string) string { return filepath.Join(v.dir, shardsDir, name) }
@@ -65,7 +76,9 @@ func (v *volume) busyFor() time.Duration {
 	return time.Since(v.changes[0])
 }
 
-func (v *volume) usable() bool { return v.failure == nil && v.busyFor() < stalledAfter }
+func (v *volume) usable() bool {
+	return v.failure == nil && v.busyFor() < stalledAfter && v.stuckFor() < stuckAfter
+}
 
 // change runs operations that write to v, noting stalls and failures.
 func (s *Store) change(v *volume, run func() error) error {
@@ -78,11 +91,14 @@ func (s *Store) change(v *volume, run func() error) error {
 	i := slices.Index(v.changes, began)
 	v.changes = slices.Delete(v.changes, i, i+1)
 	s.mu.Unlock()
-	if full(err) {
-		return errs.NoSpace.Errorf("%w", err)
+	if starved(err) {
+		s.noteStarved(err)
 	}
 	if err != nil {
 		s.doubt(v)
+	}
+	if full(err) {
+		return errs.NoSpace.Errorf("%w", err)
 	}
 	return err
 }
@@ -98,7 +114,7 @@ func full(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(e
 
 // blameless reports whether err says nothing about a disk's health.
 func blameless(err error) bool {
-	return err == nil || full(err) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
+	return err == nil || full(err) || starved(err)
 }
 
 // attach claims a directory and adds its shards to the index.
@@ -118,19 +134,15 @@ func (s *Store) attach(slot int) error {
 	s.volumes[slot] = v
 	for _, sh := range found {
 		s.lastInstance = max(s.lastInstance, sh.info.Instance)
-		if held := s.shards[sh.info.Block]; held != nil && !sh.info.outranks(held.info) {
-			surplus = append(surplus, sh)
-		} else if displaced := s.putLocked(sh); displaced != nil {
-			surplus = append(surplus, displaced)
+		if loser := s.offerLocked(sh); loser != nil {
+			surplus = append(surplus, loser)
 		}
 	}
 	s.heard = max(s.heard, v.epoch)
 	s.settleEpochLocked()
 	s.mu.Unlock()
 	for _, sh := range surplus {
-		if err := s.erase(sh); err != nil {
-			s.log.Warn("cannot remove a replaced shard", "error", err)
-		}
+		s.eraseSurplus(sh)
 	}
 	return nil
 }
@@ -145,6 +157,7 @@ func (s *Store) load(v *volume) (found []*shard, err error) {
 	if v.epoch, err = s.loadEpoch(v.dir); err != nil {
 		return nil, err
 	}
+	v.named = v.epoch
 	// The last process may have died between a rename and its sync.
 	if err := s.fs.SyncDir(v.path("")); err != nil {
 		return nil, err
@@ -160,6 +173,7 @@ func (s *Store) load(v *volume) (found []*shard, err error) {
 		stem, partial := strings.CutSuffix(name, unfinished)
 		info, ok := parseName(stem)
 		switch {
+		case strings.HasPrefix(name, probeFile):
 		case !ok:
 			s.log.Warn("ignoring a file that is not a shard", "path", v.path(name))
 		case partial:
@@ -200,7 +214,7 @@ func (s *Store) working(slot int) *volume {
 // tend watches one directory, gives it up when it fails and takes it back when
 // it works again.
 func (s *Store) tend(ctx context.Context, slot int) {
-	for ctx.Err() == nil {
+	for tried := time.Now(); ctx.Err() == nil; {
 		v := s.working(slot)
 		if v == nil {
 			// Only with its identity: without, it may be the mount point of a missing disk.
@@ -210,7 +224,11 @@ func (s *Store) tend(ctx context.Context, slot int) {
 			}
 			continue
 		}
-		if err := s.survey(v); !blameless(err) {
+		due := time.Since(tried) >= TrialEvery(s.env.Config.Storage)
+		if due {
+			tried = time.Now()
+		}
+		if err := s.survey(v, due); !blameless(err) {
 			s.fail(v, err)
 			continue
 		} else if err != nil {
@@ -219,7 +237,7 @@ func (s *Store) tend(ctx context.Context, slot int) {
 		}
 		select {
 		case <-v.wake:
-		case <-time.After(surveyEvery):
+		case <-time.After(pace.Next(surveyEvery)):
 		case <-ctx.Done():
 		}
 	}
@@ -229,7 +247,7 @@ func (s *Store) tend(ctx context.Context, slot int) {
 func (s *Store) letGo(slot int) bool {
 	s.mu.Lock()
 	v := s.volumes[slot]
-	quiet := len(v.changes) == 0
+	quiet := len(v.changes) == 0 && v.reads == 0
 	s.mu.Unlock()
 	if quiet && v.release != nil {
 		v.release()
@@ -246,12 +264,14 @@ func pause(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-func (s *Store) survey(v *volume) error {
+// survey looks at a disk. It also writes and reads there if a trial is due, or
+// something has failed.
+func (s *Store) survey(v *volume, due bool) error {
 	s.mu.Lock()
-	suspect := v.suspect
+	suspect := due || v.suspect || v.crammed
 	v.suspect = false
 	s.mu.Unlock()
-	return s.change(v, func() error {
+	err := s.change(v, func() error {
 		if err := s.identified(v.dir); err != nil {
 			return err
 		}
@@ -261,8 +281,17 @@ func (s *Store) survey(v *volume) error {
 		if err := s.recordEpoch(v); err != nil || !suspect {
 			return err
 		}
-		return s.probe(v.dir)
+		err := s.probe(v.dir)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		v.crammed = full(err)
+		return err
 	})
+	if err == nil || full(err) {
+		s.tryReads(v, suspect)
+		s.readmit(v)
+	}
+	return err
 }
 
 func (s *Store) identified(dir string) error {
@@ -290,10 +319,10 @@ func (s *Store) probe(dir string) error {
 func (s *Store) watchForHang(ctx context.Context, slot int) {
 	limit := max(s.env.Config.Storage.DeadAfter.Duration, 2*stalledAfter)
 	// It counts its own ticks, so that a pause of the process is not held against the disk.
-	for stalled := time.Duration(0); pause(ctx, surveyEvery); {
+	for stalled := time.Duration(0); pause(ctx, pace.Next(surveyEvery)); {
 		s.mu.Lock()
 		v := s.volumes[slot]
-		stalled = min(stalled+surveyEvery, v.busyFor())
+		stalled = min(stalled+surveyEvery, max(v.busyFor(), v.stuckFor()))
 		s.mu.Unlock()
 		if stalled >= limit {
 			s.fail(v, errs.Unavailable.Errorf("it has hung for %v", limit))

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
 )
@@ -18,7 +19,7 @@ func (c *Controller) Serve(ctx context.Context, l net.Listener) {
 	ctx, retire := context.WithCancel(ctx)
 	defer retire()
 	server := c.env.Endpoint().Server(c.env.Log)
-	wire.Status.Handle(server, func(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
+	daemon.HandleStatus(server, func(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
 		status := c.env.Status(config.RoleZKFC, "")
 		status.Name, status.Problem = string(c.own.ZKFCName()), *c.problem.Load()
 		status.Ready = status.Problem == ""

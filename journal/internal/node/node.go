@@ -33,6 +33,7 @@ type node struct {
 	owned func() error
 	// alone means that nothing could rebuild its log, so a damaged one is not served.
 	alone bool
+	trial daemon.Trial
 
 	turn chan struct{} // held while changing the log
 	goal goal          // guarded by turn
@@ -61,7 +62,7 @@ func Run(ctx context.Context, env daemon.Env) error {
 	}
 	n := newNode(env, self.Dir)
 	server := env.Endpoint().Server(env.Log)
-	wire.Status.Handle(server, n.status)
+	daemon.HandleStatus(server, n.status)
 	n.handle(server)
 
 	var serving sync.WaitGroup
@@ -69,6 +70,7 @@ func Run(ctx context.Context, env daemon.Env) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	serving.Go(func() { server.Serve(ctx, listener) })
+	serving.Go(func() { n.trial.Run(ctx, trialEvery, n.tryDisk) })
 	return n.keepOpen(ctx)
 }
 
@@ -220,5 +222,8 @@ func (n *node) status(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
 		status.Problem = "it dropped a torn last batch: the active NameNode will catch it up"
 	}
 	status.Ready, status.Epoch, status.Txid = state.Counts(), state.GetPromised(), state.GetLastTxid()
+	if failure := n.trial.Failure(); failure != nil && err == nil {
+		status.Ready, status.Problem = false, fmt.Sprintf("it cannot write to the disk that holds %s: %v", n.dir, daemon.WithCure(failure))
+	}
 	return status, nil
 }
