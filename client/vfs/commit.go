@@ -12,6 +12,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/client/internal/ranges"
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/uptime"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -123,7 +124,7 @@ func (f *file) sendCommit(b *batch, a *attempt) error {
 		b.change.Ctime = f.attr.Ctime // a rename, say, has come in between
 	}
 	f.mu.Unlock()
-	s, asked := b.lease.session, time.Now()
+	s, asked, sent := b.lease.session, time.Now(), uptime.Now()
 	changed, err := wire.Commit.Call(s.Context(), s, a.request)
 	if err != nil {
 		return err
@@ -139,7 +140,7 @@ func (f *file) sendCommit(b *batch, a *attempt) error {
 	if a.request.Release {
 		f.lease = nil
 	}
-	f.dequeueLocked(b, asked)
+	f.dequeueLocked(b, sent)
 	return nil
 }
 
@@ -159,7 +160,7 @@ func (f *file) sendClone(b *batch) error {
 	return nil
 }
 
-func (f *file) dequeueLocked(b *batch, confirmed time.Time) {
+func (f *file) dequeueLocked(b *batch, confirmed uptime.Time) {
 	b.lease.confirmed = confirmed
 	f.queue = slices.Delete(f.queue, 0, 1)
 	f.wakeLocked()

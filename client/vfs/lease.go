@@ -8,6 +8,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/uptime"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -18,7 +19,7 @@ const trustLease = 400 * time.Millisecond
 type lease struct {
 	session   *session.Session
 	grant     uint64
-	confirmed time.Time // when it was last known to stand
+	confirmed uptime.Time // when it was last known to stand
 	used      bool
 	recalled  bool
 	// smallSyncs counts the latest syncs that each had little to commit.
@@ -82,7 +83,7 @@ func (f *file) grantLocked(s *session.Session, grant uint64) {
 	c.mu.Lock()
 	recalled := c.recalled[f.inode] == grant // a recall can overtake its grant
 	c.mu.Unlock()
-	f.lease = &lease{session: s, grant: grant, confirmed: time.Now(), recalled: recalled}
+	f.lease = &lease{session: s, grant: grant, confirmed: uptime.Now(), recalled: recalled}
 	f.settleLocked()
 }
 
@@ -140,7 +141,7 @@ func (c *Client) recall(_ *session.Session, grants []*wire.Grant) {
 func (f *file) checkLease(ctx context.Context, s *session.Session) error {
 	f.mu.Lock()
 	l := f.lease
-	if l == nil || l.session == s && !l.void() && time.Since(l.confirmed) < trustLease {
+	if l == nil || l.session == s && !l.void() && uptime.Since(l.confirmed) < trustLease {
 		f.mu.Unlock()
 		return nil
 	}
