@@ -45,6 +45,7 @@ func Cluster(ctx context.Context, endpoint rpc.Endpoint, cfg *config.Config) (no
 	possible := cfg.PossibleNodes()
 	all := All(ctx, endpoint, possible)
 	asking.Wait()
+	noteOtherVoters(cfg, all)
 	said := map[string]string{}
 	for _, o := range offers {
 		for _, b := range o.Answer.GetBackups() {

@@ -83,7 +83,11 @@ type NodeStatus struct {
 	// Only from a DataNode.
 	Store *StoreStatus `protobuf:"bytes,20,opt,name=store,proto3" json:"store,omitempty"`
 	// What supervisors have told it in the last minute, of other daemons.
-	Exits         []*Exit `protobuf:"bytes,30,rep,name=exits,proto3" json:"exits,omitempty"`
+	Exits []*Exit `protobuf:"bytes,30,rep,name=exits,proto3" json:"exits,omitempty"`
+	// From a JournalNode: the journal's voters, as config.Voters writes them.
+	Voters string `protobuf:"bytes,40,opt,name=voters,proto3" json:"voters,omitempty"`
+	// From a JournalNode: its disk is full, so it works in the room that it set aside.
+	JournalFull   bool `protobuf:"varint,41,opt,name=journal_full,json=journalFull,proto3" json:"journal_full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,6 +211,20 @@ func (x *NodeStatus) GetExits() []*Exit {
 		return x.Exits
 	}
 	return nil
+}
+
+func (x *NodeStatus) GetVoters() string {
+	if x != nil {
+		return x.Voters
+	}
+	return ""
+}
+
+func (x *NodeStatus) GetJournalFull() bool {
+	if x != nil {
+		return x.JournalFull
+	}
+	return false
 }
 
 // Exit says why a daemon's process has ended, or would not start.
@@ -821,7 +839,7 @@ var File_internal_wire_node_proto protoreflect.FileDescriptor
 const file_internal_wire_node_proto_rawDesc = "" +
 	"\n" +
 	"\x18internal/wire/node.proto\x12\asteadfs\"\a\n" +
-	"\x05Empty\"\xd3\x02\n" +
+	"\x05Empty\"\x8e\x03\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -839,7 +857,9 @@ const file_internal_wire_node_proto_rawDesc = "" +
 	"checkpoint\x12\x18\n" +
 	"\aversion\x18\v \x01(\tR\aversion\x12*\n" +
 	"\x05store\x18\x14 \x01(\v2\x14.steadfs.StoreStatusR\x05store\x12#\n" +
-	"\x05exits\x18\x1e \x03(\v2\r.steadfs.ExitR\x05exits\"I\n" +
+	"\x05exits\x18\x1e \x03(\v2\r.steadfs.ExitR\x05exits\x12\x16\n" +
+	"\x06voters\x18( \x01(\tR\x06voters\x12!\n" +
+	"\fjournal_full\x18) \x01(\bR\vjournalFull\"I\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x15\n" +
