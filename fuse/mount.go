@@ -34,9 +34,10 @@ type Options struct {
 	Debug bool
 	// Source is what the mount table shows as mounted; "steadfs" if empty.
 	Source string
-	// Kernel holds options of mount(8): ro, noexec, sync, suid, dev, noatime and
-	// their opposites.
+	// Kernel holds the options that mountpoint.IsKernelOption knows.
 	Kernel []string
+	// Namespace is where to mount. Only root may name another than its own.
+	Namespace mountpoint.Namespace
 	// AllowOther lets other users in. Root's mounts always do.
 	AllowOther bool
 }
@@ -44,6 +45,8 @@ type Options struct {
 // Server is a mounted filesystem.
 type Server struct {
 	kernel *gofuse.Server
+	gate   *gate
+	mount  mountpoint.Mount
 	served chan struct{}
 	counts *counts
 }
@@ -71,7 +74,8 @@ func (fs *filesystem) Init(kernel *gofuse.Server) {
 	fs.cached = newKernelCache(kernel)
 }
 
-// Mount returns once the mount answers. The caller closes c after Wait returns.
+// Mount returns once the mount answers. The caller calls Stop, or closes c after
+// Wait returns.
 func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 	fs := &filesystem{
 		RawFileSystem: gofuse.NewDefaultRawFileSystem(),
@@ -79,22 +83,10 @@ func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 		log:           cmp.Or(options.Log, slog.Default()),
 		requests:      newRequests(),
 	}
-	flags, err := mountpoint.Flags(options.Kernel)
-	if err != nil {
-		return nil, err
-	}
-	root := os.Geteuid() == 0
-	named := []string{"default_permissions"}
-	if !root {
-		named = append(named, options.Kernel...) // fusermount3 makes the flags
-	}
-	kernel, err := gofuse.NewServer(fs, path, &gofuse.MountOptions{
+	s := &Server{gate: newGate(fs), served: make(chan struct{}), counts: &fs.requests.counts}
+	err := s.attach(path, options, &gofuse.MountOptions{
 		Name:                 "steadfs",
 		FsName:               cmp.Or(options.Source, "steadfs"),
-		Options:              named,
-		AllowOther:           root || options.AllowOther,
-		DirectMountFlags:     flags,
-		DirectMountStrict:    root,
 		MaxWrite:             maxRequest,
 		MaxBackground:        maxBackground,
 		EnableLocks:          true,
@@ -116,23 +108,42 @@ func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 		PanicHandler:         fs.die,
 	})
 	if err != nil {
-		return nil, fmt.Errorf("cannot mount %q: %w\nMounting needs access to /dev/fuse and, except for root, the fuse3 package, and user_allow_other in /etc/fuse.conf for allow_other", path, err)
+		return nil, fmt.Errorf("cannot mount %q: %w", path, err)
 	}
-	s := &Server{kernel: kernel, served: make(chan struct{}), counts: &fs.requests.counts}
 	go func() {
 		defer close(s.served)
 		defer fs.cached.close()
 		defer fs.requests.watch()()
-		kernel.Serve()
+		s.kernel.Serve()
 	}()
-	if err := kernel.WaitMount(); err != nil {
-		_ = kernel.Unmount() // the first error says more
+	if err := s.kernel.WaitMount(); err != nil {
+		_ = s.mount.Detach(s.exists) // the first error says more
 		return nil, fmt.Errorf("the mount at %q does not answer: %w", path, err)
 	}
-	if root {
-		fs.raiseReadAhead(path)
+	if os.Geteuid() == 0 {
+		fs.raiseReadAhead(s.mount.Device())
 	}
 	return s, nil
+}
+
+// attach mounts: root by itself, and anyone else through fusermount3.
+func (s *Server) attach(path string, options Options, settings *gofuse.MountOptions) (err error) {
+	if os.Geteuid() == 0 {
+		var fd int
+		if fd, s.mount, err = options.Namespace.Attach(settings.FsName, path, maxRequest, options.Kernel); err == nil {
+			s.kernel, err = gofuse.NewServer(s.gate, fmt.Sprintf("/dev/fd/%d", fd), settings)
+		}
+		return err
+	}
+	if settings.Options, err = mountpoint.UserOptions(options.Kernel); err != nil {
+		return err
+	}
+	settings.AllowOther = options.AllowOther
+	if s.kernel, err = gofuse.NewServer(s.gate, path, settings); err != nil {
+		return fmt.Errorf("%w\nAn ordinary user needs the fuse3 package, options that its fusermount3 knows, and user_allow_other in /etc/fuse.conf for allow_other", err)
+	}
+	s.mount, err = mountpoint.At(path)
+	return err
 }
 
 // die ends the process: serving on after a panic could be with locks held.
@@ -143,20 +154,12 @@ func (fs *filesystem) die(cause any) gofuse.Status {
 }
 
 // raiseReadAhead lets the kernel fill a whole request; only root may.
-func (fs *filesystem) raiseReadAhead(path string) {
-	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, 0, &stat)
-	if err == nil {
-		setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", stat.Dev_major, stat.Dev_minor)
-		err = os.WriteFile(setting, fmt.Append(nil, maxRequest>>10), 0)
-	}
-	if err != nil {
+func (fs *filesystem) raiseReadAhead(device uint64) {
+	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", unix.Major(device), unix.Minor(device))
+	if err := os.WriteFile(setting, fmt.Append(nil, maxRequest>>10), 0); err != nil {
 		fs.log.Info("keeping the kernel's default read-ahead", "error", err)
 	}
 }
 
 // Wait returns when the filesystem has been unmounted.
 func (s *Server) Wait() { <-s.served }
-
-// Unmount fails if the mount is in use.
-func (s *Server) Unmount() error { return s.kernel.Unmount() }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 
@@ -39,14 +40,14 @@ func stopCluster(cmd *cobra.Command, cluster local.Cluster) error {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Note: %s\n", note)
 	}
 	if err != nil {
-		return err
+		return errors.Join(result.Lost, err)
 	}
 	what := fmt.Sprintf("Stopped %d processes", result.Stopped)
 	if result.Stopped == 0 {
 		what = "Nothing was running"
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%s; the data stays in %s\n", what, printable(cluster.Dir))
-	return nil
+	return result.Lost
 }
 
 // superviseCommand is the process that up leaves behind to restart the others.

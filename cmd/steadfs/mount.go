@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,18 +23,24 @@ func init() { register(mountCommand) }
 
 // mounting is one run of the mount command.
 type mounting struct {
-	cmd        *cobra.Command
-	env        daemon.Env
-	path       string
-	client     vfs.Options
-	fuse       fuse.Options
-	web        mountWeb
-	options    []string
-	log        string
-	wait       time.Duration
-	verbose    bool
-	detach     bool
-	supervised bool
+	cmd     *cobra.Command
+	env     daemon.Env
+	path    string
+	client  vfs.Options
+	fuse    fuse.Options
+	web     mountWeb
+	options []string
+	log     string
+	wait    time.Duration
+	verbose bool
+	detach  bool
+	// namespace is as for mount -N.
+	namespace string
+	// These are the options bg and remount.
+	background, remount bool
+	// leaveSession marks the process that a detached mount starts.
+	leaveSession bool
+	supervised   bool
 }
 
 func mountCommand() *cobra.Command {
@@ -41,13 +49,16 @@ func mountCommand() *cobra.Command {
 		Use:     "mount MOUNTPOINT",
 		GroupID: groupUse,
 		Short:   "Mount a running cluster",
-		Long:    "Mounts a running cluster on an empty directory. umount, or Ctrl-C, ends the mount.",
+		Long:    "Mounts a running cluster on an empty directory. umount ends the mount.\nSo do Ctrl-C and SIGTERM, which commit what has been written and refuse more.",
 		Example: `  steadfs mount /mnt/fs --detach
   steadfs mount ~/fs -o ro --config prod/steadfs.toml`,
 		Args: oneMountpoint,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := m.applyOptions(false); err != nil {
 				return exitWith(exitUsage, err)
+			}
+			if m.remount {
+				return exitWith(exitUsage, errors.New("this command does not remount: use 'mount -o remount,OPTIONS MOUNTPOINT'"))
 			}
 			return m.run(args[0])
 		},
@@ -56,14 +67,17 @@ func mountCommand() *cobra.Command {
 	flags := m.cmd.Flags()
 	flags.BoolVar(&m.detach, "detach", false, "return once the mount answers, leaving it running")
 	flags.BoolVar(&m.supervised, "supervised", false, "")
+	flags.BoolVar(&m.leaveSession, "leave-session", false, "")
 	_ = flags.MarkHidden("supervised")
+	_ = flags.MarkHidden("leave-session")
 	return m.cmd
 }
 
 // addFlags adds those that the mount command and mount(8)'s helper share.
 func (m *mounting) addFlags(wait time.Duration) {
 	flags := m.cmd.Flags()
-	flags.StringSliceVarP(&m.options, "options", "o", nil, "mount `OPTIONS`, as in fstab: ro, allow_other, noexec, ...")
+	flags.StringArrayVarP(&m.options, "options", "o", nil, "mount `OPTIONS`, as in fstab: ro, allow_other, noexec, ...")
+	flags.StringVarP(&m.namespace, "namespace", "N", "", "mount in the mount namespace of this `PID`, or of this file")
 	flags.DurationVar(&m.client.Timeout, "timeout", 0, "fail a call with EIO after it has waited so long (default: wait for ever)")
 	flags.DurationVar(&m.client.CacheTime, "cache-time", time.Second, "how long names and attributes are trusted; 0 turns the caches off")
 	flags.DurationVar(&m.wait, "wait", wait, "how long to wait for an active NameNode before giving up on mounting")
@@ -79,17 +93,17 @@ func (m *mounting) run(given string) (err error) {
 	if m.env, err = clientEnv(m.cmd); err != nil {
 		return err
 	}
-	if m.path, err = mountpoint.Resolve(given); err != nil {
+	if m.path, err = m.fuse.Namespace.Resolve(given); err != nil {
 		return err
 	}
 	// A supervised mount keeps its predecessor's stale one until it can replace
 	// it, so that programs get errors rather than write to the directory below.
 	if !m.supervised {
-		if err := mountpoint.Prepare(m.path); err != nil {
+		if err := m.fuse.Namespace.Prepare(m.path); err != nil {
 			return err
 		}
 	}
-	if m.detach {
+	if m.detach || m.background {
 		return m.startDetached()
 	}
 	leave, err := m.enlist()
@@ -133,7 +147,7 @@ func (m *mounting) serve() (mounted bool, err error) {
 		return false, err
 	}
 	var server *fuse.Server
-	if err = mountpoint.Prepare(m.path); err == nil {
+	if err = m.fuse.Namespace.Prepare(m.path); err == nil {
 		m.fuse.Log, m.fuse.Source = m.env.Log, m.env.Config.Nameservice
 		server, err = fuse.Mount(client, m.path, m.fuse)
 	}
@@ -141,32 +155,33 @@ func (m *mounting) serve() (mounted bool, err error) {
 		return false, errors.Join(err, client.Close())
 	}
 	defer m.web.serve(m.env, mountpoint.Name(m.path), client, server)()
+	asked := m.cmd.Context()
+	if !signal.Ignored(syscall.SIGHUP) { // a closed terminal stops it too, unless under nohup
+		var stop context.CancelFunc
+		asked, stop = signal.NotifyContext(asked, syscall.SIGHUP)
+		defer stop()
+	}
 	fmt.Fprintf(m.cmd.OutOrStdout(), "Mounted %s at %s; umount or Ctrl-C ends it\n", m.env.Config.Nameservice, printable(m.path))
-	unmounted, closed := make(chan struct{}), make(chan error, 1)
+	if m.leaveSession {
+		_, _ = syscall.Setsid() // it fails only for a group's leader, which a child is not
+	}
+	unmounted := make(chan struct{})
 	go func() {
 		server.Wait()
 		close(unmounted)
 	}()
-	ctx := m.cmd.Context()
 	select {
 	case <-unmounted:
-	case <-ctx.Done():
-		err = mountpoint.Detach(m.path)
+	case <-asked.Done():
 	}
-	go func() { closed <- client.Close() }()
 	// After umount the last writes wait out any outage; only a signal bounds that.
-	select {
-	case failure := <-closed:
-		return true, errors.Join(err, failure)
-	case <-ctx.Done():
-	}
-	select {
-	case failure := <-closed:
-		return true, errors.Join(err, failure)
-	case <-time.After(local.FlushLimit):
-		return true, errors.Join(err, fmt.Errorf("the cluster did not answer within %s: writes that were not synced or closed may be lost", local.FlushLimit))
-	}
+	ctx, giveUp := context.WithCancel(context.Background())
+	defer giveUp()
+	defer context.AfterFunc(asked, func() { time.AfterFunc(local.FlushLimit, giveUp) })()
+	return true, server.Stop(ctx, local.LeaveWord)
 }
+
+var errUnreachable = errors.New("cannot reach the cluster")
 
 func (m *mounting) connect() (*vfs.Client, error) {
 	ctx, cancel := context.WithTimeout(m.cmd.Context(), m.wait)
@@ -177,7 +192,7 @@ func (m *mounting) connect() (*vfs.Client, error) {
 	}
 	client, err := vfs.Connect(ctx, m.env, options)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("cannot reach the cluster: %w\nStart it with 'steadfs up' or 'steadfs node', or see 'steadfs doctor'", err)
+		err = fmt.Errorf("%w: %w\nStart it with 'steadfs up' or 'steadfs node', or see 'steadfs doctor'", errUnreachable, err)
 	}
 	return client, err
 }

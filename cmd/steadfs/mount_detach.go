@@ -16,8 +16,13 @@ import (
 	"github.com/steadfs/steadfs/internal/mountpoint"
 )
 
-// slowMount is when a mount that is still waiting says so.
-const slowMount = 6 * time.Second
+const (
+	// slowMount is when a mount that is still waiting says so.
+	slowMount = 6 * time.Second
+	// The option bg tries for foregroundWait, and then in the background for as long as NFS does.
+	foregroundWait = 5 * time.Second
+	backgroundWait = 10000 * time.Minute
+)
 
 // startDetached runs the mount command in the background, and waits for its mount.
 func (m *mounting) startDetached() error {
@@ -33,13 +38,24 @@ func (m *mounting) startDetached() error {
 	if err != nil {
 		return err
 	}
-	child, err := local.Spawn(binary, m.detachedArgs(config), log)
+	if m.background {
+		if away, err := m.clusterIsAway(); err != nil {
+			return err
+		} else if away {
+			return m.startInBackground(binary, config, log)
+		}
+	}
+	// Until it has mounted, it stays in this process's group: autofs makes every
+	// other process that touches the directory wait for this one to finish.
+	child, err := local.SpawnInGroup(binary, append(m.detachedArgs(config), "--leave-session"), log)
 	if err != nil {
 		return err
 	}
-	for slow := time.After(slowMount); mountpoint.Inspect(m.path) != mountpoint.Serving; {
+	for slow := time.After(slowMount); !child.HasOwnSession(); {
 		if child.Exited() {
-			return errors.Join(child.Failure(), mountpoint.ClearStale(m.path))
+			// It may have died after mounting; what else Prepare finds is beside the point.
+			_ = m.fuse.Namespace.Prepare(m.path)
+			return child.Failure()
 		}
 		select {
 		case <-time.After(mountPoll):
@@ -57,12 +73,36 @@ func (m *mounting) startDetached() error {
 	return nil
 }
 
+func (m *mounting) clusterIsAway() (bool, error) {
+	probe := *m
+	probe.wait, probe.path = min(m.wait, foregroundWait), ""
+	client, err := probe.connect()
+	if errors.Is(err, errUnreachable) {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	return false, client.Close()
+}
+
+func (m *mounting) startInBackground(binary, config, log string) error {
+	if !m.cmd.Flag("wait").Changed {
+		m.wait = backgroundWait
+	}
+	if _, err := local.Spawn(binary, m.detachedArgs(config), log); err != nil {
+		return err
+	}
+	fmt.Fprintf(m.cmd.ErrOrStderr(), "%s does not answer, so %s is not mounted yet; trying in the background for %s, with the log in %s\n",
+		m.env.Config.Nameservice, printable(m.path), m.wait, printable(log))
+	return nil
+}
+
 func (m *mounting) detachedArgs(config string) []string {
 	options := m.fuse.Kernel
 	if m.fuse.AllowOther {
 		options = append(slices.Clone(options), "allow_other")
 	}
-	args := []string{"mount", m.path, "--config", config, "--wait", m.wait.String(), "--options", strings.Join(options, ",")}
+	args := []string{"mount", m.path, "--config", config, "--wait", m.wait.String(), "--options", strings.Join(options, ","), "--namespace", m.namespace}
 	m.cmd.Flags().Visit(func(f *pflag.Flag) {
 		if slices.Contains(flagOptions, f.Name) && !slices.Contains(args, "--"+f.Name) {
 			args = append(args, "--"+f.Name+"="+f.Value.String())

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -43,9 +42,12 @@ func mountHelperCommand() *cobra.Command {
 		Long: `mount -t steadfs runs this. The cluster's config file is the one that the option
 config=FILE names, else /etc/steadfs/NAMESERVICE/steadfs.toml, else the default.
 
-The options are ro, allow_other, noexec, sync, suid, dev, remount, those that
-mount(8) and systemd read, such as _netdev and nofail, and the flags below written
-like timeout=30s. Root's mounts log in /var/log/steadfs.`,
+The options are ro, allow_other, noexec, nosymfollow, sync, bg, remount, context=
+and its kin, those that mount(8) and systemd read, such as _netdev and nofail, and
+the flags below written like timeout=30s. Root's mounts log in /var/log/steadfs.
+
+The mount is nosuid and nodev. mount(8) does not pass suid and dev on, so ask for
+them with allow_suid and allow_dev.`,
 		Example: `  mount -t steadfs prod /mnt/prod -o ro
   echo 'prod /mnt/prod steadfs _netdev,allow_other 0 0' >>/etc/fstab`,
 		Args: cobra.ExactArgs(2),
@@ -69,17 +71,15 @@ like timeout=30s. Root's mounts log in /var/log/steadfs.`,
 
 // help does what mount(8) asks of a helper.
 func (m *mounting) help(nameservice, dir string, sloppy, fake bool) error {
-	remount := slices.Contains(m.options, "remount")
-	m.options = slices.DeleteFunc(m.options, func(o string) bool { return o == "remount" })
 	if err := m.applyOptions(sloppy); err != nil {
 		return err
 	}
-	path, err := mountpoint.Resolve(dir)
+	path, err := m.fuse.Namespace.Resolve(dir)
 	switch {
-	case err != nil || remount && fake:
+	case err != nil || m.remount && fake:
 		return err
-	case remount:
-		return mountpoint.Remount(path, m.fuse.Kernel)
+	case m.remount:
+		return m.fuse.Namespace.Remount(path, m.fuse.Kernel)
 	}
 	if filepath.IsAbs(nameservice) && !missing(nameservice) {
 		// mount(8) makes a path of a source that is also a name in the current directory.

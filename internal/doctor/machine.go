@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/host"
@@ -22,7 +23,19 @@ func FUSE(ifNot Level) []Finding {
 	if err := mountpoint.CheckFUSE(); err != nil {
 		f.add(ifNot, "%v", err)
 	}
-	return f.orWell("this user can mount")
+	var system unix.Utsname
+	_ = unix.Uname(&system) // it fails only for a bad pointer
+	return append(f.orWell("this user can mount"), kernel(unix.ByteSliceToString(system.Release[:]), ifNot)...)
+}
+
+func kernel(release string, ifOld Level) []Finding {
+	f := findings{check: "kernel"}
+	if lacks, err := mountpoint.CheckKernel(release); err != nil {
+		f.add(ifOld, "%v", err)
+	} else if len(lacks) > 0 {
+		f.add(OK, "Linux %s will do; a newer one would give mounts %s", release, strings.Join(lacks, ", "))
+	}
+	return f.orWell("Linux %s has all that a mount uses", release)
 }
 
 func (p Patient) machine(ctx context.Context) []Finding {

@@ -20,7 +20,7 @@ import (
 const (
 	// FlushLimit is how long a mount that is told to stop tries to commit its writes.
 	FlushLimit  = 10 * time.Second
-	mountGrace  = FlushLimit + 2*time.Second
+	mountGrace  = FlushLimit + 4*time.Second
 	daemonGrace = 2 * time.Second
 	killGrace   = 5 * time.Second
 )
@@ -33,6 +33,8 @@ type DownResult struct {
 	Stopped int
 	// Notes are things that the user should know, one a line.
 	Notes []string
+	// Lost names the files whose writes a mount could not commit.
+	Lost error
 }
 
 // Down unmounts and stops everything, in a bounded time, and keeps the data. It
@@ -85,9 +87,11 @@ func (c Cluster) stopAll(chosen func(Process) bool) (DownResult, error) {
 	if living[config.RoleNameNode] == 0 || living[config.RoleJournalNode] < 2 && c.needsJournalNodes() {
 		grace = daemonGrace / 2 // no flush can succeed
 	}
+	lastWords := listenTo(withRole(all, config.RoleMount))
 	for _, p := range stage(grace, config.RoleMount) {
 		result.Notes = append(result.Notes, fmt.Sprintf("the mount at %s had to be killed: writes that were not synced or closed may be lost", p.Mountpoint))
 	}
+	result.Lost = lastWords()
 	stage(daemonGrace, config.RoleZKFC)
 	stage(daemonGrace, config.RoleNameNode)
 	stage(daemonGrace, config.RoleJournalNode, config.RoleDataNode, "")

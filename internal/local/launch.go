@@ -45,7 +45,7 @@ func (c Cluster) mountJob(path string) job {
 }
 
 func (c Cluster) start(j job, gate *os.File) (*Child, error) {
-	return spawn(c.Binary, j.args, c.LogPath(j.name), gate)
+	return spawn(c.Binary, j.args, c.LogPath(j.name), gate, true)
 }
 
 // Child is a process that this one started, and that may outlive it.
@@ -58,10 +58,22 @@ type Child struct {
 
 // Spawn starts a program in a session of its own, with its output in a log file.
 func Spawn(binary string, args []string, log string) (*Child, error) {
-	return spawn(binary, args, log, nil)
+	return spawn(binary, args, log, nil, true)
 }
 
-func spawn(binary string, args []string, log string, gate *os.File) (*Child, error) {
+// SpawnInGroup is Spawn for a program that starts in this process's group, and
+// calls setsid itself.
+func SpawnInGroup(binary string, args []string, log string) (*Child, error) {
+	return spawn(binary, args, log, nil, false)
+}
+
+// HasOwnSession reports whether the child leads a session.
+func (c *Child) HasOwnSession() bool {
+	session, err := unix.Getsid(c.cmd.Process.Pid)
+	return err == nil && session == c.cmd.Process.Pid
+}
+
+func spawn(binary string, args []string, log string, gate *os.File, ownSession bool) (*Child, error) {
 	out, err := openLog(log)
 	if err != nil {
 		return nil, err
@@ -69,7 +81,7 @@ func spawn(binary string, args []string, log string, gate *os.File) (*Child, err
 	defer func() { _ = out.Close() }()
 	cmd := exec.Command(binary, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", out, out
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: ownSession}
 	cmd.Env = append(os.Environ(), LogVariable+"="+log)
 	if gate != nil {
 		cmd.ExtraFiles, cmd.Env = []*os.File{gate}, append(cmd.Env, gateVariable+"=1")

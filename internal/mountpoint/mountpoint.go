@@ -1,8 +1,12 @@
-// Package mountpoint inspects and clears mount points from outside the process
-// that serves them. Nothing here waits for long on a mount that hangs.
+// Package mountpoint makes, inspects and clears mounts, without using them.
+// Nothing here waits for long on a mount that hangs.
+//
+// A path does not name a mount: another can take its place at any time. So
+// whatever unmounts first pins the mount, and checks and unmounts that very one.
 package mountpoint
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -10,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -54,15 +59,27 @@ func NameOn(host, path string) string {
 
 // Resolve returns the kernel's name for a mount point, without entering
 // whatever is mounted there. The other functions take such a name.
-func Resolve(given string) (string, error) {
-	path, err := filepath.Abs(given)
+func Resolve(given string) (string, error) { return Namespace{}.Resolve(given) }
+
+// Resolve is the function of that name, in ns.
+func (ns Namespace) Resolve(given string) (path string, err error) {
+	if path, err = filepath.Abs(given); err == nil {
+		err = ns.enter(func() (err error) {
+			path, err = ns.resolve(given, path)
+			return err
+		})
+	}
+	return path, err
+}
+
+func (ns Namespace) resolve(given, path string) (_ string, err error) {
 	for links := 0; err == nil; links++ {
 		var parent, target string
 		if parent, err = filepath.EvalSymlinks(filepath.Dir(path)); err != nil {
 			break
 		}
 		path = filepath.Join(parent, filepath.Base(path))
-		if MountedType(path) != "" {
+		if ns.mountedType(path) != "" {
 			return path, nil
 		}
 		if target, err = os.Readlink(path); errors.Is(err, unix.EINVAL) {
@@ -82,13 +99,29 @@ func Resolve(given string) (string, error) {
 }
 
 // MountedType is the type of the topmost filesystem mounted at path, or "".
-func MountedType(path string) string {
-	// Without /proc nothing is known to be mounted, and mounting says why it fails.
-	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != path, false })
-	if len(mounts) == 0 {
-		return ""
+func MountedType(path string) string { return Namespace{}.mountedType(path) }
+
+func (ns Namespace) mountedType(path string) string {
+	if top := ns.topmost(path); top != nil {
+		return top.FSType
 	}
-	return mounts[len(mounts)-1].FSType
+	return ""
+}
+
+func (ns Namespace) topmost(path string) *mountinfo.Info {
+	for _, m := range slices.Backward(ns.table()) {
+		if m.Mountpoint == path {
+			return m
+		}
+	}
+	return nil
+}
+
+// table is empty without /proc: nothing is known to be mounted, and mounting says why it fails.
+func (ns Namespace) table() []*mountinfo.Info {
+	text, _ := os.ReadFile(ns.proc("thread-self/mountinfo"))
+	mounts, _ := mountinfo.GetMountsFromReader(bytes.NewReader(text), nil)
+	return mounts
 }
 
 // Split divides a local path into the SteadFS mount that it lies in and the rest,
@@ -131,60 +164,35 @@ func Inspect(path string) State {
 	default:
 		return Foreign
 	}
-	answer := make(chan error, 1)
-	// Unlike stat, statfs is never answered from the kernel's cache.
-	go func() { answer <- unix.Statfs(path, new(unix.Statfs_t)) }()
-	select {
-	case err := <-answer:
-		if err == nil {
-			return Serving
-		}
-		if errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED) {
-			return Stale
-		}
-	case <-time.After(patience):
+	p, err := Namespace{}.pin(path)
+	if err != nil {
+		return Silent
 	}
-	return Silent
+	defer p.close()
+	if !p.listed() {
+		return Free // it has just gone
+	}
+	return p.inspect()
 }
 
-// ClearStale unmounts path if its process has died.
-func ClearStale(path string) error {
-	for Inspect(path) == Stale {
-		if err := Detach(path); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+// Prepare clears a stale mount and checks that path can be mounted on. It may
+// be another filesystem's mount point, as an automount or a bind mount is.
+func Prepare(path string) error { return Namespace{}.Prepare(path) }
 
-// Detach unmounts a SteadFS mount at once, even if files on it are open.
-func Detach(path string) error {
-	if MountedType(path) != FSType {
-		return nil
-	}
-	err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
-	if errors.Is(err, unix.EPERM) {
-		var out []byte
-		if out, err = exec.Command("fusermount3", "-u", "-z", "--", path).CombinedOutput(); err != nil {
-			err = fmt.Errorf("%s: %w", strings.TrimSpace(string(out)), err)
-		}
-	}
-	if err != nil && MountedType(path) == FSType {
-		return fmt.Errorf("cannot unmount %s (%w): run 'umount -l' on it as root", path, err)
-	}
-	return nil
-}
-
-// Prepare clears a stale mount and checks that path can be mounted on.
-func Prepare(path string) error {
+// Prepare is the function of that name, in ns.
+func (ns Namespace) Prepare(path string) error {
 	if err := CheckFUSE(); err != nil {
 		return err
 	}
-	if err := ClearStale(path); err != nil {
+	return ns.enter(func() error { return ns.prepare(path) })
+}
+
+func (ns Namespace) prepare(path string) error {
+	if err := ns.clearStale(path); err != nil {
 		return err
 	}
-	if kind := MountedType(path); kind != "" {
-		return fmt.Errorf("the mount point %s is busy, as %s is already mounted there: unmount it, or name another", path, kind)
+	if ns.mountedType(path) == FSType {
+		return fmt.Errorf("the mount point %s is busy, as %s is already mounted there: unmount it, or name another", path, FSType)
 	}
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {

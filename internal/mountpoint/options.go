@@ -1,10 +1,17 @@
 package mountpoint
 
 import (
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
+
+// safeFlags are the default, as for any FUSE mount: whoever can write to the
+// cluster from another machine must not become root on this one.
+const safeFlags = unix.MS_NOSUID | unix.MS_NODEV
 
 // kernelOptions are the options of mount(8) that the kernel enforces.
 var kernelOptions = map[string]struct{ set, clear uintptr }{
@@ -14,39 +21,110 @@ var kernelOptions = map[string]struct{ set, clear uintptr }{
 	"noexec": {set: unix.MS_NOEXEC}, "exec": {clear: unix.MS_NOEXEC},
 	"sync": {set: unix.MS_SYNCHRONOUS}, "async": {clear: unix.MS_SYNCHRONOUS},
 	"noatime": {set: unix.MS_NOATIME}, "atime": {clear: unix.MS_NOATIME},
+	"nosymfollow": {set: unix.MS_NOSYMFOLLOW}, "symfollow": {clear: unix.MS_NOSYMFOLLOW},
+	// mount(8) does not pass on suid and dev, which are its own defaults.
+	"allow_suid": {clear: unix.MS_NOSUID}, "allow_dev": {clear: unix.MS_NODEV},
 }
 
-// IsKernelOption reports whether Flags knows option.
+// labelOptions go as they are to SELinux or Smack.
+var labelOptions = []string{
+	"context", "fscontext", "defcontext", "rootcontext",
+	"smackfsdef", "smackfsfloor", "smackfshat", "smackfsroot", "smackfstransmute",
+}
+
+// SplitOptions divides a list at the commas that are outside double quotes,
+// and keeps the quotes.
+func SplitOptions(list string) ([]string, error) {
+	quoted := false
+	var options []string
+	start := 0
+	for i := range len(list) {
+		if list[i] == '"' {
+			quoted = !quoted
+		} else if list[i] == ',' && !quoted {
+			options, start = append(options, list[start:i]), i+1
+		}
+	}
+	if quoted {
+		return nil, fmt.Errorf("the option %s has an open quote: close it", list[start:])
+	}
+	return append(options, list[start:]), nil
+}
+
+func isLabel(option string) bool {
+	name, _, hasValue := strings.Cut(option, "=")
+	return hasValue && slices.Contains(labelOptions, name)
+}
+
+// IsKernelOption reports whether option is one to mount with.
 func IsKernelOption(option string) bool {
 	_, known := kernelOptions[option]
-	return known
+	return known || isLabel(option)
 }
 
-// Flags turns options into the flags of mount(2), which are never zero. The last
-// option wins, and as for any FUSE mount, nosuid and nodev come first.
-func Flags(options []string) (uintptr, error) {
-	flags := uintptr(unix.MS_SILENT | unix.MS_NOSUID | unix.MS_NODEV)
+// CheckOptions says what is wrong with a list of kernel options, if anything.
+func CheckOptions(options []string) error {
+	_, _, err := parse(0, options)
+	return err
+}
+
+// parse lays options over flags of mount(2). The last option wins.
+func parse(flags uintptr, options []string) (_ uintptr, labels []string, err error) {
 	for _, name := range options {
 		option, known := kernelOptions[name]
-		if !known {
-			return 0, fmt.Errorf("unknown mount option %q: use ro, noexec, sync, suid, dev or their opposites", name)
+		// mount(8) reorders these, so there is no telling which was given last.
+		if allowed, ok := strings.CutPrefix(name, "allow_"); ok && slices.Contains(options, "no"+allowed) {
+			return 0, nil, fmt.Errorf("the options %s and no%s contradict each other: remove one, or put %[2]s before %[1]s", name, allowed)
 		}
-		flags = flags&^option.clear | option.set
+		switch {
+		case known:
+			flags = flags&^option.clear | option.set
+		case isLabel(name):
+			labels = append(labels, name)
+		default:
+			return 0, nil, fmt.Errorf("unknown mount option %q: use ro, noexec, nosymfollow, sync, allow_suid or allow_dev", name)
+		}
 	}
-	return flags, nil
+	return flags, labels, nil
 }
 
-// Remount gives the SteadFS mount at path other kernel options.
-func Remount(path string, options []string) error {
-	flags, err := Flags(options)
+// UserOptions are the options for fusermount3, through which an ordinary user mounts.
+func UserOptions(options []string) ([]string, error) {
+	flags, labels, err := parse(safeFlags, options)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if MountedType(path) != FSType {
-		return fmt.Errorf("no SteadFS is mounted at %s: leave out remount", path)
+	if flags&safeFlags != safeFlags { // it would mount all the same, without them
+		return nil, errors.New("only root may allow setuid programs or devices: remove suid, dev, allow_suid and allow_dev, or mount as root")
 	}
-	if err := unix.Mount("", path, "", flags|unix.MS_REMOUNT, ""); err != nil {
-		return fmt.Errorf("cannot remount %s (%w): do it as root, with no file on it open for writing", path, err)
+	named := append([]string{"default_permissions"}, labels...)
+	for name, option := range kernelOptions {
+		if flags&option.set != 0 {
+			named = append(named, name)
+		}
 	}
-	return nil
+	return named, nil
+}
+
+// Remount gives the SteadFS mount at path other kernel options. Whether setuid
+// programs and devices work stays as it is unless options say.
+func (ns Namespace) Remount(path string, options []string) error {
+	return ns.enter(func() error {
+		top := ns.topmost(path)
+		if top == nil || top.FSType != FSType {
+			return fmt.Errorf("no SteadFS is mounted at %s: leave out remount", path)
+		}
+		var kept uintptr
+		for option := range strings.SplitSeq(top.Options, ",") {
+			kept |= kernelOptions[option].set & safeFlags
+		}
+		flags, labels, err := parse(kept, options)
+		if err != nil {
+			return err
+		}
+		if err := unix.Mount("", path, "", flags|unix.MS_REMOUNT, strings.Join(labels, ",")); err != nil {
+			return fmt.Errorf("cannot remount %s (%w): do it as root, with the same labels and no file on it open for writing", path, err)
+		}
+		return nil
+	})
 }

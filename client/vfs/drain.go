@@ -1,0 +1,55 @@
+package vfs
+
+import (
+	"context"
+	"maps"
+	"slices"
+)
+
+// CommitAll commits what is buffered for every file, all at once, and says by
+// inode why accepted writes are not durable: they failed, now or earlier under
+// a handle that is still open, or ctx ended first. With a context that has
+// ended it thus lists what a crash would lose.
+func (c *Client) CommitAll(ctx context.Context) map[Inode]error {
+	c.mu.Lock()
+	files := slices.Collect(maps.Values(c.files))
+	c.mu.Unlock()
+	last := make([]*batch, len(files))
+	for i, f := range files {
+		f.mu.Lock()
+		last[i] = f.submitLocked(finishTail)
+		f.mu.Unlock()
+	}
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	lost := map[Inode]error{}
+	for i, f := range files {
+		if err := f.outcome(ctx, last[i]); err != nil {
+			lost[f.inode] = err
+		}
+	}
+	return lost
+}
+
+// outcome waits for a file's last batch, which may be nil.
+func (f *file) outcome(ctx context.Context, last *batch) error {
+	if last != nil {
+		_ = await(ctx, last.done) // a batch that has ended counts, even if ctx has too
+		select {
+		case <-last.done:
+			if last.err != nil {
+				return last.err
+			}
+		default:
+			return gaveUp(ctx)
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for h := range f.writers {
+		if h.err != nil {
+			return h.err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package fuse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/steadfs/steadfs/client/vfs"
+)
+
+const (
+	// noticesAtOnce each hold a thread.
+	noticesAtOnce = 16
+	// maxNamed bounds an error's text. The log has every file.
+	maxNamed = 10
+)
+
+var errMapping = errors.New("if it was mapped, the stores to it were not collected in time")
+
+// Stop ends the mount, in use or already unmounted, and closes its client. It
+// refuses further writes, and until ctx ends tries to commit those that it has
+// accepted. The error names the files for which it could not. The process must
+// then exit, which is what cuts off the files that are still open.
+//
+// In case the process is killed meanwhile, atRisk is told what that would
+// lose: at the start, and once more when the outcome is known.
+func (s *Server) Stop(ctx context.Context, atRisk func(error)) error {
+	g := s.gate
+	var names map[uint64]string
+	if g.hasWriters() {
+		g.log.Warn("stopping with files open for writing: committing what was written, and refusing more")
+		names = s.mount.OpenFiles() // before errors make their programs exit
+	}
+	mapped := g.drain()
+	if !s.exists() {
+		clear(mapped) // the kernel need not release handles before it ends
+	}
+	ended, end := context.WithCancel(ctx)
+	end()
+	atRisk(lossError(withMapped(g.client.CommitAll(ended), mapped), names))
+
+	uncollected, notices := s.collect(ctx, mapped)
+	g.stage.Store(sealed)
+	lost := g.refusedPages()
+	maps.Copy(lost, g.client.CommitAll(ctx))
+	for inode, why := range withMapped(lost, uncollected) {
+		g.log.Error("writes may be lost", "path", names[uint64(inode)], "inode", inode, "error", why)
+	}
+	failure := lossError(lost, names)
+	atRisk(failure)
+
+	// Only now, or programs would write to the directory below without an error.
+	detached := s.mount.Detach(s.exists)
+	_ = g.client.Shutdown(ended) // what is still buffered is in failure, or was refused
+	notices()
+	return errors.Join(failure, detached)
+}
+
+// exists reports whether the kernel still has the filesystem, attached or not.
+// A notice about its root succeeds for just so long.
+func (s *Server) exists() bool { return s.kernel.InodeNotify(uint64(vfs.Root), -1, 0).Ok() }
+
+func (g *gate) hasWriters() bool {
+	g.files.mu.Lock()
+	defer g.files.mu.Unlock()
+	for _, f := range g.files.open {
+		if f.writable {
+			return true
+		}
+	}
+	return false
+}
+
+// collect has the kernel write back and drop the files' pages, and returns the
+// files that it has not finished when ctx ends.
+//
+// A thread that sends such a notice cannot be killed until its pages' writes are
+// answered, and keeps the connection open meanwhile. So none is sent in an outage,
+// and the caller must not exit before wait returns; closing the client hastens that.
+func (s *Server) collect(ctx context.Context, mapped map[vfs.Inode]bool) (left map[vfs.Inode]bool, wait func()) {
+	if len(mapped) == 0 {
+		return nil, func() {}
+	}
+	if _, err := s.gate.client.Space(ctx); err != nil {
+		return mapped, func() {}
+	}
+	var mu sync.Mutex
+	waiting, done := maps.Clone(mapped), make(chan struct{})
+	go func() {
+		defer close(done)
+		var notices errgroup.Group
+		notices.SetLimit(noticesAtOnce)
+		for inode := range mapped {
+			notices.Go(func() error {
+				if ctx.Err() == nil {
+					s.kernel.InodeNotify(uint64(inode), 0, 0)
+					mu.Lock()
+					defer mu.Unlock()
+					delete(waiting, inode)
+				}
+				return nil
+			})
+		}
+		_ = notices.Wait() // none fails
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	return maps.Clone(waiting), func() { <-done }
+}
+
+// withMapped adds to lost the files whose pages the kernel may still have.
+func withMapped(lost map[vfs.Inode]error, mapped map[vfs.Inode]bool) map[vfs.Inode]error {
+	for inode := range mapped {
+		if lost[inode] == nil {
+			lost[inode] = errMapping
+		}
+	}
+	return lost
+}
+
+func lossError(lost map[vfs.Inode]error, names map[uint64]string) error {
+	if len(lost) == 0 {
+		return nil
+	}
+	var list strings.Builder
+	for _, inode := range slices.Sorted(maps.Keys(lost))[:min(len(lost), maxNamed)] {
+		list.WriteString("\n  ")
+		if name := names[uint64(inode)]; name != "" {
+			fmt.Fprintf(&list, "%q, ", name)
+		}
+		fmt.Fprintf(&list, "inode %d: %v", inode, lost[inode])
+	}
+	if len(lost) > maxNamed {
+		fmt.Fprintf(&list, "\n  and %d more, which the mount's log lists", len(lost)-maxNamed)
+	}
+	return fmt.Errorf("writes to these files could not be committed, and may be lost:%s\nAll that fsync or close returned for is safe. Write the rest again once 'steadfs status' shows no trouble", &list)
+}
