@@ -83,6 +83,12 @@ func (c *Client) Rename(ctx context.Context, oldName, newName string) error {
 	})
 }
 
+// RenameNoReplace is Rename, but fails with [fs.ErrExist] if newName is taken.
+// The check and the move are one atomic step.
+func (c *Client) RenameNoReplace(ctx context.Context, oldName, newName string) error {
+	return c.link(ctx, "rename", oldName, newName, func() error { return c.tree.Rename(ctx, oldName, newName, false) })
+}
+
 // Symlink is like [os.Symlink]. A mount reads an absolute target from its host's
 // root, so only a relative one means the same everywhere.
 func (c *Client) Symlink(ctx context.Context, target, name string) error {

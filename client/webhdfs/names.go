@@ -43,10 +43,10 @@ func (c *call) rename() error {
 		return c.bad
 	}
 	if len(options) > 0 {
-		err := c.tree.Rename(c.ctx, c.path, destination, slices.Contains(options, "OVERWRITE"))
-		if err == nil && destination == c.path {
+		if c.leadsTo(destination) {
 			return alreadyExists.errorf("The source %s and destination %s are the same", c.path, destination)
 		}
+		err := c.tree.Rename(c.ctx, c.path, destination, slices.Contains(options, "OVERWRITE"))
 		switch errs.KindOf(err) {
 		case errs.Exists, errs.NotEmpty:
 			c.path = destination
@@ -59,6 +59,20 @@ func (c *call) rename() error {
 		destination += "/" + path.Base(c.path)
 	}
 	return c.answerOutcome(c.tree.Rename(c.ctx, c.path, destination, false), errs.NotFound, errs.Exists, errs.Invalid)
+}
+
+// leadsTo reports whether the call's path is the file at destination, or a link
+// that ends there. The rename would then do nothing, or destroy the link's target.
+func (c *call) leadsTo(destination string) bool {
+	there, err := c.tree.Lstat(c.ctx, destination)
+	if err != nil {
+		return false
+	}
+	if itself, err := c.tree.Lstat(c.ctx, c.path); err == nil && itself.Inode == there.Inode {
+		return true
+	}
+	end, err := c.tree.Stat(c.ctx, c.path)
+	return err == nil && end.Inode == there.Inode
 }
 
 func (c *call) delete() error {

@@ -157,6 +157,25 @@ func TestRenameAndDeleteAnswerAsHDFSDoes(t *testing.T) {
 	c.lists("/")
 }
 
+func TestNothingIsDestroyedByAccident(t *testing.T) {
+	c := start(t)
+	c.put("/a", "only copy")
+	must(t, c.library().Symlink(t.Context(), "a", c.dir+"/link"))
+	top := c.as(root)
+	top.refuses("PUT /link?op=RENAME&destination=$/a&renameoptions=OVERWRITE", exists)
+	top.refuses("PUT /a?op=RENAME&destination=$/./a&renameoptions=OVERWRITE", exists)
+	for _, dots := range []string{"/.", "/../.."} {
+		top.refuses("DELETE "+dots+"?op=DELETE&recursive=true", "400 IllegalArgumentException")
+	}
+
+	resumed := c.request("PUT /a?op=CREATE&overwrite=true&data=true")
+	resumed.Header.Set("Content-Range", "bytes 5-8/9")
+	a, err := c.send(resumed)
+	must(t, err)
+	equal(t, a.status, http.StatusBadRequest)
+	c.holds("/a", "only copy")
+}
+
 func TestConcatIsAllOrNothing(t *testing.T) {
 	c, large := start(t), noise(1<<20+3)
 	c.put("/t", "head")

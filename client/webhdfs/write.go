@@ -26,6 +26,10 @@ func (c *call) create() error {
 	if c.boolean("noredirect", false); c.bad != nil {
 		return c.bad
 	}
+	// Such as a resumed upload, whose tail would replace the file.
+	if c.r.Header.Get("Content-Range") != "" {
+		return illegalArgument.errorf("CREATE takes a whole file, not a Content-Range: send it from the start, or use APPEND")
+	}
 	err := c.tree.MayPut(c.ctx, c.path, overwrite)
 	if errors.Is(err, errs.NotFound) && withParents {
 		err = parents.MkdirAll(c.ctx, tree.Parent(c.path), 0o777, 0o777)
@@ -190,7 +194,7 @@ func (c *call) concat() error {
 	}
 	for i, path := range paths {
 		now, err := c.tree.Lstat(c.ctx, path)
-		if then := taken[i+1]; err == nil && (now.Inode != then.Inode || now.Size != then.Size || !now.Mtime.Equal(then.Mtime)) {
+		if then := taken[i+1]; err == nil && (now.Inode != then.Inode || now.ContentVersion != then.ContentVersion || now.Size != then.Size) {
 			err = errors.New("it changed meanwhile")
 		}
 		if err == nil {
@@ -231,10 +235,14 @@ func (c *call) truncate() error {
 		return err
 	}
 	defer f.Release()
-	if length > f.Opened.Size {
-		return hadoopArgument.errorf("Cannot truncate to a larger file size. Current size: %d, truncate size: %d.", f.Opened.Size, length)
-	}
-	if err := c.edit(f, func() error { return f.Truncate(c.ctx, length) }); err != nil {
+	err = c.edit(f, func() error {
+		// In its turn, as another request may have cut the file since it was opened.
+		if size := f.Attr().Size; length > size {
+			return hadoopArgument.errorf("Cannot truncate to a larger file size. Current size: %d, truncate size: %d.", size, length)
+		}
+		return f.Truncate(c.ctx, length)
+	})
+	if err != nil {
 		return err
 	}
 	return c.answerBoolean(true)

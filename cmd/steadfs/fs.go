@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -22,10 +23,13 @@ func fsCommand() *cobra.Command {
 		Use:     "fs",
 		GroupID: groupUse,
 		Short:   "Work with files without a mount",
-		Long:    "Works with files as the current user, and needs no FUSE. Paths in the filesystem\nstart at its root.",
+		Long: `Works with files as the current user, and needs no FUSE. A path in the filesystem
+is a path inside a mount of the cluster, or else starts at the filesystem's root.
+One that could be either is refused. Scripts should give --from-root.`,
 		Example: `  steadfs fs put ./photos /archive
   steadfs fs ls /archive/photos`,
 	}
+	cmd.PersistentFlags().Bool("from-root", false, "start every path at the filesystem's root, whatever is mounted")
 	cmd.AddCommand(fsLsCommand(), fsCatCommand(), fsPutCommand(), fsGetCommand(), fsMkdirCommand(), fsMvCommand(), fsRmCommand(), fsDuCommand())
 	return cmd
 }
@@ -41,12 +45,14 @@ func reach[T any](cmd *cobra.Command, connect func(context.Context) (T, error)) 
 	return connection, err
 }
 
-// fsShell is one run of an fs command. It uses only the public library.
+// fsShell is one run of an fs command. It reaches files only through the public library.
 type fsShell struct {
 	*client.Client
 	cmd *cobra.Command
 	ctx context.Context
 	out io.Writer
+	// mounts has the source of each of the cluster's mounts on this host, once a path needs it.
+	mounts map[string]string
 }
 
 // withFS makes a RunE of run.
@@ -63,7 +69,7 @@ func withFS(run func(s *fsShell, args []string) error) func(*cobra.Command, []st
 		if err != nil {
 			return err
 		}
-		s := &fsShell{c, cmd, cmd.Context(), cmd.OutOrStdout()}
+		s := &fsShell{Client: c, cmd: cmd, ctx: cmd.Context(), out: cmd.OutOrStdout()}
 		if err = errors.Join(run(s, args), c.Close()); err == nil {
 			return nil
 		}
@@ -93,6 +99,15 @@ func (s *fsShell) each(names []string, do func(name string) error) (failed error
 		}
 	}
 	return failed
+}
+
+// eachPath is each, for arguments that are paths in the filesystem.
+func (s *fsShell) eachPath(use pathUse, args []string, do func(name string) error) error {
+	names, err := s.fromRoot(use, args...)
+	if err != nil {
+		return err
+	}
+	return s.each(names, do)
 }
 
 // inside names an entry of dir. It cleans nothing, as ".." may follow a link.
@@ -132,7 +147,7 @@ func fsCatCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "cat PATH...", Short: "Print files", Example: "  steadfs fs cat /logs/today.txt", Args: cobra.MinimumNArgs(1),
 		RunE: withFS(func(s *fsShell, args []string) error {
-			return s.each(args, func(name string) error {
+			return s.eachPath(pathUse{follows: true}, args, func(name string) error {
 				f, err := s.Open(s.ctx, name)
 				if err != nil {
 					return err
@@ -169,7 +184,7 @@ func fsMkdirCommand() *cobra.Command {
 			if parents {
 				mkdir = s.MkdirAll
 			}
-			return s.each(args, func(name string) error { return mkdir(s.ctx, name, 0o777) })
+			return s.eachPath(pathUse{follows: parents, changes: true}, args, func(name string) error { return mkdir(s.ctx, name, 0o777) })
 		}),
 	}
 	cmd.Flags().BoolVarP(&parents, "parents", "p", false, "make missing parents, and accept a directory that exists")
@@ -181,21 +196,56 @@ func fsMvCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "mv SOURCE... TARGET", Short: "Rename, or move into a directory", Example: "  steadfs fs mv /incoming/a.csv /data", Args: cobra.MinimumNArgs(2),
 		RunE: withFS(func(s *fsShell, args []string) error {
-			sources := args[:len(args)-1]
-			to, err := destinations(s.ctx, clusterStore{s.Client}, sources, args[len(args)-1])
+			sources, err := s.fromRoot(pathUse{changes: true}, args[:len(args)-1]...)
 			if err != nil {
 				return err
 			}
-			return s.each(sources, func(name string) error {
-				if old, err := s.Lstat(s.ctx, to(name)); err == nil && !old.IsDir() && !force {
-					return existsAlready(to(name))
-				}
-				return s.Rename(s.ctx, name, to(name))
-			})
+			target, err := s.fromRoot(pathUse{follows: true, changes: true}, args[len(args)-1])
+			if err != nil {
+				return err
+			}
+			to, err := destinations(s.ctx, clusterStore{s.Client}, sources, target[0])
+			if err != nil {
+				return err
+			}
+			return s.each(sources, func(name string) error { return s.move(name, to(name), force) })
 		}),
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "replace a file that exists")
 	return cmd
+}
+
+func (s *fsShell) move(name, target string, force bool) error {
+	old, missing := s.Lstat(s.ctx, target)
+	if missing == nil && leadsTo(s.ctx, clusterStore{s.Client}, name, old) {
+		return sameFile(name, target)
+	}
+	if force {
+		return s.Rename(s.ctx, name, target)
+	}
+	// One call, as another client may take the name at any time.
+	err := s.RenameNoReplace(s.ctx, name, target)
+	if errors.Is(err, syscall.EEXIST) && (missing != nil || !old.IsDir()) {
+		return existsAlready(target)
+	}
+	return err
+}
+
+// leadsTo reports whether name is file, or a link that ends at it. Renaming the
+// one over the other would do nothing, or put a link in place of its own target.
+func leadsTo(ctx context.Context, store fileStore, name string, file fs.FileInfo) bool {
+	for _, stat := range []func(context.Context, string) (fs.FileInfo, error){store.Lstat, store.Stat} {
+		if info, err := stat(ctx, name); err == nil && inodeOf(info) == inodeOf(file) && deviceOf(info) == deviceOf(file) {
+			return true
+		}
+	}
+	return false
+}
+
+func deviceOf(info fs.FileInfo) any { return info.Sys().(*syscall.Stat_t).Dev }
+
+func sameFile(source, target string) error {
+	return fmt.Errorf("%s and %s are the same file: name another target", source, target)
 }
 
 func fsRmCommand() *cobra.Command {
@@ -203,7 +253,7 @@ func fsRmCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "rm PATH...", Short: "Remove files, or with -r whole trees", Example: "  steadfs fs rm -r /tmp/job-17", Args: cobra.MinimumNArgs(1),
 		RunE: withFS(func(s *fsShell, args []string) error {
-			return s.each(args, func(name string) error {
+			return s.eachPath(pathUse{changes: true}, args, func(name string) error {
 				info, err := s.Lstat(s.ctx, name)
 				switch base := path.Base(name); {
 				case force && errors.Is(err, fs.ErrNotExist):

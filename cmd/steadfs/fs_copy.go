@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,10 @@ func copyCommand(cmd *cobra.Command, direction func(cluster fileStore) (from, to
 	_ = cmd.Flags().MarkHidden("recursive")
 	cmd.RunE = withFS(func(s *fsShell, args []string) error {
 		c.from, c.to = direction(clusterStore{s.Client})
-		sources, target := args[:len(args)-1], args[len(args)-1]
+		sources, target, err := c.ends(s, args)
+		if err != nil {
+			return err
+		}
 		if len(sources) == 1 && sources[0] == "-" && c.from == (localStore{}) {
 			return c.putStream(s.ctx, cmd.InOrStdin(), target)
 		}
@@ -74,6 +78,20 @@ type copier struct {
 	from, to fileStore
 	force    bool
 	copied   atomic.Int64
+}
+
+// ends divides the arguments, of which only one side is in the filesystem.
+func (c *copier) ends(s *fsShell, args []string) (sources []string, target string, err error) {
+	sources, target = args[:len(args)-1], args[len(args)-1]
+	if c.to == (localStore{}) {
+		sources, err = s.fromRoot(pathUse{follows: true}, sources...)
+		return sources, target, err
+	}
+	targets, err := s.fromRoot(pathUse{follows: true, changes: true}, target)
+	if err != nil {
+		return nil, "", err
+	}
+	return sources, targets[0], nil
 }
 
 // measure leaves errors for the copy to meet.
@@ -174,13 +192,23 @@ func (c *copier) copyLink(ctx context.Context, source, target string) error {
 		return err
 	}
 	old, err := c.vacancy(ctx, target)
-	if old != nil {
-		err = c.to.Remove(ctx, target)
-	}
 	if err != nil {
 		return err
 	}
-	return c.to.Symlink(ctx, text, target)
+	if old == nil {
+		return c.to.Symlink(ctx, text, target)
+	}
+	// By way of a temporary name, so that a failure leaves what was there.
+	temporary := temporaryBeside(target)
+	if err := c.to.Symlink(ctx, text, temporary); err != nil {
+		return err
+	}
+	if leadsTo(ctx, c.to, temporary, old) {
+		err = sameFile(source, target)
+	} else if err = c.to.Rename(ctx, temporary, target); err == nil {
+		return nil
+	}
+	return errors.Join(err, c.to.Remove(ctx, temporary))
 }
 
 func (c *copier) copyFile(ctx context.Context, source, target string, perm fs.FileMode) error {
@@ -215,7 +243,19 @@ func (c *copier) putStream(ctx context.Context, in io.Reader, target string) err
 		w.CloseWithError(err)
 	}()
 	defer func() { _ = r.Close() }()
-	return c.put(ctx, r, target, 0o666)
+	stream, perm := bufio.NewReader(r), fs.FileMode(0o666)
+	old, err := c.vacancy(ctx, target)
+	if err != nil {
+		return err
+	}
+	if old != nil && old.Mode().IsRegular() {
+		// That is all that a pipe shows of a command that failed to start.
+		if _, err := stream.Peek(1); errors.Is(err, io.EOF) && old.Size() > 0 {
+			return fmt.Errorf("standard input is empty, and %s is not: check the command that feeds it, or remove the file first", target)
+		}
+		perm = old.Mode().Perm() // a private file stays so
+	}
+	return c.put(ctx, stream, target, perm)
 }
 
 type countingReader struct {

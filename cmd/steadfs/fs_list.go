@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"strconv"
 	"syscall"
 	"time"
@@ -28,13 +29,17 @@ func listCommand(cmd *cobra.Command, list func(s *fsShell, l *lister, name strin
 	cmd.Flags().BoolVarP(&l.human, "human-readable", "h", false, "print sizes like 1.5 GiB")
 	cmd.Flags().Bool("help", false, "help for "+cmd.Name()) // cobra's own would claim -h
 	cmd.RunE = withFS(func(s *fsShell, args []string) error {
+		args, err := s.fromRoot(pathUse{}, args...)
+		if err != nil {
+			return err
+		}
 		if l.out = bufio.NewWriter(s.out); len(args) == 0 {
 			args = []string{"/"}
 		}
 		if l.json {
 			fmt.Fprint(l.out, "[")
 		}
-		err := s.each(args, func(name string) error { return errors.Join(list(s, l, name), l.out.Flush()) })
+		err = s.each(args, func(name string) error { return errors.Join(list(s, l, name), l.out.Flush()) })
 		if l.json {
 			fmt.Fprintln(l.out, "\n]")
 		}
@@ -136,32 +141,51 @@ func fsLsCommand() *cobra.Command {
 }
 
 type treeUsage struct {
-	Path        string `json:"path"`
-	Bytes       int64  `json:"bytes"`
-	Files       int64  `json:"files"`
-	Directories int64  `json:"directories"`
+	Path string `json:"path"`
+	// Bytes adds up lengths, and Allocated leaves out the holes.
+	Bytes       int64 `json:"bytes"`
+	Allocated   int64 `json:"allocated"`
+	Files       int64 `json:"files"`
+	Directories int64 `json:"directories"`
 }
 
-func (u *treeUsage) add(s *fsShell, name string, info fs.FileInfo) error {
-	if !info.IsDir() {
-		u.Bytes, u.Files = u.Bytes+info.Size(), u.Files+1
-		return nil
+// add counts a file's size at its first name only, as du(1) does. linked has an
+// entry for each file with several names that the command has met.
+func (u *treeUsage) add(s *fsShell, name string, info fs.FileInfo, linked map[uint64]bool) error {
+	if info.IsDir() {
+		u.Directories++
+		return eachEntry(s.ctx, clusterStore{s.Client}, name, func(name string, info fs.FileInfo) error { return u.add(s, name, info, linked) })
 	}
-	u.Directories++
-	return eachEntry(s.ctx, clusterStore{s.Client}, name, func(name string, info fs.FileInfo) error { return u.add(s, name, info) })
+	const sector = 512
+	stat := info.Sys().(*syscall.Stat_t)
+	if u.Files++; !linked[stat.Ino] {
+		u.Bytes, u.Allocated = addSizes(u.Bytes, stat.Size), addSizes(u.Allocated, stat.Blocks*sector)
+	}
+	if stat.Nlink > 1 {
+		linked[stat.Ino] = true
+	}
+	return nil
 }
+
+// addSizes stops at the largest number, which one sparse file's length can be.
+func addSizes(a, b int64) int64 { return a + min(b, math.MaxInt64-a) }
 
 func fsDuCommand() *cobra.Command {
-	var summary bool
+	var summary, apparent bool
+	linked := map[uint64]bool{}
 	cmd := listCommand(&cobra.Command{
-		Use: "du [PATH...]", Short: "Add up the lengths of files, for each entry of a directory", Example: "  steadfs fs du -sh /archive",
+		Use: "du [PATH...]", Short: "Add up the space that files take, for each entry of a directory", Example: "  steadfs fs du -sh /archive",
 	}, func(s *fsShell, l *lister, top string) error {
 		total := func(name string, info fs.FileInfo) error {
 			u := treeUsage{Path: name}
-			if err := u.add(s, name, info); err != nil {
+			if err := u.add(s, name, info, linked); err != nil {
 				return err
 			}
-			return l.row(u, "%s\t%s\n", l.size(u.Bytes), printable(name))
+			shown := u.Allocated
+			if apparent {
+				shown = u.Bytes
+			}
+			return l.row(u, "%s\t%s\n", l.size(shown), printable(name))
 		}
 		info, err := s.Lstat(s.ctx, top)
 		switch {
@@ -172,6 +196,7 @@ func fsDuCommand() *cobra.Command {
 		}
 		return eachEntry(s.ctx, clusterStore{s.Client}, top, total)
 	})
+	cmd.Flags().BoolVarP(&apparent, "apparent-size", "b", false, "add up lengths, holes included")
 	cmd.Flags().BoolVarP(&summary, "summarize", "s", false, "print one total for each path")
 	return cmd
 }

@@ -69,7 +69,7 @@ func TestFilesWithoutAMount(t *testing.T) {
 	steadfs("fs ls -R /d", 0, "/d/src/sub/link -> ../a\n")
 	steadfs("fs ls /d/src/sub", 0, `\x1b`)
 	steadfs("fs ls --json /d/src/a", 0, `{"path":"/d/src/a","type":"file","mode":"0600",`)
-	steadfs("fs du /d", 0, "0\t/d/e\n1048587\t/d/src\n")
+	steadfs("fs du -b /d", 0, "0\t/d/e\n1048587\t/d/src\n")
 
 	// Nothing is replaced or removed without the flag that says so.
 	steadfs("fs put src/sub/a /d/src", 1, "use -f")
@@ -82,6 +82,29 @@ func TestFilesWithoutAMount(t *testing.T) {
 	steadfs("fs rm -r /", 1, "is the root")
 	steadfs("fs cat /missing /d/src/a", 1, "open /missing: no such file or directory\none")
 	steadfs("fs cat", exitUsage, "--help")
+
+	// Nor, even with it, by a link to itself or by nothing.
+	steadfs("fs mv -f /d/src/sub/link /d/src/a", 1, "are the same file")
+	steadfs("fs mv -f /d/src/a /d/src", 1, "are the same file")
+	if err := errors.Join(os.MkdirAll("trap/sub", 0o755), os.Symlink("a", "trap/sub/a")); err != nil {
+		t.Fatal(err)
+	}
+	steadfs("fs put -f trap/sub /d/src", 1, "are the same file")
+	empty, err := os.Open(os.DevNull)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func(old *os.File) { os.Stdin = old; _ = empty.Close() }(os.Stdin)
+	os.Stdin = empty
+	steadfs("fs put -f - /d/src/a", 1, "standard input is empty")
+	steadfs("fs cat /d/src/a /d/src/sub/a", 0, "onefour")
+	if os.Stdin, err = os.Open("src/a"); err != nil {
+		t.Fatal(err)
+	}
+	steadfs("fs put -f - /d/src/a", 0, "")
+	_ = os.Stdin.Close()
+	steadfs("fs ls /d/src/a", 0, "-rw-------")
+	steadfs("fs get -f /d/src/sub back", 0, "")
 
 	steadfs("fs put -f src/sub/a /d/src", 0, "")
 	steadfs("fs mv /d/src/a /d/e", 0, "")

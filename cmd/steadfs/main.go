@@ -33,6 +33,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := newRoot()
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	root.InitDefaultCompletionCmd()
+	prepare(findSubcommand(root, "completion"))
 	root.SetArgs(acceptSingleDash(root, args))
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -40,7 +42,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	code := 1
 	if !ran(cmd) {
-		code, err = exitUsage, fmt.Errorf("%w\nRun '%s --help' for usage", err, cmd.CommandPath())
+		code, err = exitUsage, fmt.Errorf("%w\nRun '%s --help' for usage", suggest(cmd, args, err), cmd.CommandPath())
 	}
 	if exit, ok := errors.AsType[*exitError](err); ok {
 		if code = exit.code; exit.cause == nil {
