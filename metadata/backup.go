@@ -4,9 +4,10 @@ import (
 	"bufio"
 	"compress/gzip"
 	"context"
-	"errors"
 	"fmt"
 	"io"
+	"math"
+	"math/rand/v2"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protodelim"
@@ -17,8 +18,6 @@ import (
 	"github.com/steadfs/steadfs/internal/nameservice"
 	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
-	"github.com/steadfs/steadfs/metadata/internal/state"
-	"github.com/steadfs/steadfs/metadata/internal/store"
 )
 
 // A backup is a gzip stream, whose checksum covers it all: this line, then
@@ -28,11 +27,60 @@ const (
 	backupVersion = 1
 )
 
-// Backup writes the active NameNode's state to w, and returns its txid.
-func Backup(ctx context.Context, env daemon.Env, w io.Writer) (ids.Txid, error) {
+// Saved describes a backup that has been written.
+type Saved struct {
+	Txid ids.Txid
+	// Hold keeps the backup's blocks until Until. It is zero if none was asked for.
+	Hold  ids.Hold
+	Until time.Time
+}
+
+// Backup writes the active NameNode's state to w, and holds its blocks for a time,
+// unless that is zero. label tells operators what the hold is for. finish makes what
+// was written durable; if anything fails, the hold is dropped.
+func Backup(ctx context.Context, env daemon.Env, w io.Writer, finish func() error, label string, keep time.Duration) (saved Saved, err error) {
 	nameNodes := nameservice.Connect(env.Config, env.Network)
 	defer nameNodes.Close()
-	return writeBackup(w, env.Config.Cluster, pagesOf(ctx, nameNodes))
+	next := pagesOf(ctx, nameNodes)
+	if keep > 0 {
+		hold, failure := callSoon(ctx, nameNodes, wire.TakeHold, &wire.TakeHoldRequest{Label: []byte(label), Seconds: int64(math.Ceil(keep.Seconds())), Nonce: rand.Uint64()})
+		if failure != nil {
+			return Saved{}, fmt.Errorf("cannot hold the backup's blocks: %w", failure)
+		}
+		saved.Hold, saved.Until = ids.Hold(hold.Id), hold.Until.Value()
+		defer func() {
+			if err != nil {
+				_, _ = callSoon(context.WithoutCancel(ctx), nameNodes, wire.DropHold, &wire.HoldRequest{Id: hold.Id}) // it expires otherwise
+			}
+		}()
+		next = settling(ctx, nameNodes, hold, next)
+	}
+	if saved.Txid, err = writeBackup(w, env.Config.Cluster, next); err == nil {
+		err = finish()
+	}
+	return saved, err
+}
+
+// settling fixes a hold once the first page has fixed the image, so that it covers
+// every block that the image names.
+func settling(ctx context.Context, nameNodes rpc.Caller, hold *wire.Hold, next func() (*wire.ImagePage, error)) func() (*wire.ImagePage, error) {
+	return func() (*wire.ImagePage, error) {
+		page, err := next()
+		if err != nil || hold.Settled {
+			return page, err
+		}
+		if page.Txid < hold.Id {
+			return nil, errs.Stale.Errorf("the active NameNode changed as the backup began: try again")
+		}
+		hold, err = callSoon(ctx, nameNodes, wire.SettleHold, &wire.HoldRequest{Id: hold.Id})
+		return page, err
+	}
+}
+
+func callSoon[Request, Reply any](ctx context.Context, to rpc.Caller, m rpc.Method[Request, Reply], r *Request) (*Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, imageIdle)
+	defer cancel()
+	return m.Call(ctx, to, r)
 }
 
 func writeBackup(w io.Writer, cluster ids.Cluster, next func() (*wire.ImagePage, error)) (ids.Txid, error) {
@@ -85,35 +133,4 @@ func readBackup(r io.Reader, cluster ids.Cluster) (next func() (*wire.ImagePage,
 		}
 		return page, nil
 	}, nil
-}
-
-// Restore loads a backup into a stopped NameNode that has no state, and returns
-// the backup's txid. The NameNode will start in safe mode, on a blank journal.
-func Restore(env daemon.Env, r io.Reader, options ...Option) (txid ids.Txid, err error) {
-	next, err := readBackup(r, env.Config.Cluster)
-	if err != nil {
-		return 0, err
-	}
-	n, closeAll, err := open(env, options...)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, closeAll()) }()
-	if n.store.Applied() > 0 {
-		return 0, errs.Exists.Errorf("%s already holds a namespace: move it away first", n.self.Dir)
-	}
-	now := time.Now()
-	// No journal or NameNode of the old history must pass for this one's continuation.
-	err = n.store.Replace(func() (*wire.ImagePage, error) {
-		page, err := next()
-		if err == nil {
-			txid, page.Txid = ids.Txid(page.Txid), state.Leap(page.Txid, now)
-		}
-		return page, err
-	}, func(txn *store.Txn) {
-		tx := state.Begin(txn, txn.Txid(), now, env.Config.Storage.Layout.Layout)
-		tx.MarkRestored()
-		tx.Flush()
-	})
-	return txid, err
 }

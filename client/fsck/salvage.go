@@ -20,7 +20,7 @@ const LostAndFound = "/lost+found"
 // beyondHope refuses a file that may yet be whole.
 func beyondHope(f *File) error {
 	if f.Awaited {
-		return errs.Unavailable.Errorf("its DataNodes have only just gone silent: bring them back, or wait until they count as dead")
+		return errs.Unavailable.Errorf("its DataNodes have only just gone silent: bring them back")
 	}
 	return nil
 }

@@ -4,15 +4,11 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"math"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/wire"
@@ -20,65 +16,7 @@ import (
 )
 
 func adminMetadataCommands() []*cobra.Command {
-	return []*cobra.Command{backupCommand(), restoreCommand(), journalCommand()}
-}
-
-func backupCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "backup FILE",
-		Short:   "Save the metadata to a new file",
-		Example: "  steadfs admin backup monday.backup",
-		Args:    cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			env, err := clientEnv(cmd)
-			if err != nil {
-				return err
-			}
-			f, err := os.OpenFile(args[0], os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-			if err != nil {
-				return fmt.Errorf("%w: name a new file in a directory that you can write", err)
-			}
-			txid, err := metadata.Backup(cmd.Context(), env, f)
-			if err := errors.Join(err, f.Sync(), f.Close(), env.Disk.SyncDir(filepath.Dir(args[0]))); err != nil {
-				return errors.Join(err, os.Remove(args[0]))
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Saved the metadata at txid %d to %s\n", txid, args[0])
-			return nil
-		},
-	}
-}
-
-func restoreCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "restore FILE",
-		Short: "Load a backup into a stopped NameNode",
-		Long: `Load a backup into a stopped NameNode. Stop the cluster first, and move away the
-directories of every NameNode and JournalNode.`,
-		Example: "  steadfs admin restore monday.backup --name nn1",
-		Args:    cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			env, err := daemonEnv(cmd, config.RoleNameNode)
-			if err != nil {
-				return err
-			}
-			f, err := os.Open(args[0])
-			if err != nil {
-				return err
-			}
-			defer func() { _ = f.Close() }()
-			txid, err := metadata.Restore(env, f)
-			if err != nil {
-				return err
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), `Restored the metadata at txid %d to %s.
-Start the cluster: it will be in safe mode. Check it with 'steadfs fsck', then run
-'steadfs admin safemode leave', which deletes the blocks written since the backup.
-`, txid, env.Name)
-			return nil
-		},
-	}
-	cmd.Flags().String("name", "", "the NameNode's `NAME` in the config file; optional if it has only one")
-	return cmd
+	return []*cobra.Command{backupCommand(), restoreCommand(), holdsCommand(), journalCommand()}
 }
 
 func journalCommand() *cobra.Command {

@@ -131,33 +131,6 @@ func (o *operator) printReport(r *wire.ClusterReport, space *wire.Space, rows []
 	return table.Flush()
 }
 
-func safeModeCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:       "safemode enter|leave|get|wait",
-		Short:     "Stop or allow changes, repair and deletion",
-		Example:   "  steadfs admin safemode enter",
-		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
-		ValidArgs: []string{"enter", "leave", "forceExit", "get", "wait"},
-		RunE: operate(func(ctx context.Context, o *operator, args []string) error {
-			if args[0] != "get" && args[0] != "wait" {
-				if _, err := wire.SetSafeMode.Call(ctx, o, &wire.SafeModeRequest{On: args[0] == "enter"}); err != nil {
-					return err
-				}
-			}
-			r, err := o.awaitReport(ctx, func(r *wire.ClusterReport) (bool, error) { return args[0] != "wait" || r.SafeMode == "", nil })
-			if err != nil {
-				return err
-			}
-			if r.SafeMode == "" {
-				fmt.Fprintln(o.out, "Safe mode is OFF")
-			} else {
-				fmt.Fprintf(o.out, "Safe mode is ON\n(%s)\n", r.SafeMode)
-			}
-			return nil
-		}),
-	}
-}
-
 func (o *operator) awaitReport(ctx context.Context, done func(*wire.ClusterReport) (bool, error)) (*wire.ClusterReport, error) {
 	for {
 		r, err := o.report(ctx)
@@ -206,6 +179,9 @@ func decommissionCommand() *cobra.Command {
 		}
 		if _, err := wire.Drain.Call(ctx, o, &wire.DrainRequest{Node: node.Name, Drain: true}); err != nil {
 			return err
+		}
+		if len(r.Holds) > 0 {
+			fmt.Fprintln(o.out, "Blocks that a hold keeps move too, and wait for it to end if no node can take them: see 'steadfs admin holds'")
 		}
 		if fmt.Fprintf(o.out, "Decommissioning %s, which holds %d shards\n", node.Name, node.Shards); *detach {
 			return nil

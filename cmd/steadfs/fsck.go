@@ -43,6 +43,7 @@ func fsckCommand() *cobra.Command {
 	flags.BoolVar(&f.listCorrupt, "list-corruptfileblocks", false, "list only the missing blocks and their files")
 	flags.BoolVar(&f.move, "move", false, "copy what is left of corrupt files to "+fsck.LostAndFound)
 	flags.BoolVar(&f.remove, "delete", false, "delete corrupt files")
+	addForceFlag(cmd, "delete without asking, although the files might still be recovered")
 	flags.BoolVar(&f.verify, "verify", false, "read every shard, and check checksums and parity")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -99,6 +100,15 @@ func (f fsckFlags) clearAway(ctx context.Context, o *operator, checker *fsck.Che
 	if report.SafeMode != "" {
 		return fmt.Errorf("nothing was moved or deleted, as safe mode is on: %s", report.SafeMode)
 	}
+	if f.remove {
+		peril, err := checker.PerilOfDeleting(ctx, report.Corrupt, f.move)
+		if err == nil && peril.Exists() {
+			err = consent(o.cmd, describePeril(peril))
+		}
+		if err != nil {
+			return err
+		}
+	}
 	client, err := vfs.Connect(ctx, o.env, vfs.Options{CacheTime: -1, Timeout: 4 * operatorPatience})
 	if err != nil {
 		return err
@@ -110,7 +120,7 @@ func (f fsckFlags) clearAway(ctx context.Context, o *operator, checker *fsck.Che
 	var failures error
 	for _, file := range report.Corrupt {
 		var err error
-		if f.move && !strings.HasPrefix(file.Path, fsck.LostAndFound+"/") {
+		if f.move && !file.Salvaged() {
 			var dir string
 			var saved int64
 			if dir, saved, err = checker.Salvage(ctx, client, file); err == nil {
@@ -127,4 +137,15 @@ func (f fsckFlags) clearAway(ctx context.Context, o *operator, checker *fsck.Che
 		}
 	}
 	return errors.Join(failures, client.Close())
+}
+
+func describePeril(p fsck.Peril) string {
+	said := fmt.Sprintf("This deletes %d files, with %s in all.", p.Files, sizeText(p.Bytes))
+	if len(p.Away) > 0 {
+		said += fmt.Sprintf("\nThey may be whole again once these DataNodes or their disks are back: %s.", printable(strings.Join(p.Away, ", ")))
+	}
+	if p.Unsaved {
+		said += "\nParts of them may still be readable; -move saves those in " + fsck.LostAndFound + "."
+	}
+	return said
 }

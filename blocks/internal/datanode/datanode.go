@@ -89,6 +89,9 @@ func Run(ctx context.Context, env daemon.Env) error {
 	})
 	daemon.HandleStatus(n.server, n.status)
 	n.server.HandleBulk(transfer.Channel, n.serveShards)
+	wire.ListShards.Handle(n.server, func(_ context.Context, r *wire.ShardsRequest) (*wire.ShardsReply, error) {
+		return n.store.List(ids.Block(r.After)), nil
+	})
 	env.Log.Info("serving shards", "address", n.config.Address)
 	n.server.Serve(ctx, listener)
 	return nil

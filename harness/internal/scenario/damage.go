@@ -171,7 +171,8 @@ func beyondRepair(t *rig.T) {
 	expectOutput(t, c.Steadfs("fsck", "-delete"), 1, "nothing was moved or deleted")
 	c.Steadfs("admin", "safemode", "leave").OK()
 	expectOutput(t, c.Steadfs("fsck", "-move"), 1, fmt.Sprintf("Saved %d of %d bytes", size-3*4096, size))
-	expectOutput(t, c.Steadfs("fsck", "-delete"), 1, "Deleted /dir/victim")
+	expectOutput(t, c.Steadfs("fsck", "-delete"), 1, "deletes 1 files", "may still be readable", "add -force")
+	expectOutput(t, c.Steadfs("fsck", "-delete", "-force"), 1, "Deleted /dir/victim")
 	expectOutput(t, c.Steadfs("fsck"), 0, "is HEALTHY")
 
 	mount := c.AddMount()

@@ -165,7 +165,8 @@ func backupAndRestore(t *rig.T) {
 	left, _ := shardFiles(c)
 	t.Expect("safe-mode", slices.Equal(left, all), "safe mode left %q of %q", left, all)
 
-	c.Steadfs("admin", "safemode", "leave").OK()
+	expectOutput(t, c.Steadfs("admin", "safemode", "leave"), 1, "deletes 2 blocks", "written after the backup", "add -force")
+	c.Steadfs("admin", "safemode", "leave", "-force").OK()
 	t.Await("the later blocks to go", func() bool {
 		left, _ = shardFiles(c)
 		return slices.Equal(left, saved)

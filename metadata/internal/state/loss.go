@@ -17,11 +17,12 @@ type Loss struct {
 // maxLossPaths is as many names as are worth showing.
 const maxLossPaths = 20
 
-// LossWith works out the loss when columns says how many of each block's columns are stored.
-func (v View) LossWith(columns func(ids.Block) int) (loss Loss) {
+// LossWith works out the loss. readable says how many of a block's first bytes are stored.
+func (v View) LossWith(readable func(ids.Block, ids.Layout) int64) (loss Loss) {
 	hit := map[uint64]bool{}
 	for b := range v.Blocks(0) {
-		if b.Live == 0 || columns(ids.Block(b.Id)) >= int(b.Layout.Data) {
+		stored := readable(ids.Block(b.Id), b.Layout.Value())
+		if b.Live == 0 || stored >= b.Length {
 			continue
 		}
 		for key := range v.Scan(referenceTable.within(b.Id)) {
@@ -29,8 +30,10 @@ func (v View) LossWith(columns func(ids.Block) int) (loss Loss) {
 			if n, err := v.Inode(inode); err != nil || n.Orphaned != 0 {
 				continue // it had been removed already
 			}
-			loss.Bytes += v.extentEndingAt(inode, field(key, 2)).Length
-			if hit[inode] {
+			e := new(wire.Extent)
+			v.load(extentTable.key(inode, field(key, 2)), e)
+			lost := min(e.Length, e.BlockOffset+e.Length-stored)
+			if loss.Bytes += max(lost, 0); lost <= 0 || hit[inode] {
 				continue
 			}
 			hit[inode] = true
@@ -43,10 +46,4 @@ func (v View) LossWith(columns func(ids.Block) int) (loss Loss) {
 	}
 	loss.Files = len(hit)
 	return loss
-}
-
-func (v View) extentEndingAt(inode, end uint64) *wire.Extent {
-	e := new(wire.Extent)
-	v.load(extentTable.key(inode, end), e)
-	return e
 }
