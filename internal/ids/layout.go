@@ -26,15 +26,23 @@ type Layout struct {
 // Policies are the layouts that a directory can ask for.
 var Policies = []Layout{{3, 2}, {6, 3}, {10, 4}, {2, 1}, {1, 2}}
 
-// ParsePolicy reads a policy's name, in any case and with or without the cell
-// size that HDFS appends.
+// ParsePolicy reads a policy's name as PolicyName or String gives it, in any case
+// and with or without the cell size that HDFS appends.
 func ParsePolicy(name string) (Layout, error) {
 	plain := strings.TrimSuffix(strings.ToUpper(name), "-1024K")
 	names := make([]string, len(Policies))
 	for i, l := range Policies {
 		names[i] = l.PolicyName()
-		if strings.EqualFold(plain, names[i]) {
+		if strings.EqualFold(plain, names[i]) || strings.EqualFold(plain, l.String()) {
 			return l, nil
+		}
+	}
+	// Blocks have these names too. As policies they would keep data narrow for ever.
+	for _, l := range Policies {
+		for nodes := 1; nodes < l.Shards(); nodes++ {
+			if narrow := l.Narrowed(nodes); strings.EqualFold(plain, narrow.String()) {
+				return Layout{}, fmt.Errorf("%s is what %s is written as on %d of its %d DataNodes: use %[2]s, which widens when there are more", narrow, l, nodes, l.Shards())
+			}
 		}
 	}
 	return Layout{}, fmt.Errorf("unknown layout %q: use one of %s", name, strings.Join(names, ", "))
