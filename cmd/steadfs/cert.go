@@ -81,7 +81,7 @@ func certIssueCommand() *cobra.Command {
   steadfs cert issue host4 --role node --host host4.example.com --out host4-credentials`,
 	}
 	role := cmd.Flags().String("role", string(credentials.Client), "the `ROLE`: node, admin, client, read-only, or user for a caller of the WebHDFS gateway")
-	hosts := cmd.Flags().StringSlice("host", nil, "a `NAME` or address under which the holder serves HTTPS")
+	hosts := cmd.Flags().StringSlice("host", nil, "a `NAME` or address under which the holder serves HTTPS (default a node's or client's own name)")
 	squash := cmd.Flags().Bool("root-squash", false, "keep the client from acting as root")
 	return bundleCommand(cmd, func(a *credentials.Authority, dir, name string, validity time.Duration) (credentials.Certificate, error) {
 		return a.Issue(dir, credentials.Identity{Name: name, Role: credentials.Role(*role), RootSquash: *squash, Hosts: *hosts}, validity)

@@ -183,7 +183,7 @@ func (a *Authority) write(dir string, id Identity, validity time.Duration) (Cert
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
 	}
-	for _, host := range id.Hosts {
+	for _, host := range id.servesAs() {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
 		} else {

@@ -203,3 +203,50 @@ func TestATokenIsForOneHolderBlockAndAccess(t *testing.T) {
 		read[i] ^= 2
 	}
 }
+
+func TestAHostsCertificateNamesIt(t *testing.T) {
+	o := newOffice(t)
+	for _, c := range []struct {
+		id   credentials.Identity
+		want []string
+	}{
+		{credentials.Identity{Name: "host4", Role: credentials.Node}, []string{"host4"}},
+		{credentials.Identity{Name: "10.0.0.5", Role: credentials.Client}, []string{"10.0.0.5"}},
+		{credentials.Identity{Name: "six", Role: credentials.Node, Hosts: []string{"host6"}}, []string{"host6"}},
+		{credentials.Identity{Name: "alice", Role: credentials.User}, nil},
+	} {
+		if diff := cmp.Diff(c.want, o.issue(c.id).Certificate().Hosts); diff != "" {
+			t.Errorf("%s: %s", c.id.Name, diff)
+		}
+	}
+}
+
+func TestOnlyNodesHaveTheZooKeeperSecret(t *testing.T) {
+	ours, theirs := newOffice(t), newOffice(t)
+	secret := func(o office, name string, role credentials.Role) string {
+		return o.issue(credentials.Identity{Name: name, Role: role}).ZooKeeperSecret()
+	}
+	first := secret(ours, "a", credentials.Node)
+	if first == "" || secret(ours, "b", credentials.Node) != first || secret(theirs, "a", credentials.Node) == first {
+		t.Errorf("%q is not the secret of this cluster's nodes alone", first)
+	}
+	if got := secret(ours, "c", credentials.Client) + secret(ours, "d", credentials.Admin); got != "" {
+		t.Errorf("a client or an admin has %q", got)
+	}
+}
+
+func TestABundleSavedOnWindowsMeansTheSame(t *testing.T) {
+	o := newOffice(t)
+	want := o.issue(credentials.Identity{Name: "a", Role: credentials.Node})
+	names, err := os.ReadDir(o.path("a"))
+	o.want(errors.Join(err, os.Mkdir(o.path("copy"), 0o700)), nil)
+	for _, n := range names {
+		text, err := os.ReadFile(o.path("a", n.Name()))
+		o.want(errors.Join(err, os.WriteFile(o.path("copy", n.Name()), []byte("\ufeff"+strings.ReplaceAll(string(text), "\n", "\r\n")), 0o600)), nil)
+	}
+	got, err := credentials.Load(o.path("copy"))
+	o.want(err, nil)
+	if diff := cmp.Diff([]any{want.Certificate(), want.WebToken(), want.TokenKey()}, []any{got.Certificate(), got.WebToken(), got.TokenKey()}); diff != "" {
+		t.Error(diff)
+	}
+}

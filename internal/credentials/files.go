@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/errs"
@@ -61,7 +63,7 @@ func readBlocks(path, kind string, read func(string) ([]byte, error)) ([][]byte,
 }
 
 func readCertificates(path string) (certs []*x509.Certificate, err error) {
-	blocks, err := readBlocks(path, pemCertificate, os.ReadFile)
+	blocks, err := readBlocks(path, pemCertificate, ReadText)
 	for _, der := range blocks {
 		cert, err := x509.ParseCertificate(der)
 		if err != nil {
@@ -81,7 +83,17 @@ func readSecret(path string) ([]byte, error) {
 	if info.Mode()&0o077 != 0 {
 		return nil, errs.Invalid.Errorf("other users have access to the key %s: run 'chmod 600' on it", path)
 	}
-	return os.ReadFile(path)
+	return ReadText(path)
+}
+
+// ReadText reads a file that may have passed through an editor on Windows: it is
+// UTF-8, unless a byte order mark says otherwise.
+func ReadText(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
+	return text, err
 }
 
 // replace durably writes a file. It gets its directory's owner, so that root

@@ -8,7 +8,7 @@
 //	identity.pem  the holder's certificate and key, together so that one rename renews them
 //	revoked.pem   the newest revocation list that the holder has seen, if any
 //	web-token     what callers of the holder's web addresses must show
-//	token.key     the key of block tokens, in nodes' bundles only
+//	token.key     the key of block tokens and of the znodes, in nodes' bundles only
 //
 // A revocation list is signed and numbered, so anyone may pass it on, and a
 // holder never goes back to an older one.
@@ -53,6 +53,7 @@ type Identity struct {
 	// RootSquash keeps a client from acting as root.
 	RootSquash bool `json:"root_squash,omitempty"`
 	// Hosts are the names and addresses under which the holder may serve HTTPS.
+	// A node or a client that is given none gets its Name.
 	Hosts []string `json:"hosts,omitempty"`
 }
 
@@ -98,6 +99,13 @@ func (id Identity) check() error {
 		}
 	}
 	return checkName(id.Name)
+}
+
+func (id Identity) servesAs() []string {
+	if len(id.Hosts) == 0 && (id.Role == Node || id.Role == Client) && hostPattern.MatchString(id.Name) {
+		return []string{id.Name}
+	}
+	return id.Hosts
 }
 
 func (id Identity) subject(organization []string) pkix.Name {

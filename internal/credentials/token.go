@@ -4,6 +4,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/errs"
@@ -69,4 +70,17 @@ func (k TokenKey) Check(token []byte, holder string, block ids.Block, access Acc
 		return errs.Lapsed.Errorf("the token for block %d expired %s ago: if this persists, check the clocks", block, late.Round(time.Millisecond))
 	}
 	return nil
+}
+
+// ZooKeeperSecret is the password of the cluster's znodes, or "" unless the bundle
+// is a node's. It follows from the key that all nodes and only they have, and does
+// not reveal that key.
+func (b *Bundle) ZooKeeperSecret() string {
+	c, err := b.fresh()
+	if err != nil || c.tokenKey == nil {
+		return ""
+	}
+	mac := hmac.New(sha256.New, c.tokenKey)
+	mac.Write([]byte("zookeeper"))
+	return hex.EncodeToString(mac.Sum(nil))
 }
