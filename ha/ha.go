@@ -75,12 +75,14 @@ func Probe(ctx context.Context, cfg *config.Config) error {
 	return nil
 }
 
-// ProbeServer is Probe for one ZooKeeper server, and returns the session timeout
-// that it grants: how long a lost host keeps the lock.
-func ProbeServer(ctx context.Context, env daemon.Env, server string) (time.Duration, error) {
+// ProbeServer is Probe for one ZooKeeper server. It returns the session timeout that
+// it grants, which is how long a lost host keeps the lock, and whether anyone may
+// change the cluster's znode.
+func ProbeServer(ctx context.Context, env daemon.Env, server string) (granted time.Duration, open bool, err error) {
 	cfg := *env.Config
-	cfg.HA.ZooKeeper = []string{server}
-	return election.GrantedTimeout(ctx, &cfg, env.Network)
+	cfg.HA.ZooKeeper = config.Ensemble{server + cfg.HA.ZooKeeper.Chroot()}
+	found, err := election.InspectZooKeeper(ctx, &cfg, env.Network)
+	return found.Granted, found.Open, err
 }
 
 // FormatZK creates the cluster's znode and returns its path. One that exists is

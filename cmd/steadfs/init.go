@@ -67,7 +67,8 @@ and every host a DataNode. It contacts no host and replaces no file.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&plan.ZooKeeper, "zookeeper", nil, "the ZooKeeper servers, as `HOST:PORT,...`; the port may be left out for 2181")
+	flags.StringSliceVar((*[]string)(&plan.ZooKeeper), "zookeeper", nil, "the ZooKeeper servers, as `HOST:PORT,...[/CHROOT]`; the port may be left out for 2181")
+	flags.BoolVar(&plan.ZooKeeperTLS, "zookeeper-tls", false, "speak TLS to ZooKeeper")
 	flags.StringVar(&plan.Nameservice, "nameservice", config.Default().Nameservice, "the cluster's `NAME`")
 	flags.StringSliceVar(&plan.Clients, "clients", nil, "more `HOST,...` that only mount")
 	flags.StringVar(&out, "out", "", "the new `DIR` to write (default the nameservice)")

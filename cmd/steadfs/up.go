@@ -64,7 +64,7 @@ directory. Run again on a live cluster, it starts whatever is missing.`,
 	addDirFlag(cmd)
 	flags := cmd.Flags()
 	flags.IntVar(&o.DataNodes, "datanodes", 0, "run `N` DataNodes (default 5, or as many as the cluster has)")
-	flags.StringSliceVar(&o.ZooKeeper, "zookeeper", nil, "elect through the ZooKeeper servers at `HOST:PORT,...`; \"\" goes back to the file lock")
+	flags.StringSliceVar(&o.ZooKeeper, "zookeeper", nil, "elect through the ZooKeeper servers at `HOST:PORT,...[/CHROOT]`; \"\" goes back to the file lock")
 	flags.StringVar(&o.Policy, "ha-policy", "", "a new cluster's HA `POLICY`: replicated (the default), shared-store or standalone")
 	flags.Int("colocated-backups", 0, "make each DataNode offer to carry `N` backup NameNodes (default none, or as many as it does)")
 	flags.BoolVar(&detach, "detach", false, "return once the mount answers, leaving the cluster running")
@@ -93,9 +93,9 @@ func checkUpFlags(cmd *cobra.Command, o *local.UpOptions) error {
 	}
 	for i := range o.ZooKeeper {
 		o.ZooKeeper[i] = strings.TrimSpace(o.ZooKeeper[i])
-		if err := config.CheckAddress(o.ZooKeeper[i]); err != nil {
-			return fmt.Errorf("--zookeeper: %w", err)
-		}
+	}
+	if err := config.Ensemble(o.ZooKeeper).Check(); err != nil {
+		return fmt.Errorf("--zookeeper: %w", err)
 	}
 	return nil
 }

@@ -74,7 +74,6 @@ func (k *checker) nodes(c *Config) {
 			k.dir(at+"dirs", n.Name, n.Address, dir)
 		}
 		k.webAddress(at+"web-address", n.Name, n.WebAddress)
-		k.require(n.Capacity >= 0, at+"capacity", `capacity is negative: write it like "100GiB"`)
 	}
 	k.require(len(c.NameNodes) > 0, "", "there is no NameNode: add a [[namenode]] table for each")
 }
@@ -156,10 +155,7 @@ func (k *checker) ha(ha HA) {
 	default:
 		k.require(!ha.Elects(), "ha.election", `unknown election %q: use "file", "zookeeper" or "manual"`, ha.Election)
 	}
-	for _, address := range ha.ZooKeeper {
-		k.address("ha.zookeeper", address)
-	}
-	k.require(ha.ZooKeeperAuth == "" || strings.Contains(ha.ZooKeeperAuth, ":"), "ha.zookeeper-auth", `zookeeper-auth has no colon: write it as "USER:PASSWORD"`)
+	k.zooKeeper(ha)
 	k.require(len(ha.Fencing) > 0, "ha.fencing", `there is no fencing method: use fencing = ["epoch"]`)
 	for _, method := range ha.Fencing {
 		k.require(fencingPattern.MatchString(method), "ha.fencing", `unknown fencing method %q: use "epoch", "sshfence", "sshfence(USER:PORT)" or "shell(COMMAND)"`, method)
@@ -171,11 +167,9 @@ func (k *checker) ha(ha HA) {
 
 func (k *checker) limits(c *Config) {
 	s := c.Storage
-	k.require(s.Reserve >= 0, "storage.reserve", `reserve is negative: write it like "1GiB"`)
 	k.require(s.RepairRate > 0, "storage.repair-rate", `repair-rate must be above zero: write it like "100MiB"`)
 	k.require(s.ScrubRate > 0, "storage.scrub-rate", `scrub-rate must be above zero: write it like "8MiB"`)
 	k.require(s.DeadAfter.Duration > s.Heartbeat.Duration, "storage.dead-after", "dead-after (%s) is not longer than heartbeat (%s): raise it", s.DeadAfter, s.Heartbeat)
 	k.require(c.Leases.HardLimit.Duration >= c.Leases.SoftLimit.Duration, "leases.hard-limit", "hard-limit (%s) is below soft-limit (%s): raise it", c.Leases.HardLimit, c.Leases.SoftLimit)
-	k.require(c.Journal.Keep >= 0, "journal.keep", `keep is negative: write it like "64MiB"`)
 	k.require(c.Journal.Cap >= c.Journal.Keep, "journal.cap", "cap is below keep: raise it")
 }

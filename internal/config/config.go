@@ -54,9 +54,15 @@ type HA struct {
 	JournalDir string `toml:"journal-dir,omitempty"`
 	Election   string `toml:"election"`
 	// LockDir holds the lock and breadcrumb of the file election.
-	LockDir        string   `toml:"lock-dir,omitempty"`
-	ZooKeeper      []string `toml:"zookeeper,omitempty"`
-	ZooKeeperAuth  string   `toml:"zookeeper-auth,omitempty"` // USER:PASSWORD
+	LockDir       string   `toml:"lock-dir,omitempty"`
+	ZooKeeper     Ensemble `toml:"zookeeper,omitempty"`
+	ZooKeeperAuth string   `toml:"zookeeper-auth,omitempty"` // USER:PASSWORD
+	ZooKeeperTLS  bool     `toml:"zookeeper-tls,omitempty"`
+	// The PEM files of ZooKeeperTLS are the bundle's unless these name others.
+	ZooKeeperCA   string `toml:"zookeeper-ca,omitempty"`
+	ZooKeeperCert string `toml:"zookeeper-cert,omitempty"`
+	ZooKeeperKey  string `toml:"zookeeper-key,omitempty"`
+
 	SessionTimeout Duration `toml:"session-timeout"`
 	// HealthTimeout is how long a NameNode may be silent or stuck before it is unhealthy.
 	HealthTimeout Duration `toml:"health-timeout"`

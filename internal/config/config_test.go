@@ -100,14 +100,28 @@ func TestMistakesAreRefusedWithLineAndCure(t *testing.T) {
 	for _, c := range []struct{ old, now, want string }{
 		{`heartbeat =`, `heartbeet =`, `:6: unknown key "storage.heartbeet": remove it, or use one of layout, allow-single-copy, heartbeat`},
 		{`[storage]`, `[storge]`, `:5: unknown key "storge": remove it, or use one of version,`},
-		{`"200ms"`, `"soon"`, `:6: "soon" is not a positive duration: write it like`},
-		{`"200ms"`, `200`, `:6: "200" is not a positive duration: write it like`},
-		{`"200ms"`, `200ms`, `:6: `},
+		{`"200ms"`, `"soon"`, `:6: storage.heartbeat: "soon" is not a positive duration: write it like`},
+		{`"200ms"`, `200`, `:6: storage.heartbeat: "200" is not a positive duration: write it like`},
+		{`"200ms"`, `200ms`, `:6: heartbeat: `},
 		{`"200ms"`, `"2h"`, `:5: dead-after (1m0s) is not longer than heartbeat`},
-		{`heartbeat = "200ms"`, `layout = "RS-9-9"`, `:6: unknown layout "RS-9-9": use one of`},
-		{`heartbeat = "200ms"`, `reserve = -1`, `:6: reserve is negative`},
-		{`heartbeat = "200ms"`, `reserve = "1,5GiB"`, `:6: "1,5GiB" is not a size: write it like`},
-		{`heartbeat = "200ms"`, `reserve = 1.5`, `:6: "1.5" is not a size`},
+		{`heartbeat = "200ms"`, `layout = "RS-9-9"`, `:6: storage.layout: unknown layout "RS-9-9": use one of`},
+		{`heartbeat = "200ms"`, `reserve = -1`, `:6: storage.reserve: "-1" is not a size`},
+		{`heartbeat = "200ms"`, `reserve = "1,5GiB"`, `:6: storage.reserve: "1,5GiB" is not a size: write it like`},
+		{`heartbeat = "200ms"`, `reserve = 1.5`, `:6: storage.reserve: "1.5" is not a size`},
+		{`heartbeat = "200ms"`, `repair-rate = 50`, `:6: storage.repair-rate: 50 has no unit: write "50MiB", or "50B"`},
+		{`heartbeat = "200ms"`, `scrub-rate = "50"`, `:6: storage.scrub-rate: 50 has no unit`},
+		{`heartbeat = "200ms"`, `scrub-rate = 5_000`, `:6: storage.scrub-rate: "5_000" is not a size`},
+		{`name = "dn1"`, `capacity = 100`, `:25: datanode.capacity: 100 has no unit`},
+		{`version = 1`, `journal = { keep = "1MiB", cap = 2 }`, `:1: journal.cap: 2 has no unit`},
+		{`version = 1`, `journal.keep = 2`, `:1: journal.keep: 2 has no unit`},
+		{`version = 1`, `version = "1"`, `:1: version: this is the wrong type of value: write a whole number`},
+		{`name = "dn1"`, `max-backups = 1.5`, `:25: datanode.max-backups: this is the wrong type of value: write a whole number`},
+		{`"/disk2"`, `2`, `:27: datanode.dirs: this is the wrong type of value: write a list`},
+		{`[ha]`, "[ha]\nrestart-backup = 'no'", `:4: ha.restart-backup: this is the wrong type of value: write true or false`},
+		{`[ha]`, "[ha]\nzookeeper = 2181", `:4: ha.zookeeper: this is the wrong type of value: write a list`},
+		{`[ha]`, "[ha]\nzookeeper-ca = 'ca.pem'", `:4: zookeeper-ca is set, but TLS is off`},
+		{`[[datanode]]`, `[datanode]`, `:24: datanode: this is the wrong type of value: write a table for each, under the heading [[datanode]]`},
+		{`[storage]`, `[[storage]]`, `:5: storage: this is the wrong type of value: write a table, under the heading [storage]`},
 		{`"200ms"`, `“200ms”`, `:6: the character U+201C '“' cannot stand here: retype it`},
 		{`= "200ms"`, "=\u00a0'200ms'", `:6: the character U+00A0 cannot stand here`},
 		{`# quick`, "# caf\xe9", `:6: this is not UTF-8: save the file`},
@@ -116,7 +130,7 @@ func TestMistakesAreRefusedWithLineAndCure(t *testing.T) {
 		{`"b:3"`, `"0.0.0.0:3"`, `:18: no other host can dial 0.0.0.0:3: write`},
 		{`dir = "nn1"`, `dir = "/nn1 "`, `:11: "/nn1 " ends in a space`},
 		{`dir = "nn1"`, `dir = "/data\nn1"`, `:11: "/data\nn1" ends in a space or holds a control character`},
-		{`dir = "nn1"`, `dir = ["nn1"]`, `:11: this is the wrong type of value`},
+		{`dir = "nn1"`, `dir = ["nn1"]`, `:11: namenode.dir: this is the wrong type of value: write one text`},
 		{`dir = "nn1"`, `dir = "~/nn1"`, `:11: "~/nn1" starts with ~`},
 		{`dir = "nn1"`, ``, `:7: nn1 has no directory`},
 		{`dir = "nn1"`, `dir = "/data/jn/"`, `:15: nn1 and jn1 both use the directory /data/jn`},
@@ -191,5 +205,14 @@ func TestSaveRoundTrips(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, mustLoad(t, path)); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestSizes(t *testing.T) {
+	for written, want := range map[string]Size{`0`: 0, `"0"`: 0, `"50B"`: 50, `"1.5 GiB"`: 3 << 29, `"2mb"`: 2e6, `"2Gi"`: 2 << 30} {
+		c := mustLoad(t, write(t, t.TempDir(), strings.Replace(sample, "[storage]", "[storage]\nreserve = "+written, 1)))
+		if c.Storage.Reserve != want {
+			t.Errorf("%s is %d, want %d", written, c.Storage.Reserve, want)
+		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -74,6 +75,9 @@ func (d *document) decode() (*Config, error) {
 	if toml.Unmarshal(d.text, &head) == nil && head.Version > Version {
 		return nil, errs.TooNew.Errorf("%s: the file has version %d and this steadfs reads up to %d: upgrade it", d.place("version"), head.Version, Version)
 	}
+	if err := d.checkTypes(); err != nil {
+		return nil, err
+	}
 	c := Default()
 	if head.HA.Policy == PolicyStandalone {
 		c.HA.Election = ElectionNone
@@ -96,6 +100,9 @@ func decodeStrictly(text []byte, c *Config) error {
 	return toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(c)
 }
 
+// assignment finds the key of a line that does not parse, as when a size lacks its quotes.
+var assignment = regexp.MustCompile(`^\s*([\w.-]+)\s*=`)
+
 func (d *document) explain(err error) error {
 	what := strings.TrimPrefix(err.Error(), "toml: ")
 	at, located := errors.AsType[*toml.DecodeError](err)
@@ -115,8 +122,9 @@ func (d *document) explain(err error) error {
 			return errs.Invalid.Errorf("%s:%d: the character %#U cannot stand here: retype it as a plain space, quote or letter", d.path, line, r)
 		}
 		what += `: correct the TOML, whose lines look like key = "text", [table] or [[node]]`
-	} else if strings.HasPrefix(what, "cannot ") {
-		what = `this is the wrong type of value: write text, times and sizes in quotes, lists like ["a", "b"], and numbers and true or false bare`
+		if m := assignment.FindSubmatch(bytes.Split(d.text, []byte("\n"))[line-1]); m != nil {
+			what = string(m[1]) + ": " + what
+		}
 	}
 	return errs.Invalid.Errorf("%s:%d: %s", d.path, line, what)
 }
@@ -159,7 +167,8 @@ func describe(key []string) (known int, keys []string) {
 
 // anchor makes every path absolute.
 func (c *Config) anchor(base string) {
-	paths := []*string{&c.Security.Credentials, &c.HA.JournalDir, &c.HA.LockDir, &c.HA.SSHKey, &c.HA.SSHKnownHosts}
+	paths := []*string{&c.Security.Credentials, &c.HA.JournalDir, &c.HA.LockDir, &c.HA.SSHKey, &c.HA.SSHKnownHosts,
+		&c.HA.ZooKeeperCA, &c.HA.ZooKeeperCert, &c.HA.ZooKeeperKey}
 	for i := range c.NameNodes {
 		paths = append(paths, &c.NameNodes[i].Dir)
 	}

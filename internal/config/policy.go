@@ -45,6 +45,7 @@ func (c *Config) SetPolicy(policy string) {
 		return
 	}
 	ha.Policy, ha.Election, ha.JournalDir, ha.LockDir, ha.ZooKeeper, ha.ZooKeeperAuth = policy, ElectionFile, "", "", nil, ""
+	ha.ZooKeeperTLS, ha.ZooKeeperCA, ha.ZooKeeperCert, ha.ZooKeeperKey = false, "", "", ""
 	if policy != PolicyReplicated {
 		c.JournalNodes = nil
 	}

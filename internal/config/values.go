@@ -1,9 +1,9 @@
 package config
 
 import (
-	"bytes"
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -36,14 +36,20 @@ func (s Size) MarshalText() ([]byte, error) {
 	if s%(1<<20) == 0 {
 		return fmt.Appendf(nil, "%dMiB", s>>20), nil
 	}
-	return strconv.AppendInt(nil, int64(s), 10), nil
+	return fmt.Appendf(nil, "%dB", s), nil
 }
+
+// sizePattern wants a unit, as 50 might be meant as bytes or as MiB. It has no
+// comma, as the library would read "1,5GiB" as 15 GiB.
+var sizePattern = regexp.MustCompile(`^(0|\d+ *[Bb]|\d*\.?\d+ *(?i:[kmgtpe]i?b?)) *$`)
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (s *Size) UnmarshalText(text []byte) error {
+	if n, err := strconv.ParseUint(string(text), 10, 63); err == nil && n > 0 {
+		return fmt.Errorf(`%d has no unit: write "%[1]dMiB", or "%[1]dB" if you mean bytes`, n)
+	}
 	v, err := humanize.ParseBytes(string(text))
-	// The library would read "1,5GiB" as 15 GiB, and "1.5" as one byte.
-	if _, hasUnit := strconv.ParseFloat(string(text), 64); err != nil || v > math.MaxInt64 || bytes.Contains(text, []byte(",")) || hasUnit == nil && bytes.Contains(text, []byte(".")) {
+	if err != nil || v > math.MaxInt64 || !sizePattern.Match(text) {
 		return fmt.Errorf(`%q is not a size: write it like "64MiB" or "1.5GiB"`, text)
 	}
 	*s = Size(v)

@@ -17,7 +17,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func planOf(servers int) Plan {
-	p := Plan{Nameservice: "prod", ZooKeeper: []string{"zk", "::1", "zk2:2182"}, DataDir: "/var/lib/steadfs", Port: 7400}
+	p := Plan{Nameservice: "prod", ZooKeeper: []string{"zk", "::1", "zk2:2182/apps/fs"}, ZooKeeperTLS: true, DataDir: "/var/lib/steadfs", Port: 7400}
 	for i := range servers {
 		p.Servers = append(p.Servers, fmt.Sprint("host", i+1))
 	}
@@ -45,7 +45,7 @@ func TestMistakesAreRefusedWithACure(t *testing.T) {
 		`"../a" is not a host`:             func(p *Plan) { p.Servers[0] = "../a" },
 		`"0.0.0.0" is not a host`:          func(p *Plan) { p.Servers[0] = "0.0.0.0" },
 		"add --zookeeper":                  func(p *Plan) { p.ZooKeeper = nil },
-		"not a ZooKeeper server: write":    func(p *Plan) { p.ZooKeeper[0] = "zk:2181/chroot" },
+		"not a ZooKeeper server: write":    func(p *Plan) { p.ZooKeeper[0] = "zk:port" },
 		"cannot name a cluster: use":       func(p *Plan) { p.Nameservice = "a\nb" },
 		"out of range: use":                func(p *Plan) { p.Port = 65530 },
 		"needs 5 hosts and there are 3":    func(p *Plan) { p.Layout = "RS-3-2" },

@@ -35,9 +35,8 @@ const (
 )
 
 const (
-	maxHosts      = 1000
-	zooKeeperPort = "2181"
-	adminName     = "admin"
+	maxHosts  = 1000
+	adminName = "admin"
 )
 
 // Plan is what the operator chooses.
@@ -45,8 +44,8 @@ type Plan struct {
 	Nameservice string
 	// The first Servers get the NameNodes and JournalNodes. Clients only mount.
 	Servers, Clients []string
-	// ZooKeeper's addresses may lack their port.
-	ZooKeeper []string
+	ZooKeeper        config.Ensemble
+	ZooKeeperTLS     bool
 	// DataDir holds each node's directory. Disks, if any, are each DataNode's instead.
 	DataDir string
 	Disks   []string
@@ -67,15 +66,15 @@ func (p Plan) Config(cluster ids.Cluster) (*config.Config, error) {
 	}
 	cfg := config.Default()
 	cfg.Cluster, cfg.Nameservice, cfg.HA.Election = cluster, p.Nameservice, config.ElectionZooKeeper
-	for _, address := range p.ZooKeeper {
-		if checkHost(address) == nil {
-			address = net.JoinHostPort(address, zooKeeperPort)
-		}
-		if err := config.CheckAddress(address); err != nil || !isText(address) {
-			return nil, fmt.Errorf("%q is not a ZooKeeper server: write it as HOST:PORT", address)
-		}
-		cfg.HA.ZooKeeper = append(cfg.HA.ZooKeeper, address)
+	if err := p.ZooKeeper.Check(); err != nil {
+		return nil, err
 	}
+	servers := p.ZooKeeper.Servers()
+	if i := slices.IndexFunc(servers, func(server string) bool { return !isText(server) }); i >= 0 {
+		return nil, fmt.Errorf("%q is not a ZooKeeper server: write it as HOST:PORT", servers[i])
+	}
+	servers[len(servers)-1] += p.ZooKeeper.Chroot()
+	cfg.HA.ZooKeeper, cfg.HA.ZooKeeperTLS = servers, p.ZooKeeperTLS
 	var err error
 	if cfg.Storage.Layout.Layout, err = p.layout(); err != nil {
 		return nil, err

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/credentials"
+	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/survey"
 	"github.com/steadfs/steadfs/internal/version"
 	"github.com/steadfs/steadfs/internal/wire"
@@ -119,10 +121,11 @@ func (p Patient) zooKeeper(ctx context.Context) []Finding {
 	if ha.Election != config.ElectionZooKeeper {
 		return nil
 	}
-	granted, failures := make([]time.Duration, len(ha.ZooKeeper)), make([]error, len(ha.ZooKeeper))
+	servers, bundle := ha.ZooKeeper.Servers(), p.Env.Config.Security.Credentials
+	granted, open, failures := make([]time.Duration, len(servers)), make([]bool, len(servers)), make([]error, len(servers))
 	var asking sync.WaitGroup
-	for i, server := range ha.ZooKeeper {
-		asking.Go(func() { granted[i], failures[i] = p.ProbeZooKeeper(ctx, p.Env, server) })
+	for i, server := range servers {
+		asking.Go(func() { granted[i], open[i], failures[i] = p.ProbeZooKeeper(ctx, p.Env, server) })
 	}
 	asking.Wait()
 	f := findings{check: "zookeeper"}
@@ -131,9 +134,15 @@ func (p Patient) zooKeeper(ctx context.Context) []Finding {
 	if slices.Contains(failures, nil) {
 		ifAway = Warning
 	}
+	if slices.Contains(open, true) && bundle != "" {
+		f.add(Warning, "whoever reaches ZooKeeper can change this cluster's znodes: once every server is upgraded, run 'steadfs zkfc -formatZK -force' on one")
+	}
+	onlyMounts := bundle != "" && credentials.At(bundle).Certificate().Role != credentials.Node
 	asked := ha.SessionTimeout.Truncate(time.Millisecond)
-	for i, server := range ha.ZooKeeper {
+	for i, server := range servers {
 		switch {
+		case onlyMounts && (errors.Is(failures[i], errs.Denied) || errors.Is(failures[i], errs.Untrusted)):
+			return f.orWell("not checked, as only the servers need ZooKeeper's credentials")
 		case failures[i] != nil:
 			f.add(ifAway, "%v", failures[i])
 		case granted[i] > asked:

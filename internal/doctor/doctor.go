@@ -54,8 +54,9 @@ type Patient struct {
 	Env daemon.Env
 	// Host is as for host.Share.
 	Host string
-	// ProbeZooKeeper returns the session timeout that one server grants.
-	ProbeZooKeeper func(context.Context, daemon.Env, string) (time.Duration, error)
+	// ProbeZooKeeper returns the session timeout that one server grants, and whether
+	// anyone may change the cluster's znode.
+	ProbeZooKeeper func(context.Context, daemon.Env, string) (granted time.Duration, open bool, err error)
 }
 
 // Examine runs every check.

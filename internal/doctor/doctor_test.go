@@ -66,12 +66,17 @@ func TestCertificates(t *testing.T) {
 
 func TestZooKeeperServers(t *testing.T) {
 	p := Patient{Env: daemon.Env{Config: config.Default()}}
+	p.Env.Config.Security.Credentials = t.TempDir()
 	// Each server is named for the timeout that it grants.
-	p.ProbeZooKeeper = func(_ context.Context, _ daemon.Env, server string) (time.Duration, error) {
-		if server == "away" {
-			return 0, errors.New("it is away")
+	p.ProbeZooKeeper = func(_ context.Context, _ daemon.Env, server string) (time.Duration, bool, error) {
+		switch server = config.Machine(server); server {
+		case "away":
+			return 0, false, errors.New("it is away")
+		case "open":
+			return 2 * time.Second, true, nil
 		}
-		return time.ParseDuration(server)
+		granted, err := time.ParseDuration(server)
+		return granted, false, err
 	}
 	probe := func(servers ...string) []Finding {
 		p.Env.Config.HA.Election, p.Env.Config.HA.ZooKeeper = config.ElectionZooKeeper, servers
@@ -81,5 +86,6 @@ func TestZooKeeperServers(t *testing.T) {
 	expect(t, probe("2s", "4s"), Warning, "tickTime=500")
 	expect(t, probe("1s"), Warning, "maxSessionTimeout=2000")
 	expect(t, probe("2s", "away"), Warning, "away")
+	expect(t, probe("open", "open"), Warning, "-formatZK -force")
 	expect(t, probe("away"), Failure, "away")
 }

@@ -87,6 +87,7 @@ func (c Cluster) preflight(ctx context.Context, o UpOptions) error {
 	running, err := c.running()
 	cfg := config.Default()
 	if !exists(c.ConfigPath()) {
+		cfg.Nameservice = "local-new" // the default may be another cluster's in ZooKeeper
 		GrowDataNodes(cfg, cmp.Or(o.DataNodes, defaultShape.DataNodes))
 		SetPolicy(cfg, o.Policy)
 		err = c.checkUnused(o.Mountpoint)

@@ -25,8 +25,9 @@ import (
 
 const (
 	jar = "/usr/share/java/zookeeper.jar"
-	// classPath adds a logger, without which a failed start says nothing.
-	classPath    = jar + ":/usr/share/java/slf4j-simple.jar"
+	// classPath adds a logger, without which a failed start says nothing, and a part
+	// of Netty that TLS needs and Debian's jar does not name.
+	classPath    = jar + ":/usr/share/java/slf4j-simple.jar:/usr/share/java/netty-codec.jar"
 	startLimit   = time.Minute
 	pollInterval = 20 * time.Millisecond
 	askLimit     = time.Second
@@ -38,6 +39,8 @@ const (
 	Leader     = "leader"
 	Follower   = "follower"
 	Observer   = "observer"
+	// ReadOnly is the mode of one that has AllowReadOnly and no quorum.
+	ReadOnly = "read-only"
 )
 
 // Installed returns nil if ZooKeeper can run here, and otherwise the cure.
@@ -90,14 +93,14 @@ func Prepare(dir string, voters, observers int) (*Ensemble, error) {
 func (e *Ensemble) configure(dir string, voters, observers int) error {
 	var peers strings.Builder
 	for i := range voters + observers {
-		var addresses [3]string // for clients, for followers, for elections
+		var addresses [4]string // for clients, for followers, for elections, for clients with TLS
 		for j := range addresses {
 			var err error
 			if addresses[j], err = e.ports.Next(); err != nil {
 				return err
 			}
 		}
-		e.Servers = append(e.Servers, &Server{Address: addresses[0], dir: filepath.Join(dir, fmt.Sprintf("zk%d", i+1))})
+		e.Servers = append(e.Servers, &Server{Address: addresses[0], SecureAddress: addresses[3], dir: filepath.Join(dir, fmt.Sprintf("zk%d", i+1))})
 		role := "participant"
 		if i >= voters {
 			role = Observer
@@ -194,6 +197,10 @@ func (e *Ensemble) Stop() {
 type Server struct {
 	// Address is where clients connect.
 	Address string
+	// SecureAddress is where they connect after ServeTLS.
+	SecureAddress string
+	// AllowReadOnly makes it answer readers while it has no quorum.
+	AllowReadOnly bool
 
 	dir     string
 	process *os.Process // nil unless launched and not yet killed
@@ -205,9 +212,28 @@ func (s *Server) Args() []string {
 	return []string{
 		"java", "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 		"-Dzookeeper.preAllocSize=1024", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+		"-Dreadonlymode.enabled=" + strconv.FormatBool(s.AllowReadOnly),
 		"-cp", classPath, "org.apache.zookeeper.server.quorum.QuorumPeerMain", filepath.Join(s.dir, "zoo.cfg"),
 	}
 }
+
+// ServeTLS makes the server, from its next start, show the certificate in a bundle
+// at SecureAddress, and ask there for one from the same authority.
+func (s *Server) ServeTLS(bundle string) error {
+	path := filepath.Join(s.dir, "zoo.cfg")
+	settings, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, fmt.Appendf(settings, tlsFormat, port(s.SecureAddress), bundle), 0o600)
+}
+
+const tlsFormat = `serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory
+secureClientPortAddress=127.0.0.1
+secureClientPort=%s
+ssl.keyStore.location=%s/identity.pem
+ssl.trustStore.location=%[2]s/ca.pem
+`
 
 // Dir holds the server's files.
 func (s *Server) Dir() string { return s.dir }
@@ -269,7 +295,7 @@ func (s *Server) signal(signal syscall.Signal) {
 	}
 }
 
-var modePattern = regexp.MustCompile(`Mode: (\w+)`)
+var modePattern = regexp.MustCompile(`Mode: ([\w-]+)`)
 
 // Mode returns the server's part in the ensemble, or "" if it is not serving.
 func (s *Server) Mode(ctx context.Context) string {

@@ -1,13 +1,10 @@
 package election
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,12 +17,8 @@ import (
 	"github.com/steadfs/steadfs/internal/rpc"
 )
 
-const (
-	// contactLimit bounds the search for a server, and then each step of the handshake.
-	contactLimit = 2 * time.Second
-	// maxGreeting bounds a server's answer to srvr.
-	maxGreeting = 4 << 10
-)
+// contactLimit bounds the search for a server, and then each step of the handshake.
+const contactLimit = 2 * time.Second
 
 // session is one ZooKeeper session over one connection, and ends with it.
 //
@@ -35,6 +28,7 @@ const (
 type session struct {
 	conn    *zk.Conn
 	socket  net.Conn
+	logins  []string
 	events  <-chan zk.Event
 	life    context.Context
 	end     context.CancelFunc
@@ -50,18 +44,23 @@ func unreachable(cfg *config.Config, cause error) error {
 	if !errors.Is(cause, errSilent) {
 		cause = errors.New(cause.Error()) // it must not pass for the end of the caller's context
 	}
-	return errs.Unavailable.Errorf("cannot reach ZooKeeper at %s (%w): start it, or correct its address", strings.Join(cfg.HA.ZooKeeper, ","), cause)
+	return errs.Unavailable.Errorf("cannot reach ZooKeeper at %s (%w): start it, or correct its address", strings.Join(cfg.HA.ZooKeeper.Servers(), ","), cause)
 }
 
 // connect opens a session, which calls changed whenever a watch fires.
 func connect(ctx context.Context, cfg *config.Config, network rpc.Network, changed func()) (*session, error) {
-	socket, err := dialServing(ctx, network, cfg.HA.ZooKeeper)
+	d, err := newDialer(cfg, network)
+	if err != nil {
+		return nil, err
+	}
+	servers := cfg.HA.ZooKeeper.Servers()
+	socket, err := d.dialServing(ctx, servers)
 	if err != nil {
 		return nil, unreachable(cfg, err)
 	}
-	s := &session{socket: socket}
+	s := &session{socket: socket, logins: logins(cfg)}
 	s.life, s.end = context.WithCancel(context.Background())
-	s.conn, s.events, err = zk.Connect(cfg.HA.ZooKeeper, cfg.HA.SessionTimeout.Duration,
+	s.conn, s.events, err = zk.Connect(servers, cfg.HA.SessionTimeout.Duration,
 		zk.WithHostProvider(&onlyOnce{}), zk.WithLogger(s),
 		zk.WithDialer(func(string, string, time.Duration) (net.Conn, error) { return socket, nil }),
 		zk.WithEventCallback(func(e zk.Event) {
@@ -76,8 +75,8 @@ func connect(ctx context.Context, cfg *config.Config, network rpc.Network, chang
 		return nil, errors.Join(err, socket.Close())
 	}
 	_, err = call(ctx, s, func() (string, error) {
-		if auth := cfg.HA.ZooKeeperAuth; auth != "" {
-			if err := s.conn.AddAuth("digest", []byte(auth)); err != nil {
+		for _, login := range s.logins {
+			if err := s.conn.AddAuth("digest", []byte(login)); err != nil {
 				return "", err
 			}
 		}
@@ -158,51 +157,4 @@ func (*onlyOnce) Connected()          {}
 func (o *onlyOnce) Next() (server string, pauseFirst bool) {
 	pauseFirst, o.used = o.used, true
 	return "", pauseFirst
-}
-
-// dialServing asks all servers at once and connects to the first that serves,
-// as one that is frozen or has no quorum still accepts connections.
-func dialServing(ctx context.Context, network rpc.Network, servers []string) (net.Conn, error) {
-	var asking sync.WaitGroup
-	defer asking.Wait()
-	ctx, cancel := context.WithTimeout(ctx, contactLimit)
-	defer cancel()
-	type answer struct {
-		server string
-		err    error
-	}
-	answers := make(chan answer, len(servers))
-	for _, server := range servers {
-		asking.Go(func() { answers <- answer{server, checkServing(ctx, network, server)} })
-	}
-	var failures []string
-	for range servers {
-		a := <-answers
-		if a.err == nil {
-			return network.Dial(ctx, a.server)
-		}
-		failures = append(failures, a.err.Error())
-	}
-	slices.Sort(failures)
-	return nil, errors.New(strings.Join(failures, "; "))
-}
-
-func checkServing(ctx context.Context, network rpc.Network, server string) error {
-	conn, err := network.Dial(ctx, server)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_, _ = io.WriteString(conn, "srvr") // a failure shows as no answer
-	reply, _ := io.ReadAll(io.LimitReader(conn, maxGreeting))
-	switch {
-	case bytes.Contains(reply, []byte("Mode:")), bytes.Contains(reply, []byte("whitelist")):
-		return nil
-	case bytes.Contains(reply, []byte("not currently serving")):
-		return fmt.Errorf("%s is starting or has no quorum", server)
-	case len(reply) == 0:
-		return fmt.Errorf("%s does not answer", server)
-	}
-	return fmt.Errorf("%s is not a ZooKeeper server", server)
 }

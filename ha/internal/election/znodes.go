@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"path"
-	"strings"
 
 	"github.com/go-zookeeper/zk"
 
@@ -23,9 +22,11 @@ const (
 )
 
 // Znode is the path under which a cluster's election lives.
-func Znode(cfg *config.Config) string { return path.Join(rootZnode, cfg.Nameservice) }
+func Znode(cfg *config.Config) string {
+	return path.Join(cfg.HA.ZooKeeper.Chroot(), rootZnode, cfg.Nameservice)
+}
 
-// znodes reads and writes an election's state:
+// znodes reads and writes an election's state, below any chroot:
 //
 //	/steadfs-ha/NAME            {"format":1,"cluster":ID,"election":N}
 //	  ActiveStandbyElectorLock  the same with "node", ephemeral
@@ -50,6 +51,7 @@ type stamp struct {
 	version int32
 }
 
+func (n znodes) root() string       { return path.Dir(n.parent()) }
 func (n znodes) parent() string     { return Znode(n.cfg) }
 func (n znodes) lock() string       { return path.Join(n.parent(), LockName) }
 func (n znodes) breadcrumb() string { return path.Join(n.parent(), BreadcrumbName) }
@@ -59,20 +61,13 @@ func (n znodes) encode(number ids.Election, node ids.Node) []byte {
 	return data
 }
 
-func (n znodes) acl() []zk.ACL {
-	if user, password, ok := strings.Cut(n.cfg.HA.ZooKeeperAuth, ":"); ok {
-		return zk.DigestACL(zk.PermAll, user, password)
-	}
-	return zk.WorldACL(zk.PermAll)
-}
-
 // explain gives the library's errors a kind and a cure.
 func (n znodes) explain(err error) error {
 	switch {
 	case errs.KindOf(err) != errs.Internal:
 		return err
 	case errors.Is(err, zk.ErrNoAuth), errors.Is(err, zk.ErrAuthFailed):
-		return errs.Denied.Errorf("ZooKeeper refuses access to %s: set zookeeper-auth in [ha] to the USER:PASSWORD that it was made with", n.parent())
+		return n.denied()
 	}
 	return unreachable(n.cfg, err)
 }
@@ -92,21 +87,23 @@ func (n znodes) read(znode string) (r record, stat *zk.Stat, err error) {
 	if r.Format <= format && (err != nil || r.Format < 1 || (r.Node == "") != (znode == n.parent())) {
 		return record{}, stat, errs.Corrupt.Errorf("the znode %s is not as steadfs writes it: %s", znode, formatCure)
 	}
-	return r, stat, admit("the znode "+znode, r.Format, r.Cluster, n.cfg.Cluster, "choose another nameservice, or if that cluster is gone, "+formatCure)
+	return r, stat, admit("the znode "+znode, r.Format, r.Cluster, n.cfg.Cluster, "choose another nameservice or chroot, or if that cluster is gone and had no secret, "+formatCure)
 }
 
 func (n znodes) readParent() (record, *zk.Stat, error) { return n.read(n.parent()) }
 
 func (n znodes) createParent() error {
-	// The root is open, as clusters with different credentials share it.
-	_, err := n.conn.Create(rootZnode, nil, zk.FlagPersistent, zk.WorldACL(zk.PermAll))
-	// One who may not write there can still use what an operator has made.
-	if err != nil && !errors.Is(err, zk.ErrNodeExists) && !errors.Is(err, zk.ErrNoAuth) {
+	if err := checkSecret(n.cfg, n.logins); err != nil {
+		return err
+	}
+	if err := n.createRoot(); err != nil {
 		return err
 	}
 	exists, _, err := n.conn.Exists(n.parent())
 	if err == nil && !exists {
-		_, err = n.conn.Create(n.parent(), n.encode(0, ""), zk.FlagPersistent, n.acl())
+		if err = n.closeRoot(); err == nil {
+			_, err = n.conn.Create(n.parent(), n.encode(0, ""), zk.FlagPersistent, n.acl())
+		}
 	}
 	if exists || errors.Is(err, zk.ErrNodeExists) {
 		return errs.Exists.Errorf("the znode %s already exists", n.parent())
@@ -182,6 +179,9 @@ func (n znodes) commit(ops []any) error {
 // reset clears the lock and the breadcrumb. The election's number stays.
 func (n znodes) reset() (err error) {
 	if _, err := n.conn.SetACL(n.parent(), n.acl(), anyVersion); err != nil {
+		return err
+	}
+	if err := n.closeRoot(); err != nil {
 		return err
 	}
 	for range resetTries {

@@ -127,21 +127,39 @@ func inSession[T any](ctx context.Context, cfg *config.Config, network rpc.Netwo
 
 // ProbeZooKeeper checks that the election can be joined, and changes nothing.
 func ProbeZooKeeper(ctx context.Context, cfg *config.Config, network rpc.Network) error {
-	_, err := GrantedTimeout(ctx, cfg, network)
+	_, err := InspectZooKeeper(ctx, cfg, network)
 	return err
 }
 
-// GrantedTimeout is ProbeZooKeeper, and returns the session timeout that the server chose.
-func GrantedTimeout(ctx context.Context, cfg *config.Config, network rpc.Network) (time.Duration, error) {
-	return once(ctx, cfg, network, func(n znodes) (time.Duration, error) {
-		_, _, err := n.readParent()
-		return time.Duration(n.granted.Load()) * time.Millisecond, err
+// Inspection is what a server shows of the election.
+type Inspection struct {
+	// Granted is the session timeout that the server chose.
+	Granted time.Duration
+	// Open means that anyone may change the cluster's znode, or delete it.
+	Open bool
+}
+
+// InspectZooKeeper is ProbeZooKeeper, and returns what it saw.
+func InspectZooKeeper(ctx context.Context, cfg *config.Config, network rpc.Network) (Inspection, error) {
+	return once(ctx, cfg, network, func(n znodes) (Inspection, error) {
+		found := Inspection{Granted: time.Duration(n.granted.Load()) * time.Millisecond}
+		_, stat, err := n.readParent()
+		if err == nil && stat != nil {
+			found.Open, err = n.isOpen(n.parent())
+		}
+		if err == nil && stat != nil && !found.Open {
+			found.Open, err = n.isOpen(n.root())
+		}
+		return found, err
 	})
 }
 
 // FormatZooKeeper leaves the nameservice's znode with no lock or breadcrumb and
 // with the configured ACL. Unless forced, one that exists fails with errs.Exists.
 func FormatZooKeeper(ctx context.Context, cfg *config.Config, network rpc.Network, force bool) error {
+	if err := checkSecret(cfg, logins(cfg)); err != nil {
+		return err
+	}
 	_, err := once(ctx, cfg, network, func(n znodes) (struct{}, error) {
 		err := n.createParent()
 		if errors.Is(err, errs.Exists) && force {

@@ -7,6 +7,8 @@ import (
 	"io"
 	"log"
 	"net"
+	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -17,6 +19,7 @@ import (
 	"github.com/steadfs/steadfs/ha/internal/election"
 	"github.com/steadfs/steadfs/ha/internal/hatest"
 	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
@@ -84,6 +87,7 @@ func stranger(t *testing.T, cfg *config.Config) *zk.Conn {
 
 func TestZooKeeper(t *testing.T) {
 	server := zktest.Start(t)
+	ours, theirs := bundles(t), bundles(t)
 	clusters := 0
 	fresh := func() *config.Config {
 		clusters++
@@ -153,6 +157,43 @@ func TestZooKeeper(t *testing.T) {
 		awaitState(t, one, held)
 	})
 
+	t.Run("a cluster with open znodes gets a secret while it runs", func(t *testing.T) {
+		old := fresh() // like a release that has no secret
+		old.HA.ZooKeeper = config.Ensemble{server.Addresses()[0] + "/old"}
+		conn := stranger(t, fresh())
+		for _, znode := range []string{"/old", "/old/steadfs-ha"} {
+			_, err := conn.Create(znode, nil, zk.FlagPersistent, zk.WorldACL(zk.PermAll))
+			must(t, err)
+		}
+		_, err := conn.Create(election.Znode(old), nil, zk.FlagPersistent, zk.WorldACL(zk.PermAll))
+		must(t, err)
+		upgraded, client, other := *old, *old, *old
+		upgraded.Security.Credentials, client.Security.Credentials, other.Security.Credentials = ours(credentials.Node), ours(credentials.Client), theirs(credentials.Node)
+		wantOpen := func(want bool) {
+			t.Helper()
+			if found, err := election.InspectZooKeeper(t.Context(), &client, rpc.TCP{}); err != nil || found.Open != want {
+				t.Fatalf("got %+v, %v; want open = %t", found, err, want)
+			}
+		}
+		one, two := openZooKeeper(t, &upgraded, rpc.TCP{}, "nn1"), openZooKeeper(t, old, rpc.TCP{}, "nn2")
+		swap(t, one, held)
+		awaitState(t, two, held)
+		swap(t, two, election.State{Holder: "nn2", Number: 2, Breadcrumb: "nn2"})
+		wantOpen(true)
+
+		wantError(t, election.FormatZooKeeper(t.Context(), &client, rpc.TCP{}, true), errs.Denied, "run this on a server")
+		must(t, election.FormatZooKeeper(t.Context(), &upgraded, rpc.TCP{}, true))
+		wantOpen(false)
+		if err := conn.Delete(election.Znode(old), -1); !errors.Is(err, zk.ErrNoAuth) {
+			t.Fatalf("deleting the empty znode with no credentials: %v", err)
+		}
+		wantError(t, election.FormatZooKeeper(t.Context(), &other, rpc.TCP{}, true), errs.Denied, "another nameservice")
+		other.Nameservice = "neighbour"
+		must(t, election.FormatZooKeeper(t.Context(), &other, rpc.TCP{}, false))
+		awaitState(t, one, election.State{Number: 2})
+		swap(t, one, election.State{Holder: "nn1", Number: 3, Breadcrumb: "nn1"})
+	})
+
 	t.Run("foreign znodes", func(t *testing.T) {
 		for data, kind := range map[string]errs.Kind{
 			`{"format":1,"cluster":"other"}`: errs.WrongCluster,
@@ -183,11 +224,12 @@ func TestZooKeeper(t *testing.T) {
 func TestProbeNamesWhatIsWrongWithEachServer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		network, cfg := simnet.New(), hatest.Config(2)
-		cfg.HA.ZooKeeper = []string{"closed:1", "silent:1", "web:1", "alone:1"}
+		cfg.HA.ZooKeeper = []string{"closed:1", "silent:1", "web:1", "alone:1", "reader:1"}
 		for address, reply := range map[string]string{
 			"silent:1": "",
 			"web:1":    "HTTP/1.1 400 Bad Request",
 			"alone:1":  "This ZooKeeper instance is not currently serving requests",
+			"reader:1": "READ-ONLY mode; serving only read-only clients\nMode: read-only\n",
 		} {
 			listener, _ := network.Host("any").Listen(address)
 			go func() {
@@ -199,11 +241,67 @@ func TestProbeNamesWhatIsWrongWithEachServer(t *testing.T) {
 		}
 		start := time.Now()
 		err := election.ProbeZooKeeper(t.Context(), cfg, network.Host("me"))
-		for _, want := range []string{"closed:1: connection refused", "silent:1 does not answer", "web:1 is not a ZooKeeper", "alone:1 is starting or has no quorum", "start it"} {
+		for _, want := range []string{"closed:1: connection refused", "silent:1 does not answer", "web:1 is not a ZooKeeper", "alone:1 is starting or has no quorum", "reader:1 is read-only", "start it"} {
 			wantError(t, err, errs.Unavailable, want)
 		}
 		if took := time.Since(start); took > 2*time.Second {
 			t.Fatalf("it took %s", took)
 		}
 	})
+}
+
+// bundles makes an authority, and returns what issues its bundles.
+func bundles(t *testing.T) (issue func(credentials.Role) (dir string)) {
+	root := t.TempDir()
+	authority, err := credentials.NewAuthority(filepath.Join(root, "authority"), "test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func(role credentials.Role) string {
+		dir := filepath.Join(root, string(role))
+		if _, err := authority.Issue(dir, credentials.Identity{Name: string(role), Role: role, Hosts: []string{"127.0.0.1"}}, time.Hour); err != nil {
+			t.Fatal(err)
+		}
+		return dir
+	}
+}
+
+func TestTLS(t *testing.T) {
+	ours, theirs := bundles(t), bundles(t)
+	node, accepted := ours(credentials.Node), theirs(credentials.Client)
+	ensemble := zktest.Start(t)
+	server := ensemble.Servers[0]
+	ensemble.Kill()
+	if err := errors.Join(server.ServeTLS(theirs(credentials.User)), ensemble.Restart(t.Context())); err != nil {
+		t.Fatal(err)
+	}
+	cfg := hatest.Config(2)
+	cfg.Security.Credentials = node
+	ha := &cfg.HA
+	ha.ZooKeeper, ha.ZooKeeperTLS, ha.SessionTimeout.Duration = config.Ensemble{server.SecureAddress}, true, time.Minute
+	ha.ZooKeeperCA, ha.ZooKeeperCert = filepath.Join(accepted, credentials.CAFile), filepath.Join(accepted, credentials.IdentityFile)
+	swap(t, openZooKeeper(t, cfg, rpc.TCP{}, "nn1"), held)
+
+	for cure, spoil := range map[string]func(*config.HA){
+		"needs zookeeper-tls = true":        func(ha *config.HA) { ha.ZooKeeperTLS = false },
+		"this is its secureClientPort, and": func(ha *config.HA) { ha.ZooKeeper = config.Ensemble{server.Address} },
+		"trusts this host's certificate":    func(ha *config.HA) { ha.ZooKeeperCert = "" },
+		"unknown authority":                 func(ha *config.HA) { ha.ZooKeeperCA = "" },
+		"set zookeeper-ca":                  func(ha *config.HA) { ha.ZooKeeperCA = filepath.Join(node, credentials.WebTokenFile) },
+		"set zookeeper-cert":                func(ha *config.HA) { ha.ZooKeeperKey = filepath.Join(node, credentials.IdentityFile) },
+		"wanted to match localhost": func(ha *config.HA) {
+			ha.ZooKeeper = config.Ensemble{strings.Replace(server.SecureAddress, "127.0.0.1", "localhost", 1)}
+		},
+	} {
+		spoilt := *cfg
+		spoil(&spoilt.HA)
+		// Java's first handshakes of each kind are slow, and until then the server counts as silent.
+		hatest.Eventually(t, "the probe says "+cure, func() bool {
+			err := election.ProbeZooKeeper(t.Context(), &spoilt, rpc.TCP{})
+			if err == nil {
+				t.Fatalf("the probe passed, where %q was due", cure)
+			}
+			return strings.Contains(err.Error(), cure)
+		})
+	}
 }

@@ -1,7 +1,6 @@
 package scenario
 
 import (
-	"strings"
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
@@ -54,10 +53,10 @@ func zooKeeperEnsemble(t *rig.T) {
 		c.Steadfs("zkfc", "-formatZK", "-force").OK()
 	})
 
-	c.Reconfigure(func(cfg *config.Config) { cfg.HA.ZooKeeperAuth = "steadfs:mistyped" })
-	refused := c.Steadfs("zkfc", "-formatZK", "-force")
-	t.Expect("acl", refused.Code != 0 && strings.Contains(refused.Stderr, "refuses access"), "with the wrong password, formatZK gave %v", refused.Err())
-	c.Reconfigure(func(cfg *config.Config) { cfg.HA.ZooKeeperAuth = "steadfs:secret" })
+	t.Step("giving up zookeeper-auth for the nodes' own secret")
+	c.Reconfigure(func(cfg *config.Config) { cfg.HA.ZooKeeperAuth = "" })
+	c.Steadfs("zkfc", "-formatZK", "-force").OK()
+	c.AwaitReady()
 
 	t.Step("leaving the ZKFCs only the observer")
 	c.Partition(c.Nodes(config.RoleZKFC), servers[:3])

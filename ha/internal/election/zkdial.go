@@ -1,0 +1,144 @@
+package election
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/credentials"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/rpc"
+)
+
+// maxGreeting bounds a server's answer to srvr.
+const maxGreeting = 4 << 10
+
+// dialer finds a server that can take a session, and connects to it.
+type dialer struct {
+	network rpc.Network
+	// tls is nil for plain connections.
+	tls *tls.Config
+}
+
+// newDialer reads the files of TLS, so that each session uses the newest.
+func newDialer(cfg *config.Config, network rpc.Network) (dialer, error) {
+	ha := cfg.HA
+	if !ha.ZooKeeperTLS {
+		return dialer{network: network}, nil
+	}
+	ca, cert := ha.ZooKeeperCA, ha.ZooKeeperCert
+	if bundle := cfg.Security.Credentials; bundle != "" {
+		ca, cert = cmp.Or(ca, filepath.Join(bundle, credentials.CAFile)), cmp.Or(cert, filepath.Join(bundle, credentials.IdentityFile))
+	}
+	settings := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: x509.NewCertPool()}
+	roots, err := credentials.ReadText(ca)
+	if err == nil && !settings.RootCAs.AppendCertsFromPEM(roots) {
+		err = fmt.Errorf("%s holds no certificate", ca)
+	}
+	if err != nil {
+		return dialer{}, errs.Untrusted.Errorf("cannot verify ZooKeeper (%w): set zookeeper-ca in [ha] to a PEM file of its authority", err)
+	}
+	if cert != "" {
+		chain, noChain := credentials.ReadText(cert)
+		key, noKey := credentials.ReadText(cmp.Or(ha.ZooKeeperKey, cert))
+		pair, noPair := tls.X509KeyPair(chain, key)
+		if err := cmp.Or(noChain, noKey, noPair); err != nil {
+			return dialer{}, errs.Untrusted.Errorf("cannot use the certificate %s for ZooKeeper (%w): set zookeeper-cert and zookeeper-key in [ha] to PEM files with no passphrase", cert, err)
+		}
+		settings.Certificates = []tls.Certificate{pair}
+	}
+	return dialer{network, settings}, nil
+}
+
+func (d dialer) dial(ctx context.Context, server string) (net.Conn, error) {
+	conn, err := d.network.Dial(ctx, server)
+	if err != nil || d.tls == nil {
+		return conn, err
+	}
+	settings := d.tls.Clone()
+	settings.ServerName = config.Machine(server)
+	secured := tls.Client(conn, settings)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, d.noAnswer(ctx, server, err)
+	}
+	return secured, nil
+}
+
+// dialServing asks all servers at once and connects to the first that serves,
+// as one that is frozen or has no quorum still accepts connections.
+func (d dialer) dialServing(ctx context.Context, servers []string) (net.Conn, error) {
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	ctx, cancel := context.WithTimeout(ctx, contactLimit)
+	defer cancel()
+	type answer struct {
+		server string
+		err    error
+	}
+	answers := make(chan answer, len(servers))
+	for _, server := range servers {
+		asking.Go(func() { answers <- answer{server, d.checkServing(ctx, server)} })
+	}
+	var failures []string
+	for range servers {
+		a := <-answers
+		if a.err == nil {
+			return d.dial(ctx, a.server)
+		}
+		failures = append(failures, a.err.Error())
+	}
+	slices.Sort(failures)
+	return nil, errors.New(strings.Join(failures, "; "))
+}
+
+func (d dialer) checkServing(ctx context.Context, server string) error {
+	conn, err := d.dial(ctx, server)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_, _ = io.WriteString(conn, "srvr") // a failure shows as no answer
+	reply, err := io.ReadAll(io.LimitReader(conn, maxGreeting))
+	switch {
+	// With readonlymode.enabled, a server with no quorum answers, but refuses our sessions.
+	case bytes.Contains(reply, []byte("Mode: read-only")):
+		return fmt.Errorf("%s is read-only, as it has no quorum", server)
+	case bytes.Contains(reply, []byte("Mode:")), bytes.Contains(reply, []byte("whitelist")):
+		return nil
+	case bytes.Contains(reply, []byte("not currently serving")):
+		return fmt.Errorf("%s is starting or has no quorum", server)
+	case len(reply) == 0:
+		return d.noAnswer(ctx, server, cmp.Or(err, io.EOF))
+	}
+	return fmt.Errorf("%s is not a ZooKeeper server", server)
+}
+
+// noAnswer tells a silent server from one that ended the connection, as it does
+// if it has no TLS there or refuses our certificate.
+func (d dialer) noAnswer(ctx context.Context, server string, cause error) error {
+	_, unverified := errors.AsType[*tls.CertificateVerificationError](cause)
+	switch {
+	case ctx.Err() != nil && d.tls == nil: // a port for TLS waits for more than our four bytes
+		return fmt.Errorf("%s does not answer, or needs zookeeper-tls = true", server)
+	case ctx.Err() != nil:
+		return fmt.Errorf("%s does not answer", server)
+	case unverified:
+		return fmt.Errorf("%s is not trusted, by %w: check zookeeper-ca, and that its certificate names it", server, cause)
+	case d.tls != nil:
+		return fmt.Errorf("%s hung up: check that this is its secureClientPort, and that it trusts this host's certificate", server)
+	}
+	return fmt.Errorf("%s hung up", server)
+}
