@@ -44,7 +44,7 @@ lint:
 	env CGO_ENABLED=0 golangci-lint run ./...
 
 soak: build planted package
-	@scripts/need $(TEST_TOOLS) rsync fio systemd man-db
+	@scripts/need $(TEST_TOOLS) rsync fio systemd man-db curl
 	bin/steadfs harness run --all
 	bin/steadfs harness run --all --election zookeeper
 	for seed in $(SOAK_SEEDS); do bin/steadfs harness chaos --seed $$seed --duration $(SOAK_DURATION) || exit; done

@@ -21,7 +21,7 @@ import (
 func init() {
 	register(rig.Scenario{
 		Name:  "deploy",
-		Story: "Four machines follow the package's deploy.md; the active's host is cut off during a copy, which ends whole; the cluster heals, also after all four crash and after a server is replaced.",
+		Story: "Five machines follow the package's deploy.md, and one joins late; the active's host is cut off during a copy, which ends whole; the cluster heals, also after all crash and after a server is replaced.",
 		Needs: []rig.Need{rig.ZooKeeper}, Limit: 10 * time.Minute,
 		Lacks: func() error {
 			_, err := debianPackage()
@@ -49,11 +49,13 @@ type deployment struct {
 }
 
 func deploy(t *rig.T) {
-	machines := t.Machines("host1", "host2", "host3", "client1")
+	machines := t.Machines("host1", "host2", "host3", "client1", "host4")
 	d := deployment{t, machines[3], machines}
 	d.followTheManual()
 	d.awaitHealed()
-	d.client.Run(`test -s "$(man -w steadfs-init)"; test -s "$(man -w mount.steadfs)"; test -s /usr/share/bash-completion/completions/steadfs`).OK()
+	d.client.Run(`test -s "$(man -w steadfs-init)"; test -s "$(man -w mount.steadfs)"; test -s /usr/share/doc/steadfs/copyright; test -s /usr/share/bash-completion/completions/steadfs`).OK()
+	t.Check("added-server", d.client.Run(`steadfs admin report --config prod/steadfs.toml | grep dn4
+		curl -fsS --noproxy '*' --cacert prod/credentials/ca.pem https://host4:7413/healthz`).Err())
 	d.copyThroughLostHost()
 
 	for _, m := range machines {
