@@ -74,7 +74,10 @@ func (w *Writer) feed(l *lane) error {
 		return err
 	}
 	context.AfterFunc(w.life, func() { _ = conn.Close() })
-	r := transfer.Request{Op: transfer.Create, Block: w.block, Column: l.column, Replica: w.layout.Replicated(), Generation: w.generation, Reclaims: w.reclaims}
+	r := transfer.Request{
+		Op: transfer.Create, Block: w.block, Column: l.column, Replica: w.layout.Replicated(), Generation: w.generation,
+		Reclaims: w.reclaims, Borrows: w.borrows,
+	}
 	copy(r.Token[:], w.token)
 	var frames [][]byte
 	for {

@@ -58,7 +58,9 @@ func TestWholeBlockOnRealDisks(t *testing.T) {
 	c.must(filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error {
 		var s syscall.Stat_t
 		err := syscall.Stat(path, &s)
-		occupied += s.Blocks * 512
+		if filepath.Base(path) != "ballast" {
+			occupied += s.Blocks * 512
+		}
 		return err
 	}))
 	if ratio := float64(occupied) / float64(length); ratio < 1.6 || ratio > 1.7 {

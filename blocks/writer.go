@@ -53,6 +53,7 @@ type Writer struct {
 	generation ids.Generation
 	layout     ids.Layout
 	reclaims   bool
+	borrows    bool
 	token      []byte
 	life       context.Context // ends at Close or the first failure
 	end        context.CancelFunc
@@ -80,6 +81,7 @@ func (c *Client) Write(b *wire.Block) *Writer {
 		generation: ids.Generation(b.GetGeneration()),
 		layout:     b.GetLayout().Value(),
 		reclaims:   b.GetReclaims(),
+		borrows:    b.GetBorrows(),
 		token:      b.GetToken(),
 		turn:       make(chan struct{}, 1),
 		changed:    make(chan struct{}),

@@ -272,7 +272,11 @@ func TestNoSpace(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, 3, limit, func(c *cluster) {
 				if name == "reserve" {
-					c.disk("dn1").SetCapacity(room / 9 * 10)
+					// A tenth of the disk is the reserve, and a hundredth the ballast.
+					c.stop("dn1")
+					c.must(c.disk("dn1").Remove("/dn1/a/ballast"))
+					c.disk("dn1").SetCapacity(room * 100 / 89)
+					c.start("dn1")
 				}
 				b := c.allocate(replicated)
 				w, data := c.writer(b), noise(1, 64<<10)

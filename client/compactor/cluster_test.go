@@ -2,7 +2,9 @@ package compactor_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -22,6 +24,7 @@ import (
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/disk/memdisk"
+	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/nameservice"
 	"github.com/steadfs/steadfs/internal/simnet"
@@ -33,8 +36,9 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	every  = 2 * time.Second
-	stripe = 192 << 10
+	every    = 2 * time.Second
+	stripe   = 192 << 10
+	diskSize = 100 << 20
 )
 
 // cluster is the real daemons and a client under virtual time, with no compactor.
@@ -48,17 +52,20 @@ type cluster struct {
 	dice    *rand.ChaCha8
 	// files has what each file should hold.
 	files map[vfs.Inode][]byte
+	disks map[string]*memdisk.Disk
 }
 
 func simulate(t *testing.T, test func(*cluster)) {
 	synctest.Test(t, func(t *testing.T) {
-		c := &cluster{t: t, cfg: config.Default(), net: simnet.New(), dice: rand.NewChaCha8([32]byte{}), files: map[vfs.Inode][]byte{}}
+		c := &cluster{t: t, cfg: config.Default(), net: simnet.New(), dice: rand.NewChaCha8([32]byte{}), files: map[vfs.Inode][]byte{}, disks: map[string]*memdisk.Disk{}}
 		c.cfg.Cluster, c.cfg.HA.Election = "test", config.ElectionManual
 		c.cfg.Storage.CompactEvery.Duration, c.cfg.Storage.SealIdle.Duration, c.cfg.Storage.DeadAfter.Duration = every, every/2, 2*every
 		c.cfg.NameNodes = []config.NameNode{{Name: "nn", Address: "nn:1", Dir: "/data"}}
 		c.cfg.JournalNodes = []config.JournalNode{{Name: "jn", Address: "jn:1", Dir: "/data"}}
 		for i := range 5 {
 			name := fmt.Sprint("dn", i)
+			c.disks[name] = memdisk.New()
+			c.disks[name].SetCapacity(diskSize)
 			c.cfg.DataNodes = append(c.cfg.DataNodes, config.DataNode{Name: ids.Node(name), Address: name + ":1", Dirs: []string{"/data"}})
 		}
 		t.Cleanup(c.running.Wait)
@@ -85,7 +92,7 @@ func simulate(t *testing.T, test func(*cluster)) {
 }
 
 func (c *cluster) env(name string) daemon.Env {
-	return daemon.Env{Config: c.cfg, Name: ids.Node(name), Network: c.net.Host(name), Disk: memdisk.New(), Log: slog.New(slog.DiscardHandler)}
+	return daemon.Env{Config: c.cfg, Name: ids.Node(name), Network: c.net.Host(name), Disk: cmp.Or(c.disks[name], memdisk.New()), Log: slog.New(slog.DiscardHandler)}
 }
 
 func (c *cluster) start(name string, run func(context.Context, daemon.Env) error) {
@@ -171,6 +178,16 @@ func (c *cluster) extents(inode vfs.Inode) []*wire.Extent {
 	page, err := wire.GetExtents.Call(c.t.Context(), c.service, &wire.ExtentsRequest{Inode: uint64(inode)})
 	c.must(err)
 	return page.Extents
+}
+
+// wantStale checks that a reader with an old description of a block is sent back to the NameNode.
+func (c *cluster) wantStale(b *wire.Block, offset int64) {
+	env := c.env("reader")
+	reader := blocks.NewClient(env.Endpoint(), env.Log)
+	defer reader.Close()
+	if err := reader.Read(c.t.Context(), b, offset, make([]byte, 1)); !errors.Is(err, errs.Stale) {
+		c.t.Errorf("the read gave %v", err)
+	}
 }
 
 func (c *cluster) txid() uint64 {

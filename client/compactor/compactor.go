@@ -1,6 +1,7 @@
 // Package compactor copies live bytes into new blocks: to reclaim what was
 // overwritten or deleted, to erasure-code small writes, to change layouts and to
-// join the pieces of fragmented files.
+// join the pieces of fragmented files. It also moves to blocks what a dead client
+// had staged in the NameNodes.
 //
 // It is only a client. It takes no lease, and a swap applies only where a file
 // still names the bytes that were copied, so a compactor that is late, duplicated
@@ -10,6 +11,8 @@
 //  1. It converges. A copy is whole stripes of live bytes in the best layout to be
 //     had, and a small block is copied only to be joined with another.
 //  2. Bytes that files of one policy share are copied once, and stay shared.
+//  3. It needs no free space. Where room is short it empties a block from its end,
+//     in steps that fit the DataNodes' ballast.
 package compactor
 
 import (
@@ -95,6 +98,9 @@ func (r *round) run(ctx context.Context) error {
 			r.layouts[pool.Kind{Policy: policy}] = work.Layouts[i].Value()
 			r.layouts[pool.Kind{Policy: policy, Reclaims: true}] = work.ReclaimLayouts[i].Value()
 		}
+		if err := r.unstage(ctx, work.Staged, work.DefaultPolicy.Value()); err != nil {
+			return err
+		}
 		if len(work.Files) > 0 {
 			// Rewrites change what the blocks need.
 			if err := r.rewrite(ctx, work.Files, work.DefaultPolicy.Value()); err != nil {
@@ -103,6 +109,9 @@ func (r *round) run(ctx context.Context) error {
 			if work, err = wire.GetWork.Call(ctx, r.nameNodes, request); err != nil {
 				return err
 			}
+		}
+		if err := r.shortenAll(ctx, work.Cramped); err != nil {
+			return err
 		}
 		// The cheapest go first: on a full cluster they make room for the rest.
 		slices.SortStableFunc(work.Blocks, func(a, b *wire.BlockWork) int { return cmp.Compare(a.Live, b.Live) })

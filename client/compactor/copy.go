@@ -159,12 +159,12 @@ func (c *copying) read(ctx context.Context, pieces []piece) (read []piece, data 
 }
 
 // swap moves every extent of the policy that names copied bytes now, whichever
-// file they were copied for.
+// file they were copied for. A block can be shortened only if those of every policy move.
 func (c *copying) swap(ctx context.Context) error {
 	var moves []*wire.Move
 	for _, block := range slices.Sorted(maps.Keys(c.copies)) {
 		err := c.references(ctx, block, func(ref *wire.Reference, policy ids.Layout) (err error) {
-			if policy != c.kind.Policy {
+			if policy != c.kind.Policy && c.kind.Beside == 0 {
 				return nil
 			}
 			e := ref.Extent

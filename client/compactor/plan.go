@@ -138,7 +138,7 @@ func (r *round) evacuate(ctx context.Context, work *wire.BlockWork) error {
 		if s == nil || err != nil {
 			continue
 		}
-		if work.OnlySmall && kind.Reclaims && b.pieces == 0 && r.lone[kind] == nil {
+		if work.OnlySmall && policy == work.Policy.Value() && b.pieces == 0 && r.lone[kind] == nil {
 			r.lone[kind] = s
 			continue
 		}

@@ -236,17 +236,24 @@ func (k *check) verify(ctx context.Context, b *Block) (readable bool, err error)
 	if b.Faults, readable, err = k.blocks.Verify(ctx, k.reachable(b.Block)); err != nil {
 		return false, err
 	}
-	if len(b.Faults) > 0 {
-		// Shards go when the block has been copied, moved or freed meanwhile.
+	// Shards go when the block has been copied, moved or freed meanwhile, and their
+	// ends go each time that it is shortened.
+	for last := (*wire.Block)(nil); len(b.Faults) > 0; {
 		now, err := k.locate(ctx, b.Block.Id)
 		if err != nil {
 			return false, err
 		}
-		if b.Faults = nil; now != nil {
-			if b.Faults, readable, err = k.blocks.Verify(ctx, k.reachable(now)); err != nil {
-				return false, err
-			}
+		if now == nil {
+			b.Faults = nil
+			break
 		}
+		if last != nil && now.Generation == last.Generation {
+			break
+		}
+		if b.Faults, readable, err = k.blocks.Verify(ctx, k.reachable(now)); err != nil {
+			return false, err
+		}
+		last = now
 	}
 	k.report.BadShards += len(b.Faults)
 	for _, f := range b.Faults {

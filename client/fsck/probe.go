@@ -50,6 +50,10 @@ func (k *check) probe(ctx context.Context, f *File) error {
 			return err
 		}
 		if failure = k.try(ctx, e, now, buffer); failure != nil {
+			// No file names bytes past a block's end, so the extent has moved if they are there now.
+			if now, err = k.locate(ctx, e.Block); now == nil || now.Length < e.BlockOffset+e.Length {
+				return err
+			}
 			k.seen[e.Block], f.Missing = missing, append(f.Missing, e.Block)
 			silent := slices.ContainsFunc(now.Shards, func(at *wire.Location) bool { return k.states[at.Node] == wire.DataNodeSilent })
 			f.Awaited = f.Awaited || silent || !errors.Is(failure, errs.Corrupt)

@@ -1898,8 +1898,13 @@ type WorkReply struct {
 	DefaultPolicy *Layout   `protobuf:"bytes,5,opt,name=default_policy,json=defaultPolicy,proto3" json:"default_policy,omitempty"`
 	// The same as layouts, for a block that reclaims space.
 	ReclaimLayouts []*Layout `protobuf:"bytes,6,rep,name=reclaim_layouts,json=reclaimLayouts,proto3" json:"reclaim_layouts,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Blocks with dead bytes where room is short: they are shortened, not copied whole.
+	Cramped []*BlockWork `protobuf:"bytes,7,rep,name=cramped,proto3" json:"cramped,omitempty"`
+	// Ranges of files that have staged bytes and no writer to move them. Only on
+	// the first page.
+	Staged        []*Reference `protobuf:"bytes,8,rep,name=staged,proto3" json:"staged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkReply) Reset() {
@@ -1974,6 +1979,129 @@ func (x *WorkReply) GetReclaimLayouts() []*Layout {
 	return nil
 }
 
+func (x *WorkReply) GetCramped() []*BlockWork {
+	if x != nil {
+		return x.Cramped
+	}
+	return nil
+}
+
+func (x *WorkReply) GetStaged() []*Reference {
+	if x != nil {
+		return x.Staged
+	}
+	return nil
+}
+
+// ShortenRequest cuts off the stripes at a sealed block's end that no file names,
+// unless a hold covers the block.
+type ShortenRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Block         uint64                 `protobuf:"varint,1,opt,name=block,proto3" json:"block,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShortenRequest) Reset() {
+	*x = ShortenRequest{}
+	mi := &file_internal_wire_admin_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShortenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShortenRequest) ProtoMessage() {}
+
+func (x *ShortenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShortenRequest.ProtoReflect.Descriptor instead.
+func (*ShortenRequest) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ShortenRequest) GetBlock() uint64 {
+	if x != nil {
+		return x.Block
+	}
+	return 0
+}
+
+type ShortenReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The DataNodes have yet to give the space back: ask again. The rest is then absent.
+	Freeing bool `protobuf:"varint,1,opt,name=freeing,proto3" json:"freeing,omitempty"`
+	// Absent if it is dead, open or held.
+	Block *Block `protobuf:"bytes,2,opt,name=block,proto3" json:"block,omitempty"`
+	// The bytes, in whole stripes, that may be copied beside it before the next cut.
+	Step          int64 `protobuf:"varint,3,opt,name=step,proto3" json:"step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShortenReply) Reset() {
+	*x = ShortenReply{}
+	mi := &file_internal_wire_admin_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShortenReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShortenReply) ProtoMessage() {}
+
+func (x *ShortenReply) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_admin_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShortenReply.ProtoReflect.Descriptor instead.
+func (*ShortenReply) Descriptor() ([]byte, []int) {
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ShortenReply) GetFreeing() bool {
+	if x != nil {
+		return x.Freeing
+	}
+	return false
+}
+
+func (x *ShortenReply) GetBlock() *Block {
+	if x != nil {
+		return x.Block
+	}
+	return nil
+}
+
+func (x *ShortenReply) GetStep() int64 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
 // Reference is an extent of a file.
 type Reference struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1985,7 +2113,7 @@ type Reference struct {
 
 func (x *Reference) Reset() {
 	*x = Reference{}
-	mi := &file_internal_wire_admin_proto_msgTypes[27]
+	mi := &file_internal_wire_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1997,7 +2125,7 @@ func (x *Reference) String() string {
 func (*Reference) ProtoMessage() {}
 
 func (x *Reference) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[27]
+	mi := &file_internal_wire_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2010,7 +2138,7 @@ func (x *Reference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reference.ProtoReflect.Descriptor instead.
 func (*Reference) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{27}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Reference) GetInode() uint64 {
@@ -2038,7 +2166,7 @@ type ReferencesRequest struct {
 
 func (x *ReferencesRequest) Reset() {
 	*x = ReferencesRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[28]
+	mi := &file_internal_wire_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2050,7 +2178,7 @@ func (x *ReferencesRequest) String() string {
 func (*ReferencesRequest) ProtoMessage() {}
 
 func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[28]
+	mi := &file_internal_wire_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2063,7 +2191,7 @@ func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesRequest.ProtoReflect.Descriptor instead.
 func (*ReferencesRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{28}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReferencesRequest) GetBlock() uint64 {
@@ -2092,7 +2220,7 @@ type ReferencesReply struct {
 
 func (x *ReferencesReply) Reset() {
 	*x = ReferencesReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[29]
+	mi := &file_internal_wire_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2232,7 @@ func (x *ReferencesReply) String() string {
 func (*ReferencesReply) ProtoMessage() {}
 
 func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[29]
+	mi := &file_internal_wire_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2245,7 @@ func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesReply.ProtoReflect.Descriptor instead.
 func (*ReferencesReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{29}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReferencesReply) GetReferences() []*Reference {
@@ -2152,7 +2280,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_internal_wire_admin_proto_msgTypes[30]
+	mi := &file_internal_wire_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2164,7 +2292,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[30]
+	mi := &file_internal_wire_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2177,7 +2305,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{30}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Move) GetFrom() *Reference {
@@ -2203,7 +2331,7 @@ func (x *Move) GetBlockOffset() int64 {
 
 // SwapRequest points extents at copies of their bytes in the session's open
 // blocks. It needs no lease and changes no attribute. A move applies only where
-// the file still maps to the same source bytes, and never lowers the tolerance
+// the file still maps to the same source bytes, in a block or inline, and never lowers the tolerance
 // of loss below both the source's and the file's policy's.
 type SwapRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2219,7 +2347,7 @@ type SwapRequest struct {
 
 func (x *SwapRequest) Reset() {
 	*x = SwapRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[31]
+	mi := &file_internal_wire_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2231,7 +2359,7 @@ func (x *SwapRequest) String() string {
 func (*SwapRequest) ProtoMessage() {}
 
 func (x *SwapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[31]
+	mi := &file_internal_wire_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2244,7 +2372,7 @@ func (x *SwapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapRequest.ProtoReflect.Descriptor instead.
 func (*SwapRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{31}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SwapRequest) GetCall() *Call {
@@ -2284,7 +2412,7 @@ type SwapReply struct {
 
 func (x *SwapReply) Reset() {
 	*x = SwapReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[32]
+	mi := &file_internal_wire_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2296,7 +2424,7 @@ func (x *SwapReply) String() string {
 func (*SwapReply) ProtoMessage() {}
 
 func (x *SwapReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[32]
+	mi := &file_internal_wire_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2309,7 +2437,7 @@ func (x *SwapReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapReply.ProtoReflect.Descriptor instead.
 func (*SwapReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{32}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SwapReply) GetMoved() int64 {
@@ -2328,7 +2456,7 @@ type TokenRequest struct {
 
 func (x *TokenRequest) Reset() {
 	*x = TokenRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[33]
+	mi := &file_internal_wire_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2340,7 +2468,7 @@ func (x *TokenRequest) String() string {
 func (*TokenRequest) ProtoMessage() {}
 
 func (x *TokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[33]
+	mi := &file_internal_wire_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2353,7 +2481,7 @@ func (x *TokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRequest.ProtoReflect.Descriptor instead.
 func (*TokenRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{33}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *TokenRequest) GetBlock() uint64 {
@@ -2372,7 +2500,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_internal_wire_admin_proto_msgTypes[34]
+	mi := &file_internal_wire_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2384,7 +2512,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[34]
+	mi := &file_internal_wire_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,7 +2525,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{34}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Token) GetToken() []byte {
@@ -2417,7 +2545,7 @@ type ShardsRequest struct {
 
 func (x *ShardsRequest) Reset() {
 	*x = ShardsRequest{}
-	mi := &file_internal_wire_admin_proto_msgTypes[35]
+	mi := &file_internal_wire_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2429,7 +2557,7 @@ func (x *ShardsRequest) String() string {
 func (*ShardsRequest) ProtoMessage() {}
 
 func (x *ShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[35]
+	mi := &file_internal_wire_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2442,7 +2570,7 @@ func (x *ShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardsRequest.ProtoReflect.Descriptor instead.
 func (*ShardsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{35}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ShardsRequest) GetAfter() uint64 {
@@ -2462,7 +2590,7 @@ type ShardsReply struct {
 
 func (x *ShardsReply) Reset() {
 	*x = ShardsReply{}
-	mi := &file_internal_wire_admin_proto_msgTypes[36]
+	mi := &file_internal_wire_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2474,7 +2602,7 @@ func (x *ShardsReply) String() string {
 func (*ShardsReply) ProtoMessage() {}
 
 func (x *ShardsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_admin_proto_msgTypes[36]
+	mi := &file_internal_wire_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2487,7 +2615,7 @@ func (x *ShardsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardsReply.ProtoReflect.Descriptor instead.
 func (*ShardsReply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_admin_proto_rawDescGZIP(), []int{36}
+	return file_internal_wire_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ShardsReply) GetShards() []*Shard {
@@ -2653,14 +2781,22 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\x06policy\x18\x03 \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x1d\n" +
 	"\n" +
 	"only_small\x18\x04 \x01(\bR\tonlySmall\x12\x1a\n" +
-	"\breclaims\x18\x05 \x01(\bR\breclaims\"\x90\x02\n" +
+	"\breclaims\x18\x05 \x01(\bR\breclaims\"\xea\x02\n" +
 	"\tWorkReply\x12*\n" +
 	"\x06blocks\x18\x01 \x03(\v2\x12.steadfs.BlockWorkR\x06blocks\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12$\n" +
 	"\x05files\x18\x03 \x03(\v2\x0e.steadfs.GrantR\x05files\x12)\n" +
 	"\alayouts\x18\x04 \x03(\v2\x0f.steadfs.LayoutR\alayouts\x126\n" +
 	"\x0edefault_policy\x18\x05 \x01(\v2\x0f.steadfs.LayoutR\rdefaultPolicy\x128\n" +
-	"\x0freclaim_layouts\x18\x06 \x03(\v2\x0f.steadfs.LayoutR\x0ereclaimLayouts\"J\n" +
+	"\x0freclaim_layouts\x18\x06 \x03(\v2\x0f.steadfs.LayoutR\x0ereclaimLayouts\x12,\n" +
+	"\acramped\x18\a \x03(\v2\x12.steadfs.BlockWorkR\acramped\x12*\n" +
+	"\x06staged\x18\b \x03(\v2\x12.steadfs.ReferenceR\x06staged\"&\n" +
+	"\x0eShortenRequest\x12\x14\n" +
+	"\x05block\x18\x01 \x01(\x04R\x05block\"b\n" +
+	"\fShortenReply\x12\x18\n" +
+	"\afreeing\x18\x01 \x01(\bR\afreeing\x12$\n" +
+	"\x05block\x18\x02 \x01(\v2\x0e.steadfs.BlockR\x05block\x12\x12\n" +
+	"\x04step\x18\x03 \x01(\x03R\x04step\"J\n" +
 	"\tReference\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12'\n" +
 	"\x06extent\x18\x02 \x01(\v2\x0f.steadfs.ExtentR\x06extent\"S\n" +
@@ -2706,7 +2842,7 @@ func file_internal_wire_admin_proto_rawDescGZIP() []byte {
 	return file_internal_wire_admin_proto_rawDescData
 }
 
-var file_internal_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_internal_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_internal_wire_admin_proto_goTypes = []any{
 	(*SessionReport)(nil),     // 0: steadfs.SessionReport
 	(*Sessions)(nil),          // 1: steadfs.Sessions
@@ -2735,69 +2871,74 @@ var file_internal_wire_admin_proto_goTypes = []any{
 	(*WorkRequest)(nil),       // 24: steadfs.WorkRequest
 	(*BlockWork)(nil),         // 25: steadfs.BlockWork
 	(*WorkReply)(nil),         // 26: steadfs.WorkReply
-	(*Reference)(nil),         // 27: steadfs.Reference
-	(*ReferencesRequest)(nil), // 28: steadfs.ReferencesRequest
-	(*ReferencesReply)(nil),   // 29: steadfs.ReferencesReply
-	(*Move)(nil),              // 30: steadfs.Move
-	(*SwapRequest)(nil),       // 31: steadfs.SwapRequest
-	(*SwapReply)(nil),         // 32: steadfs.SwapReply
-	(*TokenRequest)(nil),      // 33: steadfs.TokenRequest
-	(*Token)(nil),             // 34: steadfs.Token
-	(*ShardsRequest)(nil),     // 35: steadfs.ShardsRequest
-	(*ShardsReply)(nil),       // 36: steadfs.ShardsReply
-	(*SessionInfo)(nil),       // 37: steadfs.SessionInfo
-	(*Layout)(nil),            // 38: steadfs.Layout
-	(*Time)(nil),              // 39: steadfs.Time
-	(*Block)(nil),             // 40: steadfs.Block
-	(*Attr)(nil),              // 41: steadfs.Attr
-	(*Grant)(nil),             // 42: steadfs.Grant
-	(*Extent)(nil),            // 43: steadfs.Extent
-	(*Call)(nil),              // 44: steadfs.Call
-	(*BlockEnd)(nil),          // 45: steadfs.BlockEnd
-	(*Shard)(nil),             // 46: steadfs.Shard
+	(*ShortenRequest)(nil),    // 27: steadfs.ShortenRequest
+	(*ShortenReply)(nil),      // 28: steadfs.ShortenReply
+	(*Reference)(nil),         // 29: steadfs.Reference
+	(*ReferencesRequest)(nil), // 30: steadfs.ReferencesRequest
+	(*ReferencesReply)(nil),   // 31: steadfs.ReferencesReply
+	(*Move)(nil),              // 32: steadfs.Move
+	(*SwapRequest)(nil),       // 33: steadfs.SwapRequest
+	(*SwapReply)(nil),         // 34: steadfs.SwapReply
+	(*TokenRequest)(nil),      // 35: steadfs.TokenRequest
+	(*Token)(nil),             // 36: steadfs.Token
+	(*ShardsRequest)(nil),     // 37: steadfs.ShardsRequest
+	(*ShardsReply)(nil),       // 38: steadfs.ShardsReply
+	(*SessionInfo)(nil),       // 39: steadfs.SessionInfo
+	(*Layout)(nil),            // 40: steadfs.Layout
+	(*Time)(nil),              // 41: steadfs.Time
+	(*Block)(nil),             // 42: steadfs.Block
+	(*Attr)(nil),              // 43: steadfs.Attr
+	(*Grant)(nil),             // 44: steadfs.Grant
+	(*Extent)(nil),            // 45: steadfs.Extent
+	(*Call)(nil),              // 46: steadfs.Call
+	(*BlockEnd)(nil),          // 47: steadfs.BlockEnd
+	(*Shard)(nil),             // 48: steadfs.Shard
 }
 var file_internal_wire_admin_proto_depIdxs = []int32{
-	37, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
+	39, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
 	0,  // 1: steadfs.Sessions.sessions:type_name -> steadfs.SessionReport
-	37, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
+	39, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
 	3,  // 3: steadfs.OpenFilesReply.files:type_name -> steadfs.OpenFile
 	5,  // 4: steadfs.ClusterReport.datanodes:type_name -> steadfs.DataNodeReport
-	38, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
-	38, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
+	40, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
+	40, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
 	11, // 7: steadfs.ClusterReport.terms:type_name -> steadfs.Term
 	7,  // 8: steadfs.ClusterReport.doubt:type_name -> steadfs.Doubt
 	8,  // 9: steadfs.ClusterReport.holds:type_name -> steadfs.Hold
-	39, // 10: steadfs.Hold.taken:type_name -> steadfs.Time
-	39, // 11: steadfs.Hold.until:type_name -> steadfs.Time
-	39, // 12: steadfs.Term.began:type_name -> steadfs.Time
-	38, // 13: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
-	40, // 14: steadfs.BlockHealth.block:type_name -> steadfs.Block
-	41, // 15: steadfs.FileHealth.attr:type_name -> steadfs.Attr
+	41, // 10: steadfs.Hold.taken:type_name -> steadfs.Time
+	41, // 11: steadfs.Hold.until:type_name -> steadfs.Time
+	41, // 12: steadfs.Term.began:type_name -> steadfs.Time
+	40, // 13: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
+	42, // 14: steadfs.BlockHealth.block:type_name -> steadfs.Block
+	43, // 15: steadfs.FileHealth.attr:type_name -> steadfs.Attr
 	17, // 16: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
 	16, // 17: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
 	22, // 18: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
-	40, // 19: steadfs.BlockWork.block:type_name -> steadfs.Block
-	38, // 20: steadfs.BlockWork.policy:type_name -> steadfs.Layout
+	42, // 19: steadfs.BlockWork.block:type_name -> steadfs.Block
+	40, // 20: steadfs.BlockWork.policy:type_name -> steadfs.Layout
 	25, // 21: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
-	42, // 22: steadfs.WorkReply.files:type_name -> steadfs.Grant
-	38, // 23: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
-	38, // 24: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
-	38, // 25: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
-	43, // 26: steadfs.Reference.extent:type_name -> steadfs.Extent
-	27, // 27: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
-	27, // 28: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
-	38, // 29: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
-	27, // 30: steadfs.Move.from:type_name -> steadfs.Reference
-	44, // 31: steadfs.SwapRequest.call:type_name -> steadfs.Call
-	30, // 32: steadfs.SwapRequest.moves:type_name -> steadfs.Move
-	45, // 33: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
-	42, // 34: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
-	46, // 35: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	44, // 22: steadfs.WorkReply.files:type_name -> steadfs.Grant
+	40, // 23: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
+	40, // 24: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
+	40, // 25: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
+	25, // 26: steadfs.WorkReply.cramped:type_name -> steadfs.BlockWork
+	29, // 27: steadfs.WorkReply.staged:type_name -> steadfs.Reference
+	42, // 28: steadfs.ShortenReply.block:type_name -> steadfs.Block
+	45, // 29: steadfs.Reference.extent:type_name -> steadfs.Extent
+	29, // 30: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
+	29, // 31: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
+	40, // 32: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
+	29, // 33: steadfs.Move.from:type_name -> steadfs.Reference
+	46, // 34: steadfs.SwapRequest.call:type_name -> steadfs.Call
+	32, // 35: steadfs.SwapRequest.moves:type_name -> steadfs.Move
+	47, // 36: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
+	44, // 37: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
+	48, // 38: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_admin_proto_init() }
@@ -2813,7 +2954,7 @@ func file_internal_wire_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_admin_proto_rawDesc), len(file_internal_wire_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   37,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -80,7 +80,8 @@ const (
 	SettleHold   rpc.Method[HoldRequest, Hold]                  = "Admin.SettleHold"
 	DropHold     rpc.Method[HoldRequest, Empty]                 = "Admin.DropHold"
 	// ListShards is answered by DataNodes.
-	ListShards rpc.Method[ShardsRequest, ShardsReply] = "DataNode.ListShards"
+	ListShards rpc.Method[ShardsRequest, ShardsReply]   = "DataNode.ListShards"
+	Shorten    rpc.Method[ShortenRequest, ShortenReply] = "Admin.Shorten"
 	// GetToken gives a new token to read a block, for work that outlasts one.
 	GetToken rpc.Method[TokenRequest, Token] = "Admin.GetToken"
 	// Audit and ReadImage are answered by standbys too.
@@ -99,6 +100,9 @@ func (e *Extent) End() int64 { return e.Offset + e.Length }
 
 // Hole reports whether the extent has no bytes.
 func (e *Extent) Hole() bool { return e.Block == 0 && len(e.Inline) == 0 }
+
+// Staged reports whether the extent is inline beyond what a small file keeps so.
+func (e *Extent) Staged() bool { return len(e.Inline) > 0 && e.End() > InlineLimit }
 
 // Slice returns the part of the extent within the file range [from, to), which
 // must overlap it.

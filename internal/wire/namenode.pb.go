@@ -2311,7 +2311,11 @@ type AllocateRequest struct {
 	Avoid []string `protobuf:"bytes,4,rep,name=avoid,proto3" json:"avoid,omitempty"`
 	// It is for a copy that frees more than it takes, so it may use half of the
 	// DataNodes' reserve: otherwise a full cluster could never be compacted.
-	Reclaims      bool `protobuf:"varint,5,opt,name=reclaims,proto3" json:"reclaims,omitempty"`
+	Reclaims bool `protobuf:"varint,5,opt,name=reclaims,proto3" json:"reclaims,omitempty"`
+	// It is for the live bytes at the end of this block, which will then be
+	// shortened. It gets that block's policy, layout and nodes, and may borrow
+	// their ballast, as each node gets back at least what it lends.
+	Beside        uint64 `protobuf:"varint,6,opt,name=beside,proto3" json:"beside,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2379,6 +2383,13 @@ func (x *AllocateRequest) GetReclaims() bool {
 		return x.Reclaims
 	}
 	return false
+}
+
+func (x *AllocateRequest) GetBeside() uint64 {
+	if x != nil {
+		return x.Beside
+	}
+	return 0
 }
 
 // BlockEnd says that every shard of an open block of the session is synced up
@@ -2720,7 +2731,8 @@ func (x *CloneReply) GetLength() int64 {
 
 type Space struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In bytes of user data under the default policy.
+	// In bytes of user data under the default policy. The total is what the
+	// DataNodes store plus what is free: other programs' files are no part of it.
 	Total         int64  `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
 	Free          int64  `protobuf:"varint,2,opt,name=free,proto3" json:"free,omitempty"`
 	Inodes        uint64 `protobuf:"varint,3,opt,name=inodes,proto3" json:"inodes,omitempty"`
@@ -3167,13 +3179,14 @@ const file_internal_wire_namenode_proto_rawDesc = "" +
 	"\x0eReleaseRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12&\n" +
 	"\x06leases\x18\x02 \x03(\v2\x0e.steadfs.GrantR\x06leases\x12\x12\n" +
-	"\x04seal\x18\x03 \x03(\x04R\x04seal\"\xa7\x01\n" +
+	"\x04seal\x18\x03 \x03(\x04R\x04seal\"\xbf\x01\n" +
 	"\x0fAllocateRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12'\n" +
 	"\x06policy\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x16\n" +
 	"\x06packed\x18\x03 \x01(\bR\x06packed\x12\x14\n" +
 	"\x05avoid\x18\x04 \x03(\tR\x05avoid\x12\x1a\n" +
-	"\breclaims\x18\x05 \x01(\bR\breclaims\"X\n" +
+	"\breclaims\x18\x05 \x01(\bR\breclaims\x12\x16\n" +
+	"\x06beside\x18\x06 \x01(\x04R\x06beside\"X\n" +
 	"\bBlockEnd\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\x12\x1e\n" +
 	"\n" +

@@ -277,7 +277,9 @@ type Block struct {
 	// It was allocated with AllocateRequest.reclaims.
 	Reclaims bool `protobuf:"varint,9,opt,name=reclaims,proto3" json:"reclaims,omitempty"`
 	// What DataNodes ask of the caller that was given this message. Never stored.
-	Token         []byte `protobuf:"bytes,10,opt,name=token,proto3" json:"token,omitempty"`
+	Token []byte `protobuf:"bytes,10,opt,name=token,proto3" json:"token,omitempty"`
+	// It was allocated with AllocateRequest.beside.
+	Borrows       bool `protobuf:"varint,11,opt,name=borrows,proto3" json:"borrows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +382,13 @@ func (x *Block) GetToken() []byte {
 		return x.Token
 	}
 	return nil
+}
+
+func (x *Block) GetBorrows() bool {
+	if x != nil {
+		return x.Borrows
+	}
+	return false
 }
 
 type Shard struct {
@@ -499,6 +508,8 @@ type HeartbeatRequest struct {
 	Volume string `protobuf:"bytes,15,opt,name=volume,proto3" json:"volume,omitempty"`
 	// What a block that reclaims space may use: free, and half the reserve.
 	ReclaimRoom int64 `protobuf:"varint,16,opt,name=reclaim_room,json=reclaimRoom,proto3" json:"reclaim_room,omitempty"`
+	// The most that one disk's ballast holds; see AllocateRequest.beside.
+	Ballast int64 `protobuf:"varint,17,opt,name=ballast,proto3" json:"ballast,omitempty"`
 	// Why it cannot serve its shards now, and the cure; empty if it can. A node
 	// with trouble counts as one that sends no heartbeats.
 	Trouble       string `protobuf:"bytes,20,opt,name=trouble,proto3" json:"trouble,omitempty"`
@@ -644,6 +655,13 @@ func (x *HeartbeatRequest) GetVolume() string {
 func (x *HeartbeatRequest) GetReclaimRoom() int64 {
 	if x != nil {
 		return x.ReclaimRoom
+	}
+	return 0
+}
+
+func (x *HeartbeatRequest) GetBallast() int64 {
+	if x != nil {
+		return x.Ballast
 	}
 	return 0
 }
@@ -868,7 +886,7 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"\x06column\x18\x01 \x01(\rR\x06column\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x16\n" +
-	"\x06silent\x18\x04 \x01(\bR\x06silent\"\xaa\x02\n" +
+	"\x06silent\x18\x04 \x01(\bR\x06silent\"\xc4\x02\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x06layout\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06layout\x12\x1e\n" +
@@ -882,7 +900,8 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"\x06policy\x18\b \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x1a\n" +
 	"\breclaims\x18\t \x01(\bR\breclaims\x12\x14\n" +
 	"\x05token\x18\n" +
-	" \x01(\fR\x05token\"\xe7\x01\n" +
+	" \x01(\fR\x05token\x12\x18\n" +
+	"\aborrows\x18\v \x01(\bR\aborrows\"\xe7\x01\n" +
 	"\x05Shard\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\x12\x16\n" +
 	"\x06column\x18\x02 \x01(\rR\x06column\x12\x1a\n" +
@@ -897,7 +916,7 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"\n" +
 	"\x06SEALED\x10\x01\x12\a\n" +
 	"\x03BAD\x10\x02\x12\b\n" +
-	"\x04GONE\x10\x03\"\xee\x03\n" +
+	"\x04GONE\x10\x03\"\x88\x04\n" +
 	"\x10HeartbeatRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
@@ -918,6 +937,7 @@ const file_internal_wire_storage_proto_rawDesc = "" +
 	"\ffailed_disks\x18\x0e \x01(\rR\vfailedDisks\x12\x16\n" +
 	"\x06volume\x18\x0f \x01(\tR\x06volume\x12!\n" +
 	"\freclaim_room\x18\x10 \x01(\x03R\vreclaimRoom\x12\x18\n" +
+	"\aballast\x18\x11 \x01(\x03R\aballast\x12\x18\n" +
 	"\atrouble\x18\x14 \x01(\tR\atrouble\"h\n" +
 	"\x0eHeartbeatReply\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x18\n" +

@@ -185,6 +185,7 @@ func (r *reporter) compose(feed *store.Feed) (request *wire.HeartbeatRequest, dr
 		Used:        usage.Used,
 		Free:        usage.Free,
 		ReclaimRoom: usage.ReclaimRoom,
+		Ballast:     usage.Ballast,
 		Volume:      usage.Volume,
 		Unwritable:  usage.Unwritable,
 		FailedDisks: uint32(len(usage.Failed)),

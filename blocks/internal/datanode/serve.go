@@ -63,7 +63,7 @@ func (s *session) serve(r transfer.Request) error {
 	}
 	if r.Op == transfer.Read {
 		s.counts.read.Add(uint64(len(frames)))
-		return s.conn.Reply(s.store.Read(r.Key(), r.Span.From, frames), frames)
+		return s.conn.Reply(s.store.Read(r.Key(), r.Generation, r.Span.From, frames), frames)
 	}
 	// All of it first: then a slow disk never leaves the writer's bytes unacknowledged.
 	if err := s.conn.Receive(frames); err != nil {
@@ -90,7 +90,13 @@ func (s *session) create(r transfer.Request) (err error) {
 	if s.appender != nil {
 		return errs.Invalid.Errorf("this connection already writes block %d", s.created.Block)
 	}
+	purpose := store.Plain
+	if r.Borrows {
+		purpose = store.Borrowing
+	} else if r.Reclaims {
+		purpose = store.Reclaiming
+	}
 	s.created = r
-	s.appender, err = s.store.Create(store.Info{Block: r.Block, Column: r.Column, Replica: r.Replica, Generation: r.Generation}, r.Reclaims)
+	s.appender, err = s.store.Create(store.Info{Block: r.Block, Column: r.Column, Replica: r.Replica, Generation: r.Generation}, purpose)
 	return err
 }

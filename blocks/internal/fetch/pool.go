@@ -205,14 +205,16 @@ func (p *Pool) callOn(ctx context.Context, address string, c *transfer.Conn, r t
 }
 
 // Shard returns up to chunk.MaxRun verified frames from one location. It fails
-// with errs.NotFound if the node has no such shard, and with errs.Corrupt.
+// with errs.NotFound if the node has no such shard or the block has been shortened,
+// and with errs.Corrupt.
 func (p *Pool) Shard(ctx context.Context, b *wire.Block, at *wire.Location, span chunk.Span) (*chunk.Buffer, error) {
 	r := transfer.Request{
-		Op:      transfer.Read,
-		Block:   ids.Block(b.GetId()),
-		Column:  ids.Column(at.GetColumn()),
-		Replica: b.GetLayout().Value().Replicated(),
-		Span:    span,
+		Op:         transfer.Read,
+		Block:      ids.Block(b.GetId()),
+		Column:     ids.Column(at.GetColumn()),
+		Replica:    b.GetLayout().Value().Replicated(),
+		Span:       span,
+		Generation: ids.Generation(b.GetGeneration()),
 	}
 	buffer := chunk.NewBuffer(span.Len())
 	copy(r.Token[:], p.token(b))

@@ -17,17 +17,16 @@ const (
 // that has lost its appender never gets another, so what a crash tore or a
 // failed sync dropped is never built upon.
 type Appender struct {
-	store    *Store
-	shard    *shard
-	key      chunk.Key
-	named    bool // the file's name is durable
-	reclaims bool
-	out      writeOut
+	store   *Store
+	shard   *shard
+	key     chunk.Key
+	named   bool // the file's name is durable
+	purpose Purpose
+	out     writeOut
 }
 
 // Create makes an empty open shard from the block, column and generation of info.
-// One that reclaims space may use half of the reserve.
-func (s *Store) Create(info Info, reclaims bool) (*Appender, error) {
+func (s *Store) Create(info Info, purpose Purpose) (*Appender, error) {
 	s.mu.Lock()
 	if held := s.shards[info.Block]; held != nil {
 		defer s.mu.Unlock()
@@ -36,7 +35,7 @@ func (s *Store) Create(info Info, reclaims bool) (*Appender, error) {
 		}
 		return nil, sealed(held.info)
 	}
-	v, err := s.chooseLocked(chunk.FrameSize, reclaims)
+	v, err := s.chooseLocked(chunk.FrameSize, purpose)
 	if err != nil {
 		s.mu.Unlock()
 		return nil, err
@@ -47,14 +46,16 @@ func (s *Store) Create(info Info, reclaims bool) (*Appender, error) {
 	defer sh.unlock()
 	s.putLocked(sh)
 	s.mu.Unlock()
-	if err := s.change(v, func() (err error) {
-		sh.file, err = s.fs.Create(v.path(info.name()))
-		return err
+	if err := s.change(v, func() error {
+		return v.write(purpose, 0, func() (err error) {
+			sh.file, err = s.fs.Create(v.path(info.name()))
+			return err
+		})
 	}); err != nil {
 		s.drop(sh)
 		return nil, err
 	}
-	return &Appender{store: s, shard: sh, key: info.key(), reclaims: reclaims}, nil
+	return &Appender{store: s, shard: sh, key: info.key(), purpose: purpose}, nil
 }
 
 func sealed(info Info) error {
@@ -76,11 +77,14 @@ func (a *Appender) Append(first int, frames []byte, sync bool) error {
 	size, spent := int64(len(frames)), false
 	err := s.change(sh.volume, func() error {
 		if size > 0 {
-			if err := s.spend(sh.volume, size, a.reclaims); err != nil {
+			if err := s.spend(sh.volume, size, a.purpose); err != nil {
 				return err
 			}
 			spent = true
-			if _, err := sh.file.WriteAt(frames, fileSize(first)); err != nil {
+			if err := sh.volume.write(a.purpose, size, func() error {
+				_, err := sh.file.WriteAt(frames, fileSize(first))
+				return err
+			}); err != nil {
 				return err
 			}
 		}

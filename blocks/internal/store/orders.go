@@ -38,7 +38,7 @@ func (s *Store) Seal(epoch ids.Epoch, want Info) error {
 		if err := s.current(epoch); err != nil {
 			return err
 		}
-		a, err := s.Create(want, false)
+		a, err := s.Create(want, Plain)
 		if err == nil {
 			defer a.Close()
 		}
@@ -86,7 +86,16 @@ func (s *Store) Seal(epoch ids.Epoch, want Info) error {
 
 // cut makes the file durably match info, whose length it lowers to the file's.
 func (s *Store) cut(v view, info *Info) error {
-	f, err := s.fs.Open(v.path)
+	if v.State == wire.Shard_SEALED && info.Chunks < v.Chunks {
+		// After a crash a file that is shorter than its name says would count as
+		// damaged. An open shard's name gives no length, and it is sealed again.
+		open := v.Info
+		open.State = wire.Shard_OPEN
+		if err := s.rename(v.shard, open); err != nil {
+			return err
+		}
+	}
+	f, err := s.fs.Open(s.view(v.shard).path)
 	if err != nil {
 		return err
 	}
@@ -101,7 +110,10 @@ func (s *Store) cut(v view, info *Info) error {
 	if err = errors.Join(err, f.Close()); err != nil {
 		return err
 	}
-	return s.rename(v.shard, *info)
+	if err := s.rename(v.shard, *info); err != nil || size == fileSize(info.Chunks) {
+		return err
+	}
+	return s.freed(v.volume)
 }
 
 // Delete removes an instance, if it is still the one stored.
@@ -123,7 +135,7 @@ func (s *Store) Delete(epoch ids.Epoch, block ids.Block, instance ids.Instance) 
 func (s *Store) Replace(epoch ids.Epoch, info Info, fill func(span chunk.Span, frames []byte) error) error {
 	size := fileSize(info.Chunks)
 	s.mu.Lock()
-	v, err := s.chooseLocked(size, false)
+	v, err := s.chooseLocked(size, Plain)
 	if err != nil {
 		s.mu.Unlock()
 		return err

@@ -14,13 +14,20 @@ import (
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
-// Read fills frames from chunk first of a shard in any state, unverified.
-func (s *Store) Read(key chunk.Key, first int, frames []byte) error {
+// Read fills frames from chunk first of a shard in any state, unverified. The
+// reader knows the block as it was at a generation.
+func (s *Store) Read(key chunk.Key, known ids.Generation, first int, frames []byte) error {
 	v, err := s.lookUp(key)
 	if err != nil {
 		return err
 	}
-	return s.read(v, first, frames)
+	if err = s.read(v, first, frames); errors.Is(err, errs.Corrupt) {
+		// That is no damage if the range has been cut off since: its bytes have moved.
+		if now := s.view(v.shard); now.Generation > known && first+len(frames)/chunk.FrameSize > now.Chunks {
+			return errs.NotFound.Errorf("block %d has been cut to %d chunks in each shard", key.Block, now.Chunks)
+		}
+	}
+	return err
 }
 
 func (s *Store) lookUp(key chunk.Key) (view, error) {

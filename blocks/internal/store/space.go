@@ -14,6 +14,8 @@ type Usage struct {
 	Capacity, Used, Free int64
 	// ReclaimRoom is the most that one disk has for a shard that reclaims space.
 	ReclaimRoom int64
+	// Ballast is the most that one disk can lend.
+	Ballast int64
 	// Volume names the filesystems; it is empty when a capacity is configured.
 	Volume     string
 	Unwritable bool
@@ -44,8 +46,8 @@ func (s *Store) Usage() Usage {
 		} else if !counted {
 			u.Capacity += v.total
 		}
-		u.ReclaimRoom = max(u.ReclaimRoom, s.roomLocked(v, true))
-		free := min(s.roomLocked(v, false), left[v.id])
+		u.ReclaimRoom, u.Ballast = max(u.ReclaimRoom, s.roomLocked(v, Reclaiming)), max(u.Ballast, v.lendable())
+		free := min(s.roomLocked(v, Plain), left[v.id])
 		if v.crammed {
 			free = 0
 		}
@@ -61,12 +63,15 @@ func (s *Store) Usage() Usage {
 
 func (s *Store) reserve(v *volume) int64 { return min(int64(s.env.Config.Storage.Reserve), v.total/10) }
 
-func (s *Store) roomLocked(v *volume, reclaims bool) int64 {
+func (s *Store) roomLocked(v *volume, purpose Purpose) int64 {
+	if purpose == Borrowing {
+		return v.lendable() + v.free
+	}
 	room := v.free - s.reserve(v)
 	if s.node.Capacity > 0 {
 		room = min(room, int64(s.node.Capacity)-v.used)
 	}
-	if reclaims {
+	if purpose == Reclaiming {
 		room += s.reserve(v) / 2
 	}
 	return max(room, 0)
@@ -84,13 +89,13 @@ func (s *Store) measure(v *volume) error {
 
 // spend counts size bytes as used on v, if it has room; refund undoes that. It
 // asks the filesystem each time, because others may be filling it too.
-func (s *Store) spend(v *volume, size int64, reclaims bool) error {
+func (s *Store) spend(v *volume, size int64, purpose Purpose) error {
 	if err := s.measure(v); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.roomLocked(v, reclaims) < size {
+	if s.roomLocked(v, purpose) < size {
 		return s.noSpace()
 	}
 	v.used, v.free = v.used+size, v.free-size
@@ -98,19 +103,19 @@ func (s *Store) spend(v *volume, size int64, reclaims bool) error {
 }
 
 func (s *Store) noSpace() error {
-	return errs.NoSpace.Errorf("DataNode %s is full: delete files, or add a disk or a DataNode", s.node.Name)
+	return errs.NoSpace.Errorf("DataNode %s is full: remove files through a mount, free what other programs keep on its disks, or add a disk or a DataNode", s.node.Name)
 }
 
 // chooseLocked picks a disk with room for size bytes, at random by free space.
 // It takes a slow disk only if there is no other.
-func (s *Store) chooseLocked(size int64, reclaims bool) (*volume, error) {
+func (s *Store) chooseLocked(size int64, purpose Purpose) (*volume, error) {
 	working := false
 	for _, patient := range []bool{false, true} {
 		var chosen *volume
 		var sum int64
 		for _, v := range s.volumes {
 			working = working || v.failure == nil
-			if room := s.roomLocked(v, reclaims); v.failure == nil && room >= max(size, 1) && (patient || v.busyFor() < stalledAfter/4) {
+			if room := s.roomLocked(v, purpose); v.failure == nil && room >= max(size, 1) && (patient || v.busyFor() < stalledAfter/4) {
 				if sum += room; rand.Int64N(sum) < room {
 					chosen = v
 				}

@@ -106,7 +106,7 @@ func Open(env daemon.Env, node config.DataNode) (*Store, error) {
 		s.volumes[slot], broken = &volume{dir: dir, failure: err}, append(broken, err)
 	}
 	if len(broken) == len(node.Dirs) {
-		return nil, errors.Join(append(broken, errors.New("the DataNode has no working directory: repair one or list another under dirs"))...)
+		return nil, errors.Join(append(broken, errors.New("the DataNode has no working directory: repair one, or list another under dirs and keep the old disks until no block is degraded or missing"))...)
 	}
 	return s, nil
 }
@@ -238,7 +238,6 @@ func (s *Store) erase(sh *shard) error {
 		if err := s.fs.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
-		// The order's result then comes with the space that it has freed.
-		return errors.Join(s.fs.SyncDir(filepath.Dir(path)), s.measure(sh.volume))
+		return errors.Join(s.fs.SyncDir(filepath.Dir(path)), s.freed(sh.volume))
 	})
 }

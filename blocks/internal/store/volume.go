@@ -40,6 +40,9 @@ type volume struct {
 	orders  chan struct{}
 	failed  chan struct{} // closed with failure set
 
+	ballast     *disk.Ballast
+	ballastSize int64
+
 	// Guarded by Store.mu.
 	failure     error
 	suspect     bool // an operation failed since the last probe
@@ -189,7 +192,7 @@ func (s *Store) load(v *volume) (found []*shard, err error) {
 			found = append(found, newShard(v, info))
 		}
 	}
-	return found, nil
+	return found, s.loadBallast(v)
 }
 
 func (s *Store) countChunks(path string) (int, error) {
@@ -275,7 +278,7 @@ func (s *Store) survey(v *volume, due bool) error {
 		if err := s.identified(v.dir); err != nil {
 			return err
 		}
-		if err := s.measure(v); err != nil {
+		if err := s.restock(v); err != nil {
 			return err
 		}
 		if err := s.recordEpoch(v); err != nil || !suspect {
@@ -336,7 +339,7 @@ func (s *Store) fail(v *volume, cause error) {
 	if v.failure != nil {
 		return
 	}
-	s.log.Error("a disk has failed; its shards will be rebuilt elsewhere", "dir", v.dir, "error", cause)
+	s.log.Error("a disk has failed; keep it until no block is degraded or missing, as it may have shards that cannot be rebuilt", "dir", v.dir, "error", cause)
 	v.failure = cause
 	close(v.failed)
 	for _, sh := range s.shards {

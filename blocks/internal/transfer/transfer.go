@@ -34,6 +34,7 @@ const (
 	flagReplica  = 1
 	flagSync     = 2
 	flagReclaims = 4
+	flagBorrows  = 8
 )
 
 // Op is what a request asks for.
@@ -64,6 +65,8 @@ type Request struct {
 	Sync bool
 	// Reclaims lets the shard that a Create makes use half of the reserve.
 	Reclaims bool
+	// Borrows lets it use the ballast.
+	Borrows bool
 }
 
 // Key is the key of the shard that r names.
@@ -80,6 +83,9 @@ func (r Request) Encode(b []byte) []byte {
 	}
 	if r.Reclaims {
 		flags |= flagReclaims
+	}
+	if r.Borrows {
+		flags |= flagBorrows
 	}
 	b = append(b, version, byte(r.Op), flags, byte(r.Column))
 	b = binary.BigEndian.AppendUint32(b, uint32(r.Span.From))
@@ -139,13 +145,14 @@ func (c *Conn) Next() (Request, error) {
 		Replica:    b[2]&flagReplica != 0,
 		Sync:       b[2]&flagSync != 0,
 		Reclaims:   b[2]&flagReclaims != 0,
+		Borrows:    b[2]&flagBorrows != 0,
 		Column:     ids.Column(b[3]),
 		Span:       chunk.Span{From: int(from), To: int(to)},
 		Block:      ids.Block(binary.BigEndian.Uint64(b[12:])),
 		Generation: ids.Generation(binary.BigEndian.Uint64(b[20:])),
 		Token:      [credentials.TokenSize]byte(b[tokenAt:]),
 	}
-	known := b[0] == version && r.Op >= Create && r.Op <= Check && b[2] <= flagReplica|flagSync|flagReclaims
+	known := b[0] == version && r.Op >= Create && r.Op <= Check && b[2] <= flagReplica|flagSync|flagReclaims|flagBorrows
 	bounded := from <= to && to <= chunk.MaxShard && to-from <= chunk.MaxRun
 	if !known || !bounded || r.Block == 0 || (r.Op >= Read && from == to) {
 		return Request{}, errs.Invalid.Errorf("malformed shard request %x", b[:tokenAt])

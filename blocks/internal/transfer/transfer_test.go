@@ -27,6 +27,7 @@ func saying(b []byte) *Conn { return NewConn(&canned{said: bytes.NewReader(b)}) 
 
 var goldenRequests = map[string]Request{
 	"01010502" + "0000000000000000" + "0000000000000007" + "0000000000000001": {Op: Create, Block: 7, Column: 2, Replica: true, Reclaims: true, Generation: 1},
+	"01010c00" + "0000000000000000" + "0000000000000008" + "0000000000000001": {Op: Create, Block: 8, Reclaims: true, Borrows: true, Generation: 1},
 	"0102020d" + "0000001000000020" + "0000000100000000" + "0000000000000003": {Op: Append, Block: 1 << 32, Column: 13, Generation: 3, Span: chunk.Span{From: 16, To: 32}, Sync: true},
 	"01030000" + "00007f0000008000" + "0000000000000001" + "0000000000000000": {Op: Read, Block: 1, Span: chunk.Span{From: chunk.MaxShard - chunk.MaxRun, To: chunk.MaxShard}},
 }

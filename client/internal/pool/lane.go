@@ -130,7 +130,7 @@ func (p *Pool) adoptLocked(key laneKey, allocated *wire.Block) *block {
 
 // allocate waits until there are enough DataNodes.
 func (p *Pool) allocate(ctx context.Context, key laneKey) (*wire.Block, error) {
-	request := &wire.AllocateRequest{Packed: key.kind.Packed, Reclaims: key.kind.Reclaims}
+	request := &wire.AllocateRequest{Packed: key.kind.Packed, Reclaims: key.kind.Reclaims, Beside: uint64(key.kind.Beside)}
 	if key.kind.Policy != (ids.Layout{}) {
 		request.Policy = wire.NewLayout(key.kind.Policy)
 	}
@@ -141,7 +141,7 @@ func (p *Pool) allocate(ctx context.Context, key laneKey) (*wire.Block, error) {
 			request.Avoid = nil
 			continue
 		}
-		if err != nil || int(b.Layout.GetParity()) >= key.policy().Parity {
+		if err != nil || key.kind.Beside != 0 || int(b.Layout.GetParity()) >= key.policy().Parity {
 			return b, err
 		}
 		// One failure may be a restart, and old ones a link that has healed: too little evidence to give up redundancy for.

@@ -37,6 +37,8 @@ type Kind struct {
 	Packed bool
 	// Reclaims is for a copy that frees space; see wire.AllocateRequest.
 	Reclaims bool
+	// Beside is for the end of a block that is being shortened; see there too.
+	Beside ids.Block
 }
 
 // Pool holds open blocks. It is safe for concurrent use.
@@ -148,6 +150,10 @@ func (p *Pool) Store(ctx context.Context, s *session.Session, kind Kind, data []
 		}
 		p.blame(b, err)
 		p.release(b, true)
+		if kind.Beside != 0 { // no other nodes will do
+			stored.Done(err)
+			return nil, errs.NoSpace.Errorf("the nodes of block %d take no copy: %w", kind.Beside, err)
+		}
 		if errors.Is(err, errs.NoSpace) {
 			if full++; full == fullAttempts {
 				stored.Done(err)

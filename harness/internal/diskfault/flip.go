@@ -14,7 +14,7 @@ import (
 // Those that vanish meanwhile are left out.
 func Files(dir string) (paths []string, size int64) {
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() && entry.Name() != disk.IdentityFile {
+		if err == nil && entry.Type().IsRegular() && entry.Name() != disk.IdentityFile && entry.Name() != "ballast" {
 			if info, err := entry.Info(); err == nil && info.Size() > 0 {
 				paths, size = append(paths, path), size+info.Size()
 			}

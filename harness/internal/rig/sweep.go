@@ -37,7 +37,7 @@ func sweep(dir string) error {
 	entries, _ := disk.OS{}.List(dir)
 	for _, name := range entries {
 		path := filepath.Join(dir, name)
-		if mountpoint.MountedType(path) != "" {
+		if kind := mountpoint.MountedType(path); kind != "" && kind != "tmpfs" {
 			continue // looking inside could hang
 		}
 		if cluster, ok := local.Of(filepath.Join(path, local.ConfigFile)); ok {

@@ -32,15 +32,27 @@ func (t *Term) getWork(ctx context.Context, r *wire.WorkRequest) (*wire.WorkRepl
 			reply.Layouts, reply.ReclaimLayouts = append(reply.Layouts, wire.NewLayout(o.plain)), append(reply.ReclaimLayouts, wire.NewLayout(o.reclaiming))
 		}
 		if r.After == 0 {
-			reply.Files = t.settledRewrites(v)
+			reply.Files, reply.Staged = t.settledRewrites(v), t.abandoned(v)
 		}
-		scanned := 0
+		describe := func(work *wire.BlockWork, b *state.Block) *wire.BlockWork {
+			work.Block, work.Live, work.Policy = t.sign(ctx, t.keeper.Locate(b), credentials.Read), b.Live, b.Policy
+			return work
+		}
+		space, heldUpTo, scanned := t.Blocks.Space(t.policy), v.HeldUpTo(), 0
 		for b := range v.Blocks(ids.Block(r.After)) {
-			if work := t.workOn(b, achievable[b.Policy.Value()]); work != nil {
-				work.Block, work.Live, work.Policy = t.sign(ctx, t.keeper.Locate(b), credentials.Read), b.Live, b.Policy
-				reply.Blocks = append(reply.Blocks, work)
+			work := t.workOn(b, achievable[b.Policy.Value()])
+			if ids.Block(b.Id) <= heldUpTo {
+				work = whileHeld(work, space)
+			} else if t.keeper.Cramped(b) {
+				reply.Cramped = append(reply.Cramped, describe(new(wire.BlockWork), b))
+				if _, _, err := t.keeper.Beside(b); err == nil && work.GetReclaims() {
+					work = nil // shortening frees as much, and cannot run out of room
+				}
 			}
-			if scanned++; scanned == workScan || len(reply.Blocks) == workPage {
+			if work != nil {
+				reply.Blocks = append(reply.Blocks, describe(work, b))
+			}
+			if scanned++; scanned == workScan || len(reply.Blocks)+len(reply.Cramped) >= workPage {
 				reply.After = b.Id
 				break
 			}
@@ -75,6 +87,9 @@ func (t *Term) granted(w blockmap.Wish) ids.Layout {
 // workOn says why a copy would be better than b, or returns nil.
 func (t *Term) workOn(b *state.Block, o outlook) *wire.BlockWork {
 	layout := b.Layout.Value()
+	if b.Died != 0 {
+		return nil
+	}
 	if b.Sealed() && t.keeper.Unmendable(b) {
 		return new(wire.BlockWork) // the files that the damage spared move out
 	}
@@ -99,6 +114,19 @@ func (t *Term) workOn(b *state.Block, o outlook) *wire.BlockWork {
 		return &wire.BlockWork{Reclaims: true, OnlySmall: true}
 	}
 	return nil
+}
+
+// whileHeld amends the work on a block that a hold covers. Its copy frees nothing
+// until the hold ends, so unless it is for safety it is made only in ample room.
+func whileHeld(work *wire.BlockWork, space *wire.Space) *wire.BlockWork {
+	if !work.GetReclaims() {
+		return work
+	}
+	if space.Free <= space.Total/4 {
+		return nil
+	}
+	work.Reclaims = false
+	return work
 }
 
 func (t *Term) references(ctx context.Context, r *wire.ReferencesRequest) (*wire.ReferencesReply, error) {

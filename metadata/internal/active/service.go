@@ -57,6 +57,7 @@ func Register(server *rpc.Server, current func() *Term) {
 
 	handle(s, wire.GetWork, (*Term).getWork)
 	handle(s, wire.References, (*Term).references)
+	handle(s, wire.Shorten, (*Term).shorten)
 	mutation(s, wire.Swap, (*Term).swap)
 
 	handle(s, wire.ListSessions, (*Term).listSessions)
@@ -163,7 +164,7 @@ func (t *Term) commit(ctx context.Context, r *wire.CommitRequest) (*wire.Changed
 		_, full = t.Blocks.Layout(t.policy)
 	}
 	var progress state.Progress
-	return once(t, "Commit", r.Call, func(tx *state.Tx) (*wire.Changed, error) {
+	changed, err := once(t, "Commit", r.Call, func(tx *state.Tx) (*wire.Changed, error) {
 		if errs.KindOf(full) == errs.NoSpace {
 			return nil, full
 		}
@@ -172,12 +173,19 @@ func (t *Term) commit(ctx context.Context, r *wire.CommitRequest) (*wire.Changed
 		}
 		return tx.Commit(r, &progress)
 	})
+	if err == nil {
+		t.staged.committed(r, changed)
+	}
+	return changed, err
 }
 
 // hold is the longest that a call waits for something to change.
 const hold = time.Second
 
 func (t *Term) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Block, error) {
+	if r.Beside != 0 {
+		return t.allocateBeside(ctx, r)
+	}
 	if err := state.CheckPolicy(r.Policy); err != nil {
 		return nil, err
 	}

@@ -60,6 +60,7 @@ type Term struct {
 	clock    stopwatch.Stopwatch
 	sessions sessions
 	waits    waits
+	staged   stagedFiles
 }
 
 // Start takes over from a store that has applied the writer's opening record, and

@@ -46,7 +46,7 @@ func (m *Map) plan(w Wish) (ids.Layout, []*node, error) {
 	layout := w.Layout.Narrowed(len(usable))
 	switch {
 	case full > 0 && len(usable)+awaited <= w.Layout.Parity:
-		return layout, nil, errs.NoSpace.Errorf("%d DataNodes are full: delete files or add DataNodes", full)
+		return layout, nil, errs.NoSpace.Errorf("%d DataNodes are full: remove files through a mount, free what other programs keep on their disks, or add DataNodes", full)
 	case full > 0 && len(usable) <= w.Layout.Parity, len(usable) == 0, len(usable) == 1 && !m.cfg.AllowSingleCopy:
 		return layout, nil, errs.Busy.Errorf("%d DataNodes can take data: start more", len(usable))
 	}
@@ -137,19 +137,20 @@ func crowding(n *node, others []*node) (crowd int) {
 	return crowd
 }
 
-// Space is the room for user data under a policy.
+// Space is the room for user data under a policy. What other programs keep on the
+// disks counts neither as used nor as free.
 func (m *Map) Space(policy ids.Layout) *wire.Space {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var total, free int64
+	var used, free int64
 	counted := map[string]bool{}
 	for _, n := range m.nodes {
-		if n.beat == nil || m.liveness(n) == dead || counted[n.beat.Volume] {
+		if n.beat == nil || m.liveness(n) == dead {
 			continue
 		}
-		counted[n.beat.Volume] = n.beat.Volume != ""
-		total += n.beat.Capacity
-		if !n.draining {
+		used += n.beat.Used
+		if !n.draining && !counted[n.beat.Volume] {
+			counted[n.beat.Volume] = n.beat.Volume != ""
 			free += n.beat.Free
 		}
 	}
@@ -160,6 +161,6 @@ func (m *Map) Space(policy ids.Layout) *wire.Space {
 	if err != nil {
 		layout = policy
 	}
-	share := func(raw int64) int64 { return raw / int64(layout.Shards()) * int64(layout.Data) }
-	return &wire.Space{Total: share(total), Free: share(free)}
+	share := func(raw int64, l ids.Layout) int64 { return raw / int64(l.Shards()) * int64(l.Data) }
+	return &wire.Space{Total: share(used, policy) + share(free, layout), Free: share(free, layout)}
 }

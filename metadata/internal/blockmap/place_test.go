@@ -8,6 +8,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
 )
 
@@ -76,6 +77,20 @@ func TestPlacementSpreadsOverRacksThenHostsByFreeSpace(t *testing.T) {
 		}
 		if share := float64(onLarge) / (5 * blocks); share < 0.72 || share > 0.85 {
 			w.t.Errorf("nodes with three times the room got %.2f of the shards", share)
+		}
+	})
+}
+
+func TestSpaceCountsOnlyShardsAsUsedAndASharedDiskOnce(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		for _, n := range w.nodes {
+			_, err := w.m.Heartbeat(w.t.Context(), &wire.HeartbeatRequest{Node: n.name, Volume: "one", Capacity: 1 << 40, Used: 10 << 20, Free: 500 << 20})
+			if err != nil {
+				w.t.Fatal(err)
+			}
+		}
+		if got := w.m.Space(rs32); got.Total-got.Free != 30<<20 || got.Free != 300<<20 {
+			w.t.Fatalf("got %v", got)
 		}
 	})
 }

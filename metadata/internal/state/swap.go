@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"iter"
 
 	"github.com/steadfs/steadfs/internal/errs"
@@ -54,7 +55,7 @@ func (tx *Tx) Swap(r *wire.SwapRequest, tolerance func(*Block) int) (*wire.SwapR
 		return nil, err
 	}
 	for _, m := range r.Moves {
-		if from := m.From.GetExtent(); from.GetBlock() == 0 || from.Offset < 0 || from.Length <= 0 || from.Length > wire.MaxFileSize-from.Offset {
+		if from := m.From.GetExtent(); !hasSource(from) || from.Offset < 0 || from.Length <= 0 || from.Length > wire.MaxFileSize-from.Offset {
 			return nil, errs.Invalid.Errorf("a move has no source")
 		}
 		if err := tx.checkWritten(m.Block, m.BlockOffset, m.From.Extent.Length); err != nil {
@@ -76,18 +77,34 @@ func (tx *Tx) Swap(r *wire.SwapRequest, tolerance func(*Block) int) (*wire.SwapR
 	return reply, nil
 }
 
+func hasSource(e *wire.Extent) bool {
+	return e != nil && (e.Block != 0 || int64(len(e.Inline)) == e.Length)
+}
+
+// sameSource reports whether two extents that overlap agree where they do.
+func sameSource(a, b *wire.Extent) bool {
+	a, b = a.Slice(b.Offset, b.End()), b.Slice(a.Offset, a.End())
+	return a.Block == b.Block && a.BlockOffset == b.BlockOffset && bytes.Equal(a.Inline, b.Inline)
+}
+
 // move repoints the parts of a range that still name their source, as many as
 // the record has room for, and returns their length.
 func (tx *Tx) move(m *wire.Move, tolerance func(*Block) int) (moved int64) {
 	from := m.From.Extent
 	n, _ := tx.inode(m.From.Inode)
-	source := tx.view.Block(ids.Block(from.Block))
-	if n == nil || source == nil || tolerance(tx.editBlock(m.Block)) < min(tolerance(source), n.Policy(tx.policy).Parity) {
+	if n == nil {
+		return 0
+	}
+	wanted := n.Policy(tx.policy).Parity
+	if source := tx.view.Block(ids.Block(from.Block)); source != nil {
+		wanted = min(wanted, tolerance(source))
+	}
+	if tolerance(tx.editBlock(m.Block)) < wanted {
 		return 0
 	}
 	target := &wire.Extent{Offset: from.Offset, Length: from.Length, Block: m.Block, BlockOffset: m.BlockOffset}
 	for _, e := range tx.view.firstExtents(n.number(), from.Offset, min(from.End(), n.Attr.Size), wire.MaxBatch) {
-		if e.Block == from.Block && e.BlockOffset-e.Offset == from.BlockOffset-from.Offset && !tx.spent(requestBudget) {
+		if sameSource(e, from) && !tx.spent(requestBudget) {
 			part := target.Slice(e.Offset, e.End())
 			tx.touch(n)
 			tx.cut(n, e, part.Offset, part.End())

@@ -1,0 +1,67 @@
+package active
+
+import (
+	"context"
+
+	"github.com/steadfs/steadfs/internal/credentials"
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+// shorten finds the block's live length itself, so no caller can cut off live bytes.
+// It does so in a read, as a block can have too many extents to hold up mutations for.
+func (t *Term) shorten(ctx context.Context, r *wire.ShortenRequest) (*wire.ShortenReply, error) {
+	id := ids.Block(r.Block)
+	var length int64
+	reply, err := read(ctx, t, func(v state.View) (*wire.ShortenReply, error) {
+		b := v.Block(id)
+		if b != nil && !v.Shortenable(b) {
+			return new(wire.ShortenReply), nil
+		}
+		if freeing := t.keeper.Freeing(id, b); freeing || b == nil {
+			return &wire.ShortenReply{Freeing: freeing}, nil
+		}
+		if length = v.LiveLength(b); length < b.Length {
+			return nil, nil
+		}
+		_, step, _ := t.keeper.Beside(b) // no step says enough
+		return &wire.ShortenReply{Block: t.sign(ctx, t.keeper.Locate(b), credentials.Read), Step: step}, nil
+	})
+	if reply != nil || err != nil {
+		return reply, err
+	}
+	return command(ctx, t, "Shorten", func(tx *state.Tx) (*wire.ShortenReply, error) {
+		if err := t.writable(); err != nil {
+			return nil, err
+		}
+		tx.Shorten(id, length)
+		return &wire.ShortenReply{Freeing: true}, nil
+	})
+}
+
+// allocateBeside answers a wire.Allocate that names a block to shorten.
+func (t *Term) allocateBeside(ctx context.Context, r *wire.AllocateRequest) (*wire.Block, error) {
+	allocated, err := once(t, "Allocate", r.Call, func(tx *state.Tx) (*wire.Block, error) {
+		source := tx.View().Block(ids.Block(r.Beside))
+		if source == nil {
+			return nil, errs.Stale.Errorf("block %d has been freed", r.Beside)
+		}
+		nodes, _, err := t.keeper.Beside(source)
+		if err != nil {
+			return nil, err
+		}
+		b, err := tx.Allocate(source.Policy.Value(), source.Layout.Value(), source.Packed, nodes)
+		if err != nil {
+			return nil, err
+		}
+		located := t.keeper.Locate(b)
+		located.Reclaims, located.Borrows = true, true
+		return located, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return t.sign(ctx, allocated, credentials.Write), nil
+}
