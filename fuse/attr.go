@@ -54,7 +54,7 @@ func (fs *filesystem) GetAttr(cancel <-chan struct{}, in *gofuse.GetAttrIn, out 
 		out.SetTimeout(validity(&attr))
 		fs.fillAttr(&out.Attr, &attr)
 	}
-	return fs.status(&in.InHeader, err)
+	return r.status(err)
 }
 
 func (fs *filesystem) Statx(cancel <-chan struct{}, in *gofuse.StatxIn, out *gofuse.StatxOut) gofuse.Status {
@@ -62,7 +62,7 @@ func (fs *filesystem) Statx(cancel <-chan struct{}, in *gofuse.StatxIn, out *gof
 	defer r.end()
 	attr, err := fs.client.GetAttr(r, vfs.Inode(in.NodeId))
 	if err != nil {
-		return fs.status(&in.InHeader, err)
+		return r.status(err)
 	}
 	stamp := func(t time.Time) gofuse.SxTime {
 		return gofuse.SxTime{Sec: uint64(t.Unix()), Nsec: uint32(t.Nanosecond())}
@@ -87,7 +87,7 @@ func (fs *filesystem) SetAttr(cancel <-chan struct{}, in *gofuse.SetAttrIn, out 
 		out.SetTimeout(validity(&attr))
 		fs.fillAttr(&out.Attr, &attr)
 	}
-	return fs.status(&in.InHeader, err)
+	return r.status(err)
 }
 
 func given[T any](v T, ok bool) *T {
@@ -175,5 +175,5 @@ func (fs *filesystem) StatFs(cancel <-chan struct{}, header *gofuse.InHeader, ou
 		Blocks: uint64(space.Total) / spaceUnit, Bfree: free, Bavail: free, Bsize: spaceUnit, Frsize: spaceUnit,
 		Files: space.Inodes + freeInodes, Ffree: freeInodes, NameLen: wire.MaxName,
 	}
-	return fs.status(header, err)
+	return r.status(err)
 }

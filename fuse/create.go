@@ -13,11 +13,11 @@ import (
 )
 
 func (fs *filesystem) Create(cancel <-chan struct{}, in *gofuse.CreateIn, name string, out *gofuse.CreateOut) gofuse.Status {
-	r := fs.begin(cancel, &in.InHeader)
+	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
 	h, err := fs.create(r, in, name)
 	if err != nil {
-		return fs.status(&in.InHeader, err)
+		return r.status(err)
 	}
 	attr := h.Attr()
 	if name == "" {

@@ -23,17 +23,17 @@ func (fs *filesystem) Read(cancel <-chan struct{}, in *gofuse.ReadIn, buf []byte
 	defer r.end()
 	n, err := fs.files.get(in.Fh).Read(r, buf[:in.Size], int64(in.Offset))
 	if err != nil {
-		return nil, fs.status(&in.InHeader, err)
+		return nil, r.status(err)
 	}
 	fs.requests.counts.read.Add(uint64(n))
 	return gofuse.ReadResultData(buf[:n]), gofuse.OK
 }
 
 func (fs *filesystem) Write(cancel <-chan struct{}, in *gofuse.WriteIn, data []byte) (uint32, gofuse.Status) {
-	r := fs.begin(cancel, &in.InHeader)
+	r := fs.admit(&request{interrupted: cancel, once: in.Flags&syscall.O_DSYNC != 0}, &in.InHeader)
 	defer r.end()
 	if err := fs.write(r, in, data); err != nil {
-		return 0, fs.status(&in.InHeader, err)
+		return 0, r.status(err)
 	}
 	fs.requests.counts.written.Add(uint64(len(data)))
 	return uint32(len(data)), gofuse.OK
@@ -88,13 +88,13 @@ func (fs *filesystem) dropCapabilities(ctx context.Context, inode vfs.Inode) err
 func (fs *filesystem) Fsync(cancel <-chan struct{}, in *gofuse.FsyncIn) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	return fs.committed(&in.InHeader, fs.files.get(in.Fh).Sync(r))
+	return fs.committed(r, fs.files.get(in.Fh).Sync(r))
 }
 
 func (fs *filesystem) Fallocate(cancel <-chan struct{}, in *gofuse.FallocateIn) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	return fs.status(&in.InHeader, fs.fallocate(r, in))
+	return r.status(fs.fallocate(r, in))
 }
 
 func (fs *filesystem) fallocate(ctx context.Context, in *gofuse.FallocateIn) error {
@@ -142,19 +142,19 @@ func (fs *filesystem) Lseek(cancel <-chan struct{}, in *gofuse.LseekIn, out *gof
 		return gofuse.Status(syscall.ENXIO)
 	}
 	out.Offset = uint64(at)
-	return fs.status(&in.InHeader, err)
+	return r.status(err)
 }
 
 func (fs *filesystem) CopyFileRange(cancel <-chan struct{}, in *gofuse.CopyFileRangeIn) (uint32, gofuse.Status) {
-	r := fs.begin(cancel, &in.InHeader)
+	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
 	source, target := fs.files.get(in.FhIn), fs.files.get(in.FhOut)
 	if err := fs.dropSetidUnlessRoot(r, target, &in.Caller); err != nil {
-		return 0, fs.status(&in.InHeader, err)
+		return 0, r.status(err)
 	}
 	n, err := target.Clone(r, int64(in.OffOut), source.Handle, int64(in.OffIn), int64(min(in.Len, maxClone)))
 	if err == nil && n == 0 {
 		return 0, gofuse.ENOTSUP // the kernel then reads and writes, and so finds any end of file
 	}
-	return uint32(n), fs.status(&in.InHeader, err)
+	return uint32(n), r.status(err)
 }

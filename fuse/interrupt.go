@@ -8,11 +8,17 @@ import (
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/fuse/internal/proc"
 )
 
-// pollEvery is how soon a caller that has been killed gets its answer.
-const pollEvery = 100 * time.Millisecond
+const (
+	// pollEvery is how soon a caller that has been killed gets its answer.
+	pollEvery = 100 * time.Millisecond
+	// unseenPatience is how long a request waits, after a signal, for a caller that this
+	// process cannot see. The signal may be harmless, so this outlasts any failover.
+	unseenPatience = 5 * time.Second
+)
 
 // requests ends the context of a slow request whose caller is dying.
 //
@@ -38,9 +44,14 @@ type counts struct {
 type request struct {
 	context.Context
 	cancel      context.CancelFunc
-	all         *requests
+	fs          *filesystem
+	opcode      uint32
+	inode       vfs.Inode
 	interrupted <-chan struct{}
-	pid         uint32
+	// pid is the calling thread; zero if it is outside the mount's PID namespace.
+	pid uint32
+	// once marks a request that would do something else if it were repeated.
+	once bool
 	// closing marks a close, which a killed process makes with no interrupt.
 	closing bool
 }
@@ -49,9 +60,10 @@ func newRequests() *requests {
 	return &requests{pending: map[*request]bool{}, wake: make(chan struct{}, 1)}
 }
 
-func (rs *requests) add(r *request) *request {
-	r.Context, r.cancel = context.WithCancel(context.Background())
-	r.all = rs
+func (fs *filesystem) admit(r *request, header *gofuse.InHeader) *request {
+	r.fs, r.opcode, r.inode, r.pid = fs, header.Opcode, vfs.Inode(header.NodeId), header.Pid
+	r.Context, r.cancel = context.WithCancel(vfs.WithCaller(context.Background(), r))
+	rs := fs.requests
 	rs.counts.requests.Add(1)
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
@@ -64,14 +76,19 @@ func (rs *requests) add(r *request) *request {
 
 // begin returns a request's context. End it.
 func (fs *filesystem) begin(interrupted <-chan struct{}, header *gofuse.InHeader) *request {
-	return fs.requests.add(&request{interrupted: interrupted, pid: header.Pid})
+	return fs.admit(&request{interrupted: interrupted}, header)
+}
+
+// beginOnce is begin for a request that must not be repeated.
+func (fs *filesystem) beginOnce(interrupted <-chan struct{}, header *gofuse.InHeader) *request {
+	return fs.admit(&request{interrupted: interrupted, once: true}, header)
 }
 
 func (r *request) end() {
 	r.cancel()
-	r.all.mu.Lock()
-	defer r.all.mu.Unlock()
-	delete(r.all.pending, r)
+	r.fs.requests.mu.Lock()
+	defer r.fs.requests.mu.Unlock()
+	delete(r.fs.requests.pending, r)
 }
 
 // watch looks for slow requests until stop is called; quick ones cost it nothing.
@@ -109,16 +126,16 @@ func (rs *requests) watch() (stop func()) {
 
 // poll has a goroutine to itself, as reading /proc can wait for the caller.
 func (r *request) poll() {
-	r.all.counts.waiting.Add(1)
-	defer r.all.counts.waiting.Add(-1)
-	if !r.closing {
+	r.fs.requests.counts.waiting.Add(1)
+	defer r.fs.requests.counts.waiting.Add(-1)
+	if !r.closing || r.pid == 0 {
 		select {
 		case <-r.interrupted:
 		case <-r.Done():
 		}
 	}
-	for r.Err() == nil {
-		if proc.Dying(r.pid) {
+	for since := time.Now(); r.Err() == nil; {
+		if r.pid == 0 && time.Since(since) >= unseenPatience || r.pid != 0 && proc.Dying(r.pid) {
 			r.cancel()
 		}
 		select {

@@ -28,13 +28,13 @@ func (fs *filesystem) GetLk(cancel <-chan struct{}, in *gofuse.LkIn, out *gofuse
 	defer r.end()
 	held, err := fs.files.get(in.Fh).GetLock(r, newLock(in))
 	out.Lk = gofuse.FileLock{Typ: lockTypes[held.Type], Start: held.First, End: min(held.Last, vfs.LastByte), Pid: held.PID}
-	return fs.status(&in.InHeader, err)
+	return r.status(err)
 }
 
 func (fs *filesystem) SetLk(cancel <-chan struct{}, in *gofuse.LkIn) gofuse.Status {
-	r := fs.begin(cancel, &in.InHeader)
+	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
-	return fs.status(&in.InHeader, fs.setLock(r, in))
+	return r.status(fs.setLock(r, in))
 }
 
 func (fs *filesystem) setLock(ctx context.Context, in *gofuse.LkIn) error {
@@ -60,7 +60,7 @@ func (fs *filesystem) SetLkw(cancel <-chan struct{}, in *gofuse.LkIn) gofuse.Sta
 	defer r.end()
 	err := fs.setLock(r, in)
 	if !errors.Is(err, errs.Busy) {
-		return fs.status(&in.InHeader, err)
+		return r.status(err)
 	}
 	waiting, stop := context.WithCancel(r)
 	defer stop()
@@ -79,5 +79,5 @@ func (fs *filesystem) SetLkw(cancel <-chan struct{}, in *gofuse.LkIn) gofuse.Sta
 			err = fs.setLock(r, in)
 		}
 	}
-	return fs.status(&in.InHeader, err)
+	return r.status(err)
 }

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"sync/atomic"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -62,6 +63,7 @@ type filesystem struct {
 	files                handles[*openFile]
 	dirs                 handles[*vfs.Dir]
 	retries              retries
+	device               atomic.Uint64 // the mount's st_dev
 	specials             specials
 }
 
@@ -110,6 +112,7 @@ func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot mount %q: %w", path, err)
 	}
+	fs.device.Store(s.mount.Device())
 	go func() {
 		defer close(s.served)
 		defer fs.cached.close()

@@ -12,11 +12,11 @@ import (
 )
 
 // entry answers a request whose result is a name's inode.
-func (fs *filesystem) entry(header *gofuse.InHeader, out *gofuse.EntryOut, attr vfs.Attr, err error) gofuse.Status {
+func (fs *filesystem) entry(r *request, out *gofuse.EntryOut, attr vfs.Attr, err error) gofuse.Status {
 	if err == nil {
 		fs.fillEntry(out, &attr)
 	}
-	return fs.status(header, err)
+	return r.status(err)
 }
 
 // Lookup lets the kernel cache no absence, so a file that another mount has
@@ -25,15 +25,15 @@ func (fs *filesystem) Lookup(cancel <-chan struct{}, header *gofuse.InHeader, na
 	r := fs.begin(cancel, header)
 	defer r.end()
 	attr, err := fs.client.Lookup(r, vfs.Inode(header.NodeId), name)
-	return fs.entry(header, out, attr, err)
+	return fs.entry(r, out, attr, err)
 }
 
 func (fs *filesystem) make(cancel <-chan struct{}, header *gofuse.InHeader, name string, node vfs.Node, out *gofuse.EntryOut) gofuse.Status {
-	r := fs.begin(cancel, header)
+	r := fs.beginOnce(cancel, header)
 	defer r.end()
 	node.UID, node.GID = header.Uid, header.Gid
 	attr, err := fs.client.Make(r, vfs.Inode(header.NodeId), name, node)
-	return fs.entry(header, out, attr, err)
+	return fs.entry(r, out, attr, err)
 }
 
 func (fs *filesystem) Mknod(cancel <-chan struct{}, in *gofuse.MknodIn, name string, out *gofuse.EntryOut) gofuse.Status {
@@ -52,14 +52,14 @@ func (fs *filesystem) Readlink(cancel <-chan struct{}, header *gofuse.InHeader) 
 	r := fs.begin(cancel, header)
 	defer r.end()
 	attr, err := fs.client.GetAttr(r, vfs.Inode(header.NodeId))
-	return []byte(attr.Target), fs.status(header, err)
+	return []byte(attr.Target), r.status(err)
 }
 
 func (fs *filesystem) Link(cancel <-chan struct{}, in *gofuse.LinkIn, name string, out *gofuse.EntryOut) gofuse.Status {
-	r := fs.begin(cancel, &in.InHeader)
+	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
 	attr, err := fs.client.Link(r, vfs.Inode(in.Oldnodeid), vfs.Inode(in.NodeId), name)
-	return fs.entry(&in.InHeader, out, attr, err)
+	return fs.entry(r, out, attr, err)
 }
 
 func (fs *filesystem) Unlink(cancel <-chan struct{}, header *gofuse.InHeader, name string) gofuse.Status {
@@ -71,9 +71,9 @@ func (fs *filesystem) Rmdir(cancel <-chan struct{}, header *gofuse.InHeader, nam
 }
 
 func (fs *filesystem) remove(cancel <-chan struct{}, header *gofuse.InHeader, name string, directory bool) gofuse.Status {
-	r := fs.begin(cancel, header)
+	r := fs.beginOnce(cancel, header)
 	defer r.end()
-	return fs.status(header, fs.client.Remove(r, vfs.Inode(header.NodeId), name, directory))
+	return r.status(fs.client.Remove(r, vfs.Inode(header.NodeId), name, directory))
 }
 
 var renameModes = map[uint32]vfs.RenameMode{
@@ -87,9 +87,9 @@ func (fs *filesystem) Rename(cancel <-chan struct{}, in *gofuse.RenameIn, name, 
 	if !ok {
 		return gofuse.EINVAL
 	}
-	r := fs.begin(cancel, &in.InHeader)
+	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
-	return fs.status(&in.InHeader, fs.client.Rename(r, vfs.Inode(in.NodeId), name, vfs.Inode(in.Newdir), newName, mode))
+	return r.status(fs.client.Rename(r, vfs.Inode(in.NodeId), name, vfs.Inode(in.Newdir), newName, mode))
 }
 
 func (fs *filesystem) OpenDir(_ <-chan struct{}, in *gofuse.OpenIn, out *gofuse.OpenOut) gofuse.Status {
@@ -127,5 +127,5 @@ func (fs *filesystem) readDir(cancel <-chan struct{}, in *gofuse.ReadIn, add fun
 	if errors.Is(err, errs.Stale) {
 		return gofuse.ENOENT // as for a directory removed through this mount
 	}
-	return fs.status(&in.InHeader, err)
+	return r.status(err)
 }

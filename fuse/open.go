@@ -64,13 +64,13 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofus
 	defer r.end()
 	h, err := fs.open(r, &in.InHeader, writable(in.Flags))
 	if err != nil {
-		return fs.status(&in.InHeader, err)
+		return r.status(err)
 	}
 	if in.Flags&syscall.O_TRUNC != 0 {
 		// go-fuse calls the open flags Mode.
 		if err := fs.truncateAtOpen(r, h, &in.InHeader, in.Flags, in.Mode&gofuse.OPEN_KILL_SUIDGID != 0); err != nil {
 			h.Release()
-			return fs.status(&in.InHeader, err)
+			return r.status(err)
 		}
 	}
 	attr := h.Attr()
@@ -108,18 +108,18 @@ func (fs *filesystem) dropSetid(ctx context.Context, h *vfs.Handle, caller *gofu
 // Flush comes at every close of every descriptor, and is the only error that
 // close sees.
 func (fs *filesystem) Flush(cancel <-chan struct{}, in *gofuse.FlushIn) gofuse.Status {
-	r := fs.requests.add(&request{interrupted: cancel, pid: in.Pid, closing: true})
+	r := fs.admit(&request{interrupted: cancel, once: true, closing: true}, &in.InHeader)
 	defer r.end()
-	return fs.committed(&in.InHeader, fs.files.get(in.Fh).Flush(r, in.LockOwner))
+	return fs.committed(r, fs.files.get(in.Fh).Flush(r, in.LockOwner))
 }
 
 // committed answers a request that commits. If that has failed, the kernel's
 // pages may hold bytes that the file will never have.
-func (fs *filesystem) committed(header *gofuse.InHeader, err error) gofuse.Status {
+func (fs *filesystem) committed(r *request, err error) gofuse.Status {
 	if err != nil {
-		fs.cached.dropPagesSoon(vfs.Inode(header.NodeId))
+		fs.cached.dropPagesSoon(r.inode)
 	}
-	return fs.status(header, err)
+	return r.status(err)
 }
 
 // Release comes once, some time after the last close or unmapping.

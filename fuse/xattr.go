@@ -42,7 +42,7 @@ func (fs *filesystem) GetXAttr(cancel <-chan struct{}, header *gofuse.InHeader, 
 	defer r.end()
 	value, err := fs.client.GetXattr(r, vfs.Inode(header.NodeId), name)
 	if err != nil {
-		return 0, fs.status(header, err)
+		return 0, r.status(err)
 	}
 	return sized(dest, value)
 }
@@ -52,7 +52,7 @@ func (fs *filesystem) ListXAttr(cancel <-chan struct{}, header *gofuse.InHeader,
 	defer r.end()
 	xattrs, err := fs.client.Xattrs(r, vfs.Inode(header.NodeId))
 	if err != nil {
-		return 0, fs.status(header, err)
+		return 0, r.status(err)
 	}
 	var names []byte
 	for _, x := range xattrs {
@@ -67,29 +67,29 @@ func (fs *filesystem) SetXAttr(cancel <-chan struct{}, in *gofuse.SetXAttrIn, na
 	if status := checkXattr(name); !status.Ok() {
 		return status
 	}
-	r := fs.begin(cancel, &in.InHeader)
+	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
 	inode := vfs.Inode(in.NodeId)
 	options := vfs.XattrOptions{MustCreate: in.Flags&unix.XATTR_CREATE != 0, MustReplace: in.Flags&unix.XATTR_REPLACE != 0}
 	if name == vfs.AccessACL {
 		attr, err := fs.client.GetAttr(r, inode)
 		if err != nil {
-			return fs.status(&in.InHeader, err)
+			return r.status(err)
 		}
 		options.ClearSetgid = attr.Mode&syscall.S_ISGID != 0 && !inGroup(&in.Caller, attr.GID)
 	}
-	return fs.status(&in.InHeader, fs.client.SetXattr(r, inode, name, value, options))
+	return r.status(fs.client.SetXattr(r, inode, name, value, options))
 }
 
 func (fs *filesystem) RemoveXAttr(cancel <-chan struct{}, header *gofuse.InHeader, name string) gofuse.Status {
 	if status := checkXattr(name); !status.Ok() {
 		return status
 	}
-	r := fs.begin(cancel, header)
+	r := fs.beginOnce(cancel, header)
 	defer r.end()
 	err := fs.client.RemoveXattr(r, vfs.Inode(header.NodeId), name)
 	if isACL(name) && errors.Is(err, errs.NoAttribute) {
 		return gofuse.OK // as on ext4
 	}
-	return fs.status(header, err)
+	return r.status(err)
 }

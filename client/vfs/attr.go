@@ -155,7 +155,7 @@ func (c *Client) fetchAttr(ctx context.Context, inode Inode) (Attr, error) {
 // rides in its next commit.
 func (c *Client) SetAttr(ctx context.Context, inode Inode, change Change) (Attr, error) {
 	if f := c.openFile(inode); f != nil {
-		if attr, ok := f.ride(change); ok {
+		if attr, ok := f.ride(threadOf(ctx), change); ok {
 			return attr, nil
 		}
 	}
@@ -188,7 +188,7 @@ type entryName struct {
 func mutate[Request any](ctx context.Context, c *Client, method rpc.Method[Request, wire.Changed], request *Request, names ...entryName) (Attr, error) {
 	return detach(ctx, c, func(s *session.Session) (Attr, error) {
 		asked := time.Now()
-		changed, err := method.Call(s.Context(), s, request)
+		changed, err := vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) { return method.Call(s.Context(), v, request) })
 		return c.learnChanged(changed, asked, names...), err
 	}, nil)
 }

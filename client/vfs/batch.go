@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/delta"
@@ -141,12 +142,11 @@ func (f *file) failLocked(err error) {
 	if f.filling != nil {
 		f.dropFillingLocked()
 	}
-	for h := range f.writers {
-		if h.err == nil {
-			h.err = err
-		}
+	for h := range f.handles {
+		h.err = cmp.Or(h.err, err)
 	}
-	f.queue, f.writing = nil, false
+	f.client.unreported.add(f.inode, err)
+	f.queue, f.writer = nil, unknownThread
 	f.forgetExtentsLocked()
 	f.stamp++
 	// Part of the commit may have been applied.

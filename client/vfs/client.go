@@ -10,7 +10,8 @@
 // it was written under. If one fails, all above it are dropped and every handle
 // then open for writing fails from then on.
 //
-// No mutex is held across a wait. A file's comes before the client's.
+// No mutex is held across a wait. The order of locks is a file's or a lockTable's,
+// never both, then one of the client's, holdings' and unreported's.
 package vfs
 
 import (
@@ -68,6 +69,8 @@ type Client struct {
 	writeBudget *pages.Budget
 	readBudget  *pages.Budget
 	extentCount atomic.Int64
+	holdings    holdings
+	unreported  unreported
 	changes     chan struct{} // a token for each change in flight
 	claiming    chan struct{} // held while claims change
 	life        context.Context

@@ -52,9 +52,7 @@ func (f *file) run(b, before *batch) {
 			continue
 		}
 		if b.err = err; err != nil {
-			f.mu.Lock()
-			f.failLocked(err)
-			f.mu.Unlock()
+			f.fail(b, err)
 		}
 		return
 	}
@@ -163,6 +161,6 @@ func (f *file) sendClone(b *batch) error {
 func (f *file) dequeueLocked(b *batch, confirmed uptime.Time) {
 	b.lease.confirmed = confirmed
 	f.queue = slices.Delete(f.queue, 0, 1)
-	f.wakeLocked()
+	f.changed.fire()
 	f.settleLocked()
 }

@@ -46,8 +46,8 @@ func (f *file) outcome(ctx context.Context, last *batch) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for h := range f.writers {
-		if h.err != nil {
+	for h := range f.handles {
+		if h.write && h.err != nil {
 			return h.err
 		}
 	}

@@ -25,24 +25,23 @@ type file struct {
 	claimed *session.Session // in which it is a claimed orphan
 
 	mu      sync.Mutex
-	changed chan struct{} // non-nil while someone waits for the lease or the queue
-	attr    cache.Attr    // as committed
-	extents extents.Map   // at attr's content version
-	counted int           // of extents, in the client's count
-	stamp   uint64        // changes whenever the bytes do
+	changed event       // of the lease or the queue
+	attr    cache.Attr  // as committed
+	extents extents.Map // at attr's content version
+	counted int         // of extents, in the client's count
+	stamp   uint64      // changes whenever the bytes do
 
-	writers   map[*Handle]bool
-	writing   bool // written since the last Flush, so another will follow
+	handles map[*Handle]struct{}
+	writers int // of the handles
+	// writer has written since the last Flush, so it will hear how the next commit went.
+	writer    thread
 	lease     *lease
 	acquiring *acquisition
 	wanting   int      // calls that are waiting to change the file
 	queue     []*batch // oldest first
 	filling   *batch
 
-	lockers  map[locker]*Handle
-	unlocks  uint64        // counts the closes that may have dropped locks
-	asking   []locker      // those with a lock call queued
-	lockTurn chan struct{} // closed when the last lock call queued has ended
+	locks lockTable
 }
 
 // openFile returns nil unless the inode is open.
@@ -59,6 +58,7 @@ func (c *Client) hold(inode Inode) *file {
 	f := c.files[inode]
 	if f == nil {
 		f = &file{client: c, inode: inode}
+		f.locks.everyFile, f.locks.background = &c.holdings, f.background
 		c.files[inode] = f
 	}
 	f.holds++
@@ -97,20 +97,6 @@ func (f *file) background(work func()) {
 		defer f.client.drop(f)
 		work()
 	})
-}
-
-func (f *file) changedLocked() <-chan struct{} {
-	if f.changed == nil {
-		f.changed = make(chan struct{})
-	}
-	return f.changed
-}
-
-func (f *file) wakeLocked() {
-	if f.changed != nil {
-		close(f.changed)
-		f.changed = nil
-	}
 }
 
 // learnLocked takes in attributes that may show changes made elsewhere.

@@ -1,9 +1,10 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/readahead"
@@ -18,15 +19,17 @@ const extentsAtOpen = 64
 
 // Handle is an open regular file. It is safe for concurrent use.
 type Handle struct {
-	file    *file
-	session *session.Session
-	fence   ids.Txid // the session's, when it was opened
-	write   bool
-	ahead   *readahead.Window
+	file     *file
+	session  *session.Session
+	fence    ids.Txid // the session's, when it was opened
+	write    bool
+	ahead    *readahead.Window
+	opener   thread
+	flushed  atomic.Pointer[time.Time]
+	released atomic.Bool
 
-	// Guarded by the file's mutex.
-	err     error // why it cannot write
-	flushed time.Time
+	// err, which the file's mutex guards, is why writes to the file were lost or are refused.
+	err error
 }
 
 // OpenOptions adjusts Open. The zero value opens for reading.
@@ -71,25 +74,29 @@ func (f *file) open(ctx context.Context, options OpenOptions) (*Handle, error) {
 			return nil, err
 		}
 	}
+	v := session.Vouched{Session: s}
 	if options.Write {
 		if err := f.checkLease(ctx, s); err != nil {
+			return nil, err
+		}
+		if v, err = f.client.vouch(ctx, s); err != nil {
 			return nil, err
 		}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.newHandleLocked(s, s.Fence(), options.Write), nil
+	return f.newHandleLocked(ctx, v, options.Write), nil
 }
 
 // newHandleLocked passes one of the file's holds to a new handle.
-func (f *file) newHandleLocked(s *session.Session, fence ids.Txid, write bool) *Handle {
-	h := &Handle{file: f, session: s, fence: fence, write: write}
+func (f *file) newHandleLocked(ctx context.Context, v session.Vouched, write bool) *Handle {
+	h := &Handle{file: f, session: v.Session, fence: v.At, write: write, opener: threadOf(ctx)}
 	h.ahead = readahead.New(f.client.life, f.client.readBudget, f.read)
-	if write {
-		if f.writers == nil {
-			f.writers = map[*Handle]bool{}
-		}
-		f.writers[h] = true
+	if f.handles == nil {
+		f.handles = map[*Handle]struct{}{}
+	}
+	if f.handles[h] = struct{}{}; write {
+		f.writers++
 	}
 	return h
 }
@@ -101,12 +108,10 @@ func (h *Handle) Attr() Attr {
 	return h.file.viewLocked()
 }
 
-// failureLocked says why the handle can no longer write, if so.
+// failureLocked says why the handle's file has lost writes, or why it can no longer write.
 func (h *Handle) failureLocked() error {
 	switch {
-	case !h.write:
-		return nil
-	case h.err != nil:
+	case h.err != nil, !h.write:
 	case h.session.Context().Err() != nil:
 		h.err = errs.Expired.Errorf("the session that opened inode %d has expired: open it again", h.file.inode)
 	case h.session.Fence() > h.fence:
@@ -121,17 +126,23 @@ func (h *Handle) failure() error {
 	return h.failureLocked()
 }
 
-// Sync makes all that this client has written to the file durable and visible
-// to others. It reports any write that has failed since the handle was opened.
-func (h *Handle) Sync(ctx context.Context) error { return h.settle(ctx, h.file.sync) }
+// Sync makes all that this client has written to the file durable and visible to
+// others. As on Linux, it reports writes through any handle that were lost since this
+// one was opened, or earlier if no call has reported them yet.
+func (h *Handle) Sync(ctx context.Context) error {
+	err := h.settle(ctx, h.file.sync)
+	return cmp.Or(err, h.file.client.unreported.take(h.file.inode))
+}
 
 func (h *Handle) settle(ctx context.Context, commit func(context.Context) error) error {
 	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
-	if err := commit(ctx); err != nil {
-		return err
+	err := commit(ctx)
+	failure := h.failure()
+	if failure != nil {
+		_ = h.file.client.unreported.take(h.file.inode) // this call reports it
 	}
-	return h.failure()
+	return cmp.Or(err, failure)
 }
 
 // Flush is close(2): it syncs a handle that can write, and drops the owner's
@@ -140,14 +151,17 @@ func (h *Handle) Flush(ctx context.Context, owner uint64) error {
 	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
 	f := h.file
+	h.flushed.Store(new(time.Now()))
 	f.mu.Lock()
-	f.writing, h.flushed = f.writing && !h.write, time.Now()
-	var unlocked <-chan struct{}
-	// An owner with no lock must not wait for the lock calls of others.
-	if who := (locker{owner: owner}); f.lockers[who] != nil || slices.Contains(f.asking, who) {
-		unlocked = f.unlockLocked(func(l locker, _ *Handle) bool { return l == who })
+	if h.write {
+		f.writer = unknownThread
 	}
 	f.mu.Unlock()
+	var unlocked <-chan struct{}
+	// An owner with no lock must not wait for the lock calls of others.
+	if who := (locker{owner: owner}); f.locks.concerns(who) {
+		unlocked = f.unlock(func(l locker, _ *holding) bool { return l == who })
+	}
 	var err error
 	if h.write {
 		err = h.settle(ctx, f.commit)
@@ -164,22 +178,24 @@ func (h *Handle) Flush(ctx context.Context, owner uint64) error {
 func (h *Handle) Release() {
 	h.ahead.Close()
 	f := h.file
+	h.released.Store(true)
+	f.unlock(func(_ locker, held *holding) bool { return held.through == h })
 	f.mu.Lock()
-	f.unlockLocked(func(_ locker, through *Handle) bool { return through == h })
-	if h.write {
-		delete(f.writers, h)
-		f.writing = false
+	if delete(f.handles, h); h.write {
+		f.writers--
+		f.writer = unknownThread
 		f.settleLocked()
 	}
 	f.mu.Unlock()
 	f.client.drop(f)
 }
 
-// ride buffers a change of attributes if a commit is sure to follow.
-func (f *file) ride(change Change) (Attr, bool) {
+// ride buffers a change of attributes if a commit is sure to follow, and the caller
+// is the one who will be told if that fails.
+func (f *file) ride(caller thread, change Change) (Attr, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !f.writing || f.lease == nil || f.lease.recalled || f.lease.void() || len(f.queue) >= maxQueue {
+	if caller == unknownThread || caller != f.writer || f.lease == nil || f.lease.recalled || f.lease.void() || len(f.queue) >= maxQueue {
 		return Attr{}, false
 	}
 	change.addTo(f.dirtyLocked().change).Ctime = wire.NewTime(time.Now())

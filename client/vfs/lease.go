@@ -90,7 +90,7 @@ func (f *file) grantLocked(s *session.Session, grant uint64) {
 // leavingLocked reports whether the lease is to go once all is committed. A
 // recalled lease first serves one write, so that racing writers all advance.
 func (f *file) leavingLocked() bool {
-	return len(f.writers) == 0 || f.lease.recalled && (f.lease.used || f.wanting == 0)
+	return f.writers == 0 || f.lease.recalled && (f.lease.used || f.wanting == 0)
 }
 
 // settleLocked gives up a lease that is no longer needed or is wanted back.
@@ -109,7 +109,7 @@ func (f *file) releaseLocked() {
 	c.releases.addLease(f.inode, f.lease, f.lease.recalled || c.recalled[f.inode] == f.lease.grant)
 	c.mu.Unlock()
 	f.lease = nil
-	f.wakeLocked()
+	f.changed.fire()
 }
 
 // recall takes the list of leases that the NameNode wants back.

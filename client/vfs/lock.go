@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"math"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
@@ -56,46 +57,17 @@ type locker struct {
 func (h *Handle) SetLock(ctx context.Context, lock Lock) error {
 	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
-	f := h.file
-	f.mu.Lock()
-	unlocks := f.unlocks
-	f.mu.Unlock()
+	locks := &h.file.locks
+	closes := locks.countCloses()
 	err := h.tryLock(ctx, lock)
-	if errors.Is(err, errs.Busy) && h.awaitCloses(ctx) != unlocks {
-		return h.tryLock(ctx, lock)
+	if errors.Is(err, errs.Busy) {
+		// close(2) returns before the kernel releases a handle, and so its locks.
+		locks.awaitReleases(ctx, func(held *holding) bool { return held.through != h })
+		if locks.countCloses() != closes {
+			return h.tryLock(ctx, lock)
+		}
 	}
 	return err
-}
-
-// releaseLag is how long after a close the kernel's word that it was the last is awaited.
-const releaseLag = 500 * time.Millisecond
-
-// awaitCloses waits for the locks of other handles that have just been closed, as
-// close(2) returns before a handle is released. It returns the file's unlocks.
-func (h *Handle) awaitCloses(ctx context.Context) uint64 {
-	f := h.file
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for began := time.Now(); ctx.Err() == nil; {
-		var left time.Duration
-		for _, through := range f.lockers {
-			if through != h && !through.flushed.After(began) {
-				left = max(left, releaseLag-time.Since(through.flushed))
-			}
-		}
-		if left <= 0 {
-			break
-		}
-		changed := f.changedLocked()
-		f.mu.Unlock()
-		select {
-		case <-changed:
-		case <-time.After(left):
-		case <-ctx.Done():
-		}
-		f.mu.Lock()
-	}
-	return f.unlocks
 }
 
 func (h *Handle) tryLock(ctx context.Context, lock Lock) error {
@@ -106,101 +78,76 @@ func (h *Handle) tryLock(ctx context.Context, lock Lock) error {
 		return gaveUp(ctx)
 	}
 	var answer error
-	f.mu.Lock()
-	f.asking = append(f.asking, locker{lock.Owner, lock.Flock})
-	done := f.inTurnLocked(func() {
-		answer = f.setLock(h, lock)
-		f.mu.Lock()
-		f.asking = f.asking[1:]
-		f.mu.Unlock()
+	done := f.locks.inTurn(&locker{lock.Owner, lock.Flock}, func() {
+		answer = h.setLock(ctx, lock)
 		<-c.changes
 	})
-	f.mu.Unlock()
 	if err := await(ctx, done); err != nil {
 		return err
 	}
 	return answer
 }
 
-// inTurnLocked runs the file's lock calls in the order in which they were
-// made, so that a lock whose caller has died is dropped after it is granted.
-func (f *file) inTurnLocked(work func()) <-chan struct{} {
-	before, done := f.lockTurn, make(chan struct{})
-	f.lockTurn = done
-	f.background(func() {
-		if before != nil {
-			<-before
-		}
-		work()
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if close(done); f.lockTurn == done {
-			f.lockTurn = nil
-		}
-	})
-	return done
-}
-
-func (f *file) setLock(through *Handle, lock Lock) error {
-	c, who := f.client, locker{lock.Owner, lock.Flock}
-	f.mu.Lock()
-	_, holds := f.lockers[who]
-	f.mu.Unlock()
-	if !holds && lock.Type == Unlock {
+// setLock runs in the file's turn. Once it has begun to ask, ctx does not stop it.
+func (h *Handle) setLock(ctx context.Context, lock Lock) error {
+	f, c, who := h.file, h.file.client, locker{lock.Owner, lock.Flock}
+	held := f.locks.holding(who)
+	if held == nil && lock.Type == Unlock {
 		return nil
 	}
-	if holds && lock.Type != WriteLock {
+	if held != nil && lock.Type != WriteLock {
 		_ = f.sync(c.life) // the handles that wrote report a failure
 	}
 	s, err := c.sessions.Current(c.life)
 	if err != nil {
 		return err
 	}
-	asked := time.Now()
-	changed, err := wire.SetLock.Call(s.Context(), s, &wire.SetLockRequest{Inode: uint64(f.inode), Lock: lock.wire(s)})
-	if holds && lock.Flock && errors.Is(err, errs.Busy) {
+	var changed *wire.Changed
+	if lock.Type == Unlock {
+		changed, err = f.sendLock(s, s, lock)
+	} else {
+		changed, err = vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) { return f.sendLock(s, v, lock) })
+	}
+	if held != nil && lock.Flock && errors.Is(err, errs.Busy) {
 		// As on Linux, a refused upgrade loses the shared lock, or two would wait for ever.
 		lock.Type = Unlock
-		return cmp.Or(f.setLock(through, lock), err)
+		return cmp.Or(h.setLock(ctx, lock), err)
 	}
 	if err != nil {
 		return err
 	}
-	c.learnChanged(changed, asked)
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	losses, err := s.Losses(c.life)
 	switch {
-	case lock.Type != Unlock:
-		if f.lockers == nil {
-			f.lockers = map[locker]*Handle{}
-		}
-		f.lockers[who] = through
-	case lock.First == 0 && lock.Last >= LastByte:
-		delete(f.lockers, who)
-		f.wakeLocked()
+	case held != nil && (err != nil || held.lost(s, losses)):
+		// Only closing the descriptor forgets a loss.
+	case lock.Type != Unlock && (held == nil || held.through != h):
+		f.locks.set(who, &holding{through: h, session: s, fence: ids.Txid(changed.Fence), pid: lock.PID, taken: time.Now()})
+	case lock.Type == Unlock && lock.First == 0 && lock.Last >= LastByte:
+		f.locks.set(who, nil)
 	}
 	return nil
 }
 
-// unlockLocked drops all the locks of the lockers that match, in the
-// background. It returns nil if there can be none.
-func (f *file) unlockLocked(match func(l locker, through *Handle) bool) <-chan struct{} {
-	if len(f.lockers) == 0 && f.lockTurn == nil {
-		return nil
-	}
-	f.unlocks++
-	return f.inTurnLocked(func() {
-		f.mu.Lock()
-		lockers := maps.Clone(f.lockers)
-		f.mu.Unlock()
-		for l, through := range lockers {
-			if !match(l, through) {
+func (f *file) sendLock(s *session.Session, to rpc.Caller, lock Lock) (*wire.Changed, error) {
+	asked := time.Now()
+	changed, err := wire.SetLock.Call(s.Context(), to, &wire.SetLockRequest{Inode: uint64(f.inode), Lock: lock.wire(s)})
+	f.client.learnChanged(changed, asked)
+	return changed, err
+}
+
+// unlock drops all the locks of the lockers that match, in the background, as a
+// descriptor is closed. It returns nil if there can be none.
+func (f *file) unlock(match func(locker, *holding) bool) <-chan struct{} {
+	return f.locks.onClose(func(holders map[locker]*holding) {
+		for who, held := range holders {
+			if !match(who, held) {
 				continue
 			}
-			err := f.setLock(through, Lock{Type: Unlock, Owner: l.owner, Flock: l.flock, Last: LastByte})
+			err := held.through.setLock(f.client.life, Lock{Type: Unlock, Owner: who.owner, Flock: who.flock, Last: LastByte})
 			if err != nil && f.client.life.Err() == nil {
 				f.client.log.Warn("cannot drop a lock", "inode", f.inode, "error", err)
 			}
+			f.locks.set(who, nil)
 		}
 	})
 }

@@ -74,7 +74,11 @@ func (c *Client) Create(ctx context.Context, dir Inode, name string, node Node, 
 	request.Mode, request.Lease = node.Mode&^modeType|modeRegular, write
 	return detach(ctx, c, func(s *session.Session) (*Handle, error) {
 		asked := time.Now()
-		changed, err := wire.Create.Call(s.Context(), s, request)
+		var vouched session.Vouched
+		changed, err := vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) {
+			vouched = v
+			return wire.Create.Call(s.Context(), v, request)
+		})
 		c.learnChanged(changed, asked, entryName{dir, name})
 		if err != nil {
 			return nil, err
@@ -86,9 +90,9 @@ func (c *Client) Create(ctx context.Context, dir Inode, name string, node Node, 
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.learnLocked(c.cache.Put(changed.Attr, asked))
-		h := f.newHandleLocked(s, s.Fence(), write)
+		h := f.newHandleLocked(ctx, vouched, write)
 		if write {
-			f.writing = true
+			f.writer = h.opener
 			f.grantLocked(s, changed.Grant)
 		}
 		return h, nil

@@ -108,7 +108,7 @@ func (h *Handle) edit(ctx context.Context, apply func(d *delta.Delta, size int64
 		now := wire.NewTime(time.Now())
 		b.change.Mtime, b.change.Ctime = now, now
 		f.stamp++
-		f.writing = true
+		f.writer = threadOf(ctx)
 		held := b.delta.Held()
 		if held >= batchSize || b.delta.Pieces() >= delta.MaxPieces || held >= pressedBatchSize && f.client.writeBudget.HalfFull() {
 			f.submitLocked(moveTail)
@@ -155,7 +155,7 @@ func (h *Handle) awaitLeaseLocked(ctx context.Context) error {
 			own = f.acquireLocked(h)
 			event = own.done
 		case f.leavingLocked() || len(f.queue) >= maxQueue:
-			event = f.changedLocked()
+			event = f.changed.next()
 		default:
 			if event = f.client.writeBudget.Full(); event == nil {
 				return nil

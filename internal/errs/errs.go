@@ -50,6 +50,8 @@ const (
 	Overloaded Kind = "overloaded"
 	// Fenced means that the caller's epoch, election, grant or generation is over.
 	Fenced Kind = "fenced"
+	// LockLost means that the call did not run, as its session has lost a lock that the caller had not heard of.
+	LockLost Kind = "a lock was lost"
 	// Sealed means that the block takes no more bytes.
 	Sealed Kind = "block is sealed"
 	// Expired means that the session has ended.

@@ -12,7 +12,7 @@ var Access = byMethod(map[credentials.Role][]string{
 		string(Status), string(GetOffer), string(Watch), string(Report), string(ListSessions), string(GetSpace),
 		string(OpenSession), string(Renew), string(CloseSession), string(Claim), string(Release),
 		string(Lookup), string(GetAttr), string(ReadDir), string(GetXattrs), string(GetExtents),
-		string(GetLock), string(AwaitLock), string(SetLock), // the NameNode refuses write locks
+		string(LostLocks), string(GetLock), string(AwaitLock), string(SetLock), // the NameNode refuses write locks
 	},
 	credentials.Client: {
 		string(Create), string(Link), string(Remove), string(Rename), string(SetAttr), string(SetXattr),

@@ -27,17 +27,18 @@ const (
 
 // Calls that change nothing, or may safely run twice.
 const (
-	OpenSession rpc.Method[SessionInfo, OpenSessionReply] = "NameNode.OpenSession"
-	Renew       rpc.Method[RenewRequest, RenewReply]      = "NameNode.Renew"
-	Lookup      rpc.Method[LookupRequest, Attr]           = "NameNode.Lookup"
-	GetAttr     rpc.Method[InodeRequest, Attr]            = "NameNode.GetAttr"
-	ReadDir     rpc.Method[ReadDirRequest, ReadDirReply]  = "NameNode.ReadDir"
-	GetXattrs   rpc.Method[InodeRequest, Xattrs]          = "NameNode.GetXattrs"
-	GetExtents  rpc.Method[ExtentsRequest, ExtentsReply]  = "NameNode.GetExtents"
-	GetSpace    rpc.Method[Empty, Space]                  = "NameNode.GetSpace"
-	GetLock     rpc.Method[LockQuery, Lock]               = "NameNode.GetLock"
-	AwaitLock   rpc.Method[LockQuery, Awaited]            = "NameNode.AwaitLock"
-	AwaitLease  rpc.Method[AwaitLeaseRequest, Awaited]    = "NameNode.AwaitLease"
+	OpenSession rpc.Method[SessionInfo, OpenSessionReply]    = "NameNode.OpenSession"
+	Renew       rpc.Method[RenewRequest, RenewReply]         = "NameNode.Renew"
+	Lookup      rpc.Method[LookupRequest, Attr]              = "NameNode.Lookup"
+	GetAttr     rpc.Method[InodeRequest, Attr]               = "NameNode.GetAttr"
+	ReadDir     rpc.Method[ReadDirRequest, ReadDirReply]     = "NameNode.ReadDir"
+	GetXattrs   rpc.Method[InodeRequest, Xattrs]             = "NameNode.GetXattrs"
+	GetExtents  rpc.Method[ExtentsRequest, ExtentsReply]     = "NameNode.GetExtents"
+	GetSpace    rpc.Method[Empty, Space]                     = "NameNode.GetSpace"
+	GetLock     rpc.Method[LockQuery, Lock]                  = "NameNode.GetLock"
+	LostLocks   rpc.Method[LostLocksRequest, LostLocksReply] = "NameNode.LostLocks"
+	AwaitLock   rpc.Method[LockQuery, Awaited]               = "NameNode.AwaitLock"
+	AwaitLease  rpc.Method[AwaitLeaseRequest, Awaited]       = "NameNode.AwaitLease"
 )
 
 // Mutations, which carry a Call.

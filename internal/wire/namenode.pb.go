@@ -81,7 +81,10 @@ type Call struct {
 	// From 1, unique in the session.
 	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// Every call below this has been answered or given up, and is refused from now on.
-	Floor         uint64 `protobuf:"varint,3,opt,name=floor,proto3" json:"floor,omitempty"`
+	Floor uint64 `protobuf:"varint,3,opt,name=floor,proto3" json:"floor,omitempty"`
+	// The session's fence when the client made sure that the caller had not relied on
+	// a lost lock. If the session has lost a lock since, the call gets errs.LockLost.
+	Fence         *uint64 `protobuf:"varint,4,opt,name=fence,proto3,oneof" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +136,13 @@ func (x *Call) GetSequence() uint64 {
 func (x *Call) GetFloor() uint64 {
 	if x != nil {
 		return x.Floor
+	}
+	return 0
+}
+
+func (x *Call) GetFence() uint64 {
+	if x != nil && x.Fence != nil {
+		return *x.Fence
 	}
 	return 0
 }
@@ -3003,15 +3013,176 @@ func (x *LockQuery) GetLock() *Lock {
 	return nil
 }
 
+// LostLock says that a session's locks on a file were taken by force.
+type LostLock struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Inode         uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	Txid          uint64                 `protobuf:"varint,2,opt,name=txid,proto3" json:"txid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LostLock) Reset() {
+	*x = LostLock{}
+	mi := &file_internal_wire_namenode_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LostLock) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LostLock) ProtoMessage() {}
+
+func (x *LostLock) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_namenode_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LostLock.ProtoReflect.Descriptor instead.
+func (*LostLock) Descriptor() ([]byte, []int) {
+	return file_internal_wire_namenode_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *LostLock) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *LostLock) GetTxid() uint64 {
+	if x != nil {
+		return x.Txid
+	}
+	return 0
+}
+
+type LostLocksRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       uint64                 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LostLocksRequest) Reset() {
+	*x = LostLocksRequest{}
+	mi := &file_internal_wire_namenode_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LostLocksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LostLocksRequest) ProtoMessage() {}
+
+func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_namenode_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LostLocksRequest.ProtoReflect.Descriptor instead.
+func (*LostLocksRequest) Descriptor() ([]byte, []int) {
+	return file_internal_wire_namenode_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *LostLocksRequest) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+type LostLocksReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Fence uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
+	// Oldest first.
+	Losses []*LostLock `protobuf:"bytes,2,rep,name=losses,proto3" json:"losses,omitempty"`
+	// Any lock may have been lost up to this txid: the list does not reach back so far.
+	UnlistedUntil uint64 `protobuf:"varint,3,opt,name=unlisted_until,json=unlistedUntil,proto3" json:"unlisted_until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LostLocksReply) Reset() {
+	*x = LostLocksReply{}
+	mi := &file_internal_wire_namenode_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LostLocksReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LostLocksReply) ProtoMessage() {}
+
+func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_namenode_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LostLocksReply.ProtoReflect.Descriptor instead.
+func (*LostLocksReply) Descriptor() ([]byte, []int) {
+	return file_internal_wire_namenode_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *LostLocksReply) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+func (x *LostLocksReply) GetLosses() []*LostLock {
+	if x != nil {
+		return x.Losses
+	}
+	return nil
+}
+
+func (x *LostLocksReply) GetUnlistedUntil() uint64 {
+	if x != nil {
+		return x.UnlistedUntil
+	}
+	return 0
+}
+
 var File_internal_wire_namenode_proto protoreflect.FileDescriptor
 
 const file_internal_wire_namenode_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/wire/namenode.proto\x12\asteadfs\x1a\x1binternal/wire/storage.proto\"R\n" +
+	"\x1cinternal/wire/namenode.proto\x12\asteadfs\x1a\x1binternal/wire/storage.proto\"w\n" +
 	"\x04Call\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x14\n" +
-	"\x05floor\x18\x03 \x01(\x04R\x05floor\"6\n" +
+	"\x05floor\x18\x03 \x01(\x04R\x05floor\x12\x19\n" +
+	"\x05fence\x18\x04 \x01(\x04H\x00R\x05fence\x88\x01\x01B\b\n" +
+	"\x06_fence\"6\n" +
 	"\x04Time\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x12R\aseconds\x12\x14\n" +
 	"\x05nanos\x18\x02 \x01(\rR\x05nanos\"\xba\x04\n" +
@@ -3241,7 +3412,16 @@ const file_internal_wire_namenode_proto_rawDesc = "" +
 	"\x04lock\x18\x03 \x01(\v2\r.steadfs.LockR\x04lock\"D\n" +
 	"\tLockQuery\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12!\n" +
-	"\x04lock\x18\x02 \x01(\v2\r.steadfs.LockR\x04lockB*Z(github.com/steadfs/steadfs/internal/wireb\x06proto3"
+	"\x04lock\x18\x02 \x01(\v2\r.steadfs.LockR\x04lock\"4\n" +
+	"\bLostLock\x12\x14\n" +
+	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
+	"\x04txid\x18\x02 \x01(\x04R\x04txid\",\n" +
+	"\x10LostLocksRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\x04R\asession\"x\n" +
+	"\x0eLostLocksReply\x12\x14\n" +
+	"\x05fence\x18\x01 \x01(\x04R\x05fence\x12)\n" +
+	"\x06losses\x18\x02 \x03(\v2\x11.steadfs.LostLockR\x06losses\x12%\n" +
+	"\x0eunlisted_until\x18\x03 \x01(\x04R\runlistedUntilB*Z(github.com/steadfs/steadfs/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_namenode_proto_rawDescOnce sync.Once
@@ -3256,7 +3436,7 @@ func file_internal_wire_namenode_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_namenode_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_internal_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_internal_wire_namenode_proto_goTypes = []any{
 	(Lock_Type)(0),            // 0: steadfs.Lock.Type
 	(*Call)(nil),              // 1: steadfs.Call
@@ -3300,16 +3480,19 @@ var file_internal_wire_namenode_proto_goTypes = []any{
 	(*Lock)(nil),              // 39: steadfs.Lock
 	(*SetLockRequest)(nil),    // 40: steadfs.SetLockRequest
 	(*LockQuery)(nil),         // 41: steadfs.LockQuery
-	(*Layout)(nil),            // 42: steadfs.Layout
-	(*Block)(nil),             // 43: steadfs.Block
+	(*LostLock)(nil),          // 42: steadfs.LostLock
+	(*LostLocksRequest)(nil),  // 43: steadfs.LostLocksRequest
+	(*LostLocksReply)(nil),    // 44: steadfs.LostLocksReply
+	(*Layout)(nil),            // 45: steadfs.Layout
+	(*Block)(nil),             // 46: steadfs.Block
 }
 var file_internal_wire_namenode_proto_depIdxs = []int32{
 	2,  // 0: steadfs.Attr.atime:type_name -> steadfs.Time
 	2,  // 1: steadfs.Attr.mtime:type_name -> steadfs.Time
 	2,  // 2: steadfs.Attr.ctime:type_name -> steadfs.Time
 	2,  // 3: steadfs.Attr.btime:type_name -> steadfs.Time
-	42, // 4: steadfs.Attr.policy:type_name -> steadfs.Layout
-	42, // 5: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
+	45, // 4: steadfs.Attr.policy:type_name -> steadfs.Layout
+	45, // 5: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
 	1,  // 6: steadfs.SessionRequest.call:type_name -> steadfs.Call
 	9,  // 7: steadfs.RenewReply.recalls:type_name -> steadfs.Grant
 	1,  // 8: steadfs.ClaimRequest.call:type_name -> steadfs.Call
@@ -3333,12 +3516,12 @@ var file_internal_wire_namenode_proto_depIdxs = []int32{
 	24, // 26: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
 	3,  // 27: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
 	4,  // 28: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
-	43, // 29: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
+	46, // 29: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
 	1,  // 30: steadfs.AcquireRequest.call:type_name -> steadfs.Call
 	1,  // 31: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
 	9,  // 32: steadfs.ReleaseRequest.leases:type_name -> steadfs.Grant
 	1,  // 33: steadfs.AllocateRequest.call:type_name -> steadfs.Call
-	42, // 34: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
+	45, // 34: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
 	1,  // 35: steadfs.CommitRequest.call:type_name -> steadfs.Call
 	4,  // 36: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
 	34, // 37: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
@@ -3349,11 +3532,12 @@ var file_internal_wire_namenode_proto_depIdxs = []int32{
 	1,  // 42: steadfs.SetLockRequest.call:type_name -> steadfs.Call
 	39, // 43: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
 	39, // 44: steadfs.LockQuery.lock:type_name -> steadfs.Lock
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	42, // 45: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_namenode_proto_init() }
@@ -3362,6 +3546,7 @@ func file_internal_wire_namenode_proto_init() {
 		return
 	}
 	file_internal_wire_storage_proto_init()
+	file_internal_wire_namenode_proto_msgTypes[0].OneofWrappers = []any{}
 	file_internal_wire_namenode_proto_msgTypes[21].OneofWrappers = []any{}
 	file_internal_wire_namenode_proto_msgTypes[34].OneofWrappers = []any{}
 	type x struct{}
@@ -3370,7 +3555,7 @@ func file_internal_wire_namenode_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_namenode_proto_rawDesc), len(file_internal_wire_namenode_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   41,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -33,6 +33,7 @@ type Session struct {
 	sequence   uint64
 	unanswered []uint64 // ascending
 	fence      ids.Txid
+	losses     *wire.LostLocksReply
 }
 
 // ID is the session's number.
@@ -54,11 +55,16 @@ func (s *Session) Fence() ids.Txid {
 // Call waits for the active NameNode's answer. If the request has a wire.Call,
 // Call fills it in; when ctx ends first, the mutation may or may not run.
 func (s *Session) Call(ctx context.Context, method string, request, reply proto.Message) error {
+	return s.call(ctx, method, request, reply, nil)
+}
+
+func (s *Session) call(ctx context.Context, method string, request, reply proto.Message, fence *uint64) error {
 	if s.life.Err() != nil {
 		return s.Explain(s.life.Err())
 	}
 	if _, ok := request.(interface{ GetCall() *wire.Call }); ok {
 		call := s.begin()
+		call.Fence = fence
 		defer s.finish(call.Sequence)
 		m := request.ProtoReflect()
 		m.Set(m.Descriptor().Fields().ByName("call"), protoreflect.ValueOfMessage(call.ProtoReflect()))

@@ -47,14 +47,19 @@ func Dying(pid uint32) bool {
 	if fatal != 0 {
 		return true
 	}
-	const flagsField = 6 // counting from the state, which follows the name
+	const flagsField = 6
+	return statField(pid, flagsField)&signaled != 0
+}
+
+// statField counts from the state, which follows the name. It is zero if it cannot be read.
+func statField(pid uint32, i int) uint64 {
 	stat := read(pid, "stat")
 	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	if len(fields) <= flagsField {
-		return false
+	if len(fields) <= i {
+		return 0
 	}
-	flags, _ := strconv.ParseUint(fields[flagsField], 10, 64)
-	return flags&signaled != 0
+	n, _ := strconv.ParseUint(fields[i], 10, 64)
+	return n
 }
 
 // InGroup reports whether gid is among the thread's supplementary groups.

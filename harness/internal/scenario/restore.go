@@ -18,12 +18,12 @@ import (
 func init() {
 	register(rig.Scenario{
 		Name:  "backup-holds-its-blocks",
-		Story: "After a backup, files are deleted, the rest compacted and a DataNode lost; the restore gives every file as it was.",
-		CI:    true,
+		Story: "After a backup, files are deleted, the rest compacted and DataNodes lost; the restore gives every file as it was.",
 		Run:   backupHoldsItsBlocks,
 	}, rig.Scenario{
 		Name:  "expired-backup",
 		Story: "A hold that expires or is dropped gives its space back, and a restore of its backup names the missing files before it starts.",
+		CI:    true,
 		Run:   expiredBackup,
 	}, rig.Scenario{
 		Name:  "restore-under-node",

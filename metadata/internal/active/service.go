@@ -52,6 +52,7 @@ func Register(server *rpc.Server, current func() *Term) {
 	mutation(s, wire.Acquire, (*Term).acquire)
 	handle(s, wire.AwaitLease, (*Term).awaitLease)
 	mutation(s, wire.SetLock, (*Term).setLock)
+	query(s, wire.LostLocks, state.View.LostLocks)
 	handle(s, wire.GetLock, (*Term).getLock)
 	handle(s, wire.AwaitLock, (*Term).awaitLock)
 

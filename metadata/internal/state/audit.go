@@ -186,7 +186,7 @@ func (a *audit) owners() {
 	}{
 		{inodeTable, []Table{EntryTable, xattrTable, extentTable, LeaseTable, LockTable, claimTable, rewriteTable}},
 		{BlockTable, []Table{referenceTable}},
-		{sessionTable, []Table{OpenBlockTable, resultTable, leaseIndex, lockIndex, claimIndex}},
+		{sessionTable, []Table{OpenBlockTable, resultTable, leaseIndex, lockIndex, claimIndex, lostLockTable}},
 	} {
 		for _, t := range under.tables {
 			var last uint64

@@ -31,6 +31,7 @@ var descriptions = map[Table]struct {
 	leaseIndex:     {"session-lease", 2, nil},
 	LockTable:      {"locks", 1, (*Locks)(nil)},
 	lockIndex:      {"session-locks", 2, nil},
+	lostLockTable:  {"lost-lock", 2, nil},
 	orphanTable:    {"orphan", 2, nil},
 	claimTable:     {"claim", 2, nil},
 	claimIndex:     {"session-claim", 2, nil},
@@ -57,7 +58,7 @@ func Describe(w *store.Write) string {
 	switch {
 	case w.Delete:
 		return "delete " + text
-	case table == EntryTable || table == rewriteTable:
+	case table == EntryTable || table == rewriteTable || table == lostLockTable:
 		return fmt.Sprintf("set %s = %d", text, decodeNumber(w.Value))
 	case len(w.Value) == 0:
 		return "set " + text

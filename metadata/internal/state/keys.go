@@ -25,6 +25,7 @@ const (
 	leaseIndex     Table = 'L' // session, inode
 	LockTable      Table = 'k' // inode -> Locks
 	lockIndex      Table = 'K' // session, inode
+	lostLockTable  Table = 'F' // session, txid -> inode
 	orphanTable    Table = 'o' // txid, inode
 	claimTable     Table = 'c' // inode, session
 	claimIndex     Table = 'C' // session, inode

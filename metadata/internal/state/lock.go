@@ -49,7 +49,7 @@ func (tx *Tx) SetLock(r *wire.SetLockRequest, lapsed func(ids.Session) bool) (*w
 			return nil, errs.Busy
 		}
 		if holder := tx.editSession(held.Session); holder.Fence != uint64(tx.txid) {
-			holder.Fence = uint64(tx.txid)
+			tx.noteLostLock(holder, r.Inode)
 			tx.dropLocks(r.Inode, held.Session)
 		}
 	}

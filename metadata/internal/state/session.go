@@ -97,7 +97,12 @@ func (tx *Tx) Once(call *wire.Call, run func() (proto.Message, error)) (*Result,
 		return result, nil
 	}
 	tx.session, tx.sessions[ids.Session(s.Id)] = s, s
-	reply, err := run()
+	var reply proto.Message
+	if call.Fence != nil && *call.Fence < s.Fence {
+		err = errs.LockLost
+	} else {
+		reply, err = run()
+	}
 	if errors.Is(err, ErrAgain) || errors.Is(err, errs.Overloaded) {
 		return nil, err
 	}
@@ -141,6 +146,7 @@ func (tx *Tx) EndSession(id ids.Session) error {
 		{leaseIndex, func(inode uint64) { tx.dropLease(inode, n) }},
 		{lockIndex, func(inode uint64) { tx.dropLocks(inode, n) }},
 		{claimIndex, func(inode uint64) { tx.unclaim(inode, n) }},
+		{lostLockTable, func(txid uint64) { tx.txn.Delete(lostLockTable.key(n, txid)) }},
 		{resultTable, func(sequence uint64) { tx.txn.Delete(resultTable.key(n, sequence)) }},
 	} {
 		// A file's locks can be large, so few go in one record.

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"math/rand/v2"
 	"syscall"
 	"testing"
@@ -164,5 +165,28 @@ func TestAnOrphanLastsAsLongAsItsLeaseOrClaims(t *testing.T) {
 	if l.tidy(); l.totals().Inodes != 1 || l.totals().Blocks != 0 {
 		t.Fatalf("with the orphan closed, the totals are %v", l.totals())
 	}
+	l.audit()
+}
+
+func TestAChangeVouchedForBeforeALossIsRefused(t *testing.T) {
+	l := newLedger(t)
+	loser, taker := l.connect(), l.connect()
+	lost, kept := loser.create("lost").Inode, loser.create("kept").Inode
+	whole := &wire.Lock{Type: wire.Lock_WRITE, Last: 10}
+	l.must(errors.Join(loser.lock(lost, whole, false), loser.lock(kept, whole, false), taker.lock(lost, whole, true)))
+	remove := func(fence uint64) error {
+		call := loser.next()
+		call.Fence = &fence
+		_, err := resend(loser, call, (*Tx).Remove, &wire.RemoveRequest{Parent: root, Name: []byte("kept")})
+		return err
+	}
+	l.refused(remove(0), errs.LockLost)
+	var reply *wire.LostLocksReply
+	l.look(func(v View) { reply, _ = v.LostLocks(&wire.LostLocksRequest{Session: loser.id}) })
+	if len(reply.Losses) != 1 || reply.Losses[0].Inode != lost || reply.Losses[0].Txid != reply.Fence || reply.UnlistedUntil != 0 {
+		t.Fatalf("the losses are %v", reply)
+	}
+	l.must(remove(reply.Fence))
+	loser.end()
 	l.audit()
 }

@@ -378,7 +378,10 @@ type Session struct {
 	// It is refused everything, and what it held is being released.
 	Ended bool `protobuf:"varint,6,opt,name=ended,proto3" json:"ended,omitempty"`
 	// The name in the certificate that opened it.
-	Owner         string `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The table of lost locks has all that it lost after unlisted_until and up to listed_until.
+	UnlistedUntil uint64 `protobuf:"varint,8,opt,name=unlisted_until,json=unlistedUntil,proto3" json:"unlisted_until,omitempty"`
+	ListedUntil   uint64 `protobuf:"varint,9,opt,name=listed_until,json=listedUntil,proto3" json:"listed_until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -460,6 +463,20 @@ func (x *Session) GetOwner() string {
 		return x.Owner
 	}
 	return ""
+}
+
+func (x *Session) GetUnlistedUntil() uint64 {
+	if x != nil {
+		return x.UnlistedUntil
+	}
+	return 0
+}
+
+func (x *Session) GetListedUntil() uint64 {
+	if x != nil {
+		return x.ListedUntil
+	}
+	return 0
 }
 
 type Result struct {
@@ -727,7 +744,7 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\tplacement\x18\b \x03(\tR\tplacement\x12\x16\n" +
 	"\x06packed\x18\t \x01(\bR\x06packed\x12\x12\n" +
 	"\x04died\x18\n" +
-	" \x01(\x04R\x04died\"\xbc\x01\n" +
+	" \x01(\x04R\x04died\"\x86\x02\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04info\x18\x02 \x01(\v2\x14.steadfs.SessionInfoR\x04info\x12\x14\n" +
@@ -736,7 +753,9 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\vopen_blocks\x18\x05 \x01(\rR\n" +
 	"openBlocks\x12\x14\n" +
 	"\x05ended\x18\x06 \x01(\bR\x05ended\x12\x14\n" +
-	"\x05owner\x18\a \x01(\tR\x05owner\"S\n" +
+	"\x05owner\x18\a \x01(\tR\x05owner\x12%\n" +
+	"\x0eunlisted_until\x18\b \x01(\x04R\runlistedUntil\x12!\n" +
+	"\flisted_until\x18\t \x01(\x04R\vlistedUntil\"S\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05reply\x18\x01 \x01(\fR\x05reply\x12\x1d\n" +
 	"\n" +

@@ -1,0 +1,60 @@
+package vfs
+
+import (
+	"cmp"
+	"errors"
+	"sync"
+
+	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/wire"
+)
+
+// fail drops a batch that cannot be committed, and all above it. A mode or an owner
+// that rode with them needs no room, so it is still set: a file that could not grow
+// must not stay readable to those whom a chmod has shut out. A writer that is fenced
+// changes nothing.
+func (f *file) fail(b *batch, err error) {
+	f.mu.Lock()
+	rode := new(wire.AttrChange)
+	for layer := range f.layersLocked() {
+		rode.Mode, rode.Uid, rode.Gid = cmp.Or(layer.change.Mode, rode.Mode), cmp.Or(layer.change.Uid, rode.Uid), cmp.Or(layer.change.Gid, rode.Gid)
+	}
+	f.writer = unknownThread // no more ride
+	f.mu.Unlock()
+	if s := b.lease.session; cmp.Or(rode.Mode, rode.Uid, rode.Gid) != nil && !errors.Is(err, errs.Fenced) {
+		_, failure := wire.Commit.Call(s.Context(), s, &wire.CommitRequest{Inode: uint64(f.inode), Grant: b.lease.grant, Change: rode})
+		f.client.logRefusal(s, "cannot set the attributes that rode with lost writes", failure)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.failLocked(err)
+}
+
+// maxUnreported bounds the files whose lost writes are remembered. All are logged.
+const maxUnreported = 4096
+
+// unreported has the files that lost writes which no call has yet reported, as when
+// the kernel writes a mapping back after its descriptor was closed.
+type unreported struct {
+	mu     sync.Mutex
+	causes map[Inode]error
+}
+
+func (u *unreported) add(inode Inode, cause error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.causes == nil {
+		u.causes = map[Inode]error{}
+	}
+	if len(u.causes) < maxUnreported {
+		u.causes[inode] = cause
+	}
+}
+
+func (u *unreported) take(inode Inode) error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	cause := u.causes[inode]
+	delete(u.causes, inode)
+	return cause
+}

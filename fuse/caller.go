@@ -1,0 +1,39 @@
+package fuse
+
+import (
+	"slices"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/fuse/internal/proc"
+)
+
+var _ vfs.Caller = (*request)(nil)
+
+// Thread implements vfs.Caller.
+func (r *request) Thread() uint32 { return r.pid }
+
+// ReliedOn implements vfs.Caller. A process relied on a lock if it, or an ancestor,
+// took the lock, opened its descriptor or was handed that descriptor.
+func (r *request) ReliedOn(lost vfs.LostLock) bool {
+	if r.pid == 0 {
+		return lost.Locker == 0 // the descendants of a process that can be seen can be seen too
+	}
+	lineage := proc.Lineage(r.pid)
+	if len(lineage) == 0 {
+		return true // it has died, so a refusal harms nobody
+	}
+	among := func(thread uint32) int { return slices.Index(lineage, proc.ProcessOf(thread)) }
+	for _, thread := range []uint32{lost.Locker, lost.Opener} {
+		if i := among(thread); i >= 0 && proc.StartedBy(lineage[i], lost.Taken) {
+			return true
+		}
+	}
+	// The kernel does not say which descriptor a process has. One that has the file
+	// open is taken to have the lock's, unless it or an ancestor opened another.
+	for _, thread := range lost.Others {
+		if i := among(thread); i >= 0 {
+			return false
+		}
+	}
+	return slices.ContainsFunc(lineage, func(pid uint32) bool { return proc.HasOpen(pid, r.fs.device.Load(), uint64(lost.Inode)) })
+}
