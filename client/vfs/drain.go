@@ -4,6 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
+
+	"github.com/steadfs/steadfs/internal/errs"
 )
 
 // CommitAll commits what is buffered for every file, all at once, and says by
@@ -41,7 +43,7 @@ func (f *file) outcome(ctx context.Context, last *batch) error {
 				return last.err
 			}
 		default:
-			return gaveUp(ctx)
+			return errs.Unavailable.Errorf("the cluster has not answered")
 		}
 	}
 	f.mu.Lock()

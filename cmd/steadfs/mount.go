@@ -120,7 +120,7 @@ func (m *mounting) run(given string) (err error) {
 
 // enlist allows for a predecessor that was just unmounted and is still closing.
 func (m *mounting) enlist() (leave func(), err error) {
-	record := local.Record{Name: mountpoint.Name(m.path), Role: config.RoleMount, Mountpoint: []byte(m.path), Supervised: m.supervised}
+	record := local.Record{Name: mountpoint.Name(m.path), Role: config.RoleMount, Mountpoint: []byte(m.path), Source: m.env.Config.Nameservice, Supervised: m.supervised}
 	if record.Web, err = m.web.listen(m.cmd, m.env); err != nil {
 		return nil, err
 	}

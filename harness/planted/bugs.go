@@ -19,6 +19,8 @@ type bug struct {
 type edit struct{ file, right, wrong string }
 
 var bugs = []bug{
+	{name: "stop-leaves-mapped-pages", scenario: "stop-a-busy-mount", edits: []edit{{"fuse/stop.go", "s.kernel.InodeNotify(uint64(inode), 0, 0)", ""}}},
+	{name: "unmount-by-path", scenario: "stop-a-replaced-mount", edits: []edit{{"internal/mountpoint/mount.go", "p.device == m.device && exists()", "exists()"}}},
 	{name: "no-epoch-check", edits: []edit{
 		{"journal/internal/node/serve.go", "r.Epoch < state.Promised || ", ""},
 		{"journal/confirm.go", "if ids.Epoch(state.Promised) > w.epoch {", "if ids.Epoch(state.Promised) > w.epoch && false {"},

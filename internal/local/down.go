@@ -117,7 +117,7 @@ func withRole(all []Process, roles ...string) []Process {
 func forgetAll(all []Process) (err error) {
 	for _, p := range all {
 		if p.Role == config.RoleMount {
-			if failure := mountpoint.ClearStale(string(p.Mountpoint)); failure != nil {
+			if failure := mountpoint.ClearStaleOf(p.Source, string(p.Mountpoint)); failure != nil {
 				err = errors.Join(err, failure)
 				continue
 			}

@@ -32,6 +32,8 @@ type Record struct {
 	Name       string `json:"name"`
 	Role       string `json:"role"`
 	Mountpoint []byte `json:"mountpoint,omitempty"`
+	// Source is the nameservice that a mount shows in the mount table.
+	Source string `json:"source,omitempty"`
 	// Supervised marks the mount that Up made, which is restarted if it dies.
 	Supervised bool `json:"supervised,omitempty"`
 	// Web is the URL of a mount's metrics and health.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"time"
 
@@ -89,12 +88,17 @@ func (m Mount) Detach(exists func() bool) error {
 
 func device(m *mountinfo.Info) uint64 { return unix.Mkdev(uint32(m.Major), uint32(m.Minor)) }
 
-// listed reports whether the mount table has m as a SteadFS mount.
-func (m Mount) listed() bool {
-	return slices.ContainsFunc(m.ns.table(), func(e *mountinfo.Info) bool {
-		return e.Mountpoint == m.path && e.FSType == FSType && device(e) == m.device
-	})
+// entry is nil unless the mount table has m as a SteadFS mount.
+func (m Mount) entry() *mountinfo.Info {
+	for _, e := range m.ns.table() {
+		if e.Mountpoint == m.path && e.FSType == FSType && device(e) == m.device {
+			return e
+		}
+	}
+	return nil
 }
+
+func (m Mount) listed() bool { return m.entry() != nil }
 
 // pinned holds on to a mount, so that what is checked is what is unmounted,
 // whatever comes to be at its path in between.
@@ -178,11 +182,19 @@ func (ns Namespace) detachIf(path string, chosen func(pinned) bool) (did bool, e
 }
 
 // ClearStale unmounts path if its process has died.
-func ClearStale(path string) error { return Namespace{}.clearStale(path) }
+func ClearStale(path string) error { return Namespace{}.clearStale("", path) }
 
-func (ns Namespace) clearStale(path string) error {
+// ClearStaleOf is ClearStale for a mount of one cluster, or with no name of any.
+// Another's is left, as it keeps programs out of the directory until it is replaced.
+func ClearStaleOf(source, path string) error { return Namespace{}.clearStale(source, path) }
+
+func (ns Namespace) clearStale(source, path string) error {
+	stale := func(p pinned) bool {
+		entry := p.entry()
+		return entry != nil && (source == "" || entry.Source == source) && p.inspect() == Stale
+	}
 	for {
-		if did, err := ns.detachIf(path, func(p pinned) bool { return p.inspect() == Stale }); !did || err != nil {
+		if did, err := ns.detachIf(path, stale); !did || err != nil {
 			return err
 		}
 	}

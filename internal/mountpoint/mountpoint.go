@@ -188,7 +188,7 @@ func (ns Namespace) Prepare(path string) error {
 }
 
 func (ns Namespace) prepare(path string) error {
-	if err := ns.clearStale(path); err != nil {
+	if err := ns.clearStale("", path); err != nil {
 		return err
 	}
 	if ns.mountedType(path) == FSType {

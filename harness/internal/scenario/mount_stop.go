@@ -159,5 +159,14 @@ func stopReplacedMount(t *rig.T) {
 			t.Check("accepted-is-committed", rig.Pattern(1).VerifyFile(c.Mount.Path("file"), 1000))
 		}
 	}
+
+	// Nor does `down` clear what another cluster has left where its own mount died.
+	dir := t.NewDir("shared")
+	for _, configPath := range []string{other.ConfigPath(), c.ConfigPath()} {
+		mount := startMount(t, configPath, dir)
+		mount.Signal(syscall.SIGKILL)
+		mount.Wait()
+	}
 	other.Down().OK()
+	t.Expect("new-mount-stays", mountpoint.Inspect(dir) == mountpoint.Stale, "`down` cleared another cluster's mount")
 }
