@@ -32,9 +32,18 @@ type Access struct {
 	probed  atomic.Pointer[error]
 }
 
-// Attach returns at once. Close it.
+// Attach is for the NameNode env.Name, which has claimed its directory. There it
+// keeps what it has seen of the JournalNodes. Close it.
 func Attach(env daemon.Env) *Access {
-	a := &Access{env: env, follows: Connect(env), dir: dirOf(env)}
+	q := newQuorum(env)
+	a := &Access{env: env, follows: q, dir: dirOf(env)}
+	for _, n := range env.Config.Members() {
+		if n.Name == env.Name && a.dir == nil {
+			q.witness.Load(env.Disk, n.Dir)
+			q.running.Go(func() { q.witness.Keep(q.life, env.Disk, n.Dir) })
+		}
+	}
+	q.connect(env)
 	a.probed.Store(new(errors.New("the journal's directory has yet to answer")))
 	return a
 }
@@ -56,6 +65,9 @@ func (a *Access) Tail(ctx context.Context, after ids.Txid, apply func([]Record) 
 
 // First is Quorum.First.
 func (a *Access) First() ids.Txid { return a.follows.First() }
+
+// Tight is Quorum.Tight.
+func (a *Access) Tight() bool { return a.follows.Tight() }
 
 // SetNodes is Quorum.SetNodes, if there are JournalNodes.
 func (a *Access) SetNodes(nodes []config.JournalNode) error {

@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -47,7 +46,7 @@ func (a answers) unwritten() bool {
 func (a answers) best() (best record.Position) {
 	for _, s := range a {
 		last := protocol.At(s.GetLastTxid(), s.GetLastEpoch())
-		if s.Counts() && last.Epoch != 0 && cmp.Or(cmp.Compare(last.Epoch, best.Epoch), cmp.Compare(last.Txid, best.Txid)) > 0 {
+		if s.Counts() && last.Epoch != 0 && best.Before(last) {
 			best = last
 		}
 	}
@@ -57,9 +56,19 @@ func (a answers) best() (best record.Position) {
 // errAgain means that an attempt to lead came to nothing, and another may not.
 var errAgain = errors.New("the attempt must be repeated")
 
+// stragglerWait is how long a takeover that has doubts waits for the other nodes.
+const stragglerWait = time.Second
+
 // gather asks every node, again after a failure, until the answers are enough.
 // A refusal or the end of patience is errAgain.
 func (q *Quorum) gather(ctx context.Context, patience time.Duration, enough func(answers) bool,
+	ask func(ctx context.Context, i int) (*protocol.State, error),
+) (answers, error) {
+	return q.gatherWarily(ctx, patience, enough, enough, ask)
+}
+
+// gatherWarily is gather, but gives the other nodes a while longer unless the answers are also sure.
+func (q *Quorum) gatherWarily(ctx context.Context, patience time.Duration, enough, sure func(answers) bool,
 	ask func(ctx context.Context, i int) (*protocol.State, error),
 ) (answers, error) {
 	type result struct {
@@ -85,18 +94,24 @@ func (q *Quorum) gather(ctx context.Context, patience time.Duration, enough func
 		})
 	}
 	got := make(answers, len(q.peers))
-	for !enough(got) {
-		if got.complete() {
-			return nil, errAgain
+	var giveUp <-chan time.Time
+	for waiting := true; waiting && !got.complete() && (!enough(got) || !sure(got)); {
+		if giveUp == nil && enough(got) {
+			giveUp = time.After(stragglerWait)
 		}
 		select {
 		case r := <-results:
 			if got[r.i] = r.state; r.state == nil {
 				return nil, errAgain
 			}
+		case <-giveUp:
+			waiting = false
 		case <-ctx.Done():
-			return nil, errAgain
+			waiting = false
 		}
+	}
+	if !enough(got) {
+		return nil, errAgain
 	}
 	return got, nil
 }

@@ -7,11 +7,13 @@ import (
 
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/uptime"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 )
 
 const (
-	// confirmLasts is how long a confirmation holds, from when it was asked for.
+	// confirmLasts is how long a confirmation holds, from when it was asked for. It is
+	// timed on a clock that runs through a suspend of this machine.
 	confirmLasts = 100 * time.Millisecond
 	// takeoverWait outlasts it even if two clocks' rates differ by a tenth.
 	takeoverWait = confirmLasts + confirmLasts/10
@@ -22,18 +24,18 @@ const (
 // 100 ms. It never waits for a disk. A new writer first waits out its
 // predecessors' confirmations.
 func (w *Writer) Confirm(ctx context.Context) error {
-	arrived := time.Now()
-	if arrived.Before(w.serveAt) {
+	arrived := w.quorum.now()
+	if early := time.Until(w.serveAt); early > 0 {
 		wait, cancel := within(ctx, w.life)
 		defer cancel()
-		if !sleep(wait, w.serveAt.Sub(arrived)) {
+		if !sleep(wait, early) {
 			return context.Cause(wait)
 		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	// Asking at half-time spares steady readers any wait.
-	if time.Since(w.confirmedAt) >= confirmLasts/2 {
+	if w.quorum.now().Sub(w.confirmedAt) >= confirmLasts/2 {
 		w.quorum.pingAll()
 	}
 	for !w.confirmedAt.After(arrived.Add(-confirmLasts)) {
@@ -45,7 +47,7 @@ func (w *Writer) Confirm(ctx context.Context) error {
 }
 
 // heardLocked takes in a node's answer to a request made at sent.
-func (w *Writer) heardLocked(r *replica, sent time.Time, state *protocol.State) {
+func (w *Writer) heardLocked(r *replica, sent uptime.Time, state *protocol.State) {
 	if ids.Epoch(state.Promised) > w.epoch {
 		w.end(errs.Fenced.Errorf("epoch %d is over: %s has promised epoch %d", w.epoch, r.peer.name, state.Promised))
 		return
@@ -70,7 +72,7 @@ func (w *Writer) heardLocked(r *replica, sent time.Time, state *protocol.State) 
 
 // pinged takes in a ping's answer. renewable says that a new epoch could be
 // taken now.
-func (w *Writer) pinged(i int, sent time.Time, state *protocol.State, renewable bool) {
+func (w *Writer) pinged(i int, sent uptime.Time, state *protocol.State, renewable bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	r := w.replicas[i]
@@ -82,5 +84,7 @@ func (w *Writer) pinged(i int, sent time.Time, state *protocol.State, renewable 
 		}
 	case state.Condition != protocol.Condition_WHOLE || ids.Txid(state.Commit) < w.commit:
 		r.remindLocked() // it may have restarted under an idle connection
+	case state.Unvouched || state.Room != protocol.Room_AMPLE:
+		r.remindLocked() // a node is vouched for, and trims, only when asked to append
 	}
 }

@@ -1,4 +1,20 @@
 package journal
 
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/uptime"
+)
+
+// ConnectSuspendable is Connect on a machine that has been suspended for slept,
+// which package time does not notice.
+func ConnectSuspendable(env daemon.Env, slept *atomic.Int64) *Quorum {
+	q := newQuorum(env)
+	q.now = func() uptime.Time { return uptime.Now().Add(time.Duration(slept.Load())) }
+	return q.connect(env)
+}
+
 // Linger is how far a healthy node may be behind the majority.
 const Linger = linger

@@ -11,7 +11,9 @@
 //     later writer.
 //  3. Readers are given committed records only, in order and checksummed.
 //  4. A JournalNode that lost data counts towards no majority until it has been
-//     rebuilt under an epoch taken without it, after the loss.
+//     rebuilt under an epoch taken without it, after the loss. That goes for one
+//     that is an old copy too, as soon as a process that knows better reaches it.
+//  5. JournalNodes store the set of voters, and refuse whoever believes in another.
 //
 // Lock order: a Quorum's mutex is never held together with a Writer's.
 // docs/journal.md explains the protocol.

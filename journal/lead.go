@@ -25,6 +25,9 @@ type LeadOptions struct {
 	Restore bool
 	// AtLeast is the lowest epoch to take.
 	AtLeast ids.Epoch
+	// Checkpoint is the caller's own, as in Trim. JournalNodes with full disks may
+	// have to trim for the takeover itself.
+	Checkpoint ids.Txid
 }
 
 // A step of a takeover that makes no progress for this long starts it again
@@ -34,6 +37,18 @@ const (
 	mostPatience  = 16 * time.Second
 )
 
+// victory is what a takeover has found out by the time that it may write.
+type victory struct {
+	epoch ids.Epoch
+	won   time.Time
+	// last is the record that the opening one will follow.
+	last     record.Position
+	losses   []uint64
+	promised answers
+	// marks are what nodes acknowledged to earlier writers.
+	marks []*protocol.Mark
+}
+
 // Lead takes a new epoch, recovers the journal and commits the epoch's opening
 // record. It waits while there is no majority; a blank journal needs every
 // JournalNode. ctx covers only the takeover.
@@ -42,8 +57,12 @@ func (q *Quorum) Lead(ctx context.Context, o LeadOptions) (*Writer, error) {
 	defer cancel()
 	var reported string
 	for patience := firstPatience; ; {
-		seen, err := q.survey(ctx)
+		committed := q.witness.Committed()
+		seen, err := q.survey(ctx, func(a answers) bool { return a.vouched() && o.reaches(a, committed) })
 		if err == nil {
+			if err := q.checkHolds(seen, committed); err != nil {
+				return nil, err
+			}
 			began := time.Now()
 			var w *Writer
 			if w, err = q.takeOver(ctx, o, seen, patience); !errors.Is(err, errAgain) {
@@ -68,10 +87,13 @@ func (q *Quorum) Lead(ctx context.Context, o LeadOptions) (*Writer, error) {
 }
 
 // survey finds enough nodes to take over from, without disturbing any.
-func (q *Quorum) survey(ctx context.Context) (answers, error) {
-	return q.gather(ctx, 2*time.Second,
-		func(a answers) bool { return a.recoverable() || a.unwritten() },
-		func(ctx context.Context, i int) (*protocol.State, error) { return q.peers[i].getState(ctx) })
+func (q *Quorum) survey(ctx context.Context, sure func(answers) bool) (answers, error) {
+	return q.gatherWarily(ctx, 2*time.Second, func(a answers) bool { return a.recoverable() || a.unwritten() }, sure, q.getState)
+}
+
+// reaches reports whether the best of the logs has all that the caller knows of.
+func (o LeadOptions) reaches(a answers, committed record.Position) bool {
+	return a.best().Txid >= o.Applied && !a.best().Before(committed)
 }
 
 func (q *Quorum) takeOver(ctx context.Context, o LeadOptions, seen answers, patience time.Duration) (*Writer, error) {
@@ -81,7 +103,7 @@ func (q *Quorum) takeOver(ctx context.Context, o LeadOptions, seen answers, pati
 	format := !seen.recoverable()
 	if format {
 		// The same losses twice show that all were unwritten at one moment.
-		again, err := q.survey(ctx)
+		again, err := q.survey(ctx, answers.complete)
 		if err != nil || !again.unwritten() || !slices.EqualFunc(seen, again, func(a, b *protocol.State) bool { return a.Loss == b.Loss }) {
 			return nil, errAgain
 		}
@@ -91,10 +113,15 @@ func (q *Quorum) takeOver(ctx context.Context, o LeadOptions, seen answers, pati
 	if err != nil {
 		return nil, err
 	}
-	promised, err := q.gather(ctx, patience,
+	witnessed, committed := seen.witnessed().Seen(), q.witness.Committed()
+	promised, err := q.gatherWarily(ctx, patience,
 		func(a answers) bool { return a.recoverable() && (!format || a.complete()) },
+		// If a node may be an old copy, the best log is awaited, though a majority has answered.
+		func(a answers) bool { return o.reaches(a, committed) && (a.vouched() || !a.best().Before(seen.best())) },
 		func(ctx context.Context, i int) (*protocol.State, error) {
-			r := &protocol.PromiseRequest{Node: q.peers[i].name, Epoch: uint64(epoch), Holder: q.holder, Succeeds: uint64(o.Succeeds)}
+			r := &protocol.PromiseRequest{
+				Node: q.peers[i].name, Voters: string(q.voters), Seen: witnessed, Epoch: uint64(epoch), Holder: q.holder, Succeeds: uint64(o.Succeeds),
+			}
 			if format {
 				r.Format = losses[i]
 			}
@@ -107,11 +134,15 @@ func (q *Quorum) takeOver(ctx context.Context, o LeadOptions, seen answers, pati
 	if err := q.verify(ctx, promised, patience); err != nil {
 		return nil, err
 	}
+	// This may also mean that a rival has won since. The next survey tells.
+	if q.witness.SawCommitted(promised.witnessed().Committed()); q.checkHolds(promised, q.witness.Committed()) != nil {
+		return nil, errAgain
+	}
 	last, err := o.adopt(promised)
 	if err != nil {
 		return nil, err
 	}
-	w, err := q.newWriter(epoch, last, losses, won)
+	w, err := q.newWriter(victory{epoch, won, last, losses, promised, slices.Concat(seen, promised).witnessed().Marks()}, o.Checkpoint)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +160,7 @@ func (o LeadOptions) adopt(a answers) (record.Position, error) {
 		return last, nil
 	case last.Epoch != 0:
 		return last, errs.Corrupt.Errorf("the journal ends at txid %d, but this NameNode has applied %d: "+
-			"put the journal's newer directories back, or empty them all and restore the metadata", last.Txid, o.Applied)
+			"start any JournalNode that is down, put the journal's newer directories back, or empty them all and restore the metadata", last.Txid, o.Applied)
 	case !o.Restore:
 		return last, errs.Corrupt.Errorf("the journal is blank, but this NameNode has applied txid %d: "+
 			"put the journal's directories back, or restore the metadata", o.Applied)
@@ -141,7 +172,7 @@ func (o LeadOptions) adopt(a answers) (record.Position, error) {
 func (q *Quorum) choose(o LeadOptions, seen answers) (ids.Epoch, []uint64, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	highest, losses := max(q.lastEpoch, o.Succeeds), make([]uint64, len(seen))
+	highest, losses := max(q.lastEpoch, o.Succeeds, q.witness.Committed().Epoch), make([]uint64, len(seen))
 	for i, state := range seen {
 		if state == nil {
 			state = q.peers[i].state
@@ -171,7 +202,7 @@ func (q *Quorum) verify(ctx context.Context, promised answers, patience time.Dur
 		if !then.Counts() {
 			return then, nil
 		}
-		now, err := q.peers[i].getState(ctx)
+		now, err := q.getState(ctx, i)
 		if err == nil && (!now.Counts() || now.Promised != then.Promised || now.Holder != then.Holder) {
 			return nil, errs.Fenced
 		}

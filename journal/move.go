@@ -82,10 +82,10 @@ func (m Move) Run(ctx context.Context, env daemon.Env) error {
 // closeForGood leaves no majority that a writer could win, unless one has come since last.
 func (s *site) closeForGood(ctx context.Context, last ids.Epoch) error {
 	_, err := s.gather(ctx, moveWait, answers.recoverable, func(ctx context.Context, i int) (*protocol.State, error) {
-		if state, err := s.peers[i].getState(ctx); err != nil || closed(state) {
+		if state, err := s.getState(ctx, i); err != nil || closed(state) {
 			return state, err
 		}
-		r := &protocol.PromiseRequest{Node: s.peers[i].name, Epoch: lastEpoch, Holder: s.holder, Succeeds: uint64(last)}
+		r := &protocol.PromiseRequest{Node: s.peers[i].name, Voters: string(s.voters), Epoch: lastEpoch, Holder: s.holder, Succeeds: uint64(last)}
 		return protocol.Promise.Call(ctx, s.peers[i].link.Load().control, r)
 	})
 	if err != nil {
@@ -146,12 +146,18 @@ func (m Move) reach(ctx context.Context, env daemon.Env, enough func(answers) bo
 	} else {
 		return nil, failure
 	}
-	seen, failure := s.gather(ctx, moveWait, enough, func(ctx context.Context, i int) (*protocol.State, error) { return s.peers[i].getState(ctx) })
+	seen, failure := s.gather(ctx, moveWait, enough, s.inspect)
 	if s.seen = seen; failure != nil {
 		defer s.close()
 		return nil, errors.Join(s.unreachable(), err)
 	}
 	return s, nil
+}
+
+// inspect works whatever voters a node has stored: those of a closed journal may
+// differ from the new one's.
+func (s *site) inspect(ctx context.Context, i int) (*protocol.State, error) {
+	return protocol.GetState.Call(ctx, s.peers[i].link.Load().control, &protocol.StateRequest{Node: s.peers[i].name, Inspect: true})
 }
 
 // runNodes also returns why some could not be run, which matters only if the
@@ -169,7 +175,7 @@ func (m Move) runNodes(ctx context.Context, env daemon.Env) (s *site, failures e
 		answers := func() bool {
 			ctx, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
-			_, err := s.peers[i].getState(ctx)
+			_, err := s.inspect(ctx, i)
 			return err == nil
 		}
 		if !slices.Contains(m.Here, n.Name) || answers() {

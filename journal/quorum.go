@@ -20,7 +20,9 @@ import (
 	"github.com/steadfs/steadfs/internal/nameservice"
 	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/uptime"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
+	"github.com/steadfs/steadfs/journal/internal/witness"
 )
 
 var (
@@ -33,6 +35,11 @@ type Quorum struct {
 	endpoint rpc.Endpoint
 	log      *slog.Logger
 	holder   uint64 // tells its promises from others'
+	voters   config.Voters
+	witness  *witness.Witness
+	now      func() uptime.Time
+	// tight and full are what Tight and Full report.
+	tight, full atomic.Bool
 	// pingEvery is also how long an idle writer takes to notice that it is deposed.
 	pingEvery time.Duration
 	patience  int // pings that a node may miss
@@ -85,8 +92,9 @@ func (activeNameNode) Address() string { return "" }
 // Connect returns at once, and keeps in touch with the JournalNodes of
 // env.Config until Close. A journal that is kept in a directory is read through
 // the active NameNode; to write that, see Access.
-func Connect(env daemon.Env) *Quorum {
-	q := newQuorum(env)
+func Connect(env daemon.Env) *Quorum { return newQuorum(env).connect(env) }
+
+func (q *Quorum) connect(env daemon.Env) *Quorum {
 	for _, n := range env.Config.JournalNodes {
 		q.add(string(n.Name), q.newLink(n.Address))
 	}
@@ -104,6 +112,7 @@ func newQuorum(env daemon.Env) *Quorum {
 	q := &Quorum{
 		endpoint: env.Endpoint(), log: env.Log, holder: rand.Uint64(), writers: map[*Writer]bool{},
 		pingEvery: every, patience: max(int(timeout.Round(every)/every), 3),
+		voters: env.Config.Voters(), witness: witness.New(), now: uptime.Now,
 	}
 	q.life, q.end = context.WithCancelCause(context.Background())
 	return q
@@ -165,12 +174,17 @@ func (q *Quorum) SetNodes(nodes []config.JournalNode) error {
 func (q *Quorum) Close() {
 	q.mu.Lock()
 	q.end(nil)
-	writers := slices.Collect(maps.Keys(q.writers))
 	q.mu.Unlock()
-	for _, w := range writers {
+	for _, w := range q.openWriters() {
 		w.Close()
 	}
 	q.running.Wait()
+}
+
+func (q *Quorum) openWriters() []*Writer {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.Collect(maps.Keys(q.writers))
 }
 
 // within returns a context that also ends with life, for life's cause.
@@ -206,15 +220,19 @@ func (q *Quorum) pingAll() {
 	}
 }
 
-func (p *peer) getState(ctx context.Context) (*protocol.State, error) {
-	return protocol.GetState.Call(ctx, p.link.Load().control, &protocol.StateRequest{Node: p.name})
+// getState also tells the node what this process has seen, and learns from it.
+func (q *Quorum) getState(ctx context.Context, i int) (*protocol.State, error) {
+	p := q.peers[i]
+	state, err := protocol.GetState.Call(ctx, p.link.Load().control, &protocol.StateRequest{Node: p.name, Voters: string(q.voters), Seen: q.seen()})
+	q.witness.SawCommitted(state.GetSeen().Committed())
+	return state, err
 }
 
 func (q *Quorum) ping(i int) {
 	p := q.peers[i]
 	for {
-		sent := time.Now()
-		state, err := p.getState(q.life)
+		sent := q.now()
+		state, err := q.getState(q.life, i)
 		q.mu.Lock()
 		if p.problem = err; err == nil {
 			p.state, p.missed, p.problem = state, 0, errSilent
@@ -223,6 +241,8 @@ func (q *Quorum) ping(i int) {
 		if err == nil && live.unwritten() && !live.recoverable() {
 			q.newFor = q.patience
 		}
+		q.tight.Store(live.count(func(s *protocol.State) bool { return s.Room != protocol.Room_AMPLE }) > 0)
+		q.full.Store(live.count(func(s *protocol.State) bool { return s.Room == protocol.Room_FULL }) >= live.majority())
 		q.mu.Unlock()
 		if err != nil {
 			if !sleep(q.life, retryEvery) {
@@ -265,6 +285,19 @@ func (q *Quorum) Reachable() error {
 	return errs.Unavailable.Errorf("no majority of JournalNodes (%s)", q.describeLocked())
 }
 
+// Tight reports whether a JournalNode is short of room, so that checkpoints and
+// trims should come often.
+func (q *Quorum) Tight() bool { return q.tight.Load() }
+
+// Full returns errs.NoSpace, without waiting, while the disks of a majority are full.
+// Appends still commit, as fast as the journal is trimmed.
+func (q *Quorum) Full() error {
+	if !q.full.Load() {
+		return nil
+	}
+	return errs.NoSpace.Errorf("the journal's disks are full, so files can only be read and removed: free some space on them")
+}
+
 // heard reports whether every node is in touch.
 func (q *Quorum) heard() bool {
 	q.mu.Lock()
@@ -272,17 +305,29 @@ func (q *Quorum) heard() bool {
 	return q.liveLocked().complete()
 }
 
+// describeLocked lists the nodes' problems. Nodes that share one are named together.
 func (q *Quorum) describeLocked() string {
-	var parts []string
+	var problems []string
+	names := map[string][]string{}
 	for i, state := range q.liveLocked() {
-		switch p := q.peers[i]; {
+		var problem string
+		switch {
 		case state == nil:
-			parts = append(parts, fmt.Sprintf("%s: %v", p.name, p.problem))
+			problem = fmt.Sprint(q.peers[i].problem)
 		case state.Condition != protocol.Condition_WHOLE:
-			parts = append(parts, fmt.Sprintf("%s: its log is %s", p.name, strings.ToLower(state.Condition.String())))
+			problem = "its log is " + strings.ToLower(state.Condition.String())
+		default:
+			continue
 		}
+		if names[problem] == nil {
+			problems = append(problems, problem)
+		}
+		names[problem] = append(names[problem], q.peers[i].name)
 	}
-	return strings.Join(parts, "; ")
+	for i, problem := range problems {
+		problems[i] = strings.Join(names[problem], ", ") + ": " + problem
+	}
+	return strings.Join(problems, "; ")
 }
 
 // First is the lowest txid that the journal still keeps, as last heard; zero

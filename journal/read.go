@@ -38,6 +38,7 @@ func (q *Quorum) Tail(ctx context.Context, after ids.Txid, apply func([]Record) 
 		if err != nil {
 			return err
 		}
+		q.witness.SawCommitted(f.end)
 		if err := f.deliver(after, f.end.Txid, apply); err != nil {
 			return err
 		}
@@ -140,7 +141,7 @@ func (q *Quorum) fetch(ctx context.Context, after ids.Txid, anchor func() record
 // readFrom returns nil if p has nothing to give. Pings report why.
 func (q *Quorum) readFrom(ctx context.Context, p *peer, after ids.Txid, through record.Position) *fetched {
 	reply, err := protocol.Read.Call(ctx, p.link.Load().reads, &protocol.ReadRequest{
-		Node: p.name, After: uint64(after), ThroughTxid: uint64(through.Txid), ThroughEpoch: uint64(through.Epoch),
+		Node: p.name, Voters: string(q.voters), After: uint64(after), ThroughTxid: uint64(through.Txid), ThroughEpoch: uint64(through.Epoch),
 	})
 	if err != nil {
 		return nil

@@ -54,7 +54,7 @@ func TestNothingIsCommittedBeforeTheOpeningRecord(t *testing.T) {
 		c.net.Partition("b", "j2")
 		gate, syncs := make(chan struct{}), 0
 		c.disks[1].SetHook(func(op, path string) error {
-			if op == "Sync" && strings.HasSuffix(path, "spare") { // the name that its segment was opened under
+			if op == "Sync" && strings.Contains(path, "spare") { // the name that its segment was opened under
 				if syncs++; syncs > 1 {
 					<-gate
 				}

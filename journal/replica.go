@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/uptime"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/record"
 )
@@ -29,7 +30,8 @@ type replica struct {
 	// Guarded by the writer's mutex.
 	matched     ids.Txid // zero if the node does not count
 	told        ids.Txid // the node's commit mark; zero forces a request
-	confirmedAt time.Time
+	confirmedAt uptime.Time
+	mark        *protocol.Mark // nil if nothing is known
 }
 
 func (r *replica) remindLocked() {
@@ -52,10 +54,11 @@ func (r *replica) run() {
 
 // stream appends over one connection until it fails.
 func (r *replica) stream() error {
+	w := r.writer
 	link := r.peer.link.Load()
-	ctx, cancel := within(r.writer.life, link.life)
+	ctx, cancel := within(w.life, link.life)
 	defer cancel()
-	conn, err := r.writer.quorum.endpoint.Dial(ctx, link.control.Address(), protocol.AppendChannel)
+	conn, err := w.quorum.endpoint.Dial(ctx, link.control.Address(), protocol.AppendChannel)
 	if err != nil {
 		return err
 	}
@@ -72,7 +75,7 @@ func (r *replica) stream() error {
 		if err != nil {
 			return err
 		}
-		sent := time.Now()
+		sent := w.quorum.now()
 		if err := stream.Send(&request); err != nil {
 			return err
 		}
@@ -108,7 +111,7 @@ func (r *replica) next(ctx context.Context, request *protocol.AppendRequest) (id
 	w := r.writer
 	w.mu.Lock()
 	*request = protocol.AppendRequest{
-		Node: r.peer.name, Epoch: uint64(w.epoch), Holder: w.quorum.holder, Mends: r.mends,
+		Node: r.peer.name, Epoch: uint64(w.epoch), Holder: w.quorum.holder, Mends: r.mends, Voters: string(w.quorum.voters), Seen: w.seenLocked(),
 		Commit: uint64(w.commit), Last: uint64(w.lastLocked()), TrimWanted: uint64(w.wanted), TrimOwn: uint64(w.own),
 	}
 	r.told = w.commit
@@ -146,7 +149,7 @@ func (r *replica) fromWindowLocked() (fetched, bool) {
 	return f, true
 }
 
-func (r *replica) settle(request *protocol.AppendRequest, reply *protocol.AppendReply, sent time.Time, end ids.Txid) error {
+func (r *replica) settle(request *protocol.AppendRequest, reply *protocol.AppendReply, sent uptime.Time, end ids.Txid) error {
 	w, state := r.writer, reply.State
 	if state == nil {
 		return errors.New(reply.Problem)
@@ -163,6 +166,7 @@ func (r *replica) settle(request *protocol.AppendRequest, reply *protocol.Append
 	case reply.Matched:
 		if r.after = end; state.Counts() {
 			r.matched = end
+			r.markLocked(end)
 		}
 		w.progress++
 		w.advanceLocked()

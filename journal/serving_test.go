@@ -109,6 +109,21 @@ func TestANewWriterServesOnlyAfterTheOldOneHasStopped(t *testing.T) {
 	})
 }
 
+func TestASuspendEndsAConfirmation(t *testing.T) {
+	simulate(t, 3, func(c *cluster) {
+		var slept atomic.Int64
+		q := journal.ConnectSuspendable(c.env("a"), &slept)
+		defer q.Close()
+		a := c.lead(q, journal.LeadOptions{})
+		time.Sleep(time.Second)
+		c.must(a.Confirm(c.briefly()))
+		c.net.Partition("a", "j0", "j1", "j2")
+		c.takeOver("b")
+		slept.Add(int64(time.Minute))
+		c.wantError(a.Confirm(c.briefly()), context.DeadlineExceeded)
+	})
+}
+
 func TestConfirmNeverWaitsForADisk(t *testing.T) {
 	simulate(t, 3, func(c *cluster) {
 		w := c.takeOver("a")
@@ -141,7 +156,10 @@ func TestABatchCostsOneSyncAndOnlyOneIsUnsynced(t *testing.T) {
 		c.commit(w, "settled")
 		c.stop(1)
 		var writes, syncs atomic.Int32
-		c.disks[0].SetHook(func(op, _ string) error {
+		c.disks[0].SetHook(func(op, path string) error {
+			if strings.HasSuffix(path, "witness") { // no commit waits for it
+				return nil
+			}
 			if op == "Sync" {
 				time.Sleep(time.Millisecond)
 				syncs.Add(1)
@@ -190,7 +208,7 @@ func TestTrimming(t *testing.T) {
 		trim(last, last, last-19, last-15)
 		c.wantError(q.Tail(c.briefly(), 20, nil), errs.Trimmed)
 		c.wantError(w.CatchUp(c.briefly(), 0, nil), errs.Trimmed)
-		if names, _ := c.disks[0].List(dir); len(names) > 11 {
+		if names, _ := c.disks[0].List(dir); len(names) > 14 {
 			c.Fatalf("j0 still has %v", names)
 		}
 	})
@@ -227,20 +245,6 @@ func TestANodeFurtherBehindThanTheWriterRemembersIsCaughtUp(t *testing.T) {
 		last := c.commit(w, slices.Repeat([]string{strings.Repeat("x", 1<<20)}, 18)...)
 		c.start(0)
 		c.awaitWhole(0, last)
-	})
-}
-
-func TestANodeRecoversFromAFullDisk(t *testing.T) {
-	simulate(t, 3, func(c *cluster) {
-		w := c.takeOver("a")
-		c.disks[0].SetCapacity(1)
-		last := c.fill(w, 20)
-		if s := c.status(0); s.Ready || !strings.Contains(s.Problem, "no space") {
-			c.Fatalf("j0 reports %v", s)
-		}
-		c.disks[0].SetCapacity(1 << 30)
-		c.awaitWhole(0, last)
-		c.must(w.Err())
 	})
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/uptime"
+	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/record"
 	"github.com/steadfs/steadfs/journal/internal/signal"
 )
@@ -41,15 +43,21 @@ type Writer struct {
 	committed   signal.Signal
 	progress    int // counts the runs that nodes have taken
 	wanted, own ids.Txid
-	confirmedAt time.Time // a majority has been asked since, and had promised nothing higher
+	confirmedAt uptime.Time // a majority has been asked since, and had promised nothing higher
 	confirmed   signal.Signal
 }
 
-func (q *Quorum) newWriter(epoch ids.Epoch, last record.Position, losses []uint64, won time.Time) (*Writer, error) {
-	w := &Writer{quorum: q, epoch: epoch, start: last.Txid + 1, serveAt: won.Add(takeoverWait), base: last}
+func (q *Quorum) newWriter(v victory, checkpoint ids.Txid) (*Writer, error) {
+	w := &Writer{quorum: q, epoch: v.epoch, start: v.last.Txid + 1, serveAt: v.won.Add(takeoverWait), base: v.last, own: checkpoint}
 	w.life, w.end = context.WithCancelCause(context.Background())
 	for i, p := range q.peers {
-		w.replicas = append(w.replicas, &replica{writer: w, peer: p, mends: losses[i], after: last.Txid, wake: make(chan struct{}, 1)})
+		r := &replica{writer: w, peer: p, mends: v.losses[i], after: v.last.Txid, wake: make(chan struct{}, 1)}
+		if v.promised[i].Counts() {
+			r.markLocked(0)
+		} else if m := slices.IndexFunc(v.marks, func(m *protocol.Mark) bool { return m.Node == p.name }); m >= 0 {
+			r.mark = v.marks[m]
+		}
+		w.replicas = append(w.replicas, r)
 	}
 	w.pushLocked(nil)
 	q.mu.Lock()
@@ -176,6 +184,7 @@ func (w *Writer) advanceLocked() {
 		}
 		w.commit = commit
 		w.committed.Fire()
+		w.quorum.witness.SawCommitted(record.Position{Txid: commit, Epoch: w.epoch})
 	}
 	for w.base.Txid < w.commit && (w.base.Txid < matched[0] || w.retained > maxRetained) {
 		w.base, w.retained = w.window[0].Position(), w.retained-len(w.window[0])
@@ -195,7 +204,7 @@ func (w *Writer) anchor() record.Position {
 
 // Trim lets the JournalNodes delete records below wanted, the lowest checkpoint
 // of any NameNode; or below own, the caller's checkpoint, while they hold more
-// than journal.cap. The newest journal.keep bytes always stay.
+// than journal.cap. The newest journal.keep bytes stay, unless a disk is nearly full.
 func (w *Writer) Trim(wanted, own ids.Txid) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -2,7 +2,7 @@
 //
 // Promises and appends take turns at the disk; nothing else waits for them. A
 // disk error closes the log, and the node answers only Status until it has
-// opened the log again.
+// opened the log again. A full disk does not: appends then wait for a trim.
 package node
 
 import (
@@ -17,13 +17,21 @@ import (
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/internal/rpc"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/store"
+	"github.com/steadfs/steadfs/journal/internal/witness"
 )
 
-const reopenAfter = time.Second
+const (
+	reopenAfter = time.Second
+	// tendEvery is how soon the node notices that its disk has been filled or freed.
+	tendEvery = time.Second
+	// A segment of the largest size has room for the largest batch.
+	minSegment, maxSegment = 16 << 10, 5 << 20
+)
 
 type node struct {
 	env    daemon.Env
@@ -32,8 +40,9 @@ type node struct {
 	// owned says whether dir is still this node's. No answer goes out without it.
 	owned func() error
 	// alone means that nothing could rebuild its log, so a damaged one is not served.
-	alone bool
-	trial daemon.Trial
+	alone   bool
+	trial   daemon.Trial
+	witness *witness.Witness
 
 	turn chan struct{} // held while changing the log
 	goal goal          // guarded by turn
@@ -42,6 +51,10 @@ type node struct {
 	log     *store.Log // nil while problem is set
 	problem error
 	loss    uint64
+	// vouched means that a writer has matched the log since it was opened.
+	vouched bool
+	// rolledBack is the evidence that the log is an old copy, until it is rebuilt.
+	rolledBack error
 }
 
 // Run serves the JournalNode env.Name until ctx ends.
@@ -61,6 +74,7 @@ func Run(ctx context.Context, env daemon.Env) error {
 		return err
 	}
 	n := newNode(env, self.Dir)
+	n.witness.Load(env.Disk, self.Dir)
 	server := env.Endpoint().Server(env.Log)
 	daemon.HandleStatus(server, n.status)
 	n.handle(server)
@@ -71,13 +85,14 @@ func Run(ctx context.Context, env daemon.Env) error {
 	defer cancel()
 	serving.Go(func() { server.Serve(ctx, listener) })
 	serving.Go(func() { n.trial.Run(ctx, trialEvery, n.tryDisk) })
+	serving.Go(func() { n.witness.Keep(ctx, env.Disk, self.Dir) })
 	return n.keepOpen(ctx)
 }
 
 func newNode(env daemon.Env, dir string) *node {
 	return &node{
 		env: env, dir: dir, owned: func() error { return nil }, failed: make(chan struct{}, 1), turn: make(chan struct{}, 1),
-		problem: errors.New("still reading its log"),
+		problem: errors.New("still reading its log"), witness: witness.New(),
 	}
 }
 
@@ -90,12 +105,27 @@ func (n *node) handle(server *rpc.Server) {
 
 func (n *node) open() (*store.Log, error) {
 	// Trimming goes by whole segments, so they are small beside what is kept.
-	log, err := store.Open(n.env.Disk, n.dir, int(min(max(n.env.Config.Journal.Keep/8, 16<<10), 8<<20))&^4095)
-	if err == nil && n.alone && log.Damage() != nil {
-		defer log.Close()
-		return nil, log.Damage()
+	size := int(min(max(n.env.Config.Journal.Keep/8, minSegment), maxSegment)) &^ 4095
+	log, err := store.Open(n.env.Disk, n.dir, store.Options{SegmentSize: size, Recycle: !n.alone})
+	switch {
+	case err != nil:
+		return nil, err
+	case n.alone:
+		err = log.Damage()
+	case n.evidence() != nil && log.State().Counts():
+		err = log.MarkLost()
 	}
-	return log, err
+	if err != nil {
+		log.Close()
+		return nil, err
+	}
+	return log, nil
+}
+
+func (n *node) evidence() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.rolledBack
 }
 
 func (n *node) keepOpen(ctx context.Context) error {
@@ -105,8 +135,11 @@ func (n *node) keepOpen(ctx context.Context) error {
 			return err
 		}
 		if err == nil {
+			before := n.evidence()
 			n.adopt(log)
-			n.use(ctx, log)
+			if n.use(ctx, log); before == nil && n.evidence() != nil {
+				continue // even when stopping, so that the loss reaches the disk
+			}
 		} else {
 			n.mu.Lock()
 			n.failLocked(err)
@@ -143,15 +176,21 @@ func (n *node) adopt(log *store.Log) {
 	} else if n.loss == 0 {
 		n.loss = rand.Uint64() | 1
 	}
-	n.log, n.problem = log, nil
+	n.log, n.problem, n.vouched = log, nil, false
 	n.mu.Unlock()
 }
 
 // use closes log when it fails or ctx ends.
 func (n *node) use(ctx context.Context, log *store.Log) {
-	select {
-	case <-n.failed:
-	case <-ctx.Done():
+	for open := true; open; {
+		select {
+		case <-time.After(pace.Next(tendEvery)):
+			log.Tend()
+		case <-n.failed:
+			open = false
+		case <-ctx.Done():
+			open = false
+		}
 	}
 	n.turn <- struct{}{}
 	n.mu.Lock()
@@ -159,13 +198,20 @@ func (n *node) use(ctx context.Context, log *store.Log) {
 		n.log, n.problem = nil, errors.New("stopping")
 	}
 	n.mu.Unlock()
+	select {
+	case <-n.failed: // it failed as ctx ended
+	default:
+	}
 	n.goal = goal{}
 	<-n.turn
 	log.Close()
 }
 
-// fail takes log out of use after a disk error.
+// fail takes log out of use after a disk error. Want of room is none.
 func (n *node) fail(log *store.Log, cause error) error {
+	if errors.Is(cause, errs.NoSpace) {
+		return fmt.Errorf("%s waits for a trim or for room: %w", n.env.Name, cause)
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.log == log {
@@ -197,27 +243,41 @@ func (n *node) current(name string) (*store.Log, *protocol.State, error) {
 		return nil, nil, errs.Unavailable.Errorf("%s", n.problem.Error())
 	}
 	state := n.log.State()
-	if !state.Counts() {
+	if state.Unvouched = !n.vouched; !state.Counts() {
 		state.Loss = n.loss
 	}
 	return n.log, state, nil
 }
 
 func (n *node) getState(_ context.Context, r *protocol.StateRequest) (*protocol.State, error) {
-	_, state, err := n.current(r.Node)
-	return state, err
+	if r.Inspect {
+		_, state, err := n.current(r.Node)
+		return state, err
+	}
+	_, state, err := n.admit(r, r.Seen)
+	return n.testify(state), err
 }
 
 func (n *node) status(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
 	status := n.env.Status(config.RoleJournalNode, n.dir)
-	_, state, err := n.current(string(n.env.Name))
-	switch {
+	log, state, err := n.current(string(n.env.Name))
+	if err == nil {
+		status.Voters, status.JournalFull = log.Voters(), state.Room == protocol.Room_FULL
+	}
+	switch stored, own, evidence := config.Voters(status.Voters), n.env.Config.Voters(), n.evidence(); {
 	case err != nil:
 		status.Problem = err.Error()
+	case stored != "" && stored != own:
+		status.Problem = stored.Mismatch("the config file that it was started with", own)
+	case status.JournalFull:
+		status.Problem = fmt.Sprintf("the disk that holds %s is full: free some space there. "+
+			"While that is so of most JournalNodes, files can only be read and removed", n.dir)
+	case evidence != nil:
+		status.Problem = evidence.Error() + ": the active NameNode will rebuild it"
 	case state.Condition == protocol.Condition_BLANK:
 		status.Problem = "its log is new or was wiped: the active NameNode will fill it"
 	case state.Condition == protocol.Condition_LOST:
-		status.Problem = "its log was damaged: the active NameNode will rebuild it"
+		status.Problem = "its log was damaged or rolled back: the active NameNode will rebuild it"
 	case state.Condition == protocol.Condition_TORN:
 		status.Problem = "it dropped a torn last batch: the active NameNode will catch it up"
 	}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -23,7 +24,7 @@ func (n *node) promise(ctx context.Context, r *protocol.PromiseRequest) (*protoc
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	log, state, err := n.current(r.Node)
+	log, state, err := n.admit(r, r.Seen)
 	if err != nil {
 		return nil, err
 	}
@@ -40,10 +41,13 @@ func (n *node) promise(ctx context.Context, r *protocol.PromiseRequest) (*protoc
 		return nil, n.fail(log, err)
 	}
 	_, state, err = n.current(r.Node)
-	return state, err
+	return n.testify(state), err
 }
 
 func (n *node) format(log *store.Log, r *protocol.PromiseRequest) error {
+	if err := n.adoptVoters(log, r.Voters); err != nil {
+		return err
+	}
 	if err := log.Restart(record.Position{}); err != nil {
 		return err
 	}
@@ -58,6 +62,9 @@ func (n *node) markWhole(log *store.Log) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.loss = 0 // even after an error, as the mark may have reached the disk
+	if n.log == log {
+		n.rolledBack = nil
+	}
 	return err
 }
 
@@ -74,6 +81,8 @@ func (n *node) serveAppends(_ context.Context, conn net.Conn) {
 		<-n.turn
 		if err != nil {
 			reply = protocol.AppendReply{Problem: err.Error()}
+		} else if reply.Matched {
+			n.noteMarks(reply.State, request.Seen.GetMarks())
 		}
 		if stream.Send(&reply) != nil {
 			return
@@ -82,7 +91,7 @@ func (n *node) serveAppends(_ context.Context, conn net.Conn) {
 }
 
 func (n *node) append(r *protocol.AppendRequest) (matched bool, err error) {
-	log, state, err := n.current(r.Node)
+	log, state, err := n.admit(r, r.Seen)
 	if err != nil || r.Epoch < state.Promised || (!state.Counts() && r.Mends != state.Loss) {
 		return false, err
 	}
@@ -103,27 +112,39 @@ func (n *node) append(r *protocol.AppendRequest) (matched bool, err error) {
 			return false, n.fail(log, err)
 		}
 	}
+	if err := n.adoptVoters(log, r.Voters); err != nil {
+		return false, n.fail(log, err)
+	}
+	// Trimming goes first, as it may make the room that the rest needs.
+	keep := int64(n.env.Config.Journal.Keep)
+	if state.Room != protocol.Room_AMPLE {
+		keep = 0
+	}
+	if err := log.Trim(ids.Txid(r.TrimWanted), ids.Txid(r.TrimOwn), keep, int64(n.env.Config.Journal.Cap)); err != nil {
+		return false, n.fail(log, err)
+	}
 	if restart {
 		n.env.Log.Info("starting the log over", "after", prev.Txid)
 		if err := log.Restart(prev); err != nil {
 			return false, n.fail(log, err)
 		}
 	}
-	// Trimming goes first, as it may make the room that the append needs.
-	bounds := n.env.Config.Journal
-	if err := log.Trim(ids.Txid(r.TrimWanted), ids.Txid(r.TrimOwn), int64(bounds.Keep), int64(bounds.Cap)); err != nil {
-		return false, n.fail(log, err)
-	}
 	if !log.Holds(prev) {
 		return false, nil
 	}
-	if err := log.Append(prev, r.Run, ids.Txid(r.Commit)); errors.Is(err, errs.Invalid) {
+	switch err := log.Append(prev, r.Run, ids.Txid(r.Commit)); {
+	case errors.Is(err, errs.Invalid):
 		return false, err
-	} else if err != nil {
+	case errors.Is(err, errs.NoSpace):
+		return false, n.fail(log, cmp.Or(makeRoom(log, prev, r), err))
+	case err != nil:
 		return false, n.fail(log, err)
 	}
 	if n.goal.epoch != r.Epoch {
 		n.goal = goal{r.Epoch, r.Last}
+		n.mu.Lock()
+		n.vouched = true
+		n.mu.Unlock()
 	}
 	if state.Condition != protocol.Condition_WHOLE && uint64(end.Txid) >= n.goal.txid {
 		if err := n.markWhole(log); err != nil {
@@ -134,8 +155,17 @@ func (n *node) append(r *protocol.AppendRequest) (matched bool, err error) {
 	return true, nil
 }
 
+// makeRoom is for a log that has used what it set aside. It trims as if past the
+// cap, which leaves a lagging NameNode behind, so that the writer's next try can succeed.
+func makeRoom(log *store.Log, prev record.Position, r *protocol.AppendRequest) error {
+	if err := log.Append(prev, nil, ids.Txid(r.Commit)); err != nil {
+		return err
+	}
+	return log.Trim(ids.Txid(r.TrimWanted), ids.Txid(r.TrimOwn), 0, 0)
+}
+
 func (n *node) read(ctx context.Context, r *protocol.ReadRequest) (*protocol.ReadReply, error) {
-	log, _, err := n.current(r.Node)
+	log, _, err := n.admit(r, nil)
 	if err != nil {
 		return nil, err
 	}

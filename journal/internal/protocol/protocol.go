@@ -40,6 +40,19 @@ func (s *State) Counts() bool {
 	return s.GetCondition() == Condition_WHOLE || s.GetCondition() == Condition_TORN
 }
 
+// FallsShortOf reports whether a log in this state lacks what m says was promised
+// or synced. Only a later writer's records may have replaced that.
+func (s *State) FallsShortOf(m *Mark) bool {
+	txid := m.Txid
+	if s.Condition == Condition_TORN {
+		txid = m.EarlierTxid
+	}
+	return s.Promised < m.Epoch || s.LastTxid < txid && (s.Promised == m.Epoch || s.LastEpoch == m.Epoch)
+}
+
+// Committed is the latest record that is known to be committed; zero for nil.
+func (s *Seen) Committed() record.Position { return At(s.GetCommittedTxid(), s.GetCommittedEpoch()) }
+
 // Stream carries messages for one goroutine, each after its length as a
 // big-endian u32.
 type Stream struct {

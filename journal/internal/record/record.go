@@ -34,6 +34,11 @@ type Position struct {
 	Epoch ids.Epoch
 }
 
+// Before reports whether a log that ends at p is less up to date than one that ends at q.
+func (p Position) Before(q Position) bool {
+	return p.Epoch < q.Epoch || p.Epoch == q.Epoch && p.Txid < q.Txid
+}
+
 // Record is one encoded record.
 type Record []byte
 

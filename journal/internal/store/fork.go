@@ -7,6 +7,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/journal/internal/witness"
 )
 
 // Fork durably gives the empty directory to the log that is in from, such that
@@ -16,17 +17,13 @@ import (
 // from may still be finishing one append. If that trims, a segment seems to be
 // missing, and the next Fork succeeds.
 func Fork(fs disk.FS, from, to string) error {
-	source, target := Log{fs: fs, dir: from}, Log{fs: fs, dir: to}
-	path := filepath.Join(from, manifestName)
-	content, err := disk.ReadFile(fs, path)
+	source, target := newLog(fs, from, Options{}), newLog(fs, to, Options{})
+	path := filepath.Join(from, stateName)
+	m, err := source.file.read()
 	if errors.Is(err, os.ErrNotExist) {
 		if numbers, err := source.list(); err != nil || len(numbers) == 0 {
 			return err
 		}
-	}
-	var m manifest
-	if err == nil {
-		err = unseal(path, content, manifestMagic, &m)
 	}
 	for number := m.Oldest; err == nil && number < m.Next; number++ {
 		if path = source.segmentPath(number); number+1 < m.Next {
@@ -41,7 +38,7 @@ func Fork(fs disk.FS, from, to string) error {
 	if err != nil {
 		return err
 	}
-	return target.write(m)
+	return target.file.write(m)
 }
 
 func copyFile(fs disk.FS, from, to string) error {
@@ -61,8 +58,11 @@ func copyFile(fs disk.FS, from, to string) error {
 
 // Erase makes the log in dir, which nobody has open, blank.
 func Erase(fs disk.FS, dir string) error {
-	l := Log{fs: fs, dir: dir}
-	if err := l.write(manifest{}); err != nil {
+	if err := disk.RemoveAll(fs, filepath.Join(dir, witness.FileName)); err != nil {
+		return err
+	}
+	l := newLog(fs, dir, Options{})
+	if err := l.file.write(manifest{}); err != nil {
 		return err
 	}
 	return l.sweep()
@@ -70,7 +70,7 @@ func Erase(fs disk.FS, dir string) error {
 
 // Started reports whether dir holds a segment.
 func Started(fs disk.FS, dir string) (bool, error) {
-	numbers, err := (&Log{fs: fs, dir: dir}).list()
+	numbers, err := newLog(fs, dir, Options{}).list()
 	if errors.Is(err, os.ErrNotExist) {
 		return false, nil
 	}

@@ -12,25 +12,41 @@ import (
 
 // Format is the version of everything below. Numbers are big-endian.
 //
-//	state file  "SFJM" | format u32 | fields of manifest | crc u32
-//	segment     "SFJS" | format u32 | fields of segmentHeader | crc u32, then batches
+//	state       "SFJM" | format u32 | crc u32
+//	manifest    twice: "SFJM" | format u32 | fields of summary | voters | zeros | crc u32
+//	segment     "SFJS" | 1 u32 | fields of segmentHeader | crc u32, then batches
 //	batch       crc u32 | len u32 | prev txid u64 | prev epoch u64 | commit u64 | run
 //
 // Zeros pad the header and each batch to a whole sector, and fill the rest of
 // the segment. A batch's crc covers its other four fields, and is seeded with
 // the segment's salt plus the batch's offset so that no user's data passes for
 // a batch.
-const Format = 1
+//
+// Format 1 has no manifest file and no voters, and its state file has the fields
+// of summary before the crc. Open converts it.
+const Format = 2
 
 const (
 	manifestMagic = "SFJM"
 	segmentMagic  = "SFJS"
 	sector        = 512
 	batchHeader   = 32
+	segmentFormat = 1
+	// sealSize is what seal adds.
+	sealSize = 12
+	// manifestSize gives each copy of the manifest a page of its own.
+	manifestSize = 4 << 10
 )
 
-// manifest is the content of the state file.
+// manifest is all that the log knows beside its records.
 type manifest struct {
+	summary
+	// Voters is empty until a writer's set has been adopted.
+	Voters string
+}
+
+// summary is the part of a manifest that has a fixed size.
+type summary struct {
 	Condition protocol.Condition
 	Promised  ids.Epoch
 	Holder    uint64
@@ -45,24 +61,51 @@ type segmentHeader struct {
 	Size uint32
 }
 
-func seal(magic string, fields any) []byte {
-	b := binary.BigEndian.AppendUint32([]byte(magic), Format)
-	b, _ = binary.Append(b, binary.BigEndian, fields) // fields of fixed size always encode
+func (m manifest) encode() ([]byte, error) {
+	body := make([]byte, manifestSize-sealSize)
+	n, err := binary.Encode(body, binary.BigEndian, m.summary)
+	if copy(body[n:], m.Voters) < len(m.Voters) {
+		return nil, errs.TooBig.Errorf("the JournalNodes' names may take %d bytes in all: use fewer or shorter ones", len(body)-n)
+	}
+	return seal(manifestMagic, Format, body), err
+}
+
+func decodeManifest(path string, body []byte) (m manifest, err error) {
+	n, err := binary.Decode(body, binary.BigEndian, &m.summary)
+	if err != nil {
+		return manifest{}, errs.Corrupt.Errorf("%s is cut short", path)
+	}
+	m.Voters = string(bytes.TrimRight(body[n:], "\x00"))
+	return m, nil
+}
+
+func (h segmentHeader) encode() []byte {
+	return seal(segmentMagic, segmentFormat, binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, h.Salt), h.Size))
+}
+
+// decodeSegmentHeader reads the start of a segment's first sector.
+func decodeSegmentHeader(path string, b []byte) (segmentHeader, error) {
+	_, body, err := unseal(path, b[:sealSize+binary.Size(segmentHeader{})], segmentMagic)
+	if err != nil {
+		return segmentHeader{}, err
+	}
+	return segmentHeader{Salt: binary.BigEndian.Uint32(body), Size: binary.BigEndian.Uint32(body[4:])}, nil
+}
+
+func seal(magic string, format uint32, body []byte) []byte {
+	b := append(binary.BigEndian.AppendUint32([]byte(magic), format), body...)
 	return binary.BigEndian.AppendUint32(b, record.Checksum(0, b))
 }
 
-func unseal(path string, b []byte, magic string, fields any) error {
+func unseal(path string, b []byte, magic string) (format uint32, body []byte, err error) {
 	end := len(b) - 4
 	if end < 8 || string(b[:4]) != magic || binary.BigEndian.Uint32(b[end:]) != record.Checksum(0, b[:end]) {
-		return errs.Corrupt.Errorf("%s fails its checksum", path)
+		return 0, nil, errs.Corrupt.Errorf("%s fails its checksum", path)
 	}
-	if format := binary.BigEndian.Uint32(b[4:]); format > Format {
-		return errs.TooNew.Errorf("%s has format %d and this steadfs reads up to %d: upgrade it", path, format, Format)
+	if format = binary.BigEndian.Uint32(b[4:]); format > Format {
+		return 0, nil, errs.TooNew.Errorf("%s has format %d and this steadfs reads up to %d: upgrade it", path, format, Format)
 	}
-	if _, err := binary.Decode(b[8:end], binary.BigEndian, fields); err != nil {
-		return errs.Corrupt.Errorf("%s is cut short", path)
-	}
-	return nil
+	return format, b[8:end], nil
 }
 
 // batch is what one write and one sync add to a segment.

@@ -49,20 +49,39 @@ func TestFormatOneIsReadAndWritten(t *testing.T) {
 	defer l.Close()
 	must(t, errors.Join(put(l, 9, 5, 9, "abc"), l.Promise(5, 7)))
 	want := snapshot(t, goldenDisk(t, golden(t, goldenBatch, sector)))
-	for name, got := range snapshot(t, written) {
-		if got != want[name] {
-			t.Errorf("%s is\n%x", name, got)
-		}
+	const segment = "segment-000000000002"
+	if got := snapshot(t, written)[segment]; got != want[segment] {
+		t.Errorf("the segment is\n%x", got)
 	}
-	if got := seal(segmentMagic, l.segments[0].segmentHeader); !bytes.Equal(got, golden(t, goldenSegment, 0)) {
+	if got := l.segments[0].encode(); !bytes.Equal(got, golden(t, goldenSegment, 0)) {
 		t.Errorf("the segment header is %x", got)
 	}
 }
 
+func TestFormatOneBecomesFormatTwo(t *testing.T) {
+	d := goldenDisk(t, golden(t, goldenBatch, sector))
+	l := open(t, d)
+	must(t, l.SetVoters("a, b, c"))
+	l.Close()
+	sealed := func(b []byte) string { return string(binary.BigEndian.AppendUint32(b, record.Checksum(0, b))) }
+	const header = "SFJM\x00\x00\x00\x02"
+	old, one := golden(t, goldenState, 0), make([]byte, 4092)
+	copy(one, header+string(old[8:len(old)-4])+"a, b, c")
+	files := snapshot(t, d)
+	if files["state"] != sealed([]byte(header)) || files["manifest"] != strings.Repeat(sealed(one), 2) {
+		t.Errorf("state is %x, and manifest %x", files["state"], files["manifest"])
+	}
+	l = open(t, d)
+	defer l.Close()
+	if got := contents(t, l); got != "promised 5 base {9 4}: abc" || l.Voters() != "a, b, c" {
+		t.Errorf("read %q, with the voters %q", got, l.Voters())
+	}
+}
+
 func TestANewerFormatIsRefused(t *testing.T) {
-	d, state := goldenDisk(t, nil), []byte("SFJM\x00\x00\x00\x02anything")
+	d, state := goldenDisk(t, nil), []byte("SFJM\x00\x00\x00\x03anything")
 	must(t, disk.ReplaceFile(d, "/state", binary.BigEndian.AppendUint32(state, record.Checksum(0, state))))
-	if _, err := Open(d, "/", testSegment); !errors.Is(err, errs.TooNew) {
+	if _, err := Open(d, "/", testOptions); !errors.Is(err, errs.TooNew) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -106,7 +125,7 @@ func FuzzStateFile(f *testing.F) {
 	f.Add([]byte{})
 	f.Fuzz(func(t *testing.T, fields []byte) {
 		d := goldenDisk(t, golden(t, goldenBatch, sector))
-		must(t, disk.ReplaceFile(d, "/state", seal(manifestMagic, fields)))
+		must(t, disk.ReplaceFile(d, "/state", seal(manifestMagic, 1, fields)))
 		l := open(t, d)
 		defer l.Close()
 		contents(t, l)

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
@@ -20,10 +19,8 @@ import (
 //	bad bytes after the newest segment's last batch,
 //	  with no sound batch header among them               TORN; they are erased
 //	any other bad bytes, or a missing file                LOST; nothing is changed
-//
-// New segments are segmentSize bytes, a multiple of 512.
-func Open(fs disk.FS, dir string, segmentSize int) (*Log, error) {
-	l := &Log{fs: fs, dir: dir, segmentSize: segmentSize, spare: make(chan *segment, 1)}
+func Open(fs disk.FS, dir string, o Options) (*Log, error) {
+	l := newLog(fs, dir, o)
 	// The last process may have died between a rename and its sync.
 	err := fs.SyncDir(dir)
 	if err == nil {
@@ -38,7 +35,7 @@ func Open(fs disk.FS, dir string, segmentSize int) (*Log, error) {
 		l.closeSegments()
 		return nil, err
 	}
-	l.prepareAhead()
+	l.background.Go(l.spares.tend)
 	return l, nil
 }
 
@@ -50,26 +47,26 @@ func (l *Log) load() error {
 	if len(numbers) > 0 {
 		l.manifest.Next = slices.Max(numbers) + 1 // for Restart, if the state file is unusable
 	}
-	path := filepath.Join(l.dir, manifestName)
-	content, err := disk.ReadFile(l.fs, path)
+	m, err := l.file.read()
 	switch {
 	case errors.Is(err, os.ErrNotExist) && len(numbers) == 0:
-		return l.write(l.manifest)
+		return l.file.write(l.manifest)
 	case errors.Is(err, os.ErrNotExist):
-		return errs.Corrupt.Errorf("%s is missing", path)
+		return errs.Corrupt.Errorf("%s is missing", filepath.Join(l.dir, stateName))
 	case err != nil:
 		return err
 	}
-	if err := unseal(path, content, manifestMagic, &l.manifest); err != nil {
-		return err
-	}
-	if l.manifest.Oldest < l.manifest.Next {
+	if l.manifest = m; l.manifest.Oldest < l.manifest.Next {
 		l.index = newIndex(l.manifest.Base)
 	}
 	for number := l.manifest.Oldest; number < l.manifest.Next; number++ {
 		if err := l.replay(l.segmentPath(number), number+1 == l.manifest.Next); err != nil {
 			return err
 		}
+	}
+	// What was read may be only in the kernel's cache, in one copy, or of format 1.
+	if err := l.file.write(l.manifest); err != nil {
+		return err
 	}
 	return l.sweep()
 }
@@ -85,14 +82,12 @@ func (l *Log) list() (numbers []uint64, err error) {
 	return numbers, err
 }
 
-// sweep deletes the segments that the manifest does not name.
+// sweep disposes of the segments that the manifest does not name.
 func (l *Log) sweep() error {
 	numbers, err := l.list()
 	for _, number := range numbers {
 		if number < l.manifest.Oldest || number >= l.manifest.Next {
-			if failed := l.fs.Remove(l.segmentPath(number)); !errors.Is(failed, os.ErrNotExist) {
-				err = errors.Join(err, failed)
-			}
+			err = errors.Join(err, l.spares.release(l.segmentPath(number)))
 		}
 	}
 	return err
@@ -116,7 +111,7 @@ func (l *Log) openSegment(path string) (*segment, []byte, error) {
 	if _, err := file.ReadAt(content, 0); err != nil {
 		return nil, nil, errs.Corrupt.Errorf("cannot read %s: %w", path, err)
 	}
-	if err := unseal(path, content[:12+binary.Size(s.segmentHeader)], segmentMagic, &s.segmentHeader); err != nil {
+	if s.segmentHeader, err = decodeSegmentHeader(path, content); err != nil {
 		return nil, nil, err
 	}
 	if size < int64(s.Size) {
@@ -157,7 +152,7 @@ func (l *Log) replay(path string, newest bool) error {
 	// The mark goes first: erasing removes the evidence.
 	if bad > 0 && l.manifest.Condition == protocol.Condition_WHOLE {
 		l.manifest.Condition = protocol.Condition_TORN
-		if err := l.write(l.manifest); err != nil {
+		if err := l.file.write(l.manifest); err != nil {
 			return err
 		}
 	}

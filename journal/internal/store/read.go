@@ -1,9 +1,6 @@
 package store
 
 import (
-	"errors"
-	"os"
-
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/journal/internal/record"
@@ -23,7 +20,7 @@ func (l *Log) Read(after ids.Txid, through record.Position) (prev record.Positio
 	prev, spans, err := l.locate(after, through)
 	for _, s := range spans {
 		b := make([]byte, s.size)
-		if _, err := s.segment.file.ReadAt(b, int64(s.offset)); errors.Is(err, os.ErrClosed) {
+		if _, err := s.segment.file.ReadAt(b, int64(s.offset)); s.segment.retired.Load() {
 			return prev, nil, errs.Unavailable.Errorf("%s was closed during the read", s.segment.path)
 		} else if err != nil {
 			return prev, nil, errs.Corrupt.Errorf("%w", err)

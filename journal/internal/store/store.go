@@ -3,19 +3,21 @@
 //  1. A change shows only after it is synced, and only one batch is ever unsynced.
 //  2. Synced bytes never change. A batch that follows an earlier record than the
 //     last one voids the records between, so replacing a suffix is atomic.
-//  3. The state file names the segments that make up the log: a missing one is
+//  3. The manifest names the segments that make up the log: a missing one is
 //     damage, and any other is rubbish.
 //  4. A damaged log stays on disk, untouched, until Restart.
+//  5. An open log needs no more room than it has set aside, as long as it is trimmed
+//     and its batches fit its segments.
 //
-// State, Holds, Read and Await are safe at any time, and only Read waits for
-// the disk. The other methods take one caller at a time; after one fails, close
-// the log and open it again.
+// State, Voters, Holds, Read, Await and Tend are safe at any time before Close, and
+// only Read and Tend wait for the disk. The other methods take one caller at a time.
+// After one fails, close the log and open it again, unless the error is
+// errs.Invalid or errs.NoSpace.
 package store
 
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"slices"
 	"sync"
 
@@ -27,15 +29,24 @@ import (
 	"github.com/steadfs/steadfs/journal/internal/signal"
 )
 
+// Options says how a log keeps its segments.
+type Options struct {
+	// SegmentSize is that of new segments, a multiple of 512.
+	SegmentSize int
+	// Recycle lets trimmed segments be written again. It must be off for a log that
+	// is ever forked, as the fork shares their files.
+	Recycle bool
+}
+
 // Log is an open journal directory.
 type Log struct {
-	fs          disk.FS
-	dir         string
-	segmentSize int
-	spare       chan *segment // nil if it could not be made
-	background  sync.WaitGroup
-	damage      error
+	fs         disk.FS
+	dir        string
+	spares     spares
+	background sync.WaitGroup
+	damage     error
 
+	file     manifestFile
 	segments []*segment
 	buffer   []byte
 
@@ -46,11 +57,16 @@ type Log struct {
 	closed    bool
 }
 
+func newLog(fs disk.FS, dir string, o Options) *Log {
+	return &Log{fs: fs, dir: dir, spares: spares{fs: fs, dir: dir, Options: o, working: make(chan struct{}, 1)}, file: manifestFile{fs: fs, dir: dir}}
+}
+
 // Damage is what Open found wrong, if anything.
 func (l *Log) Damage() error { return l.damage }
 
 // State describes the log. It leaves Loss to the caller.
 func (l *Log) State() *protocol.State {
+	_, _, room := l.spares.snapshot()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return &protocol.State{
@@ -61,8 +77,20 @@ func (l *Log) State() *protocol.State {
 		LastTxid:  uint64(l.index.last.Txid),
 		LastEpoch: uint64(l.index.last.Epoch),
 		Commit:    uint64(l.index.commit),
+		Room:      room,
 	}
 }
+
+// Voters is the set that was stored, if any.
+func (l *Log) Voters() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.manifest.Voters
+}
+
+// Tend sets room aside if some is missing, and sees how much the disk has left.
+// Call it now and then, as other programs fill and free the disk.
+func (l *Log) Tend() { l.spares.tend() }
 
 // Holds reports whether p is in the log or just before it. A blank or damaged
 // log holds nothing until Restart.
@@ -72,13 +100,9 @@ func (l *Log) Holds(p record.Position) bool {
 	return l.index.holds(p)
 }
 
-func (l *Log) write(m manifest) error {
-	return disk.ReplaceFile(l.fs, filepath.Join(l.dir, manifestName), seal(manifestMagic, m))
-}
-
 // save makes m durable, then shows it together with what else changes.
 func (l *Log) save(m manifest, also func()) error {
-	if err := l.write(m); err != nil {
+	if err := l.file.write(m); err != nil {
 		return err
 	}
 	l.mu.Lock()
@@ -97,6 +121,20 @@ func (l *Log) Promise(epoch ids.Epoch, holder uint64) error {
 	return l.save(m, nil)
 }
 
+// SetVoters records among which nodes a majority is counted.
+func (l *Log) SetVoters(voters string) error {
+	m := l.manifest
+	m.Voters = voters
+	return l.save(m, nil)
+}
+
+// MarkLost records that the log lacks something that it acknowledged.
+func (l *Log) MarkLost() error {
+	m := l.manifest
+	m.Condition = protocol.Condition_LOST
+	return l.save(m, nil)
+}
+
 // MarkWhole records that the log lacks nothing that it ever acknowledged.
 func (l *Log) MarkWhole() error {
 	m := l.manifest
@@ -106,7 +144,7 @@ func (l *Log) MarkWhole() error {
 
 // Restart replaces the log with an empty one that follows base.
 func (l *Log) Restart(base record.Position) error {
-	s, err := l.nextSegment()
+	s, err := l.nextSegment(true)
 	if err != nil {
 		return err
 	}
@@ -117,12 +155,16 @@ func (l *Log) Restart(base record.Position) error {
 	}
 	l.closeSegments()
 	l.segments = []*segment{s}
+	defer l.background.Go(l.spares.tend)
 	return l.sweep()
 }
 
 // Append syncs a checked run after prev, which the log holds, and raises the
 // commit mark as far towards commit as the run vouches for. Records that are
 // already there stay, with what follows them; a conflicting suffix goes.
+//
+// A commit of zero is from a writer that is still opening its epoch, which alone may
+// use the last spare segment. After errs.NoSpace, trim and try again.
 func (l *Log) Append(prev record.Position, run []byte, commit ids.Txid) error {
 	b, end := batch{prev: prev, run: run}, prev
 	for r := range record.All(run) {
@@ -135,7 +177,7 @@ func (l *Log) Append(prev record.Position, run []byte, commit ids.Txid) error {
 		if b.prev.Txid < l.index.commit {
 			return errs.Invalid.Errorf("record %d conflicts with a committed one", b.prev.Txid+1)
 		}
-		if err := l.writeBatch(b); err != nil {
+		if err := l.writeBatch(b, commit == 0); err != nil {
 			return err
 		}
 	}
@@ -146,10 +188,10 @@ func (l *Log) Append(prev record.Position, run []byte, commit ids.Txid) error {
 	return nil
 }
 
-func (l *Log) writeBatch(b batch) (err error) {
+func (l *Log) writeBatch(b batch, opening bool) (err error) {
 	s := l.segments[len(l.segments)-1]
 	if s.end > sector && s.end+b.size() > int(s.Size) {
-		if s, err = l.nextSegment(); err != nil {
+		if s, err = l.nextSegment(opening); err != nil {
 			return err
 		}
 		l.segments = append(l.segments, s)
@@ -158,6 +200,10 @@ func (l *Log) writeBatch(b batch) (err error) {
 		if err := l.save(m, nil); err != nil {
 			return err
 		}
+	}
+	// A batch that is larger than a segment gets its room first, so that a full disk cannot tear it.
+	if err := fill(s.file, int(s.Size), s.end+b.size()); err != nil {
+		return asNoSpace(err)
 	}
 	l.buffer = b.encode(l.buffer, s.seed(s.end))
 	if _, err := s.file.WriteAt(l.buffer, int64(s.end)); err != nil {
@@ -181,7 +227,7 @@ func (l *Log) Trim(wanted, own ids.Txid, keep, limit int64) error {
 		size += int64(s.end)
 	}
 	x, segments, batches := &l.index, 0, 0
-	for _, s := range l.segments[:len(l.segments)-1] {
+	for _, s := range l.segments[:max(len(l.segments)-1, 0)] {
 		below := wanted
 		if size > limit {
 			below = max(wanted, own)
@@ -235,7 +281,7 @@ func (l *Log) Await(ctx context.Context, after ids.Txid) (record.Position, error
 
 func (l *Log) closeSegments() {
 	for _, s := range l.segments {
-		_ = s.file.Close() // nothing acknowledged is unsynced
+		s.retire()
 	}
 	l.segments = nil
 }
@@ -247,8 +293,6 @@ func (l *Log) Close() {
 	l.committed.Fire()
 	l.mu.Unlock()
 	l.background.Wait()
-	if s := <-l.spare; s != nil {
-		_ = s.file.Close()
-	}
+	l.spares.close()
 	l.closeSegments()
 }

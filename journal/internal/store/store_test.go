@@ -25,6 +25,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const testSegment = 4 * sector
 
+var testOptions = Options{SegmentSize: testSegment, Recycle: true}
+
 func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
@@ -34,7 +36,7 @@ func must(t testing.TB, err error) {
 
 func open(t testing.TB, fs disk.FS) *Log {
 	t.Helper()
-	l, err := Open(fs, "/", testSegment)
+	l, err := Open(fs, "/", testOptions)
 	must(t, err)
 	return l
 }
@@ -133,7 +135,7 @@ func snapshot(t *testing.T, fs disk.FS) map[string]string {
 	names, err := fs.List("/")
 	must(t, err)
 	files := map[string]string{}
-	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == spareName }) {
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return slices.Contains(spareNames[:], name) }) {
 		content, err := disk.ReadFile(fs, "/"+name)
 		must(t, err)
 		files[name] = string(content)
@@ -167,7 +169,11 @@ func TestOpenTellsATornBatchFromDamage(t *testing.T) {
 			content, err := disk.ReadFile(fs, newest)
 			return errors.Join(err, disk.ReplaceFile(fs, newest, content[:2*sector]))
 		}, protocol.Condition_LOST},
-		"state file":         {func(fs disk.FS) error { return overwrite(fs, "/state", 12, junk) }, protocol.Condition_LOST},
+		"state file": {func(fs disk.FS) error { return overwrite(fs, "/state", 8, junk) }, protocol.Condition_LOST},
+		"both copies of the manifest": {func(fs disk.FS) error {
+			return errors.Join(overwrite(fs, "/manifest", 12, junk), overwrite(fs, "/manifest", manifestSize+12, junk))
+		}, protocol.Condition_LOST},
+		"manifest missing":   {func(fs disk.FS) error { return fs.Remove("/manifest") }, protocol.Condition_LOST},
 		"state file missing": {func(fs disk.FS) error { return fs.Remove("/state") }, protocol.Condition_LOST},
 	} {
 		t.Run(name, func(t *testing.T) {
