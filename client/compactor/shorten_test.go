@@ -129,3 +129,16 @@ func TestHeldBlocksAreStillCompactedInAmpleRoom(t *testing.T) {
 		c.wantSettled(lengths{"RS-3-2": 3 * stripe})
 	})
 }
+
+func TestClonesHideNoDeadBytesWhereRoomIsShort(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		removed, original, clone := c.create(4*stripe), c.create(4*stripe), c.create(0)
+		c.clone(clone, 0, original, 0, 4*stripe)
+		c.wantSettled(lengths{"RS-3-2": 8 * stripe})
+		c.crowd()
+		c.startCompactor("compactor")
+		c.wantSettled(lengths{"RS-3-2": 8 * stripe})
+		c.punch(removed, 0, 4*stripe)
+		c.wantSettled(lengths{"RS-3-2": 4 * stripe})
+	})
+}

@@ -142,7 +142,7 @@ func (n *node) status(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
 	case usage.Unwritable:
 		status.Problem = "its disks are stalled: check them"
 	case usage.Free == 0:
-		status.Problem = "it is full: add a disk or a DataNode, or delete files through a mount, never from its directories"
+		status.Problem = "it is full: add a disk or a DataNode, free what other programs keep on its disks, or delete files through a mount, never from its directories"
 	case !slices.Contains(states, reported) && !slices.Contains(states, reporting):
 		status.Problem = "no NameNode answers it: start one, or check the network"
 	}

@@ -38,12 +38,12 @@ func (t *Term) getWork(ctx context.Context, r *wire.WorkRequest) (*wire.WorkRepl
 			work.Block, work.Live, work.Policy = t.sign(ctx, t.keeper.Locate(b), credentials.Read), b.Live, b.Policy
 			return work
 		}
-		space, heldUpTo, scanned := t.Blocks.Space(t.policy), v.HeldUpTo(), 0
+		space, heldUpTo, scanned, budget := t.Blocks.Space(t.policy), v.HeldUpTo(), 0, countBudget
 		for b := range v.Blocks(ids.Block(r.After)) {
 			work := t.workOn(b, achievable[b.Policy.Value()])
 			if ids.Block(b.Id) <= heldUpTo {
 				work = whileHeld(work, space)
-			} else if t.keeper.Cramped(b) {
+			} else if t.cramped(v, b, &budget) {
 				reply.Cramped = append(reply.Cramped, describe(new(wire.BlockWork), b))
 				if _, _, err := t.keeper.Beside(b); err == nil && work.GetReclaims() {
 					work = nil // shortening frees as much, and cannot run out of room

@@ -2,13 +2,57 @@ package active
 
 import (
 	"context"
+	"sync"
 
 	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/blockmap"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
+
+// countBudget is the extents after which one GetWork counts no more blocks.
+const countBudget = 128 << 10
+
+// distinctCounts maps a block's id to its distinctCount, until the block changes.
+// It is filled only while room is short, with at most one entry for a block.
+type distinctCounts struct{ sync.Map }
+
+// distinctCount is what DistinctLive gave when the block had that Live.
+type distinctCount struct{ live, distinct int64 }
+
+// cramped reports whether a block's dead bytes should be freed by shortening it.
+func (t *Term) cramped(v state.View, b *state.Block, budget *int) bool {
+	if !b.Sealed() || b.Died != 0 {
+		return false
+	}
+	stripe, waste := b.Layout.Value().StripeSize(), b.Length-b.Live
+	switch t.keeper.Pressure(b) {
+	case blockmap.Tight:
+		return waste >= max(stripe, b.Length/4)
+	case blockmap.Short:
+		// Live counts the bytes that clones share each time, which can hide dead ones.
+		return waste >= stripe || b.Length-t.distinctLive(v, b, budget) >= stripe
+	default:
+		return false
+	}
+}
+
+// distinctLive gives b.Live for a block that must wait for a later round's budget.
+func (t *Term) distinctLive(v state.View, b *state.Block, budget *int) int64 {
+	known, _ := t.distinct.Load(b.Id)
+	if count, ok := known.(distinctCount); ok && count.live == b.Live {
+		return count.distinct
+	}
+	if *budget <= 0 {
+		return b.Live
+	}
+	distinct, extents := v.DistinctLive(b, countBudget)
+	*budget -= extents
+	t.distinct.Store(b.Id, distinctCount{b.Live, distinct})
+	return distinct
+}
 
 // shorten finds the block's live length itself, so no caller can cut off live bytes.
 // It does so in a read, as a block can have too many extents to hold up mutations for.

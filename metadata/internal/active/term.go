@@ -61,6 +61,7 @@ type Term struct {
 	sessions sessions
 	waits    waits
 	staged   stagedFiles
+	distinct distinctCounts
 }
 
 // Start takes over from a store that has applied the writer's opening record, and
@@ -196,6 +197,7 @@ func (t *Term) observe(key []byte) {
 	switch table, number := state.ParseKey(key); table {
 	case state.BlockTable:
 		t.keeper.Changed(ids.Block(number))
+		t.distinct.Delete(number)
 	case state.OpenBlockTable:
 		t.keeper.Sealed(ids.Block(number))
 	case state.LeaseTable, state.LockTable:

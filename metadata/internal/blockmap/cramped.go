@@ -15,28 +15,37 @@ func (n *node) shortOfRoom() bool {
 	return n.beat.Free < max(min(n.beat.Capacity/20, ampleRoom), fullBelow)
 }
 
-// Cramped reports whether a block's dead bytes should be freed by shortening it:
-// it is a quarter dead and a whole copy might not fit, or the cluster is so short
-// of room that any stripe is worth the work.
-func (k *Keeper) Cramped(b *state.Block) bool {
-	layout, waste := b.Layout.Value(), b.Length-b.Live
-	if !b.Sealed() || b.Live == 0 || waste < layout.StripeSize() {
-		return false
-	}
+// Pressure says how little room there is on a block's nodes.
+type Pressure int
+
+const (
+	// Roomy means that a whole copy of the block fits.
+	Roomy Pressure = iota
+	// Tight means that it might not.
+	Tight
+	// Short means that the cluster has so little room that any stripe is worth freeing.
+	Short
+)
+
+// Pressure judges the room around a block.
+func (k *Keeper) Pressure(b *state.Block) (p Pressure) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	// All the shards are counted against each node, as nodes can share a disk.
-	whole, short := layout.ShardLength(b.Live)*int64(layout.Shards()), false
+	layout, short := b.Layout.Value(), false
+	whole := layout.ShardLength(min(b.Live, b.Length)) * int64(layout.Shards())
 	for _, h := range k.holders(b) {
 		if h.liveness != live {
 			continue
 		}
-		if waste >= b.Length/4 && h.beat.Free < max(whole, fullBelow) {
-			return true
+		if short = short || h.shortOfRoom(); h.beat.Free < max(whole, fullBelow) {
+			p = Tight
 		}
-		short = short || h.shortOfRoom()
 	}
-	return short && !k.roomyNodes(b.Policy.Value().Shards())
+	if short && !k.roomyNodes(b.Policy.Value().Shards()) {
+		return Short
+	}
+	return p
 }
 
 // roomyNodes reports whether so many nodes have room, or else all that work do.

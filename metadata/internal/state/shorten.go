@@ -1,6 +1,10 @@
 package state
 
 import (
+	"cmp"
+	"iter"
+	"slices"
+
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/wire"
@@ -12,17 +16,47 @@ func (v View) Shortenable(b *Block) bool {
 	return b.Sealed() && b.Died == 0 && ids.Block(b.Id) > v.HeldUpTo()
 }
 
+// naming yields every extent that names a block, those on their way out too.
+func (v View) naming(b *Block) iter.Seq[*wire.Extent] {
+	return func(yield func(*wire.Extent) bool) {
+		for key := range v.Scan(referenceTable.within(b.Id)) {
+			e := new(wire.Extent)
+			if !v.load(extentTable.key(field(key, 1), field(key, 2)), e) {
+				v.Fail(errs.Corrupt.Errorf("block %d has a reference that inode %d does not make", b.Id, field(key, 1)))
+				return
+			}
+			if !yield(e) {
+				return
+			}
+		}
+	}
+}
+
+// DistinctLive counts a block's live bytes, shared ones once, and the extents that
+// it read. If there are more than limit, it gives b.Live.
+func (v View) DistinctLive(b *Block, limit int) (live int64, extents int) {
+	type span struct{ from, to int64 }
+	var spans []span
+	for e := range v.naming(b) {
+		if len(spans) == limit {
+			return b.Live, limit
+		}
+		spans = append(spans, span{e.BlockOffset, e.BlockOffset + e.Length})
+	}
+	slices.SortFunc(spans, func(x, y span) int { return cmp.Compare(x.from, y.from) })
+	var end int64
+	for _, s := range spans {
+		live, end = live+max(s.to-max(s.from, end), 0), max(end, s.to)
+	}
+	return live, len(spans)
+}
+
 // LiveLength is the length, in whole stripes, past which no extent names a sealed
 // block. The answer stays true in every later state: a new extent can name a sealed
-// block only by sharing the bytes of an old one.
+// block only by sharing the bytes of an old one. It is void if the view has failed.
 func (v View) LiveLength(b *Block) (length int64) {
 	stripe := b.Layout.Value().StripeSize()
-	for key := range v.Scan(referenceTable.within(b.Id)) {
-		e := new(wire.Extent)
-		if !v.load(extentTable.key(field(key, 1), field(key, 2)), e) {
-			v.Fail(errs.Corrupt.Errorf("block %d has a reference that inode %d does not make", b.Id, field(key, 1)))
-			return b.Length
-		}
+	for e := range v.naming(b) {
 		if length = max(length, (e.BlockOffset+e.Length+stripe-1)/stripe*stripe); length >= b.Length {
 			break
 		}
