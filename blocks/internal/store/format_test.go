@@ -57,7 +57,7 @@ func TestGoldenDirectory(t *testing.T) {
 	must(err)
 	defer s.Close()
 	got := make([]byte, chunk.FrameSize)
-	must(s.Read(chunk.KeyOf(7, 2, true), 0, got))
+	must(s.Read(chunk.KeyOf(7, 2, true), 2, 0, got))
 	must(s.Verify(t.Context(), 7, 99, NewThrottle(0)))
 	names, err := fs.List("/d/shards")
 	must(err)
