@@ -43,7 +43,7 @@ type pausedScripts struct {
 func (p pausedScripts) start(name, dir, script string) *rig.Command {
 	gate := filepath.Join(p.dir, name)
 	p.t.Must(os.WriteFile(gate+".sh", []byte("touch "+gate+"; until [ -e "+p.dir+"/resume ]; do sleep 0.05; done"), 0o600))
-	command := p.t.StartShell(`cd "$1"; export pause="sh $2.sh" done="$2.done"; `+script, dir, gate)
+	command := p.t.StartShell(`cd "$1"; export pause="timeout 120 sh $2.sh" done="$2.done"; `+script, dir, gate)
 	p.t.Await(name+" to pause", func() bool { _, err := os.Stat(gate); return err == nil })
 	return command
 }
@@ -60,7 +60,7 @@ func lostLockFences(t *rig.T) {
 	// flock(1) has exited by the pause, and only the descriptor leads to the shell.
 	shell := scripts.start("shell", a.Dir, `exec 9<shell; flock 9; $pause; `+everyChange+`; flock -u 9; `+everyChange+`; exec 9<&-; echo again >after-close`)
 	// The shell has exited too, and its child has a new parent.
-	scripts.start("orphan", a.Dir, `exec 9<orphan; flock 9; ($pause; mkdir new || echo refused >"$done") >/dev/null 2>&1 &`).Wait()
+	scripts.start("orphan", a.Dir, `exec 9<orphan; flock 9; setsid sh -c '$pause; mkdir new || echo refused >"$done"' >/dev/null 2>&1 & until [ -e "$2" ]; do sleep 0.05; done`).Wait()
 	keeper := scripts.start("keeper", a.Dir, `flock kept sh -ec '$pause; echo fine >under-kept-lock'`)
 	bystander := scripts.start("bystander", a.Dir, `$pause; mkdir bystander; echo fine >bystander/file`)
 
