@@ -34,7 +34,7 @@ func parseRevocations(der []byte, ca *x509.Certificate) (*revocations, error) {
 
 func readRevocations(dir string, ca *x509.Certificate) (*revocations, error) {
 	path := filepath.Join(dir, revokedFile)
-	blocks, err := readBlocks(path, pemRevocations, os.ReadFile)
+	blocks, err := readBlocks(path, pemRevocations, ReadText)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {

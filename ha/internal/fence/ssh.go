@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"os/user"
 	"strings"
 
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 
 	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/daemon"
 )
 
@@ -64,7 +64,7 @@ func sshSettings(ha config.HA, name, address string) (*ssh.ClientConfig, error) 
 		}
 		name = me.Username
 	}
-	pem, err := os.ReadFile(ha.SSHKey)
+	pem, err := credentials.ReadText(ha.SSHKey)
 	if err != nil {
 		return nil, fmt.Errorf("%w: check ssh-key in [ha]", err)
 	}
