@@ -243,7 +243,7 @@ func TestStartRefusals(t *testing.T) {
 		c.disk("dn0").SetHook(nil)
 
 		identity, err := disk.ReadFile(c.disk("dn0"), "/dn0/b/identity.json")
-		newer := strings.Replace(string(identity), `"format":1`, `"format":2`, 1)
+		newer := strings.Replace(string(identity), `"format":1`, `"format":20`, 1)
 		c.must(errors.Join(err, disk.ReplaceFile(c.disk("dn0"), "/dn0/b/identity.json", []byte(newer))))
 		c.wantError(blocks.RunDataNode(c.t.Context(), c.env("dn0")), errs.TooNew)
 		c.must(disk.ReplaceFile(c.disk("dn0"), "/dn0/b/identity.json", identity))

@@ -1,6 +1,9 @@
 package disk
 
 import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +24,27 @@ type Identity struct {
 	Cluster ids.Cluster `json:"cluster"`
 	Role    string      `json:"role"`
 	Node    ids.Node    `json:"node"`
+}
+
+// content is the identity's file. The sum makes any two owners' files differ in many
+// bytes, so a file that is one byte from an owner's own is that owner's, and rotten.
+func (i Identity) content() []byte {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %q %q %q", i.Format, i.Cluster, i.Role, i.Node))
+	content, _ := json.Marshal(struct { // numbers and strings always can be
+		Identity
+		Sum string `json:"sum"`
+	}{i, hex.EncodeToString(sum[:8])})
+	return append(content, '\n')
+}
+
+func oneByteApart(a, b []byte) bool {
+	differing := 0
+	for i := range min(len(a), len(b)) {
+		if a[i] != b[i] {
+			differing++
+		}
+	}
+	return len(a) == len(b) && differing == 1
 }
 
 // Claim locks dir for owner until the result is closed. It marks an empty or
@@ -47,48 +71,54 @@ func Claim(fs FS, dir string, owner Identity) (io.Closer, error) {
 }
 
 func checkOrMark(fs FS, dir string, owner Identity) error {
-	blank, err := inspect(fs, dir, owner)
+	old, found, err := inspect(fs, dir, owner)
 	if err != nil {
 		return err
 	}
 	if err := fs.MakePrivate(dir); err != nil {
 		return fmt.Errorf("%w: make it the property of the user that runs %s", err, owner.Node)
 	}
-	if !blank {
+	if bytes.Equal(old, found.content()) {
 		return nil
 	}
-	content, err := json.Marshal(owner)
-	if err != nil {
-		return err
+	err = ReplaceFile(fs, filepath.Join(dir, IdentityFile), found.content())
+	if old != nil && IsFull(err) {
+		return nil // the old file has served, and the next start mends it
 	}
-	return ReplaceFile(fs, filepath.Join(dir, IdentityFile), append(content, '\n'))
+	return err
 }
 
-// inspect fails unless dir is owner's or blank.
-func inspect(fs FS, dir string, owner Identity) (blank bool, err error) {
-	content, err := ReadFile(fs, filepath.Join(dir, IdentityFile))
+// inspect fails unless dir is owner's or blank. It returns the identity's file, nil
+// if dir is blank, and what that should say.
+func inspect(fs FS, dir string, owner Identity) (content []byte, found Identity, err error) {
+	content, err = ReadFile(fs, filepath.Join(dir, IdentityFile))
 	if errors.Is(err, os.ErrNotExist) {
-		return true, checkEmpty(fs, dir, owner)
+		return nil, owner, checkEmpty(fs, dir, owner)
 	}
-	if err != nil {
-		return false, err
+	if err == nil {
+		found, err = checkIdentity(content, dir, owner)
 	}
-	return false, checkIdentity(content, dir, owner)
+	return content, found, err
 }
 
-func checkIdentity(content []byte, dir string, owner Identity) error {
-	var found Identity
-	switch err := json.Unmarshal(content, &found); {
-	case err != nil:
-		return errs.Corrupt.Errorf("%s is damaged (%w): move %s away and the node will be rebuilt", filepath.Join(dir, IdentityFile), err, dir)
-	case found.Cluster != owner.Cluster:
-		return errs.WrongCluster.Errorf("%s belongs to cluster %q, not %q: give %s another directory", dir, found.Cluster, owner.Cluster, owner.Node)
-	case found.Role != owner.Role || found.Node != owner.Node:
-		return errs.Invalid.Errorf("%s belongs to %s %q: give %s another directory", dir, found.Role, found.Node, owner.Node)
-	case found.Format > owner.Format:
-		return errs.TooNew.Errorf("%s has format %d and this steadfs reads up to %d: upgrade it", dir, found.Format, owner.Format)
+func checkIdentity(content []byte, dir string, owner Identity) (found Identity, err error) {
+	for rotten := owner; rotten.Format > 0; rotten.Format-- {
+		if oneByteApart(content, rotten.content()) {
+			return rotten, nil
+		}
 	}
-	return nil
+	switch err = json.Unmarshal(content, &found); {
+	case err != nil:
+		err = errs.Corrupt.Errorf("%s is damaged (%w), but the data beside it may be whole: check the disk, and if %s is %s's directory, put this line in the file: %s",
+			filepath.Join(dir, IdentityFile), err, dir, owner.Node, bytes.TrimSpace(owner.content()))
+	case found.Cluster != owner.Cluster:
+		err = errs.WrongCluster.Errorf("%s belongs to cluster %q, not %q: use that cluster's config file, or keep it and give %s another directory", dir, found.Cluster, owner.Cluster, owner.Node)
+	case found.Role != owner.Role || found.Node != owner.Node:
+		err = errs.Invalid.Errorf("%s belongs to %s %q: keep it, and give %s another directory", dir, found.Role, found.Node, owner.Node)
+	case found.Format > owner.Format:
+		err = errs.TooNew.Errorf("%s has format %d and this steadfs reads up to %d: upgrade it", dir, found.Format, owner.Format)
+	}
+	return found, err
 }
 
 func checkEmpty(fs FS, dir string, owner Identity) error {
@@ -98,7 +128,7 @@ func checkEmpty(fs FS, dir string, owner Identity) error {
 	}
 	for _, name := range names {
 		if name != "lost+found" && name != IdentityFile+tempSuffix {
-			return errs.NotEmpty.Errorf("%s holds %q and is not a steadfs directory: give %s an empty one", dir, name, owner.Node)
+			return errs.NotEmpty.Errorf("%s holds %q and is not a steadfs directory, or has lost its %s: keep its files, and give %s an empty one", dir, name, IdentityFile, owner.Node)
 		}
 	}
 	return nil

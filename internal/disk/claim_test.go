@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -59,4 +60,32 @@ func TestADirectoryIsFormattedOnce(t *testing.T) {
 	}
 	must(t, os.Remove(dir), os.Rename(dir+"-away", dir), r.try(dir, owner))
 	must(t, os.RemoveAll(dir), r.Forget(OS{}, dir, owner), r.try(dir, owner))
+}
+
+func TestAFlippedByteInTheIdentityIsMended(t *testing.T) {
+	dir, r := t.TempDir(), Register("")
+	path, other := filepath.Join(dir, IdentityFile), owner
+	other.Node = owner.Node[:len(owner.Node)-1] + "9"
+	for at := range owner.content() {
+		rotten := owner.content()
+		rotten[at] ^= 2
+		must(t, os.WriteFile(path, rotten, 0o600))
+		if err := r.try(dir, other); err == nil {
+			t.Fatalf("another node took %s", rotten)
+		}
+		must(t, r.try(dir, owner))
+		if got, err := os.ReadFile(path); err != nil || string(got) != string(owner.content()) {
+			t.Fatalf("%s became %s: %v", rotten, got, err)
+		}
+	}
+}
+
+func TestAnIdentityWithNoSumIsGivenOne(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, IdentityFile)
+	old, err := json.Marshal(owner)
+	must(t, err, os.WriteFile(path, old, 0o600), Register("").try(dir, owner))
+	if got, err := os.ReadFile(path); err != nil || string(got) != string(owner.content()) {
+		t.Errorf("%s became %s: %v", old, got, err)
+	}
 }

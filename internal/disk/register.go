@@ -48,7 +48,7 @@ func (r Register) Inspect(fs FS, dir string, owner Identity) error {
 	if err := r.checkPresent(fs, dir, owner); err != nil {
 		return err
 	}
-	_, err := inspect(fs, dir, owner)
+	_, _, err := inspect(fs, dir, owner)
 	return err
 }
 
