@@ -17,6 +17,9 @@ import (
 // peerTimeout is how long another NameNode has to give its status.
 const peerTimeout = 500 * time.Millisecond
 
+// peerMemory is how long a status stands for a NameNode that has stopped answering.
+const peerMemory = 3 * time.Second
+
 // peer is another NameNode.
 type peer struct {
 	name ids.Node
@@ -26,6 +29,23 @@ type peer struct {
 	// checkpoint is the last that it reported, at heard.
 	checkpoint atomic.Uint64
 	heard      atomic.Pointer[time.Time]
+	answer     atomic.Pointer[answer]
+}
+
+// answer is the last status that a peer gave.
+type answer struct {
+	*wire.NodeStatus
+	asked time.Time
+	// latest means that no question has gone unanswered since.
+	latest bool
+}
+
+// anyPeer reports whether some peer's recent answer passes a test. It never waits.
+func (n *namenode) anyPeer(test func(*answer) bool) bool {
+	return slices.ContainsFunc(n.peers, func(p *peer) bool {
+		a := p.answer.Load()
+		return a != nil && time.Since(a.asked) < peerMemory && test(a)
+	})
 }
 
 // configuredPeers counts the peers that are in the config file, which come first.
@@ -53,10 +73,14 @@ func (n *namenode) askPeers(ctx context.Context) []*wire.NodeStatus {
 	var asking sync.WaitGroup
 	for i, p := range n.peers {
 		asking.Go(func() {
+			asked := time.Now()
 			if status, err := wire.Status.Call(ctx, p.conn, new(wire.Empty)); err == nil {
 				statuses[i] = status
 				p.checkpoint.Store(status.Checkpoint)
 				p.heard.Store(new(time.Now()))
+				p.answer.Store(&answer{status, asked, true})
+			} else if last := p.answer.Load(); last != nil {
+				p.answer.CompareAndSwap(last, &answer{last.NodeStatus, last.asked, false})
 			}
 		})
 	}
@@ -66,6 +90,9 @@ func (n *namenode) askPeers(ctx context.Context) []*wire.NodeStatus {
 
 func (n *namenode) checkpoint(ctx context.Context) {
 	for sleep(ctx, n.env.Config.Journal.CheckpointEvery.Duration) {
+		if n.store.Damage() != nil || n.store.Closed() != nil {
+			continue // its compactions fail, so tables would pile up
+		}
 		if err := n.store.Checkpoint(ctx); err != nil && ctx.Err() == nil {
 			n.env.Log.Warn("cannot make a checkpoint", "error", err)
 		}
@@ -89,6 +116,9 @@ func (n *namenode) lastCheckpoint(ctx context.Context) {
 // trim lets the journal drop what every NameNode has in a checkpoint.
 func (n *namenode) trim(ctx context.Context, writer *journal.Writer) {
 	for sleep(ctx, n.env.Config.Journal.CheckpointEvery.Duration) {
+		if n.store.Damage() != nil {
+			continue // the journal may be all that a sound state can be made from
+		}
 		own := n.store.Durable()
 		lowest := own
 		for _, p := range n.followers() {

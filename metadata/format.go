@@ -10,6 +10,7 @@ import (
 	"github.com/steadfs/steadfs/internal/daemon"
 	"github.com/steadfs/steadfs/internal/errs"
 	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/metadata/internal/store"
 )
 
 // Format gives a stopped NameNode an empty state. If it has one, that is
@@ -21,7 +22,7 @@ func Format(env daemon.Env, force bool) (saved string, err error) {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, closeAll()) }()
-	if n.store.Applied() == 0 {
+	if n.store.Applied() == 0 && n.store.Damage() == nil {
 		return "", nil
 	}
 	if saved, err = n.setAside(force); err != nil {
@@ -52,24 +53,30 @@ func (n *namenode) setAside(force bool) (path string, err error) {
 	if !force {
 		return "", errs.Exists.Errorf("%s already holds a namespace", n.self.Dir)
 	}
+	path, err = n.saveBackup()
+	if errors.Is(err, store.ErrDamaged) {
+		return filepath.Join(n.self.Dir, store.DamagedDir), nil // where its replacement will put it
+	}
+	return path, err
+}
+
+func (n *namenode) saveBackup() (path string, err error) {
 	view, err := n.store.View()
 	if err != nil {
 		return "", err
 	}
 	defer view.Close()
 	path = filepath.Join(n.self.Dir, fmt.Sprintf("replaced-%d.backup", view.Txid()))
-	_ = n.env.Disk.Remove(path) // an earlier attempt's; Create reports any that stays
-	f, err := n.env.Disk.Create(path)
+	// A backup of that name may be there, and be the only good one: keep it until this is whole.
+	temp := filepath.Join(n.self.Dir, "replaced.new")
+	_ = n.env.Disk.Remove(temp) // an earlier attempt's; Create reports any that stays
+	f, err := n.env.Disk.Create(temp)
 	if err != nil {
 		return "", err
 	}
-	var after []byte
-	_, err = writeBackup(io.NewOffsetWriter(f, 0), n.env.Config.Cluster, func() (*wire.ImagePage, error) {
-		page, err := view.Page(after)
-		if page.More {
-			after = page.Pairs[len(page.Pairs)-1].Key
-		}
-		return page, err
-	})
-	return path, errors.Join(err, f.Sync(), f.Close(), n.env.Disk.SyncDir(n.self.Dir))
+	_, err = writeBackup(io.NewOffsetWriter(f, 0), n.env.Config.Cluster, view.Pages())
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return "", errors.Join(err, n.env.Disk.Remove(temp))
+	}
+	return path, errors.Join(n.env.Disk.Rename(temp, path), n.env.Disk.SyncDir(n.self.Dir))
 }

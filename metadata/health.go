@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/steadfs/steadfs/internal/disk"
 	"github.com/steadfs/steadfs/internal/pace"
 	"github.com/steadfs/steadfs/internal/wire"
 	"github.com/steadfs/steadfs/journal"
@@ -19,8 +21,6 @@ import (
 
 const (
 	probeFile = "probe"
-	// minFree is the room that the next checkpoint is likely to need.
-	minFree = 8 << 20
 	// troubleLasts is how long a failure counts if it does not come again.
 	troubleLasts = 2 * retryPause
 	// watchUnwell is how soon a recovery is noticed.
@@ -32,6 +32,8 @@ type health struct {
 	probing, applying activity
 	// epoch is that of the last record applied.
 	epoch atomic.Uint64
+	// caveat says what is wrong although the NameNode is fit, or is empty.
+	caveat atomic.Pointer[string]
 
 	mu            sync.Mutex
 	disk, trouble error
@@ -92,7 +94,22 @@ func (n *namenode) assess() (well bool) {
 	if time.Now().After(h.troubleEnds) && !n.images.fetching.Load() {
 		h.trouble = nil
 	}
-	own := cmp.Or(stalled, h.disk, n.store.Problem(), h.trouble)
+	writing := n.store.Problem()
+	if disk.IsFull(writing) {
+		writing = nil // the memtables serve meanwhile, and describeRoom reports it
+	}
+	var unfit, caveats []error
+	for _, describe := range []func() (bool, error){n.describeDamage, n.describeRoom} {
+		if fit, problem := describe(); !fit {
+			unfit = append(unfit, problem)
+		} else if problem != nil {
+			caveats = append(caveats, problem)
+		}
+	}
+	if caveat := oneLine(caveats); caveat != *cmp.Or(h.caveat.Swap(&caveat), new("")) && caveat != "" {
+		n.env.Log.Error("the NameNode needs attention", "problem", caveat)
+	}
+	own := cmp.Or(stalled, h.disk, cmp.Or(unfit...), writing, h.trouble)
 	problem := cmp.Or(own, n.journal.Reachable())
 	h.wasWell = h.wasWell || problem == nil
 	n.role.edit(func(s *wire.NameNodeState) {
@@ -108,11 +125,22 @@ func (n *namenode) assess() (well bool) {
 	return problem == nil
 }
 
+func oneLine(problems []error) string {
+	texts := make([]string, len(problems))
+	for i, problem := range problems {
+		texts[i] = problem.Error()
+	}
+	return strings.Join(texts, "; also, ")
+}
+
 // probeDisk keeps syncing a byte: an idle NameNode would not notice a dead disk.
 func (n *namenode) probeDisk(ctx context.Context) {
 	for {
 		n.health.probing.begin(n.clock.Now())
 		err := n.probe()
+		if err == nil || disk.IsFull(err) {
+			err = n.measureRoom(err != nil || disk.IsFull(n.store.Problem()))
+		}
 		n.journal.Probe(n.knowsHistory)
 		n.health.probing.end()
 		n.health.mu.Lock()
@@ -141,14 +169,7 @@ func (n *namenode) probe() error {
 		return err
 	}
 	_, err = f.WriteAt([]byte{0}, 0)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	_, free, err := n.env.Disk.Space(n.self.Dir)
-	if err == nil && free < minFree {
-		return fmt.Errorf("the disk under %s is full: free some space", n.self.Dir)
-	}
-	return err
+	return errors.Join(err, f.Sync(), f.Close())
 }
 
 // dirs names what the probe touches.

@@ -115,22 +115,32 @@ func pagesOf(ctx context.Context, from rpc.Caller) func() (*wire.ImagePage, erro
 	}
 }
 
-var errNoImage = errs.Unavailable.Errorf("no other NameNode has a newer state to copy: start one that has, or see 'steadfs admin restore'")
+var errNoImage = errs.Unavailable.Errorf("no other NameNode has a sound, newer state to copy: start one that has, and keep every NameNode's directory as it is")
 
-// fetchImage replaces the state with one that is past a txid, a standby's if it can.
-func (n *namenode) fetchImage(ctx context.Context, past ids.Txid) error {
-	n.images.fetching.Store(true)
-	defer n.images.fetching.Store(false)
-	var source *peer
+// findSource returns a NameNode with a sound state that reaches a txid, a standby if
+// it can, or nil.
+func (n *namenode) findSource(ctx context.Context, reaches ids.Txid) (source *peer) {
 	for i, status := range n.askPeers(ctx) {
-		usable := ids.Txid(status.GetTxid()) > past
+		usable := ids.Txid(status.GetTxid()) >= max(reaches, 1) && !status.Damaged
 		if usable && (source == nil || (status.Ready && status.State == wire.StateStandby)) {
 			source = n.peers[i]
 		}
 	}
+	return source
+}
+
+// fetchImage replaces the state with one that is past a txid.
+func (n *namenode) fetchImage(ctx context.Context, past ids.Txid) error {
+	source := n.findSource(ctx, past+1)
 	if source == nil {
 		return errNoImage
 	}
+	return n.copyFrom(ctx, source)
+}
+
+func (n *namenode) copyFrom(ctx context.Context, source *peer) error {
+	n.images.fetching.Store(true)
+	defer n.images.fetching.Store(false)
 	n.images.close()
 	if err := n.store.Replace(pagesOf(ctx, source.conn), nil); err != nil {
 		return fmt.Errorf("cannot copy the state of %s: %w", source.name, err)
@@ -147,9 +157,12 @@ func (n *namenode) joinIfEmpty(ctx context.Context, quorum *journal.Quorum) erro
 	for n.store.Applied() == 0 {
 		statuses := n.askPeers(ctx)
 		away := slices.Index(statuses[:n.configuredPeers()], nil)
+		holder := slices.IndexFunc(statuses, func(s *wire.NodeStatus) bool { return s.GetTxid() > 0 })
 		switch {
-		case slices.ContainsFunc(statuses, func(s *wire.NodeStatus) bool { return s.GetTxid() > 0 }):
+		case slices.ContainsFunc(statuses, func(s *wire.NodeStatus) bool { return s.GetTxid() > 0 && !s.Damaged }):
 			return n.fetchImage(ctx, 0)
+		case holder >= 0 && quorum.First() == 0:
+			return fmt.Errorf("this NameNode and the journal are empty, and %s has a namespace that it cannot read: see what 'steadfs status' says of it", n.peers[holder].name)
 		case away < 0 && n.configuredPeers() > 0 || quorum.First() > 0:
 			return nil
 		case time.Now().Before(reportsDue):

@@ -3,6 +3,7 @@ package metadata
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/errs"
@@ -10,6 +11,7 @@ import (
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/active"
 	"github.com/steadfs/steadfs/metadata/internal/state"
+	"github.com/steadfs/steadfs/metadata/internal/store"
 )
 
 // retryPause follows a failure that time alone may cure. No failover waits for it.
@@ -23,7 +25,7 @@ func (n *namenode) obey(ctx context.Context) {
 		if leading {
 			err = n.lead(order)
 		} else {
-			err = n.journal.Tail(order, n.store.Applied(), n.follow)
+			err = n.standBy(order)
 		}
 		if errors.Is(err, errs.Trimmed) {
 			n.setTrouble(errors.New("the journal has moved on: copying another NameNode's state"))
@@ -33,7 +35,13 @@ func (n *namenode) obey(ctx context.Context) {
 			}
 		}
 		switch {
-		case order.Err() != nil:
+		case errors.Is(err, store.ErrDamaged):
+			n.env.Log.Error("the NameNode cannot go on with this state", "error", err)
+			n.healing.met.Store(true)
+			if n.assess(); leading {
+				n.role.stepDown(order)
+			}
+		case order.Err() != nil || err == nil:
 		case errors.Is(err, errs.Fenced):
 			n.env.Log.Warn("another NameNode has taken over", "cause", err)
 			n.role.stepDown(order)
@@ -46,6 +54,27 @@ func (n *namenode) obey(ctx context.Context) {
 			sleep(ctx, retryPause)
 		}
 	}
+}
+
+// standBy follows the journal. It returns nil when it is time to try to mend the state.
+func (n *namenode) standBy(order context.Context) error {
+	if !n.mend(order) && (n.unusable() != nil || n.store.Closed() != nil) {
+		sleep(order, retryPause)
+		return nil
+	}
+	following, stop := context.WithCancel(order)
+	defer stop()
+	n.running.Go(func() {
+		if n.store.Damage() != nil {
+			sleep(following, retryPause)
+		}
+		n.awaitDamage(following)
+		stop()
+	})
+	if err := n.journal.Tail(following, n.store.Applied(), n.follow); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
 }
 
 func (n *namenode) follow(records []journal.Record) error { return n.apply(records, nil) }
@@ -61,8 +90,14 @@ func (n *namenode) lead(order context.Context) error {
 		return err
 	}
 	for last := ids.Epoch(0); ; {
+		if !n.mend(order) && n.unusable() != nil && !n.mayReplay(quorum.First()) {
+			return n.unusable()
+		}
 		applied, restored, err := n.position()
-		if err != nil {
+		if errors.Is(err, store.ErrDamaged) {
+			n.healing.met.Store(true)
+			applied, restored = n.store.Applied(), false
+		} else if err != nil {
 			return err
 		}
 		writer, err := quorum.Lead(order, journal.LeadOptions{
@@ -86,11 +121,15 @@ func (n *namenode) position() (applied ids.Txid, restored bool, err error) {
 	}
 	defer view.Close()
 	applied = view.Txid()
-	return applied, applied != 0 && applied == ids.Txid(state.View{Reader: view}.Totals().Restored), nil
+	restored = applied != 0 && applied == ids.Txid(state.View{Reader: view}.Totals().Restored)
+	return applied, restored, view.Err()
 }
 
 func (n *namenode) serve(order context.Context, quorum *journal.Quorum, writer *journal.Writer) error {
 	defer writer.Close()
+	if err := n.replay(order, writer); err != nil {
+		return err
+	}
 	if err := writer.CatchUp(order, n.store.Applied(), n.follow); err != nil {
 		return err
 	}
@@ -108,13 +147,24 @@ func (n *namenode) serve(order context.Context, quorum *journal.Quorum, writer *
 	if n.whileActive != nil {
 		n.running.Go(func() { n.whileActive(serving) })
 	}
-	<-term.Done()
+	curable := make(chan struct{})
+	n.running.Go(func() {
+		if n.awaitCure(serving, quorum) {
+			close(curable)
+		}
+	})
+	select {
+	case <-term.Done():
+		err = term.Err()
+	case <-curable:
+		err = fmt.Errorf("the state is to be rebuilt: %w", journal.ErrRenew)
+	}
 	n.role.serve(order, nil, writer.Epoch())
 	stop()
 	writer.Close() // frees calls that wait for a confirmation
 	term.Stop()
-	n.env.Log.Info("no longer active", "epoch", writer.Epoch(), "cause", term.Err())
-	return term.Err()
+	n.env.Log.Info("no longer active", "epoch", writer.Epoch(), "cause", err)
+	return err
 }
 
 // sleep reports whether it slept its time.

@@ -51,13 +51,27 @@ type namenode struct {
 	clock   stopwatch.Stopwatch
 	role    role
 	health  health
+	healing healing
+	room    room
 	images  images
 	peers   []*peer
 	running sync.WaitGroup
 }
 
-// open claims the NameNode's directory and opens its state.
+// open is claim for a command, which cannot wait for the state to open as the daemon
+// does. A damaged state is let through, for the commands that replace it.
 func open(env daemon.Env, options ...Option) (n *namenode, closeAll func() error, err error) {
+	if n, closeAll, err = claim(env, options...); err != nil {
+		return nil, nil, err
+	}
+	if err := n.store.Closed(); err != nil && n.store.Damage() == nil {
+		return nil, nil, errors.Join(err, closeAll())
+	}
+	return n, closeAll, nil
+}
+
+// claim takes the NameNode's directory, and opens its state if it can.
+func claim(env daemon.Env, options ...Option) (n *namenode, closeAll func() error, err error) {
 	n = &namenode{env: env, fs: vfs.Default}
 	for _, option := range options {
 		option(n)
@@ -76,7 +90,10 @@ func open(env daemon.Env, options ...Option) (n *namenode, closeAll func() error
 	if err != nil {
 		return nil, nil, err
 	}
-	if n.store, err = store.Open(n.fs, n.self.Dir, env.Log); err != nil {
+	if err = n.room.init(env.Disk, n.self.Dir); err == nil {
+		n.store, err = store.Open(store.WithReserve(n.fs, n.room.ballast, n.room.size), n.self.Dir, env.Log)
+	}
+	if err != nil {
 		release()
 		return nil, nil, err
 	}
@@ -91,7 +108,7 @@ func open(env daemon.Env, options ...Option) (n *namenode, closeAll func() error
 
 // Run is the NameNode daemon. It starts as a standby.
 func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
-	n, closeAll, err := open(env, options...)
+	n, closeAll, err := claim(env, options...)
 	if err != nil {
 		return err
 	}
@@ -113,7 +130,7 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 
 	server := env.Endpoint().Server(env.Log)
 	active.Register(server, n.role.term.Load)
-	wire.Status.Handle(server, n.status)
+	daemon.HandleStatus(server, n.status)
 	wire.Watch.Handle(server, n.role.watch)
 	wire.Transition.Handle(server, n.role.transition)
 	wire.Retire.Handle(server, n.role.retire)
@@ -124,7 +141,7 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 		return n.blocks.Heartbeat(rpc.Connection(ctx), r)
 	})
 	env.Log.Info("the NameNode is starting", "address", n.self.Address, "txid", n.store.Applied())
-	for _, work := range []func(context.Context){n.obey, n.monitor, n.probeDisk, n.checkpoint, n.hearPeers, n.reload} {
+	for _, work := range []func(context.Context){n.obey, n.monitor, n.probeDisk, n.checkpoint, n.hearPeers, n.verify, n.reload} {
 		n.running.Go(func() { work(ctx) })
 	}
 	server.Serve(ctx, listener)
@@ -163,6 +180,10 @@ func (n *namenode) status(context.Context, *wire.Empty) (*wire.NodeStatus, error
 	state, _ := n.role.current()
 	status := n.env.Status(config.RoleNameNode, n.self.Dir)
 	status.State, status.Ready, status.Problem = wire.StateStandby, state.Problem == "", state.Problem
+	if caveat := n.health.caveat.Load(); status.Ready && caveat != nil {
+		status.Problem = *caveat
+	}
+	status.Damaged, status.Full = n.store.Damage() != nil || n.store.Closed() != nil, n.room.isFull()
 	if state.Active {
 		status.State = wire.StateActive
 	}

@@ -80,6 +80,10 @@ type NodeStatus struct {
 	Checkpoint uint64 `protobuf:"varint,10,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// The release that it runs.
 	Version string `protobuf:"bytes,11,opt,name=version,proto3" json:"version,omitempty"`
+	// A NameNode's state is damaged or will not open, so it is not one to copy.
+	Damaged bool `protobuf:"varint,12,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	// A NameNode's disk is full.
+	Full bool `protobuf:"varint,13,opt,name=full,proto3" json:"full,omitempty"`
 	// Only from a DataNode.
 	Store *StoreStatus `protobuf:"bytes,20,opt,name=store,proto3" json:"store,omitempty"`
 	// What supervisors have told it in the last minute, of other daemons.
@@ -197,6 +201,20 @@ func (x *NodeStatus) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *NodeStatus) GetDamaged() bool {
+	if x != nil {
+		return x.Damaged
+	}
+	return false
+}
+
+func (x *NodeStatus) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
 }
 
 func (x *NodeStatus) GetStore() *StoreStatus {
@@ -839,7 +857,7 @@ var File_internal_wire_node_proto protoreflect.FileDescriptor
 const file_internal_wire_node_proto_rawDesc = "" +
 	"\n" +
 	"\x18internal/wire/node.proto\x12\asteadfs\"\a\n" +
-	"\x05Empty\"\x8e\x03\n" +
+	"\x05Empty\"\xbc\x03\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -855,7 +873,9 @@ const file_internal_wire_node_proto_rawDesc = "" +
 	"checkpoint\x18\n" +
 	" \x01(\x04R\n" +
 	"checkpoint\x12\x18\n" +
-	"\aversion\x18\v \x01(\tR\aversion\x12*\n" +
+	"\aversion\x18\v \x01(\tR\aversion\x12\x18\n" +
+	"\adamaged\x18\f \x01(\bR\adamaged\x12\x12\n" +
+	"\x04full\x18\r \x01(\bR\x04full\x12*\n" +
 	"\x05store\x18\x14 \x01(\v2\x14.steadfs.StoreStatusR\x05store\x12#\n" +
 	"\x05exits\x18\x1e \x03(\v2\r.steadfs.ExitR\x05exits\x12\x16\n" +
 	"\x06voters\x18( \x01(\tR\x06voters\x12!\n" +

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/steadfs/steadfs/harness/internal/diskfault"
 	"github.com/steadfs/steadfs/harness/internal/rig"
 	"github.com/steadfs/steadfs/harness/internal/workload"
 	"github.com/steadfs/steadfs/internal/config"
@@ -160,7 +161,7 @@ func (l *lane) awaitWell(n *rig.Node) {
 		if n.Start(); n.Role == config.RoleMount || n.Role == rig.RoleZooKeeper {
 			return nil
 		}
-		if status := l.c.Status(n); !status.Ready {
+		if status := l.c.Status(n); !status.Ready || n.Role == config.RoleNameNode && status.Problem != "" {
 			return errors.New(status.Problem)
 		}
 		return nil
@@ -208,20 +209,34 @@ func (l *lane) faults(n *rig.Node, dice *rand.Rand) []fault {
 		return all
 	}
 	if l.disks {
-		all = append(all, pair(n.FillDisk, n.FreeDisk), pair(n.StallDisk, n.ResumeDisk), pair(func() { c.PowerCut(host...) }, func() {
+		all = append(all, pair(n.StallDisk, n.ResumeDisk), pair(func() { c.PowerCut(host...) }, func() {
 			for _, n := range host {
 				n.Start()
 			}
 		}))
 	}
-	if n == c.Nodes(n.Role)[0] && (n.Role != config.RoleNameNode || !l.standalone()) {
+	if n.Role == config.RoleNameNode && l.standalone() {
+		return all // with nobody to take over, it refuses changes or holds the last copy
+	}
+	if l.disks {
+		all = append(all, pair(n.FillDisk, n.FreeDisk))
+	}
+	if n == c.Nodes(n.Role)[0] {
 		all = append(all, pair(n.WipeDisk, n.Start), pair(func() { flip(n, dice) }, n.Start))
+		if n.Role == config.RoleNameNode {
+			all = append(all, pair(func() { rotState(n, dice) }, func() {}), pair(func() { n.Kill(); rotState(n, dice) }, n.Start))
+		}
 	}
 	return all
 }
 
-// flip damages one file. A DataNode must find that by itself; the others, which
-// read their files only when they start, are restarted.
+// rotState damages every file of a NameNode's state.
+func rotState(n *rig.Node, dice *rand.Rand) {
+	paths, _ := diskfault.Files(n.Path("state"))
+	n.FlipBits(dice, paths...)
+}
+
+// flip damages one file. A DataNode must find that by itself; the others are restarted.
 func flip(n *rig.Node, dice *rand.Rand) {
 	if n.Role != config.RoleDataNode {
 		n.Kill()

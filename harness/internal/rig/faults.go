@@ -144,10 +144,19 @@ func (n *Node) disk() *diskfault.Volume {
 	return n.volume
 }
 
+// outlivesDiskFaults reports whether it must stay up on a damaged or full disk.
+func (n *Node) outlivesDiskFaults() bool { return n.Role == config.RoleNameNode }
+
+func (n *Node) excuseDiskFault() {
+	if !n.outlivesDiskFaults() {
+		n.MayExit()
+	}
+}
+
 // FillDisk leaves its disk no free space, until FreeDisk.
 func (n *Node) FillDisk() {
 	n.begin(faultFull, faultFull)
-	n.MayExit()
+	n.excuseDiskFault()
 	n.t.Must(n.disk().Fill())
 }
 
@@ -183,7 +192,7 @@ func (n *Node) FlipBits(dice *rand.Rand, paths ...string) (flipped int) {
 		paths, _ = n.Files()
 	}
 	n.t.Fault("flipped-bits", n.Name)()
-	n.MayExit()
+	n.excuseDiskFault()
 	for _, path := range paths {
 		done, err := diskfault.Flip(path, dice)
 		if n.t.Must(err); done {

@@ -20,7 +20,7 @@ import (
 // goroutines may inject faults into different nodes, but not into one.
 //
 // A process that ends without being told to fails the "no-crash" checker, unless
-// its disk has been tampered with or MayExit was called.
+// MayExit was called, or it is no NameNode and its disk has been tampered with.
 type Node struct {
 	Name, Role string
 	// Address is empty for a mount.
@@ -132,7 +132,7 @@ func (n *Node) Start() {
 	l := &life{Process: process}
 	n.mu.Lock()
 	n.current = l
-	l.mayExit.Store(n.faults[faultFull] != nil)
+	l.mayExit.Store(n.faults[faultFull] != nil && !n.outlivesDiskFaults())
 	n.mu.Unlock()
 	n.t.Check("no-crash", nil)
 	n.t.Go(func() {

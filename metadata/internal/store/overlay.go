@@ -67,7 +67,7 @@ type Txn struct {
 
 // Begin starts the write set of the record that will have txid.
 func (o *Overlay) Begin(txid ids.Txid) *Txn {
-	return &Txn{View: View{reader: o.db}, overlay: o, txid: txid}
+	return &Txn{View: o.db.view(), overlay: o, txid: txid}
 }
 
 func probe(key []byte) *entry { return &entry{Write: Write{Key: key}} }
@@ -87,11 +87,11 @@ func (t *Txn) Scan(from, to []byte) iter.Seq2[[]byte, []byte] {
 		if it == nil {
 			return
 		}
-		defer func() { t.Fail(it.Close()) }()
+		defer func() { t.check(it.Close()) }()
 		stored, wanted := it.First(), true
 		yieldStoredBelow := func(limit []byte) {
 			for wanted && stored && bytes.Compare(it.Key(), limit) < 0 {
-				wanted = yield(it.Key(), it.Value())
+				wanted = t.visit(it, yield)
 				stored = wanted && it.Next()
 			}
 		}

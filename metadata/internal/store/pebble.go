@@ -1,14 +1,17 @@
 package store
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 const (
@@ -16,67 +19,108 @@ const (
 	memTables    = 4
 	// Pebble charges memtables to the cache.
 	cacheSize = 128<<20 + memTables*memTableSize
-	// failureMemory is how long a background failure counts against health.
-	// Pebble retries by itself and reports only failures.
-	failureMemory = 2 * time.Second
-	retryPause    = 100 * time.Millisecond
 )
 
-func (s *Store) openPebble(name string) (*pebble.DB, error) {
+// database is one Pebble instance, which stays open while it has users.
+type database struct {
+	*pebble.DB
+	*condition
+	users sync.WaitGroup
+
+	// flushed, unless nil, is closed when the flush of the records up to flushing
+	// is done. They belong to the one caller of flush.
+	flushed  <-chan struct{}
+	flushing uint64
+	// afterDamage counts the bytes applied since damage was found.
+	afterDamage int
+}
+
+func newOptions(fs vfs.FS) *pebble.Options {
 	options := &pebble.Options{
-		FS:                          s.fs,
+		FS:                          fs,
 		DisableWAL:                  true,
 		FormatMajorVersion:          pebble.FormatTableFormatV6,
 		CacheSize:                   cacheSize,
 		MemTableSize:                memTableSize,
 		MemTableStopWritesThreshold: memTables,
 		L0StopWritesThreshold:       64,
-		Logger:                      pebbleLog{s.log},
-		EventListener:               &pebble.EventListener{BackgroundError: s.backgroundFailed},
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
-	return pebble.Open(s.fs.PathJoin(s.dir, name), options)
+	return options
 }
 
-type health struct {
-	mu      sync.Mutex
-	failure error
-	failed  time.Time
-}
-
-func (s *Store) backgroundFailed(err error) {
-	if s.Problem() == nil {
-		s.log.Error("cannot write the state", "error", err)
+func (s *Store) openPebble(name string, readOnly bool) (db *database, err error) {
+	db = &database{condition: &condition{log: s.log}}
+	log := &pebbleLog{log: s.log}
+	options := newOptions(watchedFS{s.fs, db.condition})
+	options.ReadOnly, options.Logger = readOnly, log
+	options.EventListener = &pebble.EventListener{
+		BackgroundError: db.backgroundFailed,
+		DataCorruption: func(info pebble.DataCorruptionInfo) {
+			db.setDamage(damaged(info.Path, info.Details))
+			db.backOff()
+		},
 	}
-	s.health.mu.Lock()
-	s.health.failure, s.health.failed = err, time.Now()
-	s.health.mu.Unlock()
-	time.Sleep(retryPause) // Pebble would retry at once, for ever
+	defer catch(&err)
+	defer log.opened.Store(true)
+	db.DB, err = pebble.Open(s.path(name), options)
+	return db, err
 }
 
-// Problem is a recent failure to write the state, or nil.
-func (s *Store) Problem() error {
-	s.health.mu.Lock()
-	defer s.health.mu.Unlock()
-	if time.Since(s.health.failed) > failureMemory {
-		return nil
+// catch turns a panic, which is how Pebble answers some files, into an error.
+func catch(err *error) {
+	switch cause := recover().(type) {
+	case nil:
+	case error:
+		*err = cause
+	default:
+		*err = fmt.Errorf("%v", cause)
 	}
-	return s.health.failure
 }
 
-type pebbleLog struct{ log *slog.Logger }
+// flush writes out the memtables, which hold the records up to txid, and returns
+// the last record that is durable. If it fails, Pebble goes on trying and the next
+// call waits for that same flush: each new one would use up a memtable.
+func (db *database) flush(ctx context.Context, txid uint64) (durable uint64, err error) {
+	if db.flushed == nil {
+		if db.flushed, err = db.AsyncFlush(); err != nil {
+			return 0, err
+		}
+		db.flushing = txid
+	}
+	for err == nil {
+		select {
+		case <-db.flushed:
+			db.flushed = nil
+			return db.flushing, nil
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-time.After(failureMemory):
+			err = db.problem()
+		}
+	}
+	return 0, err
+}
 
-func (l pebbleLog) Infof(format string, args ...any) {
+type pebbleLog struct {
+	log    *slog.Logger
+	opened atomic.Bool
+}
+
+func (l *pebbleLog) Infof(format string, args ...any) {
 	l.log.Debug("pebble", "message", fmt.Sprintf(format, args...))
 }
 
-func (l pebbleLog) Errorf(format string, args ...any) {
+func (l *pebbleLog) Errorf(format string, args ...any) {
 	l.log.Error("pebble", "message", fmt.Sprintf(format, args...))
 }
 
-// Fatalf must not return: Pebble would carry on with a damaged state.
-func (l pebbleLog) Fatalf(format string, args ...any) {
-	l.log.Error("the state cannot be used; if a restart does not cure it, move the directory away and this NameNode will copy another's",
-		"cause", fmt.Sprintf(format, args...))
+// Fatalf must not return: Pebble no longer knows what its manifest holds. Damage
+// does not come this way, but a manifest that cannot be written does.
+func (l *pebbleLog) Fatalf(format string, args ...any) {
+	if !l.opened.Load() {
+		panic(fmt.Errorf(format, args...))
+	}
+	l.log.Error("the NameNode must restart; check its disk, and leave its directory as it is", "cause", fmt.Sprintf(format, args...))
 	os.Exit(1)
 }

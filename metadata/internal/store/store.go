@@ -5,6 +5,12 @@
 // log is off: after a crash the store holds the records up to some txid, at
 // least the last checkpoint's, and the journal supplies the rest. Writes still in
 // flight live in an Overlay, which only mutations see.
+//
+// Damage is never taken for absence: the read that meets it fails with ErrDamaged,
+// and Damage reports it until the state is replaced. A state is deleted or set aside
+// only once its replacement is whole and durable.
+//
+// Store.mu is a leaf: nothing waits, and Pebble is not called, while it is held.
 package store
 
 import (
@@ -36,54 +42,57 @@ var (
 	lastKey    = []byte{0xff}
 )
 
-// Store is the committed state. Apply, Checkpoint and Replace each have one
-// caller at a time, and Replace never overlaps Apply.
+// maxAfterDamage bounds the bytes that a damaged state takes on. Its compactions
+// fail, so with many more Pebble would stall for good.
+const maxAfterDamage = 256 << 20
+
+// Store is the committed state. Checkpoint has one caller at a time, and so have
+// Apply, Replace, Replay and Reopen between them.
 type Store struct {
-	fs     vfs.FS
-	dir    string
-	log    *slog.Logger
-	health health
+	fs  vfs.FS
+	dir string
+	log *slog.Logger
 
 	mu      sync.Mutex
 	current *database
-	// epoch is that of the last record applied.
+	// closed is why the last attempt to open the state failed.
+	closed error
+
+	// epoch is that of the last record applied. It belongs to Apply's caller.
 	epoch ids.Epoch
 
 	applied, durable atomic.Uint64
 }
 
-// database is one Pebble instance, which stays open while it has users.
-type database struct {
-	*pebble.DB
-	users sync.WaitGroup
+// Closed says why the state could not be opened, or nil. While it is closed, Applied
+// is the least that it is known to hold.
+func (s *Store) Closed() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.closed
 }
 
-// Open opens the store under dir, or starts an empty one.
-func Open(fs vfs.FS, dir string, log *slog.Logger) (*Store, error) {
-	s := &Store{fs: fs, dir: dir, log: log}
-	if err := s.finishReplace(); err != nil {
-		return nil, err
+// Damage is the first damage that was found in the state, or nil.
+func (s *Store) Damage() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.current != nil:
+		return s.current.damaged()
+	case errors.Is(s.closed, ErrDamaged):
+		return s.closed
 	}
-	return s, s.openCurrent()
-}
-
-func (s *Store) openCurrent() error {
-	db, err := s.openPebble(stateDir)
-	if err != nil {
-		return errs.Corrupt.Errorf("cannot open the state in %s: %w; move the directory away, and this NameNode will copy another's", s.dir, err)
-	}
-	view := View{reader: db}
-	txid := view.Txid()
-	if value, ok := view.Get(epochKey); ok {
-		s.epoch = ids.Epoch(binary.BigEndian.Uint64(value))
-	}
-	if view.err != nil {
-		return errors.Join(view.err, db.Close())
-	}
-	s.applied.Store(uint64(txid))
-	s.durable.Store(uint64(txid))
-	s.current = &database{DB: db}
 	return nil
+}
+
+// Problem is a recent failure to write the state, or nil.
+func (s *Store) Problem() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == nil {
+		return nil
+	}
+	return s.current.problem()
 }
 
 // Close waits for open views. What no checkpoint holds is left to the journal.
@@ -102,6 +111,9 @@ func (s *Store) Close() error {
 func (s *Store) use() (*database, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.closed != nil {
+		return nil, s.closed
+	}
 	if s.current == nil {
 		return nil, errs.Unavailable.Errorf("the NameNode's state is being replaced")
 	}
@@ -137,15 +149,38 @@ func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error 
 	defer db.users.Done()
 	batch := db.NewBatch()
 	defer func() { _ = batch.Close() }()
-	txid, epoch := s.Applied(), s.epoch
-	var written [][]byte
+	txid, epoch, written, err := addRecords(batch, s.Applied(), s.epoch, records)
+	if err != nil {
+		return err
+	}
+	if damage := db.damaged(); damage != nil {
+		if db.afterDamage += batch.Len(); db.afterDamage > maxAfterDamage {
+			return damage
+		}
+	}
+	if err := batch.Commit(pebble.NoSync); err != nil {
+		return err
+	}
+	s.epoch = epoch
+	s.applied.Store(uint64(txid))
+	if observe != nil {
+		for _, key := range written {
+			observe(key)
+		}
+	}
+	return nil
+}
+
+// addRecords puts into a batch the records that follow one of this txid and epoch.
+// It returns the txid and epoch of the last, and the keys that they write.
+func addRecords(batch *pebble.Batch, txid ids.Txid, epoch ids.Epoch, records []journal.Record) (_ ids.Txid, _ ids.Epoch, written [][]byte, _ error) {
 	for _, r := range records {
 		if txid++; r.Txid != txid {
-			return errs.Internal.Errorf("the journal gave record %d where %d was due", r.Txid, txid)
+			return 0, 0, nil, errs.Internal.Errorf("the journal gave record %d where %d was due", r.Txid, txid)
 		}
 		if r.Follows != 0 && epoch != 0 && r.Follows != epoch {
-			return errs.Corrupt.Errorf("this NameNode has applied a record %d of epoch %d, and the journal's is of epoch %d: "+
-				"to give up its history for the journal's, stop it and run 'steadfs namenode -bootstrapStandby -force'", txid-1, epoch, r.Follows)
+			return 0, 0, nil, errs.Corrupt.Errorf("this NameNode has applied a record %d of epoch %d, and the journal's is of epoch %d: "+
+				"to follow the journal's history, stop it and run 'steadfs namenode -bootstrapStandby -force', which saves its own as a backup", txid-1, epoch, r.Follows)
 		}
 		if r.Epoch != epoch {
 			epoch = r.Epoch
@@ -153,25 +188,15 @@ func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error 
 		}
 		record, err := Decode(r)
 		if err != nil {
-			return err
+			return 0, 0, nil, err
 		}
 		for _, w := range record.Writes {
 			w.addTo(batch)
-			if observe != nil {
-				written = append(written, w.Key)
-			}
+			written = append(written, w.Key)
 		}
 	}
 	_ = batch.Set(appliedKey, binary.BigEndian.AppendUint64(nil, uint64(txid)), nil)
-	if err := batch.Commit(pebble.NoSync); err != nil {
-		return err
-	}
-	s.epoch = epoch
-	s.applied.Store(uint64(txid))
-	for _, key := range written {
-		observe(key)
-	}
-	return nil
+	return txid, epoch, written, nil
 }
 
 // addTo cannot fail, as the batch has no index.
@@ -190,19 +215,15 @@ func (s *Store) Checkpoint(ctx context.Context) error {
 		return err
 	}
 	defer db.users.Done()
-	txid := s.applied.Load()
-	if txid == s.durable.Load() {
-		return nil
+	for txid := s.applied.Load(); s.durable.Load() < txid; {
+		flushed, err := db.flush(ctx, txid)
+		if err != nil {
+			return err
+		}
+		if err := s.mark(stateDir, flushed); err != nil {
+			return err
+		}
+		s.durable.Store(flushed)
 	}
-	flushed, err := db.AsyncFlush()
-	if err != nil {
-		return err
-	}
-	select {
-	case <-flushed:
-		s.durable.Store(txid)
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return nil
 }

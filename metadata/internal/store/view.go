@@ -40,6 +40,28 @@ func (s *Store) View() (*View, error) {
 	return &View{reader: db.NewSnapshot(), db: db}, nil
 }
 
+// view reads the live database, and is not closed.
+func (db *database) view() View { return View{reader: db.DB, db: db} }
+
+// check fails the view with an error of Pebble's, unless that is nil.
+func (v *View) check(err error) {
+	if err == nil {
+		return
+	}
+	path := "a table"
+	if info := pebble.ExtractDataCorruptionInfo(err); info != nil {
+		path = info.Path
+	}
+	v.Fail(v.db.note(classify(path, err)))
+}
+
+// visit yields an iterator's pair, and reports whether to go on.
+func (v *View) visit(it *pebble.Iterator, yield func(key, value []byte) bool) bool {
+	value, err := it.ValueAndErr()
+	v.check(err)
+	return err == nil && yield(it.Key(), value)
+}
+
 // Close ends the view.
 func (v *View) Close() {
 	_ = v.reader.Close() // closing a snapshot cannot fail
@@ -70,12 +92,12 @@ func (v *View) Get(key []byte) ([]byte, bool) {
 	value, closer, err := v.reader.Get(key)
 	if err != nil {
 		if !errors.Is(err, pebble.ErrNotFound) {
-			v.Fail(err)
+			v.check(err)
 		}
 		return nil, false
 	}
 	value = bytes.Clone(value)
-	v.Fail(closer.Close())
+	v.check(closer.Close())
 	return value, true
 }
 
@@ -86,8 +108,8 @@ func (v *View) Scan(from, to []byte) iter.Seq2[[]byte, []byte] {
 		if it == nil {
 			return
 		}
-		defer func() { v.Fail(it.Close()) }()
-		for ok := it.First(); ok && yield(it.Key(), it.Value()); {
+		defer func() { v.check(it.Close()) }()
+		for ok := it.First(); ok && v.visit(it, yield); {
 			ok = it.Next()
 		}
 	}
@@ -101,6 +123,6 @@ func (v *View) iterate(from, to []byte) *pebble.Iterator {
 		return nil
 	}
 	it, err := v.reader.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
-	v.Fail(err)
+	v.check(err)
 	return it
 }
