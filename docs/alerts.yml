@@ -7,7 +7,18 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} blocks of {{ $labels.nameservice }} cannot be read. Bring back the DataNodes that are down; 'steadfs fsck' names the files."
+          summary: "{{ $value }} blocks of {{ $labels.nameservice }} cannot be read. Bring back the DataNodes and disks that are down, and wipe none; 'steadfs fsck' names the files."
+      - alert: SteadFSNamespaceMismatched
+        expr: steadfs_namespace_mismatched == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The DataNodes of {{ $labels.nameservice }} hold data that its namespace does not know. Restore the metadata, and stay in safe mode."
+      - alert: SteadFSDataNodesNotServing
+        expr: steadfs_datanodes_not_serving > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} DataNodes of {{ $labels.nameservice }} run but cannot serve their shards. 'steadfs status' says why."
       - alert: SteadFSBlocksEndangered
         expr: steadfs_blocks_endangered == 1
         for: 2m
@@ -40,8 +51,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No NameNode of {{ $labels.nameservice }} is active, so calls wait. See 'steadfs status'."
+      - alert: SteadFSFull
+        expr: steadfs_full == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.nameservice }} is full, so writes fail. 'steadfs status' says where room is lacking."
       - alert: SteadFSNotWritable
-        expr: steadfs_writable == 0 or steadfs_safe_mode == 1
+        expr: (steadfs_writable == 0 unless steadfs_full == 1) or steadfs_safe_mode == 1
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -74,7 +91,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.nameservice }} is over 90% full. Delete files, or add a disk or a DataNode."
+          summary: "{{ $labels.nameservice }} is over 90% full. Add a disk or a DataNode, or delete files; 'steadfs status' names the holds that keep deleted ones."
       - alert: SteadFSMountErrors
         expr: increase(steadfs_mount_io_errors_total[10m]) > 0
         labels: {severity: warning}

@@ -37,7 +37,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	prepare(findSubcommand(root, "completion"))
 	root.SetArgs(acceptSingleDash(root, args))
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
+	if err = asUnknown(cmd, args, err); err == nil {
 		return 0
 	}
 	code := 1

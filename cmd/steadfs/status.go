@@ -19,9 +19,9 @@ const minWatchInterval = 100 * time.Millisecond
 
 // statusRun is one run of the status command.
 type statusRun struct {
-	cmd                    *cobra.Command
-	json, all, watch, link bool
-	interval               time.Duration
+	cmd                           *cobra.Command
+	json, all, watch, link, check bool
+	interval                      time.Duration
 }
 
 func statusCommand() *cobra.Command {
@@ -32,6 +32,7 @@ func statusCommand() *cobra.Command {
 		Short:   "Say whether the data is safe, and what needs attention",
 		Example: `  steadfs status
   steadfs status --watch
+  steadfs status --check
   steadfs status --json | jq -e '.verdict == "safe"'`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return s.run() },
@@ -42,8 +43,9 @@ func statusCommand() *cobra.Command {
 	flags.BoolVar(&s.watch, "watch", false, "refresh until Ctrl-C")
 	flags.DurationVar(&s.interval, "interval", 2*time.Second, "the time between refreshes")
 	flags.BoolVar(&s.link, "link", false, "print only the links to the status pages, which hold the token")
-	s.cmd.MarkFlagsMutuallyExclusive("link", "watch")
-	s.cmd.MarkFlagsMutuallyExclusive("link", "json")
+	flags.BoolVar(&s.check, "check", false, "act as a monitoring plugin: print one line, and exit 0 (OK), 1 (WARNING), 2 (CRITICAL) or 3 (UNKNOWN)")
+	s.cmd.MarkFlagsMutuallyExclusive("check", "link", "watch")
+	s.cmd.MarkFlagsMutuallyExclusive("check", "link", "json")
 	return s.cmd
 }
 
@@ -53,6 +55,8 @@ func (s *statusRun) run() error {
 		return exitWith(exitUsage, errors.New("--interval goes with --watch: add that, or leave it out"))
 	case s.interval < minWatchInterval:
 		return exitWith(exitUsage, fmt.Errorf("an --interval of %s is too short: use %s or more", s.interval, minWatchInterval))
+	case s.check:
+		return s.runCheck()
 	case s.link:
 		return printLinks(s.cmd)
 	case s.watch:
@@ -80,12 +84,11 @@ func (s *statusRun) take() (*overview.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	var processes []local.Process
 	path, _ := configPath(s.cmd) // clientEnv has just read it
 	if cluster, ok := local.Of(path); ok {
-		processes, _ = cluster.Processes() // without the records, the nodes' own answers still stand
+		return overview.Take(s.cmd.Context(), env, &cluster), nil
 	}
-	return overview.Take(s.cmd.Context(), env, processes), nil
+	return overview.Take(s.cmd.Context(), env, nil), nil
 }
 
 func (s *statusRun) keepShowing() error {

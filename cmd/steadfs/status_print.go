@@ -24,7 +24,10 @@ import (
 // maxRows is how many nodes are listed before those that are well are folded.
 const maxRows = 20
 
-var verdictColours = map[overview.Verdict]int{overview.Safe: 32, overview.Degraded: 33, overview.Unknown: 33, overview.Unreadable: 31, overview.Unavailable: 31}
+const red, green, yellow = 31, 32, 33
+
+// verdictColours has the verdicts that are not red.
+var verdictColours = map[overview.Verdict]int{overview.Safe: green, overview.Degraded: yellow, overview.Unknown: yellow}
 
 // screen is where status prints.
 type screen struct {
@@ -69,7 +72,7 @@ func (s screen) refresh(c *overview.Cluster) error {
 func (s screen) text(c *overview.Cluster) string {
 	w, verdict := new(strings.Builder), strings.ToUpper(string(c.Verdict))
 	if s.rows > 0 && os.Getenv("NO_COLOR") == "" {
-		verdict = fmt.Sprintf("\x1b[1;%dm%s\x1b[0m", verdictColours[c.Verdict], verdict)
+		verdict = fmt.Sprintf("\x1b[1;%dm%s\x1b[0m", cmp.Or(verdictColours[c.Verdict], red), verdict)
 	}
 	fmt.Fprintf(w, "%s: %s\n", verdict, strings.ReplaceAll(printable(c.Summary), ". ", ".\n"))
 	for _, warning := range c.Warnings {
@@ -89,7 +92,9 @@ func (s screen) text(c *overview.Cluster) string {
 	if folded := len(c.Nodes) - len(nodes); folded > 0 {
 		fmt.Fprintf(w, "%d more DataNodes and mounts are up; --all lists them\n", folded)
 	}
-	printOffers(w, c.Offers)
+	if printOffers(w, c.Offers); c.Storage != nil {
+		s.printHolds(w, c.Storage)
+	}
 	fmt.Fprintf(w, "\nCluster %s, %s policy", c.Nameservice, c.Policy)
 	if c.Election != config.ElectionNone {
 		fmt.Fprintf(w, ", %s election", c.Election)
@@ -134,6 +139,22 @@ func printOffers(w io.Writer, offers []overview.Offer) {
 			backups = append(backups, b.Name+" "+b.State)
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\n", o.Host, o.State, printable(cmp.Or(o.Group, "-")), o.MaxBackups, printable(cmp.Or(strings.Join(backups, ", "), "-")))
+	}
+	_ = table.Flush()
+}
+
+func (s screen) printHolds(w io.Writer, storage *overview.Storage) {
+	if len(storage.Holds) == 0 {
+		return
+	}
+	if !s.all && len(storage.Holds) > maxRows/2 {
+		fmt.Fprintf(w, "\n%d holds keep %s; --all lists them\n", len(storage.Holds), sizeText(storage.HeldBytes()))
+		return
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nHOLD\tKEEPS\tUNTIL\tFOR")
+	for _, h := range storage.Holds {
+		fmt.Fprintf(table, "%d\t%s\t%s\t%s\n", h.ID, sizeText(h.KeptBytes), h.Until.Format(time.DateTime+" MST"), printable(h.Label))
 	}
 	_ = table.Flush()
 }

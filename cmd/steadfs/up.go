@@ -53,12 +53,12 @@ directory. Run again on a live cluster, it starts whatever is missing.`,
 			ready := func() { printWelcome(cmd.OutOrStdout(), cluster, o, result, detach) }
 			if detach {
 				ready()
-				return nil
+				return result.Failed
 			}
 			if stopped, err := cluster.Attend(cmd.Context(), ready); stopped || err != nil {
-				return err
+				return errors.Join(err, result.Failed)
 			}
-			return stopCluster(cmd, cluster)
+			return errors.Join(stopCluster(cmd, cluster), result.Failed)
 		},
 	}
 	addDirFlag(cmd)
@@ -144,6 +144,9 @@ func printWelcome(w io.Writer, cluster local.Cluster, o local.UpOptions, r *loca
 	printNodes(w, overview.Nodes(r.Nodes))
 	for _, note := range r.Notes {
 		fmt.Fprintf(w, "Note: %s\n", note)
+	}
+	if r.Failed != nil && !detach { // otherwise it is the command's error, which follows at once
+		fmt.Fprintf(w, "Warning: %v\n", r.Failed)
 	}
 	self, withConfig, withDir := shellWord(os.Args[0]), "", ""
 	if dir, _ := local.DefaultDir(); dir != cluster.Dir || os.Getenv("STEADFS_CONFIG") != "" {

@@ -13,6 +13,7 @@ import (
 	"github.com/steadfs/steadfs/internal/config"
 	"github.com/steadfs/steadfs/internal/credentials"
 	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/overview"
 	"github.com/steadfs/steadfs/internal/survey"
 	"github.com/steadfs/steadfs/internal/version"
 	"github.com/steadfs/steadfs/internal/wire"
@@ -32,7 +33,9 @@ func (p Patient) reachability(ctx context.Context, nodes []config.Node, answers 
 	reasons := make([]string, len(nodes))
 	var asking sync.WaitGroup
 	for i, n := range answers {
-		if n.State == wire.StateDown {
+		if exit, _ := survey.LastExit(answers, n.Name); n.State == wire.StateDown && exit != "" {
+			reasons[i] = "it stopped: " + exit
+		} else if n.State == wire.StateDown {
 			asking.Go(func() { reasons[i] = p.whyDown(ctx, nodes[i].Address, n.Problem) })
 		} else if n.Problem != "" {
 			f.add(Warning, "%s: %s", n.Name, n.Problem)
@@ -103,17 +106,39 @@ func (p Patient) space(ctx context.Context, active string) []Finding {
 	if err != nil {
 		f.add(Warning, "the active NameNode gives no report (%v): check that most JournalNodes are up", err)
 	}
-	least := int64(0)
+	least, short := int64(0), false
 	for _, n := range report.GetDatanodes() {
-		if n.State != wire.DataNodeLive {
+		if n.Trouble != "" {
+			f.add(Failure, "%s cannot serve its shards: %s", n.Name, n.Trouble)
+		} else if n.State != wire.DataNodeLive {
 			f.add(Warning, "the active NameNode does not hear from %s: check that it runs, and can reach %s", n.Name, active)
 		} else if level := spaceLevel(n.Capacity, n.Free); level != OK {
-			f.add(level, "%s has %s free of %s: delete files, or add a disk or a DataNode", n.Name, size(n.Free), size(n.Capacity))
+			f.add(level, "%s has %s free of %s: %s", n.Name, size(n.Free), size(n.Capacity), overview.MakeRoom)
+			short = true
 		} else if least == 0 || n.Free < least {
 			least = n.Free
 		}
 	}
-	return f.orWell("every DataNode has %s or more free", size(least))
+	if report == nil {
+		return f.all
+	}
+	storage := overview.NewStorage(report)
+	if advice := storage.HoldsAdvice(); short && advice != "" && !storage.Full { // or data names them
+		f.add(Warning, "%s", advice)
+	}
+	return append(f.orWell("every DataNode has %s or more free", size(least)), data(storage)...)
+}
+
+// data gives status's advice, lest a cluster whose daemons all answer seem well.
+func data(s *overview.Storage) []Finding {
+	f, level := findings{check: "data"}, Warning
+	if s.MissingBlocks > 0 || s.Full || s.Doubt != nil && !s.Doubt.Restored {
+		level = Failure
+	}
+	for _, warning := range s.Warnings() {
+		f.add(level, "%s", warning)
+	}
+	return f.orWell("no block is known to be degraded, and writes are taken")
 }
 
 func (p Patient) zooKeeper(ctx context.Context) []Finding {

@@ -75,7 +75,7 @@ func (p Patient) disks(dirs []host.Dir) []Finding {
 		if err != nil {
 			f.add(Failure, "%v: check the disk", err)
 		} else if level := spaceLevel(total, free-min(int64(p.Env.Config.Storage.Reserve), total/10)); level != OK {
-			f.add(level, "%s has %s free of %s: make room on its disk", dir.Path, size(free), size(total))
+			f.add(level, "%s has %s free of %s: make room on its disk, but remove nothing from that directory", dir.Path, size(free), size(total))
 		}
 		least = min(least, free)
 	}

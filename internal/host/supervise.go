@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,7 @@ const (
 // Supervisor runs a machine's daemons.
 type Supervisor struct {
 	Binary, ConfigPath string
+	Config             *config.Config
 	Nodes              []config.Node
 	Endpoint           rpc.Endpoint
 	Log                *slog.Logger
@@ -100,9 +102,12 @@ func (s Supervisor) keep(ctx context.Context, n config.Node) {
 	// Pdeathsig follows the thread that forked, so that thread must last.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	var telling sync.WaitGroup
+	defer telling.Wait()
 	for delay := time.Duration(0); ctx.Err() == nil; {
 		cmd := exec.CommandContext(ctx, s.Binary, n.Role, "--name", string(n.Entry), "--config", s.ConfigPath)
-		cmd.Dir, cmd.Stdout, cmd.Stderr = "/", os.Stdout, os.Stderr
+		log := new(tail)
+		cmd.Dir, cmd.Stdout, cmd.Stderr = "/", os.Stdout, log
 		// In a group of its own, so that Ctrl-C leaves the order of stopping to Run.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 		cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, stopLimit
@@ -118,6 +123,11 @@ func (s Supervisor) keep(ctx context.Context, n config.Node) {
 		gaveUp := cmd.ProcessState == nil || cmd.ProcessState.ExitCode() > 0
 		delay = local.RestartDelay(delay, gaveUp && time.Since(began) < settledAfter)
 		s.Log.Warn("a daemon has ended", "node", n.Name, "error", err, "restart-in", delay)
+		reason := "it was told to stop"
+		if err != nil {
+			reason = cmp.Or(local.ExitReason(string(log.end)), err.Error())
+		}
+		telling.Go(func() { survey.TellExit(ctx, s.Endpoint, s.Config, string(n.Name), reason) })
 		select {
 		case <-time.After(delay):
 		case <-ctx.Done():

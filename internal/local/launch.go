@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"syscall"
 
@@ -119,10 +118,8 @@ func (c *Child) gaveUp() bool { return c != nil && c.Exited() && c.cmd.ProcessSt
 // Failure says why a child that has exited did so, in its own last words.
 func (c *Child) Failure() error {
 	text, _ := os.ReadFile(c.log) // without it, the exit status must do
-	words := "\n" + string(text[min(c.logStart, int64(len(text))):])
-	if i := strings.LastIndex(words, "\nsteadfs "); i >= 0 {
-		_, words, _ = strings.Cut(words[i:], ": ")
-		return fmt.Errorf("%s", strings.TrimSpace(words))
+	if words := ExitReason(string(text[min(c.logStart, int64(len(text))):])); words != "" {
+		return fmt.Errorf("%s", words)
 	}
 	return fmt.Errorf("it ended with %s: see %s", c.cmd.ProcessState, c.log)
 }

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,9 @@ const (
 	stragglerLimit = 8 * time.Second
 	// startTries allows for a predecessor that has yet to let go of its files.
 	startTries = 3
+	// provingTime is how long a process must last once an earlier try of it has
+	// died, as it may answer for a moment before it meets the same fault.
+	provingTime = 2 * time.Second
 )
 
 // starter starts what is missing, again and again, until all of it answers.
@@ -32,6 +36,10 @@ type starter struct {
 	mount    string
 	result   *UpResult
 	children map[string][]*Child
+	// retried is when a process was last started again, and joined is the active's
+	// txid when it was first seen.
+	retried time.Time
+	joined  uint64
 }
 
 func (s *starter) run(parent context.Context) error {
@@ -50,9 +58,11 @@ func (s *starter) run(parent context.Context) error {
 			servingSince = time.Now()
 		}
 		troubles, worthWaiting := s.troubles()
-		// An old cluster that serves is better left running than refused for one bad node.
-		if serving && (len(troubles) == 0 || !s.result.Created && (!worthWaiting || time.Since(servingSince) > stragglerLimit)) {
-			s.result.Notes = append(s.result.Notes, troubles...)
+		// An old cluster that serves is better left running than stopped for one bad node.
+		settled := len(troubles) == 0 || !s.result.Created && !worthWaiting
+		overdue := !s.result.Created && time.Since(servingSince) > stragglerLimit
+		if serving && (settled && time.Since(s.retried) > provingTime || overdue) {
+			s.conclude(troubles)
 			return nil
 		}
 		if pause(ctx, pollInterval) {
@@ -82,9 +92,11 @@ func (s *starter) step(ctx context.Context) (serving bool, err error) {
 		return false, err
 	}
 	_, s.result.Nodes, _ = survey.Cluster(ctx, cfg.Endpoint(rpc.TCP{}), cfg)
-	if survey.Active(s.result.Nodes) == nil {
+	active := survey.Active(s.result.Nodes)
+	if active == nil {
 		return false, nil
 	}
+	s.joined = cmp.Or(s.joined, active.Txid)
 	mount := s.cluster.mountJob(s.mount)
 	if err := s.ensure(mount, running); err != nil {
 		return false, err
@@ -109,6 +121,8 @@ func (s *starter) ensure(j job, running map[string]Process) error {
 	}
 	if s.children[j.name] = append(tries, child); len(tries) == 0 {
 		s.result.Started = append(s.result.Started, j.name)
+	} else {
+		s.retried = time.Now()
 	}
 	return nil
 }
@@ -140,24 +154,58 @@ func (s *starter) hopeless() error {
 	return nil
 }
 
+// trouble is what keeps one daemon from doing its part.
+type trouble struct {
+	text string
+	// failed means that the starter started it, and that it has ended or does not answer.
+	failed bool
+}
+
 // troubles describes each daemon that is not ready, and says whether any may yet be.
-func (s *starter) troubles() (troubles []string, worthWaiting bool) {
+func (s *starter) troubles() (troubles []trouble, worthWaiting bool) {
 	running, _ := s.cluster.running() // only to word a message
+	forlorn := map[string]bool{} // the ZKFCs of NameNodes that cannot start
+	for _, n := range s.result.Config.NameNodes {
+		forlorn[string(n.ZKFCName())] = s.failure(string(n.Name)) != nil
+	}
 	for _, n := range s.result.Nodes {
+		tries := s.children[n.Name]
+		ours, down := len(tries) > 0, n.State == wire.StateDown
 		switch err := s.failure(n.Name); {
-		case n.Ready:
-		case err != nil:
-			troubles = append(troubles, err.Error())
-		case n.State == wire.StateDown && running[n.Name].Frozen():
-			troubles = append(troubles, fmt.Sprintf("%s is frozen: run 'kill -CONT %d'", n.Name, running[n.Name].Pid))
+		case ours && tries[len(tries)-1].Exited() && running[n.Name].Pid == 0: // whatever it last answered
+			worthWaiting = worthWaiting || err == nil
+			troubles = append(troubles, trouble{fmt.Sprintf("%s cannot start: %v", n.Name, tries[len(tries)-1].Failure()), true})
+		case ours && n.State == wire.StateStandby && n.Ready && n.Txid < s.joined: // damage shows as it applies the journal
+			troubles, worthWaiting = append(troubles, trouble{text: n.Name + " is still catching up"}), true
+		case n.Ready, forlorn[n.Name] && !down:
+		case down && running[n.Name].Frozen():
+			troubles = append(troubles, trouble{fmt.Sprintf("%s is frozen: run 'kill -CONT %d'", n.Name, running[n.Name].Pid), ours})
 		default:
-			troubles, worthWaiting = append(troubles, strings.TrimSuffix(n.Name+" is not ready: "+n.Problem, ": ")), true
+			troubles, worthWaiting = append(troubles, trouble{strings.TrimSuffix(n.Name+" is not ready: "+n.Problem, ": "), ours && down}), true
 		}
 	}
 	return troubles, worthWaiting
 }
 
-func (s *starter) why(troubles []string) []string {
+// conclude records the troubles of a cluster that serves.
+func (s *starter) conclude(troubles []trouble) {
+	for _, t := range troubles {
+		if t.failed {
+			s.result.Failed = errors.Join(s.result.Failed, errors.New(t.text))
+		} else {
+			s.result.Notes = append(s.result.Notes, t.text)
+		}
+	}
+	if s.result.Failed != nil {
+		s.result.Failed = fmt.Errorf("%w\nThe rest of the cluster serves without that; the logs are in %s", s.result.Failed, s.cluster.LogDir())
+	}
+}
+
+func (s *starter) why(all []trouble) []string {
+	var troubles []string
+	for _, t := range all {
+		troubles = append(troubles, t.text)
+	}
 	switch {
 	case survey.Active(s.result.Nodes) != nil:
 		return append(troubles, "the mount is not ready")

@@ -4,9 +4,12 @@ import (
 	"context"
 	"log/slog"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/survey"
 )
 
 const (
@@ -24,6 +27,7 @@ type supervisor struct {
 	log     *slog.Logger
 	cfg     *config.Config
 	wards   map[string]*ward
+	telling sync.WaitGroup
 }
 
 // ward is what the supervisor remembers of one job.
@@ -42,6 +46,7 @@ func (c Cluster) Supervise(ctx context.Context, log *slog.Logger) error {
 	}
 	defer leave()
 	s := &supervisor{cluster: c, log: log, wards: map[string]*ward{}}
+	defer s.telling.Wait()
 	if s.cfg, err = config.Load(c.ConfigPath()); err != nil {
 		return err
 	}
@@ -79,6 +84,7 @@ func (s *supervisor) tend(ctx context.Context) (all []Process, next time.Duratio
 			w.due = time.Time{}
 		case w.due.IsZero():
 			next = min(next, w.schedule())
+			s.tellExit(ctx, j.name)
 		case time.Now().Before(w.due):
 			next = min(next, time.Until(w.due))
 		default:
@@ -90,6 +96,13 @@ func (s *supervisor) tend(ctx context.Context) (all []Process, next time.Duratio
 		}
 	}
 	return all, next, nil
+}
+
+// tellExit lets the status page, which reads no logs, say why a process has ended.
+func (s *supervisor) tellExit(ctx context.Context, name string) {
+	if cfg, words := s.cfg, s.cluster.ExitReason(name); words != "" {
+		s.telling.Go(func() { survey.TellExit(ctx, cfg.Endpoint(rpc.TCP{}), cfg, name, words) })
+	}
 }
 
 func (w *ward) schedule() time.Duration {

@@ -45,13 +45,16 @@ type UpResult struct {
 	Nodes []*wire.NodeStatus
 	// Notes are things that the user should know, one a line.
 	Notes []string
+	// Failed names the daemons that Up started and that are not running, and says why.
+	// The cluster serves without them.
+	Failed error
 }
 
 // gateWait covers the longest that another Up or Down holds the gate.
 const gateWait = startLimit + 30*time.Second
 
 // Up creates the cluster if need be, starts whatever is not running, and waits
-// until it serves. If it fails, it stops what it started.
+// until it serves. If it cannot get that far, it stops what it started.
 func (c Cluster) Up(ctx context.Context, o UpOptions) (*UpResult, error) {
 	if err := c.preflight(ctx, o); err != nil {
 		return nil, err
@@ -237,8 +240,20 @@ func (c Cluster) setSupervision(gate *os.File, on bool) error {
 		}
 		found = false
 	}
-	if on && !found {
-		_, err = c.start(job{roleSupervisor, []string{"supervise", "--dir", c.Dir}}, gate)
+	if !on || found {
+		return nil
 	}
-	return err
+	child, err := c.start(job{roleSupervisor, []string{"supervise", "--dir", c.Dir}}, gate)
+	for deadline := time.Now().Add(startLimit); err == nil; time.Sleep(pollInterval) {
+		switch running, err = c.running(); {
+		case running[roleSupervisor].Pid != 0:
+			return nil
+		case child.Exited():
+			err = child.Failure()
+		case time.Now().After(deadline):
+			child.Signal(os.Kill)
+			err = fmt.Errorf("it is not running after %s", startLimit)
+		}
+	}
+	return fmt.Errorf("the supervisor cannot start: %w", err)
 }

@@ -64,16 +64,26 @@ func addReport(s Scrape, r *wire.ClusterReport) {
 	s.Flag("blocks_endangered", "Whether some degraded block survives no further loss.", r.DegradedBlocks > 0 && r.LeastTolerance == 0)
 	s.Gauge("pending_orders", "Repairs, seals and deletions that DataNodes have yet to do.", float64(r.Orders))
 	s.Flag("safe_mode", "Whether safe mode is on.", r.SafeMode != "")
-	s.Flag("writable", "Whether enough DataNodes can take writes.", r.WriteLayout != nil)
+	s.Flag("writable", "Whether a write is taken now.", r.WriteRefusal == "")
+	s.Flag("full", "Whether writes fail for lack of space.", r.Full)
+	s.Flag("namespace_mismatched", "Whether the namespace is blank or older than the DataNodes' blocks, and no restored one.", r.Doubt != nil && !r.Doubt.Restored)
+	s.Gauge("unknown_bytes", "Shard bytes that leaving safe mode would delete.", float64(r.Doubt.GetBytes()))
+	s.Gauge("holds", "Holds in force.", float64(len(r.Holds)))
+	s.Gauge("held_bytes", "Shard bytes that only holds keep.", float64(overview.NewStorage(r).HeldBytes()))
 	s.Flag("writes_narrowed", "Whether writes get a narrower layout than the default.", r.WriteLayout != nil && r.WriteLayout.Value() != r.DefaultPolicy.Value())
 	s.Gauge("namenodes_left_behind", "NameNodes that the journal was trimmed past.", float64(len(r.LeftBehind)))
 	s.Counter("namenode_calls_total", "Calls taken in the present epoch.", r.Calls)
 	states := map[string]float64{wire.DataNodeLive: 0, wire.DataNodeSilent: 0, wire.DataNodeDead: 0}
+	var troubled float64
 	for _, d := range r.Datanodes {
 		if !d.Drained {
 			states[d.State]++
 		}
+		if d.Trouble != "" {
+			troubled++
+		}
 	}
+	s.Gauge("datanodes_not_serving", "DataNodes that run but cannot serve their shards.", troubled)
 	for state, count := range states {
 		s.With("state", state).Gauge("datanodes", "DataNodes, less those that are decommissioned.", count)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/steadfs/steadfs/internal/ids"
 	"github.com/steadfs/steadfs/internal/local"
 	"github.com/steadfs/steadfs/internal/mountpoint"
+	"github.com/steadfs/steadfs/internal/survey"
 	"github.com/steadfs/steadfs/internal/web"
 	"github.com/steadfs/steadfs/internal/wire"
 )
@@ -37,6 +38,11 @@ type Node struct {
 	Holds *Holding `json:"holds,omitempty"`
 
 	ready bool
+	// stuck means that some of a DataNode's reads hang.
+	stuck bool
+	// These say what Problem is for a node that is down: why its process ended, that
+	// it is frozen, or what its heartbeats say keeps it from serving.
+	exited, frozen, troubled bool
 }
 
 // Holding is a DataNode's part of the storage.
@@ -66,6 +72,10 @@ func Nodes(answers []*wire.NodeStatus) []Node {
 	nodes := make([]Node, len(answers))
 	for i, a := range answers {
 		nodes[i] = Node{Name: a.Name, Role: a.Role, State: a.State, Pid: a.Pid, Dir: a.Dir, Epoch: a.Epoch, Txid: a.Txid, Problem: a.Problem, ready: a.Ready}
+		nodes[i].stuck = a.Store.GetStuckDisks() > 0
+		if reason, age := survey.LastExit(answers, a.Name); reason != "" && nodes[i].Down() {
+			nodes[i].exited, nodes[i].Problem = true, fmt.Sprintf("it stopped %d s ago: %s", int(age.Seconds()), reason)
+		}
 		if a.State == wire.StateStandby || a.Role == config.RoleJournalNode && a.State == wire.StateUp {
 			nodes[i].Lag = newest - min(a.Txid, newest)
 		}
@@ -89,6 +99,9 @@ func (f findings) daemons() []Node {
 			if d.State != wire.DataNodeLive {
 				nodes[i].State, nodes[i].Problem = wire.StateDown, "it sends no heartbeats"
 			}
+		}
+		if d.Trouble != "" {
+			nodes[i].troubled, nodes[i].exited, nodes[i].Problem = true, false, "it cannot serve its shards: "+d.Trouble
 		}
 		nodes[i].Holds = &Holding{d.State, d.Rack, d.Draining, d.Drained, d.Capacity, d.Used, d.Free, d.Shards}
 	}
@@ -118,8 +131,9 @@ func mounts(sessions []*wire.SessionReport) []Node {
 }
 
 // addLocal adds what only this machine knows: the pids of nodes that do not
-// answer, and the mounts that no NameNode has listed.
-func (c *Cluster) addLocal(processes []local.Process) {
+// answer, the last words of those that have ended, and the mounts that no NameNode has listed.
+func (c *Cluster) addLocal(here *local.Cluster) {
+	processes, _ := here.Processes() // without the records, the nodes' own answers still stand
 	for _, p := range processes {
 		i := slices.IndexFunc(c.Nodes, func(n Node) bool { return n.Name == p.Name })
 		if i < 0 && p.Role == config.RoleMount && mountpoint.MountedType(string(p.Mountpoint)) != "" {
@@ -134,8 +148,16 @@ func (c *Cluster) addLocal(processes []local.Process) {
 		}
 		if i >= 0 && c.Nodes[i].Down() {
 			if c.Nodes[i].Pid = int64(p.Pid); p.Frozen() {
-				c.Nodes[i].Problem = fmt.Sprintf("frozen: run 'kill -CONT %d'", p.Pid)
+				c.Nodes[i].frozen, c.Nodes[i].Problem = true, fmt.Sprintf("frozen: run 'kill -CONT %d'", p.Pid)
 			}
+		}
+	}
+	for i, n := range c.Nodes {
+		if !n.Down() || n.Pid != 0 || n.exited {
+			continue
+		}
+		if words := here.ExitReason(n.Name); words != "" {
+			c.Nodes[i].exited, c.Nodes[i].Problem = true, "it stopped: "+words
 		}
 	}
 }

@@ -34,7 +34,8 @@ type Cluster struct {
 	Verdict     Verdict `json:"verdict"`
 	// Summary gives the verdict's grounds, in a sentence or two.
 	Summary string `json:"summary"`
-	// Survives and Storage are absent unless an active NameNode has reported.
+	// Survives and Storage are absent unless an active NameNode has reported, and
+	// Survives also where the verdict is Unknown or Mismatched.
 	Survives *Losses  `json:"survives,omitempty"`
 	Storage  *Storage `json:"storage,omitempty"`
 	Nodes    []Node   `json:"nodes"`
@@ -65,11 +66,12 @@ type findings struct {
 	// The rest is from the active, if there is one.
 	report   *wire.ClusterReport
 	sessions []*wire.SessionReport
+	space    *wire.Space
 	err      error
 }
 
-// Take asks every node. processes are those of a local cluster, or nil.
-func Take(ctx context.Context, env daemon.Env, processes []local.Process) *Cluster {
+// Take asks every node. here is the cluster if it is a local one, or nil.
+func Take(ctx context.Context, env daemon.Env, here *local.Cluster) *Cluster {
 	f := findings{config: env.Config}
 	f.nodes, f.answers, f.offers = survey.Cluster(ctx, env.Endpoint(), env.Config)
 	if active := survey.Active(f.answers); active != nil {
@@ -81,19 +83,22 @@ func Take(ctx context.Context, env daemon.Env, processes []local.Process) *Clust
 		var sessionsErr error
 		var asking sync.WaitGroup
 		asking.Go(func() { sessions, sessionsErr = wire.ListSessions.Call(ctx, conn, &wire.Empty{}) })
+		asking.Go(func() { f.space, _ = wire.GetSpace.Call(ctx, conn, &wire.Empty{}) }) // it fails as the report does
 		f.report, f.err = wire.Report.Call(ctx, conn, &wire.Empty{})
 		asking.Wait()
 		f.sessions, f.err = sessions.GetSessions(), cmp.Or(f.err, sessionsErr)
 	}
-	return f.describe(processes)
+	return f.describe(here)
 }
 
-func (f findings) describe(processes []local.Process) *Cluster {
+func (f findings) describe(here *local.Cluster) *Cluster {
 	c := &Cluster{
 		Nameservice: f.config.Nameservice, Policy: f.config.HA.Policy, Election: f.config.HA.Election, Active: survey.Active(f.answers).GetName(),
 		Nodes: append(f.daemons(), mounts(f.sessions)...), Offers: offers(f.offers), Terms: Terms(f.report), Warnings: []string{}, Notes: []string{},
 	}
-	c.addLocal(processes)
+	if here != nil {
+		c.addLocal(here)
+	}
 	if f.report != nil {
 		c.Storage = NewStorage(f.report)
 	}

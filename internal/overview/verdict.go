@@ -13,21 +13,27 @@ import (
 	"github.com/steadfs/steadfs/internal/wire"
 )
 
-// Verdict says whether the data is safe.
+// Verdict says whether the data is safe. Where several apply, it is the last of these.
 type Verdict string
 
 // The verdicts.
 const (
-	// Safe means that blocks and metadata have all the redundancy that is configured.
+	// Safe means that blocks and metadata have all the redundancy that is configured, and that writes are taken.
 	Safe Verdict = "safe"
-	// Degraded means that everything can be read, but survives fewer losses.
+	// Degraded means that everything can be read and written, but survives fewer losses.
 	Degraded Verdict = "degraded"
-	// Unreadable means that some blocks have too few shards on live DataNodes.
+	// Unwritable means that everything can be read, but writes wait or are refused.
+	Unwritable Verdict = "unwritable"
+	// Full means that everything can be read, but writes fail for lack of space.
+	Full Verdict = "full"
+	// Unknown means that a NameNode serves, but it is not certain that all can be read.
+	Unknown Verdict = "unknown"
+	// Unreadable means that some blocks have too few shards that can be served.
 	Unreadable Verdict = "unreadable"
+	// Mismatched means that the namespace is blank, or older than the DataNodes' blocks, and is no restored one.
+	Mismatched Verdict = "mismatched"
 	// Unavailable means that no NameNode serves.
 	Unavailable Verdict = "unavailable"
-	// Unknown means that a NameNode serves, but has not said.
-	Unknown Verdict = "unknown"
 )
 
 // Losses is how many more nodes of each role can be lost, all at once, with no
@@ -43,6 +49,8 @@ const (
 	maxLag = 50_000
 	// maxDownWarnings is how many nodes that are down get a line each.
 	maxDownWarnings = 3
+	// maxReasons is how many of more than that still do, if it is known why they are.
+	maxReasons = 10
 )
 
 func (c *Cluster) warn(format string, args ...any) {
@@ -57,6 +65,7 @@ func (c *Cluster) judge(f findings) {
 	case f.report != nil:
 		c.weigh(f.config, f.report)
 		c.Warnings = append(c.Warnings, c.Storage.Warnings()...)
+		c.warnOfSpace(f.space)
 	case errors.Is(f.err, errs.Denied):
 		c.Verdict, c.Summary = Unknown, "These credentials may not ask about blocks: use an admin's or a node's."
 	default:
@@ -81,36 +90,82 @@ func (c *Cluster) judge(f findings) {
 	}
 }
 
+// weigh asks in turn whether the namespace is the right one, whether all can be
+// read, whether writes are taken, and whether redundancy is full.
 func (c *Cluster) weigh(cfg *config.Config, r *wire.ClusterReport) {
+	tolerance := int(r.DefaultPolicy.GetParity())
+	if r.DegradedBlocks > 0 {
+		tolerance = min(tolerance, int(r.LeastTolerance))
+	}
+	doubted := c.doubtedDataNodes()
+	someAway := slices.ContainsFunc(r.Datanodes, func(d *wire.DataNodeReport) bool { return d.State != wire.DataNodeLive && !d.Drained })
+	someShards := slices.ContainsFunc(r.Datanodes, func(d *wire.DataNodeReport) bool { return d.Shards > 0 })
+	switch {
+	case r.Doubt != nil && !r.Doubt.Restored:
+		c.Verdict = Mismatched
+		c.Summary = "The DataNodes hold data that this namespace does not know, so it is blank or out of date. Safe mode keeps that data: restore the metadata."
+	case r.MissingBlocks > 0:
+		c.Survives = c.losses(0)
+		c.Verdict, c.Summary = Unreadable, fmt.Sprintf("%d of %s cannot be read now.", r.MissingBlocks, Count(r.Blocks, "block"))
+	case r.DegradedBlocks == 0 && r.Counting && someAway:
+		c.Verdict, c.Summary = Unknown, "A DataNode is away, and its blocks are still being counted."
+	case r.Counting && (r.Doubt != nil || r.Blocks == 0 && someShards):
+		c.Verdict, c.Summary = Unknown, "The DataNodes' blocks are still being compared with the namespace."
+	case len(doubted) > tolerance && r.Blocks > 0:
+		c.Verdict = Unknown
+		c.Summary = fmt.Sprintf("Some data may be unreadable: %s counts on %s, which cannot serve this host.", c.Active, english.WordSeries(doubted, "and"))
+	default:
+		if r.WriteLayout != nil {
+			tolerance = min(tolerance, int(r.WriteLayout.Parity))
+		}
+		c.Survives = c.losses(max(tolerance-len(doubted), 0))
+		c.weighReadable(cfg, r)
+	}
+}
+
+// weighReadable gives the verdict on a cluster whose data can all be read.
+func (c *Cluster) weighReadable(cfg *config.Config, r *wire.ClusterReport) {
 	nameNodes, journalNodes := c.Having(config.RoleNameNode), c.Having(config.RoleJournalNode)
 	wantedNameNodes := len(cfg.NameNodes)
 	if len(c.Offers) > 0 {
 		wantedNameNodes = max(wantedNameNodes, 1+cfg.HA.Standbys)
 	}
-	parity := r.DefaultPolicy.Value().Parity
-	c.Survives = &Losses{
-		DataNodes:    parity,
-		JournalNodes: max(sound(journalNodes)-len(journalNodes)/2-1, 0),
-		NameNodes:    max(sound(nameNodes)-1, 0),
+	c.Verdict, c.Summary = Safe, "All data has its full redundancy. "
+	if r.DegradedBlocks > 0 || c.Survives.DataNodes < int(r.DefaultPolicy.GetParity()) || sound(journalNodes) < len(journalNodes) || sound(nameNodes) < wantedNameNodes {
+		c.Verdict, c.Summary = Degraded, "All data can be read, but has less redundancy than it should. "
 	}
-	if r.WriteLayout != nil {
-		c.Survives.DataNodes = min(parity, r.WriteLayout.Value().Parity)
-	}
-	if r.DegradedBlocks > 0 {
-		c.Survives.DataNodes = min(c.Survives.DataNodes, int(r.LeastTolerance))
-	}
-	allLive := !slices.ContainsFunc(r.Datanodes, func(d *wire.DataNodeReport) bool { return d.State != wire.DataNodeLive && !d.Drained })
+	// The active has just answered, so JournalNodes that are only down from here still serve it.
+	journalStuck := 2*sound(journalNodes) <= len(journalNodes) && slices.ContainsFunc(journalNodes, func(n Node) bool { return !n.Down() && !n.ready })
 	switch {
-	case r.MissingBlocks > 0:
-		c.Survives.DataNodes = 0
-		c.Verdict, c.Summary = Unreadable, fmt.Sprintf("%d of %s cannot be read now.", r.MissingBlocks, Count(r.Blocks, "block"))
-	case r.DegradedBlocks == 0 && r.Counting && !allLive:
-		c.Survives = nil
-		c.Verdict, c.Summary = Unknown, "A DataNode is away, and its blocks are still being counted."
-	case r.DegradedBlocks > 0 || c.Survives.DataNodes < parity || sound(journalNodes) < len(journalNodes) || sound(nameNodes) < wantedNameNodes:
-		c.Verdict, c.Summary = Degraded, "All data can be read, but has less redundancy than it should. "+c.survival()
-	default:
-		c.Verdict, c.Summary = Safe, "All data has its full redundancy. "+c.survival()
+	case r.Full:
+		c.Verdict, c.Summary = Full, "The cluster is full, so writes fail. "+c.Summary
+	case journalStuck:
+		c.Verdict, c.Summary = Unwritable, "Changes wait, as too few JournalNodes can store them. "+c.Summary
+	case r.WriteLayout == nil:
+		c.Verdict, c.Summary = Unwritable, "Writes wait, as too few DataNodes can take them. "+c.Summary
+	case r.WriteRefusal != "":
+		c.Verdict, c.Summary = Unwritable, "Writes are refused. "+c.Summary
+	}
+	c.Summary += c.survival()
+}
+
+// doubtedDataNodes names those whose shards the active counts, although they have
+// just failed to answer or said that their reads hang.
+func (c *Cluster) doubtedDataNodes() (names []string) {
+	for _, n := range c.Nodes {
+		if n.Holds != nil && n.Holds.Liveness == wire.DataNodeLive && !n.Holds.Drained && (n.Down() || n.stuck) {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
+func (c *Cluster) losses(dataNodes int) *Losses {
+	journalNodes := c.Having(config.RoleJournalNode)
+	return &Losses{
+		DataNodes:    dataNodes,
+		JournalNodes: max(sound(journalNodes)-len(journalNodes)/2-1, 0),
+		NameNodes:    max(sound(c.Having(config.RoleNameNode))-1, 0),
 	}
 }
 
@@ -148,12 +203,23 @@ func (c *Cluster) survival() string {
 	return text + "."
 }
 
+// warnOfSpace warns before the cluster is full; Storage.Warnings does once it is.
+func (c *Cluster) warnOfSpace(space *wire.Space) {
+	if c.Storage.Full || space.GetFree() >= space.GetTotal()/10 {
+		return
+	}
+	c.warn("the cluster is nearly full, with %s of %s left: %s", size(space.Free), size(space.Total), MakeRoom)
+	if advice := c.Storage.HoldsAdvice(); advice != "" {
+		c.warn("%s", advice)
+	}
+}
+
 func (c *Cluster) warnOfNodes() {
 	var down []Node
 	for _, n := range c.Nodes {
 		switch {
 		case n.Down() && n.Holds != nil && n.Holds.Drained:
-		case n.Down():
+		case n.Down() && !n.troubled:
 			down = append(down, n)
 		case n.Problem != "":
 			c.warn("%s: %s", n.Name, n.Problem)
@@ -167,7 +233,8 @@ func (c *Cluster) warnOfNodes() {
 	}
 	if len(down) > maxDownWarnings {
 		c.warn("%d nodes are down; the first is %s: %s", len(down), down[0].Name, down[0].whyDown())
-		return
+		down = slices.DeleteFunc(down[1:], func(n Node) bool { return !n.exited })
+		down = down[:min(len(down), maxReasons)]
 	}
 	for _, n := range down {
 		c.warn("%s is down: %s", n.Name, n.whyDown())
@@ -175,8 +242,11 @@ func (c *Cluster) warnOfNodes() {
 }
 
 func (n Node) whyDown() string {
-	if n.Pid != 0 || n.Role == config.RoleMount {
+	switch {
+	case n.exited || n.frozen || n.Role == config.RoleMount:
 		return n.Problem
+	case n.Pid != 0:
+		return n.Problem + "; its process runs, so see its log"
 	}
 	return n.Problem + "; start it, or see its log"
 }

@@ -342,7 +342,9 @@ type DataNodeReport struct {
 	FailedDisks uint32 `protobuf:"varint,10,opt,name=failed_disks,json=failedDisks,proto3" json:"failed_disks,omitempty"`
 	Unwritable  bool   `protobuf:"varint,11,opt,name=unwritable,proto3" json:"unwritable,omitempty"`
 	// It is being drained, and no block depends on it any more.
-	Drained       bool `protobuf:"varint,12,opt,name=drained,proto3" json:"drained,omitempty"`
+	Drained bool `protobuf:"varint,12,opt,name=drained,proto3" json:"drained,omitempty"`
+	// As in HeartbeatRequest.
+	Trouble       string `protobuf:"bytes,20,opt,name=trouble,proto3" json:"trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -461,6 +463,13 @@ func (x *DataNodeReport) GetDrained() bool {
 	return false
 }
 
+func (x *DataNodeReport) GetTrouble() string {
+	if x != nil {
+		return x.Trouble
+	}
+	return ""
+}
+
 type ClusterReport struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Datanodes []*DataNodeReport      `protobuf:"bytes,1,rep,name=datanodes,proto3" json:"datanodes,omitempty"`
@@ -493,8 +502,12 @@ type ClusterReport struct {
 	// The calls that this term has taken.
 	Calls uint64 `protobuf:"varint,17,opt,name=calls,proto3" json:"calls,omitempty"`
 	// Present while safe mode protects data that the namespace may not know.
-	Doubt         *Doubt  `protobuf:"bytes,30,opt,name=doubt,proto3" json:"doubt,omitempty"`
-	Holds         []*Hold `protobuf:"bytes,31,rep,name=holds,proto3" json:"holds,omitempty"`
+	Doubt *Doubt  `protobuf:"bytes,30,opt,name=doubt,proto3" json:"doubt,omitempty"`
+	Holds []*Hold `protobuf:"bytes,31,rep,name=holds,proto3" json:"holds,omitempty"`
+	// Why a write fails or waits now; empty if it is taken.
+	WriteRefusal string `protobuf:"bytes,40,opt,name=write_refusal,json=writeRefusal,proto3" json:"write_refusal,omitempty"`
+	// That is for lack of space.
+	Full          bool `protobuf:"varint,41,opt,name=full,proto3" json:"full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -660,6 +673,20 @@ func (x *ClusterReport) GetHolds() []*Hold {
 		return x.Holds
 	}
 	return nil
+}
+
+func (x *ClusterReport) GetWriteRefusal() string {
+	if x != nil {
+		return x.WriteRefusal
+	}
+	return ""
+}
+
+func (x *ClusterReport) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
 }
 
 // Doubt says what leaving safe mode would delete, when the NameNode entered it
@@ -2657,7 +2684,7 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\x04info\x18\x04 \x01(\v2\x14.steadfs.SessionInfoR\x04info\"M\n" +
 	"\x0eOpenFilesReply\x12'\n" +
 	"\x05files\x18\x01 \x03(\v2\x11.steadfs.OpenFileR\x05files\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"\xbd\x02\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xd7\x02\n" +
 	"\x0eDataNodeReport\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
@@ -2673,7 +2700,8 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\n" +
 	"unwritable\x18\v \x01(\bR\n" +
 	"unwritable\x12\x18\n" +
-	"\adrained\x18\f \x01(\bR\adrained\"\xb3\x05\n" +
+	"\adrained\x18\f \x01(\bR\adrained\x12\x18\n" +
+	"\atrouble\x18\x14 \x01(\tR\atrouble\"\xec\x05\n" +
 	"\rClusterReport\x125\n" +
 	"\tdatanodes\x18\x01 \x03(\v2\x17.steadfs.DataNodeReportR\tdatanodes\x12\x1b\n" +
 	"\tsafe_mode\x18\x02 \x01(\tR\bsafeMode\x12\x16\n" +
@@ -2695,7 +2723,9 @@ const file_internal_wire_admin_proto_rawDesc = "" +
 	"\bsessions\x18\x10 \x01(\x04R\bsessions\x12\x14\n" +
 	"\x05calls\x18\x11 \x01(\x04R\x05calls\x12$\n" +
 	"\x05doubt\x18\x1e \x01(\v2\x0e.steadfs.DoubtR\x05doubt\x12#\n" +
-	"\x05holds\x18\x1f \x03(\v2\r.steadfs.HoldR\x05holds\"\x83\x01\n" +
+	"\x05holds\x18\x1f \x03(\v2\r.steadfs.HoldR\x05holds\x12#\n" +
+	"\rwrite_refusal\x18( \x01(\tR\fwriteRefusal\x12\x12\n" +
+	"\x04full\x18) \x01(\bR\x04full\"\x83\x01\n" +
 	"\x05Doubt\x12\x1a\n" +
 	"\brestored\x18\x01 \x01(\bR\brestored\x12\x16\n" +
 	"\x06blocks\x18\x02 \x01(\x04R\x06blocks\x12\x16\n" +

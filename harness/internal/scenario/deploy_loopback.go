@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -62,7 +63,7 @@ func setUp(t *rig.T) {
 	t.Await("the daemons to die with their supervisor", func() bool {
 		return first.listed("dn3").State == wire.StateDown && first.listed("jn3").State == wire.StateDown
 	})
-	last.loseDisk()
+	last.loseDisk(first)
 	first.misconfigure()
 
 	for _, h := range plan.Hosts {
@@ -131,8 +132,9 @@ func (h *loopbackHost) mountThroughHelper() {
 	h.t.Check("mount-helper", h.t.Run("unshare", "--pid", "--mount-proc", "--kill-child", "sh", "-exc", script, "sh", h.t.NewDir("helper"), h.t.Binary, h.config()).Err())
 }
 
-// loseDisk starts the host, which is down, without its DataNode's directory.
-func (h *loopbackHost) loseDisk() {
+// loseDisk starts the host, which is down, without its DataNode's directory. The
+// reason must be seen from another.
+func (h *loopbackHost) loseDisk(other *loopbackHost) {
 	t, dir := h.t, filepath.Join(h.Dir, "data", "datanode")
 	untouched(t, dir, func() { refused(t, h.run("node", "--format", dir), "--format deletes nothing", "move it away") })
 	refused(t, h.run("node", "--format", t.Dir), "no data directory of this host", "name one of")
@@ -143,6 +145,11 @@ func (h *loopbackHost) loseDisk() {
 		h.start()
 		t.Await("the JournalNode to run without the DataNode", func() bool { return h.listed("jn3").State == wire.StateUp })
 		h.expectFinding("disks", doctor.Failure, "steadfs node --format")
+		t.Await("status on another host to give the reason", func() bool {
+			said := t.Steadfs("status", "--config", other.config()).Stdout
+			return regexp.MustCompile("dn3 is down: it stopped .*its disk is not mounted").MatchString(said)
+		})
+		other.expectFinding("nodes", doctor.Failure, "its disk is not mounted")
 	})
 	h.run("node", "--format", dir).OK()
 	h.awaitWell()

@@ -22,6 +22,9 @@ tests:
       - {series: 'steadfs_missing_blocks{nameservice="c"}', values: 1x60}
       - {series: 'steadfs_blocks_endangered{nameservice="c"}', values: 1x60}
       - {series: 'steadfs_degraded_blocks{nameservice="c"}', values: 5x60}
+      - {series: 'steadfs_full{nameservice="c"}', values: 1x60}
+      - {series: 'steadfs_namespace_mismatched{nameservice="c"}', values: 1x60}
+      - {series: 'steadfs_datanodes_not_serving{nameservice="c"}', values: 1x60}
       - {series: 'steadfs_safe_mode{nameservice="c"}', values: 1x60}
       - {series: 'steadfs_free_bytes{nameservice="c"}', values: 5x60}
       - {series: 'steadfs_size_bytes{nameservice="c"}', values: 100x60}
@@ -31,4 +34,4 @@ tests:
       - {series: 'steadfs_mount_io_errors_total{nameservice="c"}', values: 0+1x60}
       - {series: 'steadfs_certificate_expiry_timestamp_seconds{nameservice="c"}', values: 86400x60}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 50m, exp_samples: [{labels: '{}', value: 14}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 50m, exp_samples: [{labels: '{}', value: 17}]}

@@ -1,6 +1,7 @@
 package active
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -19,8 +20,12 @@ func (t *Term) report(ctx context.Context, _ *wire.Empty) (*wire.ClusterReport, 
 			DefaultPolicy: wire.NewLayout(t.policy), LeftBehind: t.LeftBehind(),
 			Terms: v.Terms(), Sessions: totals.Sessions, Calls: t.calls.Load(),
 		}
-		if layout, err := t.Blocks.Layout(t.policy); err == nil {
+		layout, err := t.Blocks.Layout(t.policy)
+		if err == nil {
 			report.WriteLayout = wire.NewLayout(layout)
+		}
+		if refusal := cmp.Or(err, t.writable()); refusal != nil {
+			report.WriteRefusal, report.Full = refusal.Error(), errs.KindOf(refusal) == errs.NoSpace
 		}
 		t.keeper.Report(report)
 		report.Holds = slices.DeleteFunc(v.Holds(), (*wire.Hold).GetEnded)

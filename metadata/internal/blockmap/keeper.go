@@ -167,6 +167,9 @@ func (k *Keeper) Round(open func() (state.View, error)) (Findings, error) {
 		return Findings{}, err
 	}
 	r := &round{Keeper: k, view: view, totals: view.Totals()}
+	if view.Err() != nil {
+		return Findings{}, view.Err() // safe mode only seems off
+	}
 	k.mu.Lock()
 	if k.safeMode != r.totals.SafeMode || k.inDoubt != r.totals.InDoubt() {
 		k.safeMode, k.inDoubt, k.sweepWanted = r.totals.SafeMode, r.totals.InDoubt(), true
@@ -286,6 +289,7 @@ func (k *Keeper) Report(report *wire.ClusterReport) {
 			Name: string(n.name), Address: n.address, Rack: n.rack, State: string(k.liveness(n)), Draining: n.draining,
 			Capacity: n.beat.GetCapacity(), Used: n.beat.GetUsed(), Free: n.beat.GetFree(), Shards: uint64(len(n.shards)),
 			FailedDisks: n.beat.GetFailedDisks(), Unwritable: n.beat.GetUnwritable(), Drained: n.draining && (empty || replaced),
+			Trouble: k.trouble(n),
 		})
 		report.Orders += uint64(len(k.worklist(n).byID))
 	}

@@ -33,6 +33,30 @@ func TestSilentNodeIsRebuiltOnlyOnceDeadAndShedsOnReturn(t *testing.T) {
 	})
 }
 
+func TestNodeThatCannotServeCountsAsAway(t *testing.T) {
+	simulate(t, 6, func(w *world) {
+		b := w.store(0, 1, 2, 3, 4)
+		w.run(time.Second)
+		for _, n := range w.nodes[:3] {
+			n.trouble = "too many open files"
+		}
+		w.run(3 * step)
+		layout, _ := w.m.Layout(rs32)
+		if r := w.report(); r.MissingBlocks != 1 || r.Datanodes[0].Trouble == "" || layout.Shards() != 3 || w.keeper.Locate(b).Lost {
+			w.t.Fatalf("writes get %v, and the report is %v", layout, r)
+		}
+		w.nodes[1].trouble, w.nodes[2].trouble = "", ""
+		w.run(deadAfter + time.Second)
+		w.wantOrders(wire.Order_REBUILD, 1)
+		w.wantOrders(wire.Order_DELETE, 0)
+		w.nodes[0].down = true
+		if w.run(2 * time.Second); w.report().Datanodes[0].Trouble != "" {
+			w.t.Fatal("the trouble of a node that has gone is still reported")
+		}
+		w.wantWhole()
+	})
+}
+
 func TestMostEndangeredGoFirstAndOrdersAreBounded(t *testing.T) {
 	simulate(t, 7, func(w *world) {
 		for range 100 {

@@ -69,8 +69,10 @@ type node struct {
 	registered, draining bool
 	configured           bool
 
-	beat       *wire.HeartbeatRequest // the last, without its shards; nil before the first
+	beat *wire.HeartbeatRequest // the last, without its shards; nil before the first
+	// heard is when it last said that it can serve, so trouble that lasts makes it dead as silence does.
 	heard      time.Duration
+	lastBeat   time.Duration
 	connection context.Context
 	// reported means that shards began with a whole report.
 	reported bool
@@ -122,10 +124,18 @@ func (m *Map) livenessAt(n *node, now time.Duration) liveness {
 	switch quiet := now - n.heard; {
 	case quiet >= m.cfg.DeadAfter.Duration || n.retired():
 		return dead
-	case n.beat == nil || quiet >= m.silentAfter() || n.connection.Err() != nil:
+	case n.beat == nil || n.beat.Trouble != "" || quiet >= m.silentAfter() || n.connection.Err() != nil:
 		return silent
 	}
 	return live
+}
+
+// trouble is what a node that still sends heartbeats says keeps it from serving.
+func (m *Map) trouble(n *node) string {
+	if n.beat == nil || m.clock.Now()-n.lastBeat >= m.silentAfter() || n.connection.Err() != nil {
+		return ""
+	}
+	return n.beat.Trouble
 }
 
 // Heartbeat answers wire.Heartbeat. connection ends with the caller's.
@@ -155,7 +165,13 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 	}
 	results := r.Results
 	r.Shards, r.Results = nil, nil
-	n.beat, n.heard, n.connection, n.address, n.rack = r, m.clock.Now(), connection, r.Address, r.Rack
+	if r.Trouble != "" && n.beat.GetTrouble() == "" {
+		m.log.Warn("a DataNode cannot serve its shards", "node", n.name, "trouble", r.Trouble)
+	}
+	if n.beat, n.connection, n.address, n.rack = r, connection, r.Address, r.Rack; r.Trouble == "" {
+		n.heard = m.clock.Now()
+	}
+	n.lastBeat = m.clock.Now()
 	return m.keeper.exchange(n, results), nil
 }
 

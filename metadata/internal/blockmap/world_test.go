@@ -59,6 +59,7 @@ type given struct {
 
 type dataNode struct {
 	name, address, rack string
+	trouble             string
 	capacity            int64
 	down, draining      bool
 	// idle leaves orders undone, and failing fails them.
@@ -133,7 +134,7 @@ func (w *world) heartbeat(n *dataNode) {
 	}
 	r := &wire.HeartbeatRequest{
 		Node: n.name, Address: n.address, Rack: n.rack, Stream: 1, Sequence: n.sequence, Reported: true, Results: n.results,
-		Epoch: n.epoch, Capacity: n.capacity, Used: n.used(), Free: n.capacity - n.used(),
+		Epoch: n.epoch, Capacity: n.capacity, Used: n.used(), Free: n.capacity - n.used(), Trouble: n.trouble,
 	}
 	if n.sequence == 0 {
 		n.told = map[uint64]*wire.Shard{}
