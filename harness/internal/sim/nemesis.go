@@ -18,7 +18,7 @@ import (
 
 // nemesis injects faults in lanes, as chaos does: a lane has one victim at a time,
 // and together they stay within what the promises tolerate. Only the first node
-// of a role is ever wiped or left to rot.
+// of a role is ever wiped, rolled back or left to rot.
 type nemesis struct {
 	*cluster
 	load *workload.Load
@@ -76,6 +76,7 @@ func (n *nemesis) lanes() []lane {
 		// The first client is spared, so that one must never see an error.
 		{4 * time.Second, 1, anyOf(n.of(config.RoleMount)[1:]...)},
 		{20 * time.Second, allShares, n.blackout},
+		{30 * time.Second, allShares, n.rollBack},
 	}
 	if len(journalNodes) == 5 {
 		lanes = append(lanes, lane{4 * time.Second, 1, anyOf(journalNodes[3:]...)})

@@ -1,0 +1,34 @@
+package rig
+
+import (
+	"slices"
+
+	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/ids"
+)
+
+// ListJournalNodes adds blank JournalNodes to the config file, as if that were the
+// way to grow the journal, and starts them. undo kills them and takes them out again.
+func (c *Cluster) ListJournalNodes(names ...string) (added []*Node, undo func()) {
+	before := len(c.Config.JournalNodes)
+	c.Reconfigure(func(cfg *config.Config) {
+		for _, name := range names {
+			address, err := c.ports.Next()
+			c.t.Must(err)
+			cfg.JournalNodes = append(cfg.JournalNodes, config.JournalNode{Name: ids.Node(name), Address: address, Dir: c.t.NewDir(name)})
+		}
+	})
+	for _, n := range c.Config.Nodes() {
+		if slices.Contains(names, string(n.Name)) {
+			added = append(added, c.addDaemon(n))
+			added[len(added)-1].Start()
+		}
+	}
+	return added, func() {
+		c.KillAll(added...)
+		c.Reconfigure(func(cfg *config.Config) { cfg.JournalNodes = cfg.JournalNodes[:before] })
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.nodes = Without(c.nodes, added...)
+	}
+}
