@@ -24,42 +24,80 @@ linters:
     # Which folder may import which. Tests may import anything.
     depguard:
       rules:
-        leaves:
+        base:
           list-mode: lax
-          files: ["${base-path}/internal/**", "!${base-path}/internal/clustertest/**", "!$test"]
-          allow: [github.com/steadfs/steadfs/internal]
+          files: ["${base-path}/internal/base/**", "!$test"]
+          allow:
+            - github.com/steadfs/steadfs/internal/base/
           deny: &project
             - pkg: github.com/steadfs/steadfs
               desc: see the import table in docs/architecture.md
+        cluster:
+          list-mode: lax
+          files: ["${base-path}/internal/cluster/**", "!$test"]
+          allow:
+            - github.com/steadfs/steadfs/internal/base/
+            - github.com/steadfs/steadfs/internal/cluster/
+          deny: *project
+        ops:
+          list-mode: lax
+          files: ["${base-path}/internal/ops/**", "!$test"]
+          allow:
+            - github.com/steadfs/steadfs/internal/base/
+            - github.com/steadfs/steadfs/internal/cluster/
+            - github.com/steadfs/steadfs/internal/ops/
+          deny: *project
         journal:
           list-mode: lax
           files: ["${base-path}/journal/**", "!$test"]
-          allow: [github.com/steadfs/steadfs/internal, github.com/steadfs/steadfs/journal]
+          allow:
+            - github.com/steadfs/steadfs/internal/base/
+            - github.com/steadfs/steadfs/internal/cluster/
+            - github.com/steadfs/steadfs/journal
           deny: *project
         blocks:
           list-mode: lax
           files: ["${base-path}/blocks/**", "!$test"]
-          allow: [github.com/steadfs/steadfs/internal, github.com/steadfs/steadfs/blocks]
+          allow:
+            - github.com/steadfs/steadfs/internal/base/
+            - github.com/steadfs/steadfs/internal/cluster/
+            - github.com/steadfs/steadfs/blocks
           deny: *project
         metadata:
           list-mode: lax
           files: ["${base-path}/metadata/**", "!$test"]
-          allow: [github.com/steadfs/steadfs/internal, github.com/steadfs/steadfs/journal, github.com/steadfs/steadfs/metadata]
+          allow:
+            - github.com/steadfs/steadfs/internal/base/
+            - github.com/steadfs/steadfs/internal/cluster/
+            - github.com/steadfs/steadfs/journal
+            - github.com/steadfs/steadfs/metadata
           deny: *project
         ha:
           list-mode: lax
           files: ["${base-path}/ha/**", "!$test"]
-          allow: [github.com/steadfs/steadfs/ha$, github.com/steadfs/steadfs/ha/, github.com/steadfs/steadfs/internal]
+          allow:
+            - github.com/steadfs/steadfs/internal/base/
+            - github.com/steadfs/steadfs/internal/cluster/
+            - github.com/steadfs/steadfs/ha$
+            - github.com/steadfs/steadfs/ha/
           deny: *project
         client:
           list-mode: lax
           files: ["${base-path}/client/**", "!$test"]
-          allow: [github.com/steadfs/steadfs/internal, github.com/steadfs/steadfs/blocks, github.com/steadfs/steadfs/client]
+          allow:
+            - github.com/steadfs/steadfs/internal/base/
+            - github.com/steadfs/steadfs/internal/cluster/
+            - github.com/steadfs/steadfs/blocks
+            - github.com/steadfs/steadfs/client
           deny: *project
         fuse:
           list-mode: lax
           files: ["${base-path}/fuse/**", "!$test"]
-          allow: [github.com/steadfs/steadfs/internal, github.com/steadfs/steadfs/client, github.com/steadfs/steadfs/fuse]
+          allow:
+            - github.com/steadfs/steadfs/internal/base/
+            - github.com/steadfs/steadfs/internal/cluster/
+            - github.com/steadfs/steadfs/client
+            - github.com/steadfs/steadfs/fuse
           deny: *project
 
 formatters:

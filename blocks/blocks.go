@@ -15,10 +15,10 @@ import (
 
 	"github.com/steadfs/steadfs/blocks/internal/datanode"
 	"github.com/steadfs/steadfs/blocks/internal/fetch"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // RunDataNode runs the DataNode that env names until ctx ends.

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/blocks"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 func TestHeartbeatsArePromptAndOtherwiseSparse(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
 	"github.com/steadfs/steadfs/blocks/internal/transfer"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // The watchdog counts its own ticks and not the time, so that a pause of this

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // nameNode is a mock that records reports and gives the orders it is told to.

@@ -5,9 +5,9 @@ import (
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
 	"github.com/steadfs/steadfs/blocks/internal/fetch"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // Read makes one attempt to fill p from offset in the block. It fails with

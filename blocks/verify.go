@@ -10,9 +10,9 @@ import (
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
 	"github.com/steadfs/steadfs/blocks/internal/fetch"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // ErrDisagrees marks a shard whose checksums hold, but whose bytes are not what

@@ -24,8 +24,8 @@ import (
 
 	"github.com/steadfs/steadfs/client"
 	"github.com/steadfs/steadfs/client/internal/tree"
-	"github.com/steadfs/steadfs/internal/clustertest"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/testkit/clustertest"
 )
 
 var cluster *clustertest.Cluster

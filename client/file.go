@@ -11,7 +11,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/tree"
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // File is an open file or directory, like an [os.File]. It sees all that was

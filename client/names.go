@@ -10,7 +10,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/tree"
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // Stat is like [os.Stat]. The result's Sys is a [*syscall.Stat_t].

@@ -10,7 +10,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/fuse/internal/proc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (

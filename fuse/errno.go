@@ -3,7 +3,7 @@ package fuse
 import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
-	"github.com/steadfs/steadfs/internal/errno"
+	"github.com/steadfs/steadfs/internal/base/errno"
 )
 
 // status is the answer to a request that ended with err.

@@ -9,7 +9,7 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // openFile is one open file description.

@@ -10,12 +10,12 @@ import (
 	"github.com/steadfs/steadfs/ha/internal/controller"
 	"github.com/steadfs/steadfs/ha/internal/fence"
 	"github.com/steadfs/steadfs/ha/internal/health"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // bystanderPatience is how long a transition waits to hear from the NameNodes

@@ -16,12 +16,12 @@ import (
 
 	"github.com/steadfs/steadfs/ha/internal/controller"
 	"github.com/steadfs/steadfs/ha/internal/election"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 // Run is the ZKFC of the NameNode env.Name.

@@ -6,8 +6,8 @@ import (
 	"github.com/steadfs/steadfs/ha/internal/backups"
 	"github.com/steadfs/steadfs/ha/internal/controller"
 	"github.com/steadfs/steadfs/ha/internal/election"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
 )
 
 // An HA policy is where the journal is kept, and who elects. The NameNode and the

@@ -8,14 +8,14 @@ import (
 
 	"github.com/steadfs/steadfs/ha"
 	"github.com/steadfs/steadfs/ha/internal/hatest"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/local"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/survey"
-	"github.com/steadfs/steadfs/internal/zkserver"
-	"github.com/steadfs/steadfs/internal/zkserver/zktest"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/survey"
+	"github.com/steadfs/steadfs/internal/ops/local"
+	"github.com/steadfs/steadfs/internal/testkit/zkserver"
+	"github.com/steadfs/steadfs/internal/testkit/zkserver/zktest"
 )
 
 // onLoopback returns a ready cluster in which nn1 is active. With no servers it elects by file.

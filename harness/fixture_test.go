@@ -17,8 +17,8 @@ import (
 
 	"github.com/steadfs/steadfs/harness"
 	"github.com/steadfs/steadfs/harness/internal/rig"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/version"
+	"github.com/steadfs/steadfs/internal/base/version"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 // testdata holds a tiny cluster from each release, and a listing of its files.

@@ -17,7 +17,7 @@ import (
 	"github.com/steadfs/steadfs/harness/internal/report"
 	"github.com/steadfs/steadfs/harness/internal/rig"
 	"github.com/steadfs/steadfs/harness/internal/scenario"
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 type (

@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/steadfs/steadfs/harness"
-	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 // binary is steadfs as it ships.

@@ -15,7 +15,7 @@ import (
 	"github.com/steadfs/steadfs/harness"
 	"github.com/steadfs/steadfs/harness/internal/diskfault"
 	"github.com/steadfs/steadfs/harness/internal/rig"
-	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 func TestChaos(t *testing.T) {

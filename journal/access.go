@@ -7,11 +7,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/journal/internal/node"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/tenure"
@@ -169,7 +170,7 @@ func hold(ctx context.Context, env daemon.Env, dir tenure.Dir) (*holding, error)
 	wait, cancel := within(ctx, h.quorum.life)
 	defer cancel()
 	for !h.quorum.heard() { // so that First and Reachable mean something
-		if !sleep(wait, time.Millisecond) {
+		if !pace.Sleep(wait, time.Millisecond) {
 			h.close()
 			return nil, context.Cause(wait)
 		}

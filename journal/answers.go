@@ -6,7 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/record"
 )
@@ -87,7 +88,7 @@ func (q *Quorum) gatherWarily(ctx context.Context, patience time.Duration, enoug
 					results <- result{i, state}
 					return
 				}
-				if !sleep(ctx, retryEvery) {
+				if !pace.Sleep(ctx, retryEvery) {
 					return
 				}
 			}

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/uptime"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 )
 
@@ -28,7 +29,7 @@ func (w *Writer) Confirm(ctx context.Context) error {
 	if early := time.Until(w.serveAt); early > 0 {
 		wait, cancel := within(ctx, w.life)
 		defer cancel()
-		if !sleep(wait, early) {
+		if !pace.Sleep(wait, early) {
 			return context.Cause(wait)
 		}
 	}

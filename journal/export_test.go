@@ -4,8 +4,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/uptime"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
 )
 
 // ConnectSuspendable is Connect on a machine that has been suspended for slept,

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/journal"
 )
 

@@ -24,8 +24,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/journal/internal/node"
 	"github.com/steadfs/steadfs/journal/internal/record"
 )
@@ -51,16 +51,6 @@ func RunNode(ctx context.Context, env daemon.Env) error { return node.Run(ctx, e
 
 // retryEvery spaces attempts on a node that has failed.
 const retryEvery = 25 * time.Millisecond
-
-// sleep reports whether ctx outlasted d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
 
 func nudge(c chan struct{}) {
 	select {

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/record"
 )
@@ -80,7 +81,7 @@ func (q *Quorum) Lead(ctx context.Context, o LeadOptions) (*Writer, error) {
 				reported = nodes
 			}
 		}
-		if !sleep(ctx, rand.N(retryEvery)) { // at random, so that rivals fall out of step
+		if !pace.Sleep(ctx, rand.N(retryEvery)) { // at random, so that rivals fall out of step
 			return nil, context.Cause(ctx)
 		}
 	}

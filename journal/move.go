@@ -9,10 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/store"
 )
@@ -185,7 +186,7 @@ func (m Move) runNodes(ctx context.Context, env daemon.Env) (s *site, failures e
 		own.Name = n.Name
 		running.Go(func() { ended <- RunNode(ctx, own) })
 		for until := time.Now().Add(moveWait); len(ended) == 0 && !answers() && time.Now().Before(until); {
-			sleep(ctx, retryEvery)
+			pace.Sleep(ctx, retryEvery)
 		}
 		if len(ended) > 0 {
 			failures = errors.Join(failures, <-ended)

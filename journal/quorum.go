@@ -13,14 +13,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/nameservice"
-	"github.com/steadfs/steadfs/internal/pace"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/uptime"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/nameservice"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/witness"
 )
@@ -203,7 +203,7 @@ func within(ctx, life context.Context) (context.Context, func()) {
 // tick measures silence in ticks, not in time, so that this process being
 // starved or frozen is not held against the JournalNodes.
 func (q *Quorum) tick() {
-	for sleep(q.life, pace.Next(q.pingEvery)) {
+	for pace.Sleep(q.life, pace.Next(q.pingEvery)) {
 		q.mu.Lock()
 		for _, p := range q.peers {
 			p.missed++
@@ -245,7 +245,7 @@ func (q *Quorum) ping(i int) {
 		q.full.Store(live.count(func(s *protocol.State) bool { return s.Room == protocol.Room_FULL }) >= live.majority())
 		q.mu.Unlock()
 		if err != nil {
-			if !sleep(q.life, retryEvery) {
+			if !pace.Sleep(q.life, retryEvery) {
 				return
 			}
 			continue

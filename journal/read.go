@@ -5,8 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/record"
 )
@@ -43,7 +44,7 @@ func (q *Quorum) Tail(ctx context.Context, after ids.Txid, apply func([]Record) 
 			return err
 		}
 		if after = f.end.Txid; len(f.run) < record.RunTarget/32 {
-			sleep(ctx, tailPause)
+			pace.Sleep(ctx, tailPause)
 		}
 	}
 }
@@ -100,7 +101,7 @@ func (q *Quorum) fetch(ctx context.Context, after ids.Txid, anchor func() record
 			case results <- result{i, f}:
 			case <-ctx.Done():
 			}
-			if f != nil || !sleep(ctx, retryEvery) {
+			if f != nil || !pace.Sleep(ctx, retryEvery) {
 				return
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/journal"
 )
 

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/uptime"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/record"
 )
@@ -46,7 +47,7 @@ func (r *replica) run() {
 		if !r.failing && w.Err() == nil {
 			w.quorum.log.Warn("cannot append to a JournalNode", "node", r.peer.name, "error", err)
 		}
-		if r.failing = true; !sleep(w.life, retryEvery) {
+		if r.failing = true; !pace.Sleep(w.life, retryEvery) {
 			return
 		}
 	}
@@ -86,7 +87,7 @@ func (r *replica) stream() error {
 		if err := r.settle(&request, &reply, sent, end); err != nil {
 			return err
 		}
-		if spare && !sleep(ctx, linger) {
+		if spare && !pace.Sleep(ctx, linger) {
 			return context.Cause(ctx)
 		}
 		if err := r.awaitNews(ctx, reminder); err != nil {

@@ -7,10 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/pace"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 )
 
@@ -89,7 +89,7 @@ func (n *namenode) askPeers(ctx context.Context) []*wire.NodeStatus {
 }
 
 func (n *namenode) checkpoint(ctx context.Context) {
-	for sleep(ctx, n.env.Config.Journal.CheckpointEvery.Duration) {
+	for pace.Sleep(ctx, n.env.Config.Journal.CheckpointEvery.Duration) {
 		if n.store.Damage() != nil || n.store.Closed() != nil {
 			continue // its compactions fail, so tables would pile up
 		}
@@ -101,7 +101,7 @@ func (n *namenode) checkpoint(ctx context.Context) {
 
 // hearPeers keeps the peers' checkpoints fresh, so that a new term starts by knowing them.
 func (n *namenode) hearPeers(ctx context.Context) {
-	for sleep(ctx, pace.Next(min(n.env.Config.Journal.CheckpointEvery.Duration, time.Second))) {
+	for pace.Sleep(ctx, pace.Next(min(n.env.Config.Journal.CheckpointEvery.Duration, time.Second))) {
 		n.askPeers(ctx)
 	}
 }
@@ -115,7 +115,7 @@ func (n *namenode) lastCheckpoint(ctx context.Context) {
 
 // trim lets the journal drop what every NameNode has in a checkpoint.
 func (n *namenode) trim(ctx context.Context, writer *journal.Writer) {
-	for sleep(ctx, n.env.Config.Journal.CheckpointEvery.Duration) {
+	for pace.Sleep(ctx, n.env.Config.Journal.CheckpointEvery.Duration) {
 		if n.store.Damage() != nil {
 			continue // the journal may be all that a sound state can be made from
 		}

@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/pace"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/store"
 )
@@ -57,12 +57,12 @@ func (n *namenode) verify(ctx context.Context) {
 	var owed time.Duration
 	pay := func(bytes int) error {
 		if owed += time.Duration(float64(bytes) / float64(storage.ScrubRate) * float64(time.Second)); owed >= pace.Beat {
-			sleep(ctx, owed)
+			pace.Sleep(ctx, owed)
 			owed = 0
 		}
 		return ctx.Err()
 	}
-	for pause := min(firstVerify, storage.ScrubEvery.Duration); sleep(ctx, pause); {
+	for pause := min(firstVerify, storage.ScrubEvery.Duration); pace.Sleep(ctx, pause); {
 		pause = storage.ScrubEvery.Duration
 		if err := n.store.Verify(ctx, pay); err != nil && ctx.Err() == nil {
 			if pause = min(firstVerify, pause); n.store.Damage() == nil {
@@ -75,7 +75,7 @@ func (n *namenode) verify(ctx context.Context) {
 // awaitDamage reports whether the state was found damaged before ctx ended.
 func (n *namenode) awaitDamage(ctx context.Context) bool {
 	for n.store.Damage() == nil {
-		if !sleep(ctx, pace.Next(pace.Beat)) {
+		if !pace.Sleep(ctx, pace.Next(pace.Beat)) {
 			return false
 		}
 	}
@@ -175,7 +175,7 @@ func (n *namenode) forgetDamage() {
 // awaitCure reports, to an active NameNode, that its state is damaged and that it can
 // mend that between two epochs. It leaves that to a failover if a standby is ready.
 func (n *namenode) awaitCure(ctx context.Context, quorum *journal.Quorum) bool {
-	for n.awaitDamage(ctx) && sleep(ctx, retryPause) {
+	for n.awaitDamage(ctx) && pace.Sleep(ctx, retryPause) {
 		last := n.healing.interrupted.Load()
 		if n.soundPeerIsReady() || n.room.isFull() || last != nil && time.Since(*last) < mendPause {
 			continue

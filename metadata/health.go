@@ -12,9 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/pace"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/stopwatch"
 )
@@ -74,7 +74,7 @@ func (n *namenode) setTrouble(err error) {
 
 func (n *namenode) monitor(ctx context.Context) {
 	period := stopwatch.Period(n.env.Config)
-	for pause := time.Millisecond; sleep(ctx, pause); {
+	for pause := time.Millisecond; pace.Sleep(ctx, pause); {
 		n.clock.Wind(period)
 		if pause = min(2*pause, watchUnwell); n.assess() {
 			pause = pace.Next(period)
@@ -147,7 +147,7 @@ func (n *namenode) probeDisk(ctx context.Context) {
 		n.health.disk = err
 		n.health.mu.Unlock()
 		n.assess()
-		if !sleep(ctx, pace.Next(min(pace.Beat, n.env.Config.HA.HealthTimeout.Duration/4))) {
+		if !pace.Sleep(ctx, pace.Next(min(pace.Beat, n.env.Config.HA.HealthTimeout.Duration/4))) {
 			return
 		}
 	}

@@ -12,10 +12,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 	"github.com/steadfs/steadfs/metadata/internal/store"
@@ -166,7 +167,7 @@ func (n *namenode) joinIfEmpty(ctx context.Context, quorum *journal.Quorum) erro
 		case away < 0 && n.configuredPeers() > 0 || quorum.First() > 0:
 			return nil
 		case time.Now().Before(reportsDue):
-			if !sleep(ctx, 10*time.Millisecond) {
+			if !pace.Sleep(ctx, 10*time.Millisecond) {
 				return ctx.Err()
 			}
 		case n.blocks.HighestEpoch() > 0 && away < 0:

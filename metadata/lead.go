@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/active"
 	"github.com/steadfs/steadfs/metadata/internal/state"
@@ -51,7 +52,7 @@ func (n *namenode) obey(ctx context.Context) {
 			if leading {
 				n.role.stepDown(order)
 			}
-			sleep(ctx, retryPause)
+			pace.Sleep(ctx, retryPause)
 		}
 	}
 }
@@ -59,14 +60,14 @@ func (n *namenode) obey(ctx context.Context) {
 // standBy follows the journal. It returns nil when it is time to try to mend the state.
 func (n *namenode) standBy(order context.Context) error {
 	if !n.mend(order) && (n.unusable() != nil || n.store.Closed() != nil) {
-		sleep(order, retryPause)
+		pace.Sleep(order, retryPause)
 		return nil
 	}
 	following, stop := context.WithCancel(order)
 	defer stop()
 	n.running.Go(func() {
 		if n.store.Damage() != nil {
-			sleep(following, retryPause)
+			pace.Sleep(following, retryPause)
 		}
 		n.awaitDamage(following)
 		stop()
@@ -165,16 +166,4 @@ func (n *namenode) serve(order context.Context, quorum *journal.Quorum, writer *
 	term.Stop()
 	n.env.Log.Info("no longer active", "epoch", writer.Epoch(), "cause", err)
 	return err
-}
-
-// sleep reports whether it slept its time.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -16,11 +16,11 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/active"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"

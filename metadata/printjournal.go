@@ -7,9 +7,10 @@ import (
 	"io"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 	"github.com/steadfs/steadfs/metadata/internal/store"
@@ -27,7 +28,7 @@ func PrintJournal(ctx context.Context, env daemon.Env, w io.Writer, first, last 
 	quorum := journal.Connect(env)
 	defer quorum.Close()
 	for until := time.Now().Add(journalWait); quorum.Reachable() != nil; {
-		if !sleep(ctx, 10*time.Millisecond) || time.Now().After(until) {
+		if !pace.Sleep(ctx, 10*time.Millisecond) || time.Now().After(until) {
 			return quorum.Reachable()
 		}
 	}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/pace"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/pace"
 )
 
 const reloadEvery = time.Second
@@ -14,7 +14,7 @@ const reloadEvery = time.Second
 // address is harmless, as every request names its cluster and its node.
 func (n *namenode) reload(ctx context.Context) {
 	var reported string
-	for n.env.Reload != nil && sleep(ctx, pace.Next(reloadEvery)) {
+	for n.env.Reload != nil && pace.Sleep(ctx, pace.Next(reloadEvery)) {
 		switch err := n.followJournalNodes(); {
 		case err == nil:
 			reported = ""

@@ -10,9 +10,9 @@ import (
 	"github.com/steadfs/steadfs/client/internal/extents"
 	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/client/internal/ranges"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // cutPolls bounds the looks, four to a heartbeat, at whether the DataNodes have cut a block.

@@ -6,9 +6,9 @@ import (
 	"errors"
 
 	"github.com/steadfs/steadfs/client/internal/pool"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // unstage moves to blocks the staged bytes in ranges of files.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // Peril is what deleting corrupt files would destroy that might still be recovered.

@@ -9,9 +9,9 @@ import (
 	"syscall"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // LostAndFound is where Salvage puts what it saves.

@@ -3,7 +3,7 @@ package fsck
 import (
 	"context"
 
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // walk visits all but directories, which it counts. It joins the parts of a file

@@ -6,8 +6,8 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/delta"
 	"github.com/steadfs/steadfs/client/internal/pool"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (

@@ -30,10 +30,10 @@ import (
 	"github.com/steadfs/steadfs/client/internal/pages"
 	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/client/internal/session"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/nameservice"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/nameservice"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 	"github.com/steadfs/steadfs/client/internal/delta"
 	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/client/internal/ranges"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/uptime"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // attempt is a batch with its bytes synced in blocks.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // A cookie is a page's number and a position in the page, where the first

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // CommitAll commits what is buffered for every file, all at once, and says by

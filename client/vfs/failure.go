@@ -5,8 +5,8 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // fail drops a batch that cannot be committed, and all above it. A mode or an owner

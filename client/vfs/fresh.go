@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // These calls always ask the NameNode. They serve callers that have no kernel

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/session"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/uptime"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // trustLease is less than the shortest time in which a lease can be taken by force.

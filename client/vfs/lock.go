@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/session"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // LockType says what a lock excludes.

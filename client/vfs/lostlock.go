@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/session"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 // A lock that is taken by force fences whoever relied on it, until its descriptor is

@@ -6,7 +6,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // Lookup finds a name, which is never "." or "..". The caller may keep the

@@ -9,9 +9,9 @@ import (
 	"github.com/steadfs/steadfs/client/internal/delta"
 	"github.com/steadfs/steadfs/client/internal/extents"
 	"github.com/steadfs/steadfs/client/internal/ranges"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (

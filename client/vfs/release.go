@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/session"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // releaseDelay is how long releases gather, to share one journal record.

@@ -3,7 +3,7 @@ package vfs
 import (
 	"context"
 
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // stageAfter is how many small syncs in a row show that more will follow. For a

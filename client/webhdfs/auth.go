@@ -6,7 +6,7 @@ import (
 	"net/url"
 
 	"github.com/steadfs/steadfs/client/internal/tree"
-	"github.com/steadfs/steadfs/internal/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 )
 
 // authenticate finds out whom the request is from: by its token, else by its

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/client/webhdfs"
-	"github.com/steadfs/steadfs/internal/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/steadfs/steadfs/internal/errno"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errno"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // exception is a Java class that clients know, and the status that Hadoop gives it.

@@ -22,8 +22,8 @@ import (
 	"github.com/steadfs/steadfs/client"
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/client/webhdfs"
-	"github.com/steadfs/steadfs/internal/clustertest"
-	"github.com/steadfs/steadfs/internal/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/testkit/clustertest"
 )
 
 // Users are given by number, so that no test depends on the host's accounts.

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/steadfs/steadfs/client/internal/tree"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 func (c *call) mkdirs() error {

@@ -15,7 +15,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (

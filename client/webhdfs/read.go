@@ -8,9 +8,9 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/tree"
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // openFile opens a regular file. Release it.

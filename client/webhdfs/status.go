@@ -9,7 +9,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/tree"
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 type fileStatus struct {

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 )
 
 // A token has the outward form of Hadoop's, so that Hadoop's client can carry it:

@@ -12,9 +12,10 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/overview"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/overview"
 )
 
 func adminStorageCommands() []*cobra.Command {
@@ -140,8 +141,8 @@ func (o *operator) awaitReport(ctx context.Context, done func(*wire.ClusterRepor
 		if ok, err := done(r); ok || err != nil {
 			return r, err
 		}
-		if err := pause(ctx, operatorPoll); err != nil {
-			return nil, err
+		if !pace.Sleep(ctx, operatorPoll) {
+			return nil, ctx.Err()
 		}
 	}
 }
@@ -235,8 +236,8 @@ func rebalance(ctx context.Context, o *operator, _ []string) error {
 			fmt.Fprintln(o.out, "The cluster is balanced")
 			return nil
 		}
-		if err := pause(ctx, operatorPoll); err != nil {
-			return err
+		if !pace.Sleep(ctx, operatorPoll) {
+			return ctx.Err()
 		}
 	}
 }

@@ -9,11 +9,11 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/fuse"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/local"
-	"github.com/steadfs/steadfs/internal/metrics"
-	"github.com/steadfs/steadfs/internal/web"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/web"
+	"github.com/steadfs/steadfs/internal/ops/local"
+	"github.com/steadfs/steadfs/internal/ops/metrics"
 )
 
 // mountWeb is a mount's metrics and health.

@@ -11,14 +11,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/credentials"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/metrics"
-	"github.com/steadfs/steadfs/internal/survey"
-	"github.com/steadfs/steadfs/internal/web"
-	"github.com/steadfs/steadfs/internal/web/page"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/survey"
+	"github.com/steadfs/steadfs/internal/cluster/web"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/metrics"
+	"github.com/steadfs/steadfs/internal/ops/page"
 )
 
 const listenRetry = 2 * time.Second
@@ -68,7 +69,7 @@ func serveWeb(ctx context.Context, env daemon.Env, n config.Node) (stop func()) 
 			if err != nil && !warned {
 				env.Log.Warn("cannot serve metrics and health; trying until that is cured, or web-address is changed", "error", err)
 			}
-			if pause(ctx, listenRetry) != nil {
+			if !pace.Sleep(ctx, listenRetry) {
 				return
 			}
 		}

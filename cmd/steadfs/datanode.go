@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steadfs/steadfs/blocks"
-	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 func init() {

@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steadfs/steadfs/ha"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/doctor"
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/ops/doctor"
 )
 
 func init() { register(doctorCommand) }

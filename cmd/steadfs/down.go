@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/internal/local"
+	"github.com/steadfs/steadfs/internal/ops/local"
 )
 
 func init() {

@@ -15,6 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/steadfs/steadfs/internal/base/pace"
 )
 
 const (
@@ -274,7 +276,7 @@ func (b *progressBar) follow(done *atomic.Int64, total int64) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var drawing sync.WaitGroup
 	drawing.Go(func() {
-		for b.show(min(done.Load(), total), total); pause(ctx, redrawEvery) == nil; {
+		for b.show(min(done.Load(), total), total); pace.Sleep(ctx, redrawEvery); {
 			b.show(min(done.Load(), total), total)
 		}
 	})

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/steadfs/steadfs/internal/mountpoint"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // pathUse is what a command does with a path in the filesystem.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/steadfs/steadfs/internal/clustertest"
+	"github.com/steadfs/steadfs/internal/testkit/clustertest"
 )
 
 func localTree(t *testing.T, top string) map[string]string {

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/journal"
 )
 

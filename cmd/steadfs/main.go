@@ -16,7 +16,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/steadfs/steadfs/internal/local"
+	"github.com/steadfs/steadfs/internal/ops/local"
 )
 
 func main() {

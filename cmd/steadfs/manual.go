@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 
-	"github.com/steadfs/steadfs/internal/version"
+	"github.com/steadfs/steadfs/internal/base/version"
 )
 
 func init() { register(manualCommand) }

@@ -12,11 +12,11 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/fuse"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/local"
-	"github.com/steadfs/steadfs/internal/mountpoint"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/ops/local"
 )
 
 func init() { register(mountCommand) }

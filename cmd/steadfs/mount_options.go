@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/steadfs/steadfs/internal/mountpoint"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
 )
 
 // idleOptions are meant for mount(8) itself, or ask for what always holds.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/steadfs/steadfs/client/compactor"
 	"github.com/steadfs/steadfs/ha"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/local"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/ops/local"
 	"github.com/steadfs/steadfs/metadata"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/host"
-	"github.com/steadfs/steadfs/internal/local"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/ops/host"
+	"github.com/steadfs/steadfs/internal/ops/local"
 )
 
 func init() { register(nodeCommand) }

@@ -15,12 +15,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/mountpoint"
-	"github.com/steadfs/steadfs/internal/nameservice"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/nameservice"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (
@@ -61,7 +62,7 @@ func operate(run func(ctx context.Context, o *operator, args []string) error) fu
 }
 
 func (o *operator) watch(ctx context.Context) error {
-	for pause(ctx, operatorPoll) == nil {
+	for pace.Sleep(ctx, operatorPoll) {
 		soon, cancel := context.WithTimeout(ctx, operatorPatience)
 		_, err := wire.GetAttr.Call(soon, o, &wire.InodeRequest{Inode: uint64(ids.Root)})
 		cancel()
@@ -70,15 +71,6 @@ func (o *operator) watch(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // resolve finds a path that is inside a mount, or else is from the filesystem's

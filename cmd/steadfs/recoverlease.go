@@ -10,8 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steadfs/steadfs/client/fsck"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const recoverRetryPause = time.Second
@@ -49,7 +50,7 @@ func recoverLeaseCommand() *cobra.Command {
 				return nil
 			}
 			fmt.Fprintf(cmd.ErrOrStderr(), "recoverLease got exception: %v\n", err)
-			if try >= *tries || !errors.Is(err, errs.Unavailable) || pause(cmd.Context(), recoverRetryPause) != nil {
+			if try >= *tries || !errors.Is(err, errs.Unavailable) || !pace.Sleep(cmd.Context(), recoverRetryPause) {
 				count := fmt.Sprintf("%d tries", try)
 				if try == 1 {
 					count = "1 try"

@@ -4,7 +4,7 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 // shareProcessors is for a process that has the whole cluster on its machine. With

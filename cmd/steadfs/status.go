@@ -9,8 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/internal/local"
-	"github.com/steadfs/steadfs/internal/overview"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/ops/local"
+	"github.com/steadfs/steadfs/internal/ops/overview"
 )
 
 func init() { register(statusCommand) }
@@ -104,7 +105,7 @@ func (s *statusRun) keepShowing() error {
 		default:
 			err = newScreen(out, s.all).refresh(c)
 		}
-		if err != nil || pause(ctx, s.interval) != nil {
+		if err != nil || !pace.Sleep(ctx, s.interval) {
 			return err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/internal/overview"
+	"github.com/steadfs/steadfs/internal/ops/overview"
 )
 
 func (s *statusRun) runCheck() error {

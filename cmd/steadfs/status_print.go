@@ -15,10 +15,10 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/overview"
-	"github.com/steadfs/steadfs/internal/web"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/web"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/overview"
 )
 
 // maxRows is how many nodes are listed before those that are well are folded.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/internal/version"
+	"github.com/steadfs/steadfs/internal/base/version"
 )
 
 func init() { register(versionCommand) }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/steadfs/steadfs/internal/zkserver/zktest"
+	"github.com/steadfs/steadfs/internal/testkit/zkserver/zktest"
 )
 
 func TestZKFCFormat(t *testing.T) {

@@ -19,8 +19,10 @@ type bug struct {
 type edit struct{ file, right, wrong string }
 
 var bugs = []bug{
+	{name: "hold-keeps-nothing", scenario: "backup-holds-its-blocks", edits: []edit{{"metadata/internal/state/hold.go", "if keeper == nil {", "if keeper == nil || true {"}}},
+	{name: "lost-lock-fences-nobody", scenario: "lost-lock-fences", edits: []edit{{"fuse/caller.go", "	if r.pid == 0 {", "	if true {"}}},
 	{name: "stop-leaves-mapped-pages", scenario: "stop-a-busy-mount", edits: []edit{{"fuse/stop.go", "s.kernel.InodeNotify(uint64(inode), 0, 0)", ""}}},
-	{name: "unmount-by-path", scenario: "stop-a-replaced-mount", edits: []edit{{"internal/mountpoint/mount.go", "p.device == m.device && exists()", "exists()"}}},
+	{name: "unmount-by-path", scenario: "stop-a-replaced-mount", edits: []edit{{"internal/base/mountpoint/mount.go", "p.device == m.device && exists()", "exists()"}}},
 	{name: "no-epoch-check", edits: []edit{
 		{"journal/internal/node/serve.go", "r.Epoch < state.Promised || ", ""},
 		{"journal/confirm.go", "if ids.Epoch(state.Promised) > w.epoch {", "if ids.Epoch(state.Promised) > w.epoch && false {"},

@@ -12,8 +12,8 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 const (

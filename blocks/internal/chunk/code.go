@@ -5,7 +5,7 @@ import (
 
 	"github.com/klauspost/reedsolomon"
 
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 // The code runs over whole frames, which saves a copy. What it leaves in the

@@ -7,9 +7,9 @@ import (
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
 	"github.com/steadfs/steadfs/blocks/internal/store"
 	"github.com/steadfs/steadfs/blocks/internal/transfer"
-	"github.com/steadfs/steadfs/internal/credentials"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 // session is one connection for shard bytes. It holds at most chunk.MaxRun

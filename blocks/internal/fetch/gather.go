@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // hedgeAfter is how long a node may take before others are asked in its place.

@@ -2,9 +2,9 @@ package store
 
 import (
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (

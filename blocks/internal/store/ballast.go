@@ -3,7 +3,7 @@ package store
 import (
 	"path/filepath"
 
-	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/base/disk"
 )
 
 // Any program can take a disk's reserve, so each disk also has a ballast. It is

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 // Each disk keeps the highest epoch as the name of an empty file. A rename needs

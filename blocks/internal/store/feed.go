@@ -1,8 +1,8 @@
 package store
 
 import (
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // Feed is what one NameNode has yet to be told: at first every shard, then the

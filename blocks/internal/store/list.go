@@ -8,11 +8,11 @@ import (
 	"slices"
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // listPage keeps a reply to about 2 MiB.

@@ -11,8 +11,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 )
 
 const (
@@ -67,9 +68,9 @@ func (s *Store) scrub(ctx context.Context, slot int, limit *Throttle) {
 			}
 		}
 		if v == nil {
-			pause(ctx, retryEvery)
+			pace.Sleep(ctx, retryEvery)
 		} else if p.Next == 0 {
-			pause(ctx, min(sweepEvery, every-time.Since(p.Started)))
+			pace.Sleep(ctx, min(sweepEvery, every-time.Since(p.Started)))
 		}
 	}
 }
@@ -110,7 +111,7 @@ func (s *Store) scrubFrom(ctx context.Context, shards []view, next ids.Block, li
 		}
 		// It reports what it finds. A shard that it could not look at comes again.
 		if starved(s.verify(ctx, v.shard, limit)) {
-			pause(ctx, retryEvery)
+			pace.Sleep(ctx, retryEvery)
 			return v.Block
 		}
 		if ctx.Err() != nil {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // Usage is the state of the disks together.

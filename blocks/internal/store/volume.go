@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/pace"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (
@@ -222,7 +222,7 @@ func (s *Store) tend(ctx context.Context, slot int) {
 		if v == nil {
 			// Only with its identity: without, it may be the mount point of a missing disk.
 			dir := s.node.Dirs[slot]
-			if pause(ctx, retryEvery) && s.letGo(slot) && s.identified(dir) == nil && s.probe(dir) == nil && s.attach(slot) == nil {
+			if pace.Sleep(ctx, retryEvery) && s.letGo(slot) && s.identified(dir) == nil && s.probe(dir) == nil && s.attach(slot) == nil {
 				s.log.Info("a disk works again", "dir", dir)
 			}
 			continue
@@ -235,7 +235,7 @@ func (s *Store) tend(ctx context.Context, slot int) {
 			s.fail(v, err)
 			continue
 		} else if err != nil {
-			pause(ctx, surveyEvery) // its own failure wakes it
+			pace.Sleep(ctx, surveyEvery) // its own failure wakes it
 			continue
 		}
 		select {
@@ -257,14 +257,6 @@ func (s *Store) letGo(slot int) bool {
 		v.release = nil
 	}
 	return quiet
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // survey looks at a disk. It also writes and reads there if a trial is due, or
@@ -322,7 +314,7 @@ func (s *Store) probe(dir string) error {
 func (s *Store) watchForHang(ctx context.Context, slot int) {
 	limit := max(s.env.Config.Storage.DeadAfter.Duration, 2*stalledAfter)
 	// It counts its own ticks, so that a pause of the process is not held against the disk.
-	for stalled := time.Duration(0); pause(ctx, pace.Next(surveyEvery)); {
+	for stalled := time.Duration(0); pace.Sleep(ctx, pace.Next(surveyEvery)); {
 		s.mu.Lock()
 		v := s.volumes[slot]
 		stalled = min(stalled+surveyEvery, max(v.busyFor(), v.stuckFor()))

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // canned is a peer that has already said all it will.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/pages"
 	"github.com/steadfs/steadfs/client/internal/ranges"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const stripe = 3000

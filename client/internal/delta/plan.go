@@ -4,7 +4,7 @@ import (
 	"bytes"
 
 	"github.com/steadfs/steadfs/client/internal/ranges"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // Load is bytes bound for one kind of block: Data, joined, fills Spans in order.

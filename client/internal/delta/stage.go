@@ -2,7 +2,7 @@ package delta
 
 import (
 	"github.com/steadfs/steadfs/client/internal/ranges"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 
 	"github.com/steadfs/steadfs/blocks"
 	"github.com/steadfs/steadfs/client/internal/ranges"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // parallelReads bounds the block reads that one Read has in flight.

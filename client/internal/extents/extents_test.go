@@ -11,8 +11,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/steadfs/steadfs/client/internal/ranges"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

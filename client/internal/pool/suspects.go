@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/blocks"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // A node that fails a write is avoided for a time that doubles with each

@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // Access is a set of permissions, as in one digit of a mode.

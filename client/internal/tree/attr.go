@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // change is for the owner alone. It returns once the change is durable.

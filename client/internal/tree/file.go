@@ -6,7 +6,7 @@ import (
 	"syscall"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // MaxAppend is the most that an append keeps in one piece.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // swapPatience is how long a replacement that has begun outlives its caller.

@@ -7,7 +7,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/clustertest"
+	"github.com/steadfs/steadfs/internal/testkit/clustertest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -15,7 +15,7 @@ import (
 	"syscall"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // User is whom a Tree acts for.

@@ -7,10 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const listenRetry = 2 * time.Second
@@ -47,7 +48,7 @@ func Serve(ctx context.Context, env daemon.Env, offer config.Host, launch Launch
 		env.Log.Warn("cannot offer backups; trying until that is cured, or port-offset is changed", "error", err)
 	}
 	for ; err != nil; listener, err = env.Network.Listen(offer.Address) {
-		if !sleep(ctx, listenRetry) {
+		if !pace.Sleep(ctx, listenRetry) {
 			return
 		}
 	}

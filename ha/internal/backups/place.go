@@ -10,10 +10,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/survey"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/survey"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (
@@ -198,7 +199,7 @@ func (p *place) await(ctx context.Context, n config.Node, process Process, ready
 		case ctx.Err() == nil:
 			problem = status.Problem
 		}
-		if !sleep(ctx, pollInterval) {
+		if !pace.Sleep(ctx, pollInterval) {
 			return fmt.Errorf("%s is not ready (%s): %w", n.Name, problem, ctx.Err())
 		}
 	}

@@ -18,10 +18,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/survey"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/survey"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // askLimit is how long one host has to start a backup before the next is asked.
@@ -30,14 +31,6 @@ const askLimit = 2 * time.Minute
 // lookInterval is how often to see how things stand.
 func lookInterval(cfg *config.Config) time.Duration {
 	return min(cfg.HA.BackupDelay.Duration/4, time.Second)
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // census is the NameNodes that could take over from the active.
@@ -79,7 +72,7 @@ func KeepStandbys(ctx context.Context, env daemon.Env) {
 		due      time.Time
 		failures int
 	)
-	for ok := true; ok; ok = sleep(ctx, lookInterval(env.Config)) {
+	for ok := true; ok; ok = pace.Sleep(ctx, lookInterval(env.Config)) {
 		c := count(ctx, env)
 		// An active that is unwell could judge nobody, and a backup would be as unwell.
 		if c.active.GetName() != string(env.Name) || !c.active.Ready {

@@ -23,11 +23,12 @@ import (
 	"github.com/steadfs/steadfs/ha/internal/election"
 	"github.com/steadfs/steadfs/ha/internal/fence"
 	"github.com/steadfs/steadfs/ha/internal/health"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 const (
@@ -89,7 +90,7 @@ func New(env daemon.Env, e election.Election) *Controller {
 func (c *Controller) handOver(ctx context.Context) error {
 	// A NameNode that has only just started gets a moment to be seen healthy.
 	for start := time.Now(); c.own.Report().State != health.Healthy && time.Since(start) < startupGrace && ctx.Err() == nil; {
-		pause(ctx)
+		pace.Sleep(ctx, retryInterval)
 	}
 	result := make(chan error, 1)
 	select {
@@ -321,7 +322,7 @@ func (c *Controller) follow(ctx context.Context, view election.View, own health.
 		if err := fence.Ask(ctx, c.own.conn, number, c.env.Config.HA.HealthTimeout.Duration); err != nil && ctx.Err() == nil {
 			c.env.Log.Warn("cannot make the NameNode standby", "election", number, "error", err)
 		}
-		pause(ctx)
+		pace.Sleep(ctx, retryInterval)
 		return nil
 	})
 }

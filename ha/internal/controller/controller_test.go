@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/ha/internal/election"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // failingFence fails without running anything: it has no key.

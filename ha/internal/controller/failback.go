@@ -5,7 +5,8 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/ha/internal/health"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // catchUpLimit is how far behind the active a NameNode may be, and take over unasked.
@@ -16,7 +17,7 @@ const catchUpLimit = time.Second
 func (c *Controller) failBack(ctx context.Context) {
 	delay := c.env.Config.HA.FailbackDelay.Duration
 	steadySince, breaks := time.Now(), c.own.Report().Breaks
-	for ; ctx.Err() == nil; pause(ctx) {
+	for ; ctx.Err() == nil; pace.Sleep(ctx, retryInterval) {
 		own, active := c.own.Report(), c.serving()
 		if own.State != health.Healthy || own.Breaks != breaks || active == nil {
 			steadySince, breaks = time.Now(), own.Breaks
@@ -49,7 +50,7 @@ func (c *Controller) caughtUp(ctx context.Context, active *nameNode) bool {
 	ctx, cancel := context.WithTimeout(ctx, catchUpLimit)
 	defer cancel()
 	goal, err := wire.Status.Call(ctx, active.conn, new(wire.Empty))
-	for ; err == nil; pause(ctx) {
+	for ; err == nil; pace.Sleep(ctx, retryInterval) {
 		var own *wire.NodeStatus
 		if own, err = wire.Status.Call(ctx, c.own.conn, new(wire.Empty)); err == nil && own.Txid >= goal.Txid {
 			return true
@@ -67,7 +68,7 @@ func (c *Controller) retire(ctx context.Context, n *nameNode) {
 		if err == nil {
 			return
 		}
-		if pause(ctx); ctx.Err() != nil {
+		if pace.Sleep(ctx, retryInterval); ctx.Err() != nil {
 			c.env.Log.Warn("cannot retire the NameNode that handed back", "namenode", n.Name, "error", err)
 			return
 		}

@@ -8,10 +8,11 @@ import (
 
 	"github.com/steadfs/steadfs/ha/internal/election"
 	"github.com/steadfs/steadfs/ha/internal/fence"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (
@@ -37,7 +38,7 @@ func (c *Controller) lead(ctx context.Context, view election.View, t *task) erro
 		return err
 	}
 	// The grant is outdated. Let the monitors catch up before the next.
-	pause(ctx)
+	pace.Sleep(ctx, retryInterval)
 	if errors.Is(err, errs.Fenced) && c.obeyed() <= view.Number {
 		return err // no number explains it: the NameNode gave up
 	}

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 func preferSecond(ha *config.HA) { ha.Preferred = "nn2" }

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 // task is the controller's work in the background.
@@ -56,14 +56,5 @@ func (c *Controller) reap() {
 		}
 		c.stopTask()
 	default:
-	}
-}
-
-// pause keeps a task from being repeated at once. It delays nothing else, as
-// the controller cancels a task that is in its way.
-func pause(ctx context.Context) {
-	select {
-	case <-time.After(retryInterval):
-	case <-ctx.Done():
 	}
 }

@@ -8,8 +8,8 @@ package election
 import (
 	"context"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 // The names are HDFS's.

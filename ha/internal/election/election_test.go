@@ -14,8 +14,8 @@ import (
 
 	"github.com/steadfs/steadfs/ha/internal/election"
 	"github.com/steadfs/steadfs/ha/internal/hatest"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

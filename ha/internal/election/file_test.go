@@ -13,12 +13,12 @@ import (
 
 	"github.com/steadfs/steadfs/ha/internal/election"
 	"github.com/steadfs/steadfs/ha/internal/hatest"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/disk/memdisk"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/pace"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/testkit/memdisk"
 )
 
 func openFile(t *testing.T, cfg *config.Config, fs disk.FS, name ids.Node) election.Election {

@@ -15,10 +15,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/credentials"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 // maxGreeting bounds a server's answer to srvr.

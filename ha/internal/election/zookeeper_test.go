@@ -18,14 +18,14 @@ import (
 
 	"github.com/steadfs/steadfs/ha/internal/election"
 	"github.com/steadfs/steadfs/ha/internal/hatest"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/credentials"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/simnet"
-	"github.com/steadfs/steadfs/internal/zkserver/zktest"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/testkit/simnet"
+	"github.com/steadfs/steadfs/internal/testkit/zkserver/zktest"
 )
 
 func openZooKeeper(t *testing.T, cfg *config.Config, network rpc.Network, name ids.Node) election.Election {

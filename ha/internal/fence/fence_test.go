@@ -13,11 +13,11 @@ import (
 
 	"github.com/steadfs/steadfs/ha/internal/fence"
 	"github.com/steadfs/steadfs/ha/internal/hatest"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/simnet"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/testkit/simnet"
 )
 
 func TestMain(m *testing.M) {

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/credentials"
-	"github.com/steadfs/steadfs/internal/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
 )
 
 //go:embed kill.sh

@@ -23,8 +23,8 @@ import (
 
 	"github.com/steadfs/steadfs/ha/internal/fence"
 	"github.com/steadfs/steadfs/ha/internal/hatest"
-	"github.com/steadfs/steadfs/internal/local"
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/ops/local"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"sync"
 
 	"github.com/steadfs/steadfs/ha/internal/election"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 // Election is an election in memory, whose lock lapses only when told to.

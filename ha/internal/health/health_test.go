@@ -13,10 +13,10 @@ import (
 
 	"github.com/steadfs/steadfs/ha/internal/hatest"
 	"github.com/steadfs/steadfs/ha/internal/health"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/pace"
-	"github.com/steadfs/steadfs/internal/simnet"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/testkit/simnet"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
 	"github.com/steadfs/steadfs/harness/internal/workload"
-	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 const (

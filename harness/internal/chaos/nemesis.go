@@ -11,7 +11,8 @@ import (
 	"github.com/steadfs/steadfs/harness/internal/diskfault"
 	"github.com/steadfs/steadfs/harness/internal/rig"
 	"github.com/steadfs/steadfs/harness/internal/workload"
-	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 // nemesis injects the faults, in lanes that run side by side.
@@ -66,27 +67,19 @@ func (n *nemesis) run(duration time.Duration) {
 		}
 		l.nemesis, l.dice = n, n.t.Dice(uint64(i))
 		waits = append(waits, n.t.Go(func() {
-			for pause(ctx, between(l.dice, l.rest/6, l.rest)) {
+			for pace.Sleep(ctx, between(l.dice, l.rest/6, l.rest)) {
 				l.strike(ctx)
 			}
 		}))
 	}
 	// At least one blackout falls in any run, however short.
 	dice, gap := n.t.Dice(99), min(duration*2/3, 40*time.Second)
-	for pause(ctx, between(dice, gap*2/3, gap)) {
+	for pace.Sleep(ctx, between(dice, gap*2/3, gap)) {
 		n.blackout()
 	}
 	for _, wait := range waits {
 		wait()
 	}
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 func between(dice *rand.Rand, least, most time.Duration) time.Duration {
@@ -150,7 +143,7 @@ func (l *lane) strike(ctx context.Context) {
 		lasts += 4 * time.Second // past the limits of TCP, leases and dead DataNodes
 	}
 	undo := pick(dice, l.faults(victim, dice))()
-	pause(ctx, lasts)
+	pace.Sleep(ctx, lasts)
 	undo()
 	l.awaitWell(victim)
 }

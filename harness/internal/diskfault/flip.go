@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/base/disk"
 )
 
 // Files lists the files below dir that hold a node's data, and their total size.

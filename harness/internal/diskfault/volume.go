@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/base/disk"
 )
 
 // From linux/fs.h and linux/ext4.h.

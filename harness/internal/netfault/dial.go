@@ -9,7 +9,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 // variable holds "SWITCH-ADDRESS NODE-NAME" in a process that a harness started.

@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"net"
 
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 // intercept ends the TLS of a calls channel on both sides of the switch, where

@@ -18,7 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 // giveUp is how long a connection outlives a blocked link.

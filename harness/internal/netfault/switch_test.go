@@ -13,7 +13,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // healLimit is how long a cluster with Options.Quick has to heal itself.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/steadfs/steadfs/harness/internal/diskfault"
 	"github.com/steadfs/steadfs/harness/internal/netfault"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 func names(nodes []*Node) []string {

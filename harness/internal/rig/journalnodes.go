@@ -3,8 +3,8 @@ package rig
 import (
 	"slices"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 // ListJournalNodes adds blank JournalNodes to the config file, as if that were the

@@ -13,7 +13,7 @@ import (
 
 	"github.com/steadfs/steadfs/harness/internal/diskfault"
 	"github.com/steadfs/steadfs/harness/internal/launch"
-	"github.com/steadfs/steadfs/internal/config"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 // Node is a daemon, a mount or ZooKeeper, through all its restarts. Different

@@ -15,9 +15,9 @@ import (
 	"github.com/steadfs/steadfs/harness/internal/diskfault"
 	"github.com/steadfs/steadfs/harness/internal/launch"
 	"github.com/steadfs/steadfs/harness/internal/report"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/mountpoint"
-	"github.com/steadfs/steadfs/internal/zkserver"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/testkit/zkserver"
 )
 
 // Need is something that not every machine has. All runs need FUSE.

@@ -11,9 +11,9 @@ import (
 
 	"github.com/steadfs/steadfs/harness/internal/diskfault"
 	"github.com/steadfs/steadfs/harness/internal/launch"
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/local"
-	"github.com/steadfs/steadfs/internal/mountpoint"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
+	"github.com/steadfs/steadfs/internal/ops/local"
 )
 
 // Helper is the process that starts the others for the run in dir, and clears

@@ -4,9 +4,9 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/report"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // WatchFailovers reports who is active in a cluster, for the rest of the run,

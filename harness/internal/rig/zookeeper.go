@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/steadfs/steadfs/internal/zkserver"
+	"github.com/steadfs/steadfs/internal/testkit/zkserver"
 )
 
 // RoleZooKeeper is the role of ZooKeeper's servers.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
-	"github.com/steadfs/steadfs/internal/doctor"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/doctor"
 )
 
 func init() {

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/mountpoint"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 func init() {

@@ -2,7 +2,7 @@ package scenario
 
 import (
 	"github.com/steadfs/steadfs/harness/internal/rig"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 func init() {

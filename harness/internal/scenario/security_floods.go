@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 func init() {
@@ -104,7 +104,7 @@ func (f *flood) strangers() {
 	f.hangUp()
 }
 
-// callHead is the start of a call, as internal/rpc frames it.
+// callHead is the start of a call, as internal/cluster/rpc frames it.
 func callHead(method string, size int) []byte {
 	return append(binary.BigEndian.AppendUint32(fmt.Appendf(nil, "\x01call id %c", len(method)), uint32(size)), method...)
 }

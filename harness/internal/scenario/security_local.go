@@ -13,12 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/credentials"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/local"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/local"
 )
 
 func init() {

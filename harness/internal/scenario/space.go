@@ -11,8 +11,8 @@ import (
 
 	"github.com/steadfs/steadfs/harness/internal/diskfault"
 	"github.com/steadfs/steadfs/harness/internal/rig"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 func init() {

@@ -14,9 +14,9 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
-	"github.com/steadfs/steadfs/internal/doctor"
-	"github.com/steadfs/steadfs/internal/overview"
-	"github.com/steadfs/steadfs/internal/zkserver"
+	"github.com/steadfs/steadfs/internal/ops/doctor"
+	"github.com/steadfs/steadfs/internal/ops/overview"
+	"github.com/steadfs/steadfs/internal/testkit/zkserver"
 )
 
 func init() {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/harness/internal/workload"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
 )
 
 func runClient(ctx context.Context, env daemon.Env, p *process) error {

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/base/disk"
 )
 
 // faultyDisk is a process's view of its disk. Syncs take time, any write can be

@@ -11,9 +11,10 @@ import (
 
 	"github.com/steadfs/steadfs/ha"
 	"github.com/steadfs/steadfs/harness/internal/workload"
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // nemesis injects faults in lanes, as chaos does: a lane has one victim at a time,
@@ -48,7 +49,7 @@ func (n *nemesis) run() {
 			continue
 		}
 		waits = append(waits, n.Go(func() {
-			for pause(ctx, between(dice, 0, l.rest)) && n.calm.Acquire(ctx, l.shares) == nil {
+			for pace.Sleep(ctx, between(dice, 0, l.rest)) && n.calm.Acquire(ctx, l.shares) == nil {
 				// A fault's own choices vary in number, and must not shift the lane's.
 				l.strike(rand.New(rand.NewPCG(dice.Uint64(), 0)))
 				n.calm.Release(l.shares)

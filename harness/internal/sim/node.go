@@ -13,9 +13,10 @@ import (
 	pebblefs "github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/disk/memdisk"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/testkit/memdisk"
 )
 
 // node is a host with a disk, and at most one process at a time. One goroutine at
@@ -145,7 +146,7 @@ func (p *process) spend(left *atomic.Int64) error {
 // killAt kills the process at its nth next write or send, or after a while.
 func (p *process) killAt(left *atomic.Int64, n int, while time.Duration) {
 	left.Store(int64(n))
-	pause(p.life, while)
+	pace.Sleep(p.life, while)
 	p.kill()
 }
 

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/workload"
+	"github.com/steadfs/steadfs/internal/base/pace"
 )
 
 // Options says what to run.
@@ -125,7 +126,7 @@ func (r *run) Called(time.Time, int)         { r.note(func(r *Result) { r.Operat
 
 // Sleep ends the goroutine if the run ends first.
 func (r *run) Sleep(d time.Duration) {
-	if !pause(r.life, d) {
+	if !pace.Sleep(r.life, d) {
 		runtime.Goexit()
 	}
 }
@@ -177,16 +178,6 @@ func (r *run) await(condition func() error) {
 		r.end()
 		runtime.Goexit()
 	}
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 func between(dice *rand.Rand, least, most time.Duration) time.Duration {

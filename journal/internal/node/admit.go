@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/store"
 )

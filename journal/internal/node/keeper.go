@@ -5,8 +5,9 @@ import (
 	"net"
 	"sync"
 
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/rpc"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 )
 
@@ -35,7 +36,7 @@ func Keep(env daemon.Env, dir string, owned func() error) (*Keeper, error) {
 	n.handle(server)
 	k.running.Go(func() { server.Serve(ctx, network) })
 	k.running.Go(func() {
-		if n.use(ctx, log); rest(ctx) {
+		if n.use(ctx, log); pace.Sleep(ctx, reopenAfter) {
 			_ = n.keepOpen(ctx) // its own files cannot be too new
 		}
 	})

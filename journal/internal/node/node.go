@@ -14,12 +14,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/daemon"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/pace"
-	"github.com/steadfs/steadfs/internal/rpc"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/store"
 	"github.com/steadfs/steadfs/journal/internal/witness"
@@ -145,19 +145,9 @@ func (n *node) keepOpen(ctx context.Context) error {
 			n.failLocked(err)
 			n.mu.Unlock()
 		}
-		if !rest(ctx) {
+		if !pace.Sleep(ctx, reopenAfter) {
 			return nil
 		}
-	}
-}
-
-// rest reports whether ctx outlasted the wait before a reopening.
-func rest(ctx context.Context) bool {
-	select {
-	case <-time.After(reopenAfter):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

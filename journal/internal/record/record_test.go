@@ -5,7 +5,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 func sample() []byte {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/journal/internal/record"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 )
 

@@ -1,8 +1,8 @@
 package store
 
 import (
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/journal/internal/record"
 )
 

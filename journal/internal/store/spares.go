@@ -9,8 +9,8 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/steadfs/steadfs/internal/disk"
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 )
 

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/steadfs/steadfs/internal/disk/memdisk"
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/testkit/memdisk"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 )
 

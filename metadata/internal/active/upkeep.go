@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
 	"github.com/steadfs/steadfs/metadata/internal/state"

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // placeKept is how long a session keeps its place in a queue without asking again.

@@ -3,8 +3,8 @@ package blockmap
 import (
 	"slices"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
 

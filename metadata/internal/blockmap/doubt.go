@@ -1,8 +1,8 @@
 package blockmap
 
 import (
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // HighestBlock is the highest that any DataNode has reported.

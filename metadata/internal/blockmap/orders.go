@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // Bounds on what one DataNode has been asked to do. A block that finds no room is

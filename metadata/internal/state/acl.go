@@ -5,7 +5,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 const (

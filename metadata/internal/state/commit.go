@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // Progress is how far a commit that takes several records has come. Starting

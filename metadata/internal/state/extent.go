@@ -3,8 +3,8 @@ package state
 import (
 	"iter"
 
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // extents yields, whole and in order, a file's extents that overlap [from, to).

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 func (l *ledger) extentsOf(inode uint64, page uint32) (all []*wire.Extent, size int64) {

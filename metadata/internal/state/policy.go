@@ -3,9 +3,9 @@ package state
 import (
 	"slices"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/ids"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // CheckPolicy refuses a layout that is present and is none of ids.Policies.

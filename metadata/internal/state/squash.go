@@ -6,8 +6,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // nobody stands in for root, as user and as group.

@@ -1,6 +1,6 @@
 package state
 
-import "github.com/steadfs/steadfs/internal/wire"
+import "github.com/steadfs/steadfs/internal/cluster/wire"
 
 // HasStaged reports whether a file has staged bytes in [from, to).
 func (v View) HasStaged(inode uint64, from, to int64) bool {

@@ -3,7 +3,7 @@ package state
 import (
 	"testing"
 
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 func TestTheHistoryKeepsTheLatestTerms(t *testing.T) {

@@ -9,7 +9,7 @@
 package state
 
 import (
-	wire "github.com/steadfs/steadfs/internal/wire"
+	wire "github.com/steadfs/steadfs/internal/cluster/wire"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -707,7 +707,7 @@ var File_metadata_internal_state_values_proto protoreflect.FileDescriptor
 
 const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\n" +
-	"$metadata/internal/state/values.proto\x12\rsteadfs.state\x1a\x1binternal/wire/storage.proto\x1a\x1cinternal/wire/namenode.proto\"\xc8\x02\n" +
+	"$metadata/internal/state/values.proto\x12\rsteadfs.state\x1a#internal/cluster/wire/storage.proto\x1a$internal/cluster/wire/namenode.proto\"\xc8\x02\n" +
 	"\x06Totals\x12\x1d\n" +
 	"\n" +
 	"last_inode\x18\x01 \x01(\x04R\tlastInode\x12\x1d\n" +

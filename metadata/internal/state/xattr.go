@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"syscall"
 
-	"github.com/steadfs/steadfs/internal/errs"
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // maxXattrs keeps the record that frees an inode small.

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steadfs/steadfs/internal/config"
-	"github.com/steadfs/steadfs/internal/pace"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 // Period is how often to call Wind: often beside every silence that is held against anyone.

@@ -12,7 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/steadfs/steadfs/internal/errs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 const (

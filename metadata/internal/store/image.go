@@ -3,7 +3,7 @@ package store
 import (
 	"bytes"
 
-	"github.com/steadfs/steadfs/internal/wire"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const pageSize = 1 << 20

@@ -7,7 +7,7 @@ import (
 
 	"github.com/google/btree"
 
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 // Overlay holds the write sets that are not yet applied. It is not safe for

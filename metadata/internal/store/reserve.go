@@ -6,7 +6,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/steadfs/steadfs/internal/disk"
+	"github.com/steadfs/steadfs/internal/base/disk"
 )
 
 // spendStep is small, since another program may take what a write leaves of it.

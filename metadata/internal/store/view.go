@@ -8,7 +8,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/steadfs/steadfs/internal/ids"
+	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
 // Reader is a consistent state. After a failure, which Err keeps, keys seem

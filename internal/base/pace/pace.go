@@ -1,0 +1,40 @@
+// Package pace sleeps, and makes a process's periodic jobs fall due together.
+//
+// Waking an idle process costs more than most such jobs do. Periods that are
+// multiples of Beat all end on a beat, so an idle daemon wakes once for all of them.
+// It is not for what many nodes ask of one, such as heartbeats: they would arrive at once.
+package pace
+
+import (
+	"context"
+	"time"
+)
+
+// Beat is the period of the most frequent jobs, unless short timeouts are configured.
+const Beat = 250 * time.Millisecond
+
+// Next is how long to wait for the next turn of a job that has just run: more than an
+// eighth of its period, and at most nine eighths, whatever is done to the clock.
+func Next(period time.Duration) time.Duration {
+	period = max(period, time.Millisecond)
+	wait := period - time.Duration(uint64(time.Now().UnixNano())%uint64(period))
+	if wait <= period/8 {
+		wait += period
+	}
+	return wait
+}
+
+// Sleep waits for d, and reports whether ctx is still alive afterwards.
+func Sleep(ctx context.Context, d time.Duration) bool { return SleepUntil(ctx, d, nil) }
+
+// SleepUntil is Sleep, but also ends when wake is closed or sent on.
+func SleepUntil(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-wake:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,129 @@
+// Package page is the status page that each NameNode serves.
+//
+// It is drawn here, by html/template, so that users' text stays text; its one
+// script only fetches it again. It loads nothing else, and its content security
+// policy allows nothing else. However many watch, the cluster is asked at most once
+// a second.
+package page
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	_ "embed" // the page's files
+	"encoding/base64"
+	"fmt"
+	"html/template"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/survey"
+	"github.com/steadfs/steadfs/internal/cluster/web"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/overview"
+)
+
+const maxOpenFiles = 50
+
+var (
+	//go:embed page.html
+	markup string
+	//go:embed page.css
+	style string
+	//go:embed page.js
+	script string
+)
+
+var layout = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("page").Funcs(template.FuncMap{
+		"style":  func() template.CSS { return template.CSS(style) },
+		"script": func() template.JS { return template.JS(script) },
+		"size":   func(n int64) string { return humanize.IBytes(uint64(n)) },
+		"number": func(n uint64) string { return humanize.Comma(int64(n)) },
+		"count":  overview.Count[uint64],
+		"sum":    func(a, b uint64) uint64 { return a + b },
+		"taken":  func(total, free int64) int64 { return total - free },
+		"text":   func(text any) string { return overview.Printable(fmt.Sprintf("%s", text)) },
+		"ago":    overview.Ago,
+		"link":   web.Link,
+	}).Parse(markup))
+})
+
+// Page is one NameNode's page. It implements http.Handler.
+type Page struct {
+	env   daemon.Env
+	token func() string
+	// config is the file as it was when the page was last looked at.
+	config  atomic.Pointer[config.Config]
+	traffic traffic
+	recent  func() *view
+}
+
+// view is what page.html draws.
+type view struct {
+	*overview.Cluster
+	Self, Token string
+	At          time.Time
+	Graphs      []graph
+	// Space and Files are nil if no active NameNode gave them.
+	Space *wire.Space
+	Files *wire.OpenFilesReply
+}
+
+// New returns the page of the NameNode that env names, which works until ctx ends.
+// The token is for the links to the other NameNodes' pages.
+func New(ctx context.Context, env daemon.Env, token func() string) *Page {
+	p := &Page{env: env, token: token}
+	p.config.Store(env.Config)
+	p.recent = web.Recent(time.Second, func() *view { return p.look(ctx) })
+	return p
+}
+
+func (p *Page) look(ctx context.Context) *view {
+	env := p.env
+	// The NameNode itself reports a file that has become unusable.
+	if cfg, err := env.Reload(); err == nil && cfg.Cluster == env.Config.Cluster {
+		p.config.Store(cfg)
+	}
+	env.Config = p.config.Load()
+	v := &view{Cluster: overview.Take(ctx, env, nil), Self: string(env.Name), Token: p.token(), At: time.Now().UTC()}
+	v.Graphs = graphs(p.traffic.latest(), v.Terms)
+	if v.Storage == nil {
+		return v
+	}
+	active := v.Nodes[slices.IndexFunc(v.Nodes, func(n overview.Node) bool { return n.Name == v.Active })]
+	conn := env.Endpoint().Client(active.Address)
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, survey.Patience)
+	defer cancel()
+	v.Space, _ = wire.GetSpace.Call(ctx, conn, new(wire.Empty))
+	if v.Files, _ = wire.OpenFiles.Call(ctx, conn, new(wire.InodeRequest)); len(v.Files.GetFiles()) > maxOpenFiles {
+		v.Files.Files, v.Files.More = v.Files.Files[:maxOpenFiles], true
+	}
+	return v
+}
+
+func (p *Page) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	var page bytes.Buffer
+	if err := layout().Execute(&page, p.recent()); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Content-Security-Policy", fmt.Sprintf(
+		"default-src 'none'; style-src %s; script-src %s; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+		digest(style), digest(script)))
+	_, _ = page.WriteTo(w) // the reader may have left
+}
+
+func digest(source string) string {
+	sum := sha256.Sum256([]byte(source))
+	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+}
