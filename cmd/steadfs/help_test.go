@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 )
 
 // walk visits the commands that help lists.
@@ -21,10 +23,10 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 }
 
 func TestEveryCommandHasHelpWithAnExampleOfItself(t *testing.T) {
-	walk(newRoot(), func(cmd *cobra.Command) {
+	walk(steadfs.Root(), func(cmd *cobra.Command) {
 		path := cmd.CommandPath()
 		var help strings.Builder
-		code := run(t.Context(), append(strings.Fields(path)[1:], "--help"), &help, &help)
+		code := steadfs.Run(t.Context(), append(strings.Fields(path)[1:], "--help"), &help, &help)
 		if code != 0 || cmd.Short == "" || !strings.Contains(help.String(), "Examples:") {
 			t.Errorf("%s needs a Short and an Example; --help exits %d with:\n%s", path, code, &help)
 		}
@@ -54,8 +56,8 @@ var (
 
 // parseOnly checks a command line without running it, and names its command.
 func parseOnly(args []string) (path string, err error) {
-	root := newRoot()
-	cmd, rest, err := root.Find(acceptSingleDash(root, args))
+	root := steadfs.Root()
+	cmd, rest, err := root.Find(cli.AcceptSingleDash(root, args))
 	if err != nil {
 		return "", err
 	}
@@ -73,7 +75,7 @@ func TestTheManualNamesEveryCommand(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	walk(newRoot(), func(cmd *cobra.Command) {
+	walk(steadfs.Root(), func(cmd *cobra.Command) {
 		if !regexp.MustCompile("[ `-]" + regexp.QuoteMeta(cmd.Name()) + `\b`).Match(manual) {
 			t.Errorf("docs/commands.md lacks %s", cmd.CommandPath())
 		}

@@ -8,10 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 
+	"github.com/steadfs/steadfs/cmd/steadfs/internal/mount"
 	"github.com/steadfs/steadfs/internal/base/version"
 )
-
-func init() { register(manualCommand) }
 
 func manualCommand() *cobra.Command {
 	return &cobra.Command{
@@ -26,7 +25,7 @@ func manualCommand() *cobra.Command {
 			header := func(section string) *doc.GenManHeader {
 				return &doc.GenManHeader{Section: section, Source: "SteadFS " + version.Number, Manual: "SteadFS manual"}
 			}
-			helper := mountHelperCommand() // with no parent, it goes by its own name
+			helper := mount.HelperCommand() // with no parent, it goes by its own name
 			helper.DisableAutoGenTag = true
 			if err := errors.Join(os.MkdirAll(man1, 0o755), os.MkdirAll(man8, 0o755)); err != nil {
 				return err

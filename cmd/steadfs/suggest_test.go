@@ -5,18 +5,20 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+
+	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 )
 
 func expectUsageError(t *testing.T, line, want string) {
 	t.Helper()
 	var out strings.Builder
-	if code := run(t.Context(), strings.Fields(line), &out, &out); code != exitUsage || !strings.Contains(out.String(), want) {
-		t.Errorf("%s: exit %d and %q, not %d and %q", line, code, &out, exitUsage, want)
+	if code := steadfs.Run(t.Context(), strings.Fields(line), &out, &out); code != cli.ExitUsage || !strings.Contains(out.String(), want) {
+		t.Errorf("%s: exit %d and %q, not %d and %q", line, code, &out, cli.ExitUsage, want)
 	}
 }
 
 func TestEveryMistypedSubcommandGetsASuggestion(t *testing.T) {
-	walk(newRoot(), func(cmd *cobra.Command) {
+	walk(steadfs.Root(), func(cmd *cobra.Command) {
 		if _, line, ok := strings.Cut(cmd.CommandPath(), " "); ok {
 			expectUsageError(t, line+"q", "did you mean")
 			expectUsageError(t, line+"q", " "+cmd.Name())

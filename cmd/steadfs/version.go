@@ -6,23 +6,22 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 	"github.com/steadfs/steadfs/internal/base/version"
 )
-
-func init() { register(versionCommand) }
 
 func versionCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "version",
-		GroupID: groupOperate,
+		GroupID: cli.GroupOperate,
 		Short:   "Print this binary's version",
 		Example: `  steadfs version
   steadfs version --json | jq -r .version`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if asJSON {
-				return printJSON(cmd, map[string]string{"version": version.Number, "commit": version.Commit(), "go": runtime.Version(), "arch": runtime.GOARCH})
+				return cli.PrintJSON(cmd, map[string]string{"version": version.Number, "commit": version.Commit(), "go": runtime.Version(), "arch": runtime.GOARCH})
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "steadfs", longVersion())
 			return nil

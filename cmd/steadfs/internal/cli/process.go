@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/pprof"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/ops/local"
+)
+
+// Enlist lets up and down find this process, if its cluster is a local one.
+func Enlist(cmd *cobra.Command, r local.Record) (leave func(), err error) {
+	path, err := ConfigPath(cmd)
+	if cluster, ok := local.Of(path); ok {
+		shareProcessors(r.Role)
+		return cluster.Enlist(r)
+	}
+	return func() {}, err
+}
+
+// DumpStacksOnSignal writes every goroutine's stack to log at each SIGUSR2.
+func DumpStacksOnSignal(log io.Writer) (stop func()) {
+	asked := make(chan os.Signal, 1)
+	signal.Notify(asked, syscall.SIGUSR2)
+	go func() {
+		for range asked {
+			var stacks bytes.Buffer // one write, so that log lines do not split it
+			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
+			_, _ = stacks.WriteTo(log)
+		}
+	}()
+	return func() {
+		signal.Stop(asked)
+		close(asked)
+	}
+}
+
+// shareProcessors is for a process that has the whole cluster on its machine. With
+// a thread for every core, each would keep waking threads that find nothing to do.
+// A NameNode keeps them all, so that its calls need not wait for its compactions,
+// and a mount gets some spare, as its readers hold theirs while they wait for the kernel.
+func shareProcessors(role string) {
+	switch {
+	case os.Getenv("GOMAXPROCS") != "" || role == config.RoleNameNode:
+	case role == config.RoleMount:
+		runtime.GOMAXPROCS(max(runtime.NumCPU(), 4))
+	default:
+		runtime.GOMAXPROCS(max(runtime.NumCPU()/2, 1))
+	}
+}

@@ -1,0 +1,250 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+)
+
+const (
+	day = 24 * time.Hour
+	// revokePatience is how long a daemon has to take and save a revocation list.
+	revokePatience = 3 * time.Second
+)
+
+func certCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "cert",
+		GroupID: cli.GroupOperate,
+		Short:   "Issue, renew, revoke and list certificates",
+		Example: `  steadfs cert issue laptop --role client --out laptop-credentials
+  steadfs cert revoke laptop`,
+	}
+	cmd.PersistentFlags().String("authority", "", "the certificate authority's `DIR` (default: authority, beside the config file)")
+	cmd.AddCommand(certIssueCommand(), certRenewCommand(), certRevokeCommand(), certListCommand())
+	return cmd
+}
+
+// withAuthority makes a RunE of run.
+func withAuthority(run func(cmd *cobra.Command, a *credentials.Authority, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		path, err := cli.ConfigPath(cmd)
+		if err != nil {
+			return err
+		}
+		a, err := credentials.OpenAuthority(cmp.Or(cmd.Flag("authority").Value.String(), filepath.Join(filepath.Dir(path), credentials.AuthorityDir)))
+		if err != nil {
+			return err
+		}
+		return run(cmd, a, args)
+	}
+}
+
+// bundleCommand is a command that writes a bundle for the name that it is given.
+func bundleCommand(cmd *cobra.Command, write func(a *credentials.Authority, dir, name string, validity time.Duration) (credentials.Certificate, error)) *cobra.Command {
+	out := cmd.Flags().String("out", "", "the `DIR` to write the bundle to")
+	days := cmd.Flags().Uint16("days", uint16(credentials.Validity/day), "the certificate lasts for `N` days")
+	_ = cmd.MarkFlagRequired("out") // the flag exists
+	cmd.Args = cobra.ExactArgs(1)
+	cmd.RunE = withAuthority(func(cmd *cobra.Command, a *credentials.Authority, args []string) error {
+		c, err := write(a, *out, args[0], time.Duration(*days)*day)
+		if err == nil {
+			fmt.Fprintf(cmd.OutOrStdout(), "Wrote the %s bundle of %s to %s. It expires on %s.\n", c.Role, c.Name, *out, c.Expires.Format(time.DateOnly))
+		}
+		return err
+	})
+	return cmd
+}
+
+func certIssueCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "issue NAME --out DIR",
+		Short: "Write a bundle for a new host or person",
+		Example: `  steadfs cert issue laptop --role read-only --root-squash --out laptop-credentials
+  steadfs cert issue host4 --role node --host host4.example.com --out host4-credentials`,
+	}
+	role := cmd.Flags().String("role", string(credentials.Client), "the `ROLE`: node, admin, client, read-only, or user for a caller of the WebHDFS gateway")
+	hosts := cmd.Flags().StringSlice("host", nil, "a `NAME` or address under which the holder serves HTTPS (default a node's or client's own name)")
+	squash := cmd.Flags().Bool("root-squash", false, "keep the client from acting as root")
+	return bundleCommand(cmd, func(a *credentials.Authority, dir, name string, validity time.Duration) (credentials.Certificate, error) {
+		return a.Issue(dir, credentials.Identity{Name: name, Role: credentials.Role(*role), RootSquash: *squash, Hosts: *hosts}, validity)
+	})
+}
+
+func certRenewCommand() *cobra.Command {
+	return bundleCommand(&cobra.Command{
+		Use:   "renew NAME --out DIR",
+		Short: "Write a bundle with a new key and a later expiry",
+		Long: `Writes a bundle with a new key and a later expiry. Copy its files over the old
+ones: daemons and mounts use them with no restart. The old certificate stays
+valid until it expires, or until 'steadfs cert revoke NAME --superseded'.`,
+		Example: `  steadfs cert renew laptop --out laptop-credentials`,
+	}, (*credentials.Authority).Renew)
+}
+
+func certListCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List the certificates that have been issued",
+		Example: `  steadfs cert list --json`,
+		Args:    cobra.NoArgs,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = withAuthority(func(cmd *cobra.Command, a *credentials.Authority, _ []string) error {
+		all, err := a.List()
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return cli.PrintJSON(cmd, append([]credentials.Certificate{}, all...))
+		}
+		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+		fmt.Fprintln(table, "NAME\tROLE\tEXPIRES\tSTATE\tSERIAL")
+		for i, c := range all {
+			role := string(c.Role)
+			if c.RootSquash {
+				role += ", root squashed"
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.Name, role, c.Expires.Format(time.DateOnly), certificateState(all, i), c.Serial)
+		}
+		return table.Flush()
+	})
+	return cmd
+}
+
+func certificateState(all []credentials.Certificate, i int) string {
+	switch c := all[i]; {
+	case c.Revoked:
+		return "revoked"
+	case time.Now().After(c.Expires):
+		return "expired"
+	case superseded(all, i):
+		return "superseded"
+	case c.Due():
+		return "renew soon"
+	}
+	return "valid"
+}
+
+func superseded(all []credentials.Certificate, i int) bool {
+	return i+1 < len(all) && all[i+1].Name == all[i].Name
+}
+
+func certRevokeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "revoke NAME",
+		Short: "Shut a name's certificates out of the cluster, at once",
+		Long: `Revokes a name's certificates and tells every daemon, which ends their connections.
+A daemon that is down learns of it from the others when it returns.`,
+		Example: `  steadfs cert revoke laptop
+  steadfs cert revoke host2 --superseded`,
+		Args: cobra.ExactArgs(1),
+	}
+	onlySuperseded := cmd.Flags().Bool("superseded", false, "spare the newest, which a renewal made")
+	cmd.RunE = withAuthority(func(cmd *cobra.Command, a *credentials.Authority, args []string) error {
+		all, err := a.List()
+		if err != nil {
+			return err
+		}
+		var serials []string
+		for i, c := range all {
+			if c.Name == args[0] && (!*onlySuperseded || superseded(all, i)) {
+				serials = append(serials, c.Serial)
+			}
+		}
+		if len(serials) == 0 {
+			return errs.NotFound.Errorf("%q has no such certificate: see 'steadfs cert list'", args[0])
+		}
+		env, err := cli.ClientEnv(cmd)
+		if err == nil {
+			err = checkRevoker(env.Config, a, serials)
+		}
+		if err != nil {
+			return err
+		}
+		return revoke(cmd, env, a, args[0], serials)
+	})
+	return cmd
+}
+
+// checkRevoker makes sure that this host can tell the cluster of a revocation.
+func checkRevoker(cfg *config.Config, a *credentials.Authority, serials []string) error {
+	if cfg.Security.Insecure {
+		return errs.Invalid.Errorf("the cluster checks no certificates: remove insecure from [security]")
+	}
+	if a.Cluster() != cfg.Cluster {
+		return errs.WrongCluster.Errorf("the authority is that of cluster %q, not %q: name this cluster's with --authority", a.Cluster(), cfg.Cluster)
+	}
+	if err := cfg.CheckCredentials(); err != nil {
+		return err
+	}
+	if own := credentials.At(cfg.Security.Credentials).Certificate(); slices.Contains(serials, own.Serial) {
+		return errs.Invalid.Errorf("this command itself uses that certificate: run 'steadfs cert renew %s --out %s', then revoke with --superseded", own.Name, cfg.Security.Credentials)
+	}
+	return nil
+}
+
+func revoke(cmd *cobra.Command, env daemon.Env, a *credentials.Authority, name string, serials []string) error {
+	endpoint, nodes := env.Endpoint(), env.Config.Nodes()
+	// Asking brings this host the cluster's newest list, for the next to build on.
+	tellRevocations(cmd.Context(), endpoint, nodes, nil)
+	list, err := a.Revoke(serials, endpoint.Credentials.Revocations())
+	if err != nil {
+		return err
+	}
+	var untold []string
+	var refusal error
+	for i, err := range tellRevocations(cmd.Context(), endpoint, nodes, list) {
+		if err != nil {
+			untold = append(untold, string(nodes[i].Name))
+		}
+		if err != nil && errs.KindOf(err) != errs.Unavailable {
+			refusal = fmt.Errorf("%s: %w", nodes[i].Name, err)
+		}
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "Revoked %s, and told %d of %d daemons.\n", name, len(nodes)-len(untold), len(nodes))
+	switch {
+	case refusal != nil:
+		return refusal
+	case len(untold) == len(nodes):
+		return errs.Unavailable.Errorf("no daemon knows of it yet: run this again when the cluster is up")
+	case len(untold) > 0:
+		fmt.Fprintf(cmd.OutOrStdout(), "The others will tell %s.\n", strings.Join(untold, ", "))
+	}
+	return nil
+}
+
+// tellRevocations returns each node's answer.
+func tellRevocations(ctx context.Context, endpoint rpc.Endpoint, nodes []config.Node, list []byte) []error {
+	ctx, cancel := context.WithTimeout(ctx, revokePatience)
+	defer cancel()
+	answers := make([]error, len(nodes))
+	var telling sync.WaitGroup
+	for i, n := range nodes {
+		telling.Go(func() {
+			conn := endpoint.Client(n.Address)
+			defer conn.Close()
+			if _, answers[i] = rpc.Revoke.Call(ctx, conn, wrapperspb.Bytes(list)); answers[i] != nil && ctx.Err() != nil {
+				answers[i] = errs.Unavailable
+			}
+		})
+	}
+	telling.Wait()
+	return answers
+}

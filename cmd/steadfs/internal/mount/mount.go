@@ -1,0 +1,203 @@
+// Package mount has the mount command, and the helper that mount(8) runs.
+package mount
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
+	"github.com/steadfs/steadfs/fuse"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
+	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/ops/local"
+)
+
+// Commands builds the package's top-level commands.
+func Commands() []*cobra.Command {
+	return []*cobra.Command{mountCommand(), HelperCommand()}
+}
+
+// mounting is one run of the mount command.
+type mounting struct {
+	cmd     *cobra.Command
+	env     daemon.Env
+	path    string
+	client  vfs.Options
+	fuse    fuse.Options
+	web     mountWeb
+	options []string
+	log     string
+	wait    time.Duration
+	verbose bool
+	detach  bool
+	// namespace is as for mount -N.
+	namespace string
+	// These are the options bg and remount.
+	background, remount bool
+	// leaveSession marks the process that a detached mount starts.
+	leaveSession bool
+	supervised   bool
+}
+
+func mountCommand() *cobra.Command {
+	m := &mounting{verbose: true}
+	m.cmd = &cobra.Command{
+		Use:     "mount MOUNTPOINT",
+		GroupID: cli.GroupUse,
+		Short:   "Mount a running cluster",
+		Long:    "Mounts a running cluster on an empty directory. umount ends the mount.\nSo do Ctrl-C and SIGTERM, which commit what has been written and refuse more.",
+		Example: `  steadfs mount /mnt/fs --detach
+  steadfs mount ~/fs -o ro --config prod/steadfs.toml`,
+		Args: cli.OneMountpoint,
+		RunE: func(_ *cobra.Command, args []string) error {
+			if err := m.applyOptions(false); err != nil {
+				return cli.ExitWith(cli.ExitUsage, err)
+			}
+			if m.remount {
+				return cli.ExitWith(cli.ExitUsage, errors.New("this command does not remount: use 'mount -o remount,OPTIONS MOUNTPOINT'"))
+			}
+			return m.run(args[0])
+		},
+	}
+	m.addFlags(5 * time.Second)
+	flags := m.cmd.Flags()
+	flags.BoolVar(&m.detach, "detach", false, "return once the mount answers, leaving it running")
+	flags.BoolVar(&m.supervised, "supervised", false, "")
+	flags.BoolVar(&m.leaveSession, "leave-session", false, "")
+	_ = flags.MarkHidden("supervised")
+	_ = flags.MarkHidden("leave-session")
+	return m.cmd
+}
+
+// addFlags adds those that the mount command and mount(8)'s helper share.
+func (m *mounting) addFlags(wait time.Duration) {
+	flags := m.cmd.Flags()
+	flags.StringArrayVarP(&m.options, "options", "o", nil, "mount `OPTIONS`, as in fstab: ro, allow_other, noexec, ...")
+	flags.StringVarP(&m.namespace, "namespace", "N", "", "mount in the mount namespace of this `PID`, or of this file")
+	flags.DurationVar(&m.client.Timeout, "timeout", 0, "fail a call with EIO after it has waited so long (default: wait for ever)")
+	flags.DurationVar(&m.client.CacheTime, "cache-time", time.Second, "how long names and attributes are trusted; 0 turns the caches off")
+	flags.DurationVar(&m.wait, "wait", wait, "how long to wait for an active NameNode before giving up on mounting")
+	flags.BoolVar(&m.fuse.Debug, "debug", false, "log every request and reply")
+	flags.StringVar(&m.log, "log", "", "the `FILE` that a detached mount logs to")
+	m.web.addFlag(m.cmd)
+}
+
+func (m *mounting) run(given string) (err error) {
+	if m.client.Timeout < 0 || m.client.CacheTime < 0 || m.wait <= 0 {
+		return cli.ExitWith(cli.ExitUsage, errors.New("--timeout and --cache-time cannot be negative, and --wait must be positive: write them like 30s"))
+	}
+	if m.env, err = cli.ClientEnv(m.cmd); err != nil {
+		return err
+	}
+	if m.path, err = m.fuse.Namespace.Resolve(given); err != nil {
+		return err
+	}
+	// A supervised mount keeps its predecessor's stale one until it can replace
+	// it, so that programs get errors rather than write to the directory below.
+	if !m.supervised {
+		if err := m.fuse.Namespace.Prepare(m.path); err != nil {
+			return err
+		}
+	}
+	if m.detach || m.background {
+		return m.startDetached()
+	}
+	leave, err := m.enlist()
+	if err != nil {
+		return err
+	}
+	mounted, err := m.serve()
+	// A record left behind makes the supervisor try again.
+	if mounted || !m.supervised {
+		leave()
+	}
+	return err
+}
+
+// enlist allows for a predecessor that was just unmounted and is still closing.
+func (m *mounting) enlist() (leave func(), err error) {
+	record := local.Record{Name: mountpoint.Name(m.path), Role: config.RoleMount, Mountpoint: []byte(m.path), Source: m.env.Config.Nameservice, Supervised: m.supervised}
+	if record.Web, err = m.web.listen(m.cmd, m.env); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(m.cmd.Context(), m.wait)
+	defer cancel()
+	for {
+		if leave, err = cli.Enlist(m.cmd, record); !errors.Is(err, errs.Busy) {
+			return leave, err
+		}
+		select {
+		case <-time.After(mountPoll):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("the last mount at %s is still running: close the files that are open on it, or name another mount point", m.path)
+		}
+	}
+}
+
+const mountPoll = 10 * time.Millisecond
+
+func (m *mounting) serve() (mounted bool, err error) {
+	defer cli.DumpStacksOnSignal(m.cmd.ErrOrStderr())()
+	client, err := m.connect()
+	if err != nil {
+		return false, err
+	}
+	var server *fuse.Server
+	if err = m.fuse.Namespace.Prepare(m.path); err == nil {
+		m.fuse.Log, m.fuse.Source = m.env.Log, m.env.Config.Nameservice
+		server, err = fuse.Mount(client, m.path, m.fuse)
+	}
+	if err != nil {
+		return false, errors.Join(err, client.Close())
+	}
+	defer m.web.serve(m.env, mountpoint.Name(m.path), client, server)()
+	asked := m.cmd.Context()
+	if !signal.Ignored(syscall.SIGHUP) { // a closed terminal stops it too, unless under nohup
+		var stop context.CancelFunc
+		asked, stop = signal.NotifyContext(asked, syscall.SIGHUP)
+		defer stop()
+	}
+	fmt.Fprintf(m.cmd.OutOrStdout(), "Mounted %s at %s; umount or Ctrl-C ends it\n", m.env.Config.Nameservice, cli.Printable(m.path))
+	if m.leaveSession {
+		_, _ = syscall.Setsid() // it fails only for a group's leader, which a child is not
+	}
+	unmounted := make(chan struct{})
+	go func() {
+		server.Wait()
+		close(unmounted)
+	}()
+	select {
+	case <-unmounted:
+	case <-asked.Done():
+	}
+	// After umount the last writes wait out any outage; only a signal bounds that.
+	ctx, giveUp := context.WithCancel(context.Background())
+	defer giveUp()
+	defer context.AfterFunc(asked, func() { time.AfterFunc(local.FlushLimit, giveUp) })()
+	return true, server.Stop(ctx, local.LeaveWord)
+}
+
+var errUnreachable = errors.New("cannot reach the cluster")
+
+func (m *mounting) connect() (*vfs.Client, error) {
+	ctx, cancel := context.WithTimeout(m.cmd.Context(), m.wait)
+	defer cancel()
+	options := m.client
+	if options.Mountpoint = m.path; options.CacheTime == 0 {
+		options.CacheTime = -1
+	}
+	client, err := vfs.Connect(ctx, m.env, options)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = fmt.Errorf("%w: %w\nStart it with 'steadfs up' or 'steadfs node', or see 'steadfs doctor'", errUnreachable, err)
+	}
+	return client, err
+}
