@@ -48,7 +48,7 @@ func (p Program) Run(ctx context.Context, args []string, stdout, stderr io.Write
 		return 0
 	}
 	code := 1
-	if !ran(cmd) {
+	if !ran(cmd) && !Reported(err) {
 		code, err = ExitUsage, fmt.Errorf("%w\nRun '%s --help' for usage", suggest(cmd, args, err), cmd.CommandPath())
 	}
 	if exit, ok := errors.AsType[*exitError](err); ok {

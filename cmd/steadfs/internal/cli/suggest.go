@@ -13,7 +13,7 @@ import (
 // may blame a flag of the subcommand that was meant.
 func suggest(cmd *cobra.Command, args []string, refusal error) error {
 	// Words such as safemode's are subcommands to whoever types them.
-	choices := &cobra.Command{SuggestionsMinimumDistance: 2}
+	choices := &cobra.Command{SuggestionsMinimumDistance: 1}
 	offer := func(names ...string) {
 		for _, name := range names {
 			choices.AddCommand(&cobra.Command{Use: name, Run: func(*cobra.Command, []string) {}})
@@ -32,6 +32,10 @@ func suggest(cmd *cobra.Command, args []string, refusal error) error {
 		return refusal
 	}
 	near := choices.SuggestionsFor(word)
+	if len(near) == 0 { // two slips of the finger are considered only if one explains nothing
+		choices.SuggestionsMinimumDistance = 2
+		near = choices.SuggestionsFor(word)
+	}
 	// -r is a flag, however close to rm.
 	if len(near) == 0 || word != typed && len(word) < 3 {
 		return refusal
