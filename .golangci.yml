@@ -99,6 +99,29 @@ linters:
             - github.com/steadfs/steadfs/client
             - github.com/steadfs/steadfs/fuse
           deny: *project
+        cmd:
+          list-mode: lax
+          files: ["${base-path}/cmd/**", "!$test"]
+          deny:
+            - pkg: github.com/steadfs/steadfs/internal/testkit
+              desc: it is for tests and the harness alone
+            - pkg: github.com/steadfs/steadfs/cmd/steadfs/internal/clitest
+              desc: it is for tests alone
+        # The packages of cmd share code only through cli.
+        audiences:
+          list-mode: lax
+          files: ["${base-path}/cmd/steadfs/internal/**", "!$test"]
+          allow:
+            - github.com/steadfs/steadfs/cmd/steadfs/internal/cli$
+          deny:
+            - pkg: github.com/steadfs/steadfs/cmd
+              desc: move what commands share to cli
+        harness:
+          list-mode: lax
+          files: [$all, "!${base-path}/harness/**", "!${base-path}/cmd/steadfs/internal/harness/**", "!$test"]
+          deny:
+            - pkg: github.com/steadfs/steadfs/harness
+              desc: only the harness command may reach the harness
 
 formatters:
   enable: [gofmt, goimports]

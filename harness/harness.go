@@ -66,5 +66,6 @@ func Helper(dir string, orders io.Reader, notices io.Writer) error {
 	return rig.Helper(dir, orders, notices)
 }
 
-// Network is the real network, unless a run that injects network faults started this process.
-func Network() rpc.Network { return netfault.Network() }
+// Network is what `steadfs harness plugged SWITCH NODE COMMAND...` must give its
+// command: the network as that node sees it, through the switch at that address.
+func Network(switchAddress, node string) rpc.Network { return netfault.Network(switchAddress, node) }

@@ -5,15 +5,10 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
-	"strings"
 	"syscall"
 
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
-
-// variable holds "SWITCH-ADDRESS NODE-NAME" in a process that a harness started.
-const variable = "STEADFS_HARNESS_SWITCH"
 
 // A dialer sends "NAME ADDRESS\n", and the switch answers with one of these bytes.
 const (
@@ -21,14 +16,8 @@ const (
 	refused
 )
 
-// Network is the real network, unless a harness has put a switch in the way.
-func Network() rpc.Network {
-	address, name, found := strings.Cut(os.Getenv(variable), " ")
-	if !found {
-		return rpc.TCP{}
-	}
-	return port{address: address, name: name}
-}
+// Network dials through the switch at address, as the node with this name.
+func Network(address, name string) rpc.Network { return port{address: address, name: name} }
 
 // port is one node's connection to a switch.
 type port struct {

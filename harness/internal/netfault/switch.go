@@ -96,15 +96,16 @@ func (s *Switch) Close() {
 	s.running.Wait()
 }
 
-// Plug says where a node listens, if anywhere, and returns the environment entry
-// for its process. The switch dials no other address.
-func (s *Switch) Plug(name, address string) string {
+// Address is what a node gives to Network.
+func (s *Switch) Address() string { return s.listener.Addr().String() }
+
+// Plug says where a node listens, if anywhere. The switch dials no other address.
+func (s *Switch) Plug(name, address string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if address != "" {
 		s.names[address] = name
 	}
-	return fmt.Sprintf("%s=%s %s", variable, s.listener.Addr(), name)
 }
 
 // Trust gives the switch a cluster's credentials, so that triggers see its calls.

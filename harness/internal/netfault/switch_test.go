@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -43,9 +42,7 @@ func connect(t *testing.T) *pair {
 	p.listener, err = net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	s.Plug("b", p.listener.Addr().String())
-	name, value, _ := strings.Cut(s.Plug("a", ""), "=")
-	t.Setenv(name, value)
-	p.network = Network()
+	p.network = Network(s.Address(), "a")
 	p.client, err = p.network.Dial(t.Context(), p.listener.Addr().String())
 	must(t, err)
 	p.server, err = p.listener.Accept()

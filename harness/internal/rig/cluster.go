@@ -159,7 +159,10 @@ func shortenTimers(cfg *config.Config) {
 
 func (c *Cluster) add(n *Node) *Node {
 	if c.network != nil {
-		n.env = []string{c.network.Plug(n.Name, n.Address)}
+		c.network.Plug(n.Name, n.Address)
+		if n.Role != RoleZooKeeper { // it is not steadfs, so its own dials are direct
+			n.args = slices.Insert(n.args, 1, "harness", "plugged", c.network.Address(), n.Name)
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

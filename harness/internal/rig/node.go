@@ -28,9 +28,9 @@ type Node struct {
 	// Dir is its data directory or its mount point.
 	Dir string
 
-	t         *T
-	args, env []string
-	log       string
+	t    *T
+	args []string
+	log  string
 	// ready, if set, is what Start waits for.
 	ready  func() bool
 	volume *diskfault.Volume
@@ -127,7 +127,7 @@ func (n *Node) Start() {
 	if n.end(faultDown) {
 		n.t.Step("start %s", n.Name)
 	}
-	process, err := n.t.launcher.Start(launch.Spec{Args: n.args, Env: n.env, Stdout: n.log, Stderr: n.log})
+	process, err := n.t.launcher.Start(launch.Spec{Args: n.args, Stdout: n.log, Stderr: n.log})
 	n.t.Must(err)
 	l := &life{Process: process}
 	n.mu.Lock()

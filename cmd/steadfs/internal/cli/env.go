@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadfs/steadfs/harness"
 	"github.com/steadfs/steadfs/internal/base/disk"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/config"
@@ -32,7 +31,7 @@ func ClientEnv(cmd *cobra.Command) (daemon.Env, error) {
 		return daemon.Env{}, err
 	}
 	reload := func() (*config.Config, error) { return LoadConfig(cmd) }
-	return daemon.Env{Config: cfg, Reload: reload, Network: harness.Network(), Disk: disk.OS{}, Log: log}, nil
+	return daemon.Env{Config: cfg, Reload: reload, Network: running(cmd).network, Disk: disk.OS{}, Log: log}, nil
 }
 
 // DaemonEnv is the world of the node that the command's --name picks.

@@ -12,6 +12,8 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 // The sections of `steadfs --help`, for a command's GroupID.
@@ -30,17 +32,34 @@ type Program struct {
 	Version string
 	// Amend, unless nil, may replace the error with which a command line ends.
 	Amend func(cmd *cobra.Command, args []string, err error) error
+
+	network rpc.Network
+}
+
+// programKey finds the running Program in a command's context.
+type programKey struct{}
+
+func running(cmd *cobra.Command) Program { return cmd.Context().Value(programKey{}).(Program) }
+
+// RunOn runs another command line of cmd's program, which dials and listens on network.
+func RunOn(cmd *cobra.Command, network rpc.Network, args []string) error {
+	p := running(cmd)
+	p.network = network
+	return ExitWith(p.Run(cmd.Context(), args, cmd.OutOrStdout(), cmd.ErrOrStderr()), nil)
 }
 
 // Run executes one command line and returns its exit code.
 func (p Program) Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	if p.network == nil {
+		p.network = rpc.TCP{}
+	}
 	root := p.Root()
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	root.InitDefaultCompletionCmd()
 	prepare(findSubcommand(root, "completion"))
 	root.SetArgs(AcceptSingleDash(root, args))
-	cmd, err := root.ExecuteContextC(ctx)
+	cmd, err := root.ExecuteContextC(context.WithValue(ctx, programKey{}, p))
 	if p.Amend != nil {
 		err = p.Amend(cmd, args, err)
 	}

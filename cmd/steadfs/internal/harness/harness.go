@@ -37,15 +37,34 @@ func harnessCommand() *cobra.Command {
   steadfs harness run kill-active-during-write
   steadfs harness chaos --seed 1 --duration 60s`,
 	}
-	cmd.AddCommand(harnessListCommand(), harnessRunCommand(), harnessChaosCommand(), harnessBenchCommand(), &cobra.Command{
+	cmd.AddCommand(harnessListCommand(), harnessRunCommand(), harnessChaosCommand(), harnessBenchCommand(), helperCommand(), pluggedCommand())
+	return cmd
+}
+
+// helperCommand is the process that starts a run's other processes.
+func helperCommand() *cobra.Command {
+	return &cobra.Command{
 		Use:    "helper DIR",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return harness.Helper(args[0], cmd.InOrStdin(), cmd.OutOrStdout())
 		},
-	})
-	return cmd
+	}
+}
+
+// pluggedCommand runs a daemon or a mount whose connections pass through a run's
+// switch, which can break them.
+func pluggedCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                "plugged SWITCH NODE COMMAND...",
+		Hidden:             true,
+		DisableFlagParsing: true,
+		Args:               cobra.MinimumNArgs(3),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return cli.RunOn(cmd, harness.Network(args[0], args[1]), args[2:])
+		},
+	}
 }
 
 func harnessListCommand() *cobra.Command {
