@@ -18,8 +18,8 @@ import (
 	"github.com/steadfs/steadfs/journal/internal/tenure"
 )
 
-// keeperName is that of the one node of a journal that is kept in a directory.
-const keeperName = "journal-dir"
+// embeddedName is that of the one node of a journal that is kept in a directory.
+const embeddedName = "journal-dir"
 
 // Access is a NameNode's way to the journal, wherever that is kept.
 //
@@ -80,14 +80,14 @@ func (a *Access) SetNodes(nodes []config.JournalNode) error {
 
 // Serve lets others follow the journal through server, while it is taken.
 func (a *Access) Serve(server *rpc.Server) {
-	protocol.GetState.Handle(server, throughKeeper(a, (*node.Keeper).GetState))
-	protocol.Read.Handle(server, throughKeeper(a, (*node.Keeper).Read))
+	protocol.GetState.Handle(server, throughEmbedded(a, (*node.Embedded).GetState))
+	protocol.Read.Handle(server, throughEmbedded(a, (*node.Embedded).Read))
 }
 
-func throughKeeper[Request, Reply any](a *Access, method func(*node.Keeper, context.Context, *Request) (*Reply, error)) func(context.Context, *Request) (*Reply, error) {
+func throughEmbedded[Request, Reply any](a *Access, method func(*node.Embedded, context.Context, *Request) (*Reply, error)) func(context.Context, *Request) (*Reply, error) {
 	return func(ctx context.Context, r *Request) (*Reply, error) {
 		if h := a.held.Load(); h != nil {
-			return method(h.keeper, ctx, r)
+			return method(h.embedded, ctx, r)
 		}
 		return nil, errs.NotActive.Errorf("%s does not have the journal open", a.env.Name)
 	}
@@ -137,9 +137,9 @@ func (a *Access) Take(ctx context.Context) (q *Quorum, release func(), err error
 
 // holding is a tenure of a journal's directory, and what serves it.
 type holding struct {
-	log    string
-	keeper *node.Keeper
-	quorum *Quorum
+	log      string
+	embedded *node.Embedded
+	quorum   *Quorum
 }
 
 func hold(ctx context.Context, env daemon.Env, dir tenure.Dir) (*holding, error) {
@@ -148,8 +148,8 @@ func hold(ctx context.Context, env daemon.Env, dir tenure.Dir) (*holding, error)
 		t, err = dir.Take()
 	}
 	h := &holding{log: t.Log(), quorum: newQuorum(env)}
-	if env.Name = keeperName; err == nil {
-		h.keeper, err = node.Keep(env, h.log, func() error {
+	if env.Name = embeddedName; err == nil {
+		h.embedded, err = node.Embed(env, h.log, func() error {
 			err := t.Check()
 			if errors.Is(err, errs.Fenced) {
 				h.quorum.end(err)
@@ -164,8 +164,8 @@ func hold(ctx context.Context, env daemon.Env, dir tenure.Dir) (*holding, error)
 		}
 		return nil, err
 	}
-	h.quorum.endpoint = h.keeper.Endpoint
-	h.quorum.add(keeperName, h.quorum.newLink(keeperName))
+	h.quorum.endpoint = h.embedded.Endpoint
+	h.quorum.add(embeddedName, h.quorum.newLink(embeddedName))
 	h.quorum.start()
 	wait, cancel := within(ctx, h.quorum.life)
 	defer cancel()
@@ -180,5 +180,5 @@ func hold(ctx context.Context, env daemon.Env, dir tenure.Dir) (*holding, error)
 
 func (h *holding) close() {
 	h.quorum.Close()
-	h.keeper.Close()
+	h.embedded.Close()
 }

@@ -100,7 +100,7 @@ func (q *Quorum) connect(env daemon.Env) *Quorum {
 	}
 	if env.Config.HA.JournalDir != "" {
 		active := activeNameNode{nameservice.Connect(env.Config, env.Network)}
-		q.add(keeperName, q.keep(&link{control: active, reads: active}))
+		q.add(embeddedName, q.keep(&link{control: active, reads: active}))
 	}
 	q.start()
 	return q

@@ -11,17 +11,17 @@ import (
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 )
 
-// Keeper is a JournalNode inside another process, which only Endpoint reaches.
-type Keeper struct {
+// Embedded is a JournalNode inside another process, which only Endpoint reaches.
+type Embedded struct {
 	Endpoint rpc.Endpoint
 	node     *node
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 }
 
-// Keep serves the log in dir as env.Name, until Close. Every answer is withheld
+// Embed serves the log in dir as env.Name, until Close. Every answer is withheld
 // unless owned then returns nil. A damaged log is refused, as nothing can rebuild it.
-func Keep(env daemon.Env, dir string, owned func() error) (*Keeper, error) {
+func Embed(env daemon.Env, dir string, owned func() error) (*Embedded, error) {
 	n := newNode(env, dir)
 	n.owned, n.alone = owned, true
 	log, err := n.open()
@@ -31,32 +31,32 @@ func Keep(env daemon.Env, dir string, owned func() error) (*Keeper, error) {
 	n.adopt(log)
 	network := newPipes()
 	ctx, stop := context.WithCancel(context.Background())
-	k := &Keeper{Endpoint: rpc.Endpoint{Network: network, Cluster: env.Config.Cluster}, node: n, stop: stop}
-	server := k.Endpoint.Server(env.Log)
+	e := &Embedded{Endpoint: rpc.Endpoint{Network: network, Cluster: env.Config.Cluster}, node: n, stop: stop}
+	server := e.Endpoint.Server(env.Log)
 	n.handle(server)
-	k.running.Go(func() { server.Serve(ctx, network) })
-	k.running.Go(func() {
+	e.running.Go(func() { server.Serve(ctx, network) })
+	e.running.Go(func() {
 		if n.use(ctx, log); pace.Sleep(ctx, reopenAfter) {
 			_ = n.keepOpen(ctx) // its own files cannot be too new
 		}
 	})
-	return k, nil
+	return e, nil
 }
 
 // GetState answers protocol.GetState.
-func (k *Keeper) GetState(ctx context.Context, r *protocol.StateRequest) (*protocol.State, error) {
-	return k.node.getState(ctx, r)
+func (e *Embedded) GetState(ctx context.Context, r *protocol.StateRequest) (*protocol.State, error) {
+	return e.node.getState(ctx, r)
 }
 
 // Read answers protocol.Read.
-func (k *Keeper) Read(ctx context.Context, r *protocol.ReadRequest) (*protocol.ReadReply, error) {
-	return k.node.read(ctx, r)
+func (e *Embedded) Read(ctx context.Context, r *protocol.ReadRequest) (*protocol.ReadReply, error) {
+	return e.node.read(ctx, r)
 }
 
 // Close stops the node and closes its log.
-func (k *Keeper) Close() {
-	k.stop()
-	k.running.Wait()
+func (e *Embedded) Close() {
+	e.stop()
+	e.running.Wait()
 }
 
 // pipes is a network in memory with one listener: itself.
