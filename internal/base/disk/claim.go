@@ -18,6 +18,9 @@ import (
 // IdentityFile names the file that says whose a data directory is.
 const IdentityFile = "identity.json"
 
+// maxFormat is above any that has been written. An owner with a higher one accepts them all.
+const maxFormat = 64
+
 // Identity is the owner of a data directory and the format of its contents.
 type Identity struct {
 	Format  int         `json:"format"`
@@ -102,7 +105,8 @@ func inspect(fs FS, dir string, owner Identity) (content []byte, found Identity,
 }
 
 func checkIdentity(content []byte, dir string, owner Identity) (found Identity, err error) {
-	for rotten := owner; rotten.Format > 0; rotten.Format-- {
+	rotten := owner
+	for rotten.Format = min(owner.Format, maxFormat); rotten.Format > 0; rotten.Format-- {
 		if oneByteApart(content, rotten.content()) {
 			return rotten, nil
 		}

@@ -3,6 +3,7 @@ package disk
 import (
 	"encoding/json"
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"testing"
@@ -88,4 +89,10 @@ func TestAnIdentityWithNoSumIsGivenOne(t *testing.T) {
 	if got, err := os.ReadFile(path); err != nil || string(got) != string(owner.content()) {
 		t.Errorf("%s became %s: %v", old, got, err)
 	}
+}
+
+func TestAnOwnerThatReadsEveryFormatCanInspect(t *testing.T) {
+	dir, r, anyFormat := t.TempDir(), Register(""), owner
+	anyFormat.Format = math.MaxInt
+	must(t, r.try(dir, owner), r.Inspect(OS{}, dir, anyFormat))
 }
