@@ -12,18 +12,18 @@ func (m *Map) HighestBlock() ids.Block {
 	return m.highest
 }
 
-// Doubt counts the stored blocks that a namespace in doubt lacks. complete is false
-// until every report so far has been examined.
+// Doubt counts the stored blocks that a namespace in doubt lacks, whole or in part.
+// complete is false until every report so far has been examined.
 func (k *Keeper) Doubt() (doubt *wire.Doubt, complete bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	doubt = new(wire.Doubt)
-	for id := range k.unknown {
+	for id, known := range k.unknown {
 		before := doubt.Shards
 		for _, n := range k.nodes {
-			if s, held := n.shard(id, k.hints[id]); held {
+			if s, held := n.shard(id, k.hints[id]); held && (known == 0 || int64(s.length) > known) {
 				doubt.Shards++
-				doubt.Bytes += int64(s.length)
+				doubt.Bytes += int64(s.length) - known
 			}
 		}
 		if doubt.Shards > before {

@@ -19,7 +19,7 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 		return
 	}
 	if b == nil && r.inDoubt {
-		r.unknown[id] = struct{}{}
+		r.unknown[id] = 0
 	}
 	resting := r.clock.Now() < r.failures[id].until
 	if resting {
@@ -31,7 +31,12 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 		return
 	}
 	hs := r.holders(b)
-	if tolerance := hs.tolerance(b); tolerance < int(b.Policy.Parity) && b.Live > 0 {
+	known := b.Layout.Value().ShardLength(b.Length)
+	if r.inDoubt && slices.ContainsFunc(hs, func(h holder) bool { return int64(h.length) > known }) {
+		r.unknown[id] = known
+	}
+	// A block that only a hold keeps is never counted as missing, as a restored image lists some that are gone.
+	if tolerance := hs.tolerance(b); tolerance < int(b.Policy.Parity) && (b.Live > 0 || b.Died != 0 && tolerance >= 0) {
 		r.weak[id] = tolerance
 	}
 	if b.Length > 0 && slices.ContainsFunc(hs, func(h holder) bool { return h.presumed && h.liveness == live }) {
@@ -43,7 +48,7 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 		}
 		return
 	}
-	if resting {
+	if resting || r.inDoubt { // a later history may name the bytes that a seal would cut off
 		return
 	}
 	r.recover(b, hs)

@@ -55,8 +55,9 @@ type Keeper struct {
 	// needy holds the tolerance of each block that waits for a rebuild.
 	needy map[ids.Block]int
 
-	// unknown holds, while the namespace is in doubt, the stored blocks that it lacks.
-	unknown map[ids.Block]struct{}
+	// unknown holds, while the namespace is in doubt, the stored blocks that it lacks or
+	// takes to be shorter, each with the shard length that it knows.
+	unknown map[ids.Block]int64
 
 	work                map[*node]*worklist
 	orders              map[ids.Block][]*order // the same orders as in work
@@ -89,7 +90,7 @@ func (m *Map) Keep(epoch ids.Epoch) *Keeper {
 		conditions: map[*node]condition{}, weak: map[ids.Block]int{}, needy: map[ids.Block]int{}, work: map[*node]*worklist{},
 		failures: map[ids.Block]failure{}, verified: map[slot]ids.Instance{}, condemned: map[slot]ids.Instance{},
 		sealed: map[ids.Block]time.Duration{}, moving: map[ids.Block]*node{}, setbacks: map[*node]setback{}, orders: map[ids.Block][]*order{},
-		unknown: map[ids.Block]struct{}{},
+		unknown: map[ids.Block]int64{},
 	}
 	return m.keeper
 }

@@ -72,7 +72,7 @@ func (tx *Tx) BeginTerm(epoch ids.Epoch, nameNode ids.Node) {
 // end a doubt.
 func (tx *Tx) SetSafeMode(on bool) {
 	if totals := tx.editTotals(); totals.SafeMode != on {
-		totals.SafeMode, totals.SafeModeChosen = on, on
+		totals.SafeMode, totals.SafeModeChosen, totals.Restored = on, on, 0
 	}
 }
 
