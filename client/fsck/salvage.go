@@ -25,9 +25,31 @@ func beyondHope(f *File) error {
 	return nil
 }
 
-// Delete removes the name of a file that Check found corrupt.
+// stillCorrupt tries a file's missing blocks again. Their DataNodes may have come back
+// during a long check, or while the operator was being asked.
+func (c *Checker) stillCorrupt(ctx context.Context, f *File) error {
+	k, now := &check{Checker: c, seen: map[uint64]verdict{}}, &File{Attr: f.Attr}
+	for _, id := range f.Missing {
+		k.seen[id] = suspect
+	}
+	if err := k.survey(ctx); err != nil {
+		return err
+	}
+	if err := k.probe(ctx, now); err != nil {
+		return err
+	}
+	if len(now.Missing) < len(f.Missing) {
+		return errs.Stale.Errorf("bytes that were missing can be read again, or have been replaced: run fsck again")
+	}
+	return beyondHope(now)
+}
+
+// Delete removes the name of a file that Check found corrupt, if it still is.
 func (c *Checker) Delete(ctx context.Context, client *vfs.Client, f *File) error {
 	if err := beyondHope(f); err != nil {
+		return err
+	}
+	if err := c.stillCorrupt(ctx, f); err != nil {
 		return err
 	}
 	var dir vfs.Inode

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -224,7 +225,16 @@ func nothingDestroyedUnseen(t *rig.T) {
 		return t.Shell(`echo "$1" | script -qec "'$2' --config '$3' $4" /dev/null`, answer, t.Binary, c.ConfigPath(), command)
 	}
 	expectOutput(t, atTerminal("n", "fsck -delete"), 1, "Go on?", "nothing was changed")
+
+	t.Step("they come back while fsck waits for its answer, which is yes")
+	back := filepath.Join(t.Dir, "back")
+	asking := t.StartShell(`(until [ -e "$1" ]; do sleep 0.1; done; echo y) | script -qec "'$2' --config '$3' fsck -delete" /dev/null`, back, t.Binary, c.ConfigPath())
+	t.Await("the question", func() bool { return strings.Contains(asking.Stdout(), "Go on?") })
 	c.Heal()
+	awaitDataNodes(t, c, wire.DataNodeLive, c.DataNodes()...)
+	files.verify()
+	t.Must(os.WriteFile(back, nil, 0o600))
+	expectOutput(t, asking.Wait(), 1, "can be read again")
 	files.verify()
 	awaitRest(t, c)
 
