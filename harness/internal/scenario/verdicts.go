@@ -171,14 +171,14 @@ func refusalToStart(t *rig.T) {
 	l.Up().OK()
 	l.Down().OK()
 	identity := filepath.Join(l.Dir, "nn2", "identity.json")
-	t.Run("sed", "-i", `s/"nn2"/"nn9"/`, identity).OK()
-	const reason = `belongs to namenode "nn9"`
+	t.Run("sed", "-i", `s/"nn2"/"other"/`, identity).OK()
+	const reason = `belongs to namenode "other"`
 	for _, flags := range [][]string{{"--no-restart"}, nil} {
 		refused(t, l.Up(flags...), "nn2 cannot start", reason)
 		t.Check("rest-serves", rig.Pattern(1).WriteFile(filepath.Join(l.Mount, "file"+strconv.Itoa(len(flags))), 100_000))
 		awaitVerdict(t, l.Steadfs, overview.Degraded, overview.LevelWarning, "nn2 is down: it stopped.*"+reason)
 	}
-	t.Run("sed", "-i", `s/"nn9"/"nn2"/`, identity).OK()
+	t.Run("sed", "-i", `s/"other"/"nn2"/`, identity).OK()
 	l.Up().OK()
 	awaitVerdict(t, l.Steadfs, overview.Safe, overview.LevelOK, "")
 	l.Down().OK()
