@@ -1,12 +1,5 @@
 package main
 
-import (
-	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
-)
-
 // bug is a wrong version of the product.
 type bug struct {
 	name string
@@ -19,6 +12,13 @@ type bug struct {
 type edit struct{ file, right, wrong string }
 
 var bugs = []bug{
+	{name: "any-voters", scenario: "journal-voters-edited", edits: []edit{{"journal/internal/node/admit.go", "config.Voters(r.GetVoters())); err != nil {", "config.Voters(r.GetVoters())); err != nil && false {"}}},
+	{name: "old-copy-trusted", scenario: "journalnode-rolled-back", edits: []edit{
+		{"journal/internal/node/admit.go", "state.Counts() && state.FallsShortOf(m) {", "false {"},
+		{"journal/rollback.go", "if !best.Before(committed) {", "if true {"},
+	}},
+	{name: "damage-never-copied-over", scenario: "namenode-damage-heals", edits: []edit{{"metadata/heal.go", "n.store.Applied()); source != nil {", "n.store.Applied()); source != nil && false {"}}},
+	{name: "shorten-cuts-live-bytes", scenario: "shorten-on-full-disks", edits: []edit{{"metadata/internal/state/shorten.go", "b.Length = length\n", "b.Length = max(length-b.Layout.Value().StripeSize(), 0)\n"}}},
 	{name: "hold-keeps-nothing", scenario: "backup-holds-its-blocks", edits: []edit{{"metadata/internal/state/hold.go", "if keeper == nil {", "if keeper == nil || true {"}}},
 	{name: "lost-lock-fences-nobody", scenario: "lost-lock-fences", edits: []edit{{"fuse/caller.go", "	if r.pid == 0 {", "	if true {"}}},
 	{name: "stop-leaves-mapped-pages", scenario: "stop-a-busy-mount", edits: []edit{{"fuse/stop.go", "s.kernel.InodeNotify(uint64(inode), 0, 0)", ""}}},
@@ -35,16 +35,4 @@ var bugs = []bug{
 	{name: "commit-on-one-journalnode", edits: []edit{{"journal/writer.go", "matched[(len(matched)-1)/2]", "matched[len(matched)-1]"}}},
 	{name: "no-lease-fencing", edits: []edit{{"metadata/internal/state/lease.go", "(!tx.holds(inode, grant) || grant < tx.session.Fence)", "false"}}},
 	{name: "no-checksum-check", edits: []edit{{"blocks/internal/chunk/chunk.go", " || binary.BigEndian.Uint32(frames[Size:]) != sum(place, first, frames)", " || place == nil"}}},
-}
-
-// apply returns the edited file.
-func (e edit) apply(root string) (string, error) {
-	source, err := os.ReadFile(filepath.Join(root, e.file))
-	if err != nil {
-		return "", err
-	}
-	if n := strings.Count(string(source), e.right); n != 1 {
-		return "", fmt.Errorf("%s has %q %d times, not once: bring harness/planted/bugs.go up to date", e.file, e.right, n)
-	}
-	return strings.Replace(string(source), e.right, e.wrong, 1), nil
 }

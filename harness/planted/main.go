@@ -7,7 +7,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -16,6 +15,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/steadfs/steadfs/harness/internal/overlay"
 )
 
 // maxSeeds is how many seeds a bug may survive before it counts as missed.
@@ -79,27 +80,28 @@ func hunt(dir string, b bug) error {
 // build returns the path of a program that has the bug: steadfs if the bug names a
 // scenario, and the simulation if not.
 func build(dir string, b bug) (string, error) {
-	base, replace := filepath.Join(dir, b.name), map[string]string{}
-	for i, e := range b.edits {
-		source, err := e.apply(".")
-		if err != nil {
-			return "", err
-		}
-		replace[e.file] = fmt.Sprintf("%s-%d.go", base, i)
-		if err := os.WriteFile(replace[e.file], []byte(source), 0o600); err != nil {
-			return "", err
-		}
-	}
-	overlay, _ := json.Marshal(map[string]any{"Replace": replace}) // strings always encode
-	if err := os.WriteFile(base+".json", overlay, 0o600); err != nil {
+	texts, err := b.apply(".")
+	if err != nil {
 		return "", err
 	}
-	cmd := exec.Command("go", "test", "-c", "-vet=off", "-overlay", base+".json", "-o", base, "./harness/internal/sim")
+	binary := filepath.Join(dir, b.name)
 	if b.scenario != "" {
-		cmd = exec.Command("go", "build", "-overlay", base+".json", "-o", base, "./cmd/steadfs")
+		return binary, overlay.Build(binary, "./cmd/steadfs", texts, "build")
 	}
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
-	return base, cmd.Run()
+	return binary, overlay.Build(binary, "./harness/internal/sim", texts, "test", "-c", "-vet=off")
+}
+
+// apply returns the files that have the bug. root is the module's.
+func (b bug) apply(root string) (map[string]string, error) {
+	var edits []overlay.Edit
+	for _, e := range b.edits {
+		edits = append(edits, overlay.Edit{File: e.file, Old: e.right, New: e.wrong})
+	}
+	texts, err := overlay.Apply(root, edits)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w: bring harness/planted/bugs.go up to date", b.name, err)
+	}
+	return texts, nil
 }
 
 var verdict = regexp.MustCompile(`checker ([a-z-]+): `)

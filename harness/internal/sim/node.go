@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,8 +49,9 @@ type process struct {
 
 	mu      sync.Mutex
 	dice    *rand.Rand
-	held    map[io.Closer]bool // what the kernel would close
-	resumed chan struct{}      // non-nil while its disk is stalled
+	held    []io.Closer // what the kernel would close, oldest first
+	dead    bool
+	resumed chan struct{} // non-nil while its disk is stalled
 	// remains is what a NameNode's state had on disk at its death.
 	remains *pebblefs.MemFS
 }
@@ -64,7 +66,7 @@ func (n *node) start() {
 		}
 		n.bury()
 	}
-	p := &process{node: n, state: n.state, exited: make(chan struct{}), held: map[io.Closer]bool{}, dice: rand.New(rand.NewPCG(n.luck.Uint64(), 0))}
+	p := &process{node: n, state: n.state, exited: make(chan struct{}), dice: rand.New(rand.NewPCG(n.luck.Uint64(), 0))}
 	p.life, p.end = context.WithCancel(n.life)
 	n.process.Store(p)
 	env := daemon.Env{Config: n.config, Name: n.name, Network: network{p}, Disk: faultyDisk{p, n.disk}, Log: n.log.With("on", n.host)}
@@ -94,7 +96,7 @@ func (n *node) bury() {
 func (p *process) kill() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.held == nil {
+	if p.dead {
 		return
 	}
 	if p.state != nil {
@@ -105,30 +107,31 @@ func (p *process) kill() {
 		}
 	}
 	p.end()
-	for c := range p.held {
+	for _, c := range p.held {
 		_ = c.Close()
 	}
-	p.held = nil
+	p.held, p.dead = nil, true
 }
 
 // hold has c closed when the process dies, unless it is let go of first.
 func (p *process) hold(c io.Closer) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.held == nil {
+	if p.dead {
 		return errors.Join(errDead, c.Close())
 	}
-	p.held[c] = true
+	p.held = append(p.held, c)
 	return nil
 }
 
 func (p *process) letGo(c io.Closer) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.held[c] {
+	i := slices.Index(p.held, c)
+	if i < 0 {
 		return nil
 	}
-	delete(p.held, c)
+	p.held = slices.Delete(p.held, i, i+1)
 	return c.Close()
 }
 

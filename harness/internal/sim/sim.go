@@ -4,14 +4,15 @@
 //
 // Run must be called inside a testing/synctest bubble, so only tests import this
 // package. A seed fixes the cluster's shape, the links' delays, the data, and the
-// sequence of choices of each worker and each lane of faults. It does not fix the
-// order in which goroutines run at one instant, map iteration or the product's
-// own random numbers.
+// sequence of choices of each worker and each lane of faults. Under harness/replay
+// it also fixes the order in which goroutines run at one instant, the order of maps
+// and the product's own random numbers, and so the whole history.
 package sim
 
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -39,6 +40,8 @@ type Options struct {
 // Result is what happened.
 type Result struct {
 	Operations, Faults, Failovers int
+	// Fingerprint is a hash of the log and of every call.
+	Fingerprint [sha256.Size]byte
 	// Failures says why each checker that failed did so.
 	Failures map[string]error
 }
@@ -77,6 +80,12 @@ func perform(options Options, story func(*cluster)) Result {
 	<-r.life.Done()
 	c.stop()
 	r.running.Wait()
+	// A failure's message may name Dir, which differs from run to run.
+	record := bytes.ReplaceAll(r.lines.Bytes(), []byte(r.Dir), nil)
+	if c.history != nil {
+		record = append(record, c.history.Lines()...)
+	}
+	r.result.Fingerprint = sha256.Sum256(record)
 	if len(r.result.Failures) > 0 {
 		_ = os.WriteFile(filepath.Join(r.Dir, "log"), r.lines.Bytes(), 0o644) // the verdict does not rest on the files
 		if c.history != nil {

@@ -66,13 +66,18 @@ func (h *history) add(c *call) {
 
 // Save writes the calls so far to history.jsonl in Options.Dir.
 func (h *history) Save() error {
+	return os.WriteFile(filepath.Join(h.options.Dir, "history.jsonl"), h.Lines(), 0o644)
+}
+
+// Lines is the calls so far, each as a line of JSON.
+func (h *history) Lines() []byte {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var lines bytes.Buffer
 	for _, c := range h.calls {
 		_ = json.NewEncoder(&lines).Encode(c) // a call always encodes
 	}
-	return os.WriteFile(filepath.Join(h.options.Dir, "history.jsonl"), lines.Bytes(), 0o644)
+	return lines.Bytes()
 }
 
 // of returns the calls with one of ops, by object.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -114,7 +115,7 @@ func (c *conn) Close() error {
 func (c *conn) closeLocked() {
 	if !c.closed {
 		c.closed, c.inbox = true, nil
-		delete(c.net.conns, c)
+		c.net.conns = slices.DeleteFunc(c.net.conns, func(other *conn) bool { return other == c })
 		c.sendLocked(nil)
 		c.signal()
 	}

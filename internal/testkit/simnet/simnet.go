@@ -19,7 +19,7 @@ type Net struct {
 	mu        sync.Mutex
 	changed   chan struct{} // closed and replaced when a link heals
 	listeners map[string]*listener
-	conns     map[*conn]bool
+	conns     []*conn // oldest first: a map's order would depend on addresses
 	cut       map[route]int
 	delay     map[route]time.Duration
 }
@@ -31,7 +31,6 @@ func New() *Net {
 	return &Net{
 		changed:   make(chan struct{}),
 		listeners: map[string]*listener{},
-		conns:     map[*conn]bool{},
 		cut:       map[route]int{},
 		delay:     map[route]time.Duration{},
 	}
@@ -89,7 +88,7 @@ func (n *Net) Heal() {
 func (n *Net) Reset(host string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for c := range n.conns {
+	for _, c := range n.conns {
 		if c.from == host || c.to == host {
 			c.inbox, c.reset = nil, true
 			c.signal()
@@ -142,7 +141,7 @@ func (h Host) Dial(ctx context.Context, address string) (net.Conn, error) {
 	near := &conn{net: n, route: route{h.name, to}, wake: make(chan struct{}, 1)}
 	far := &conn{net: n, route: route{to, h.name}, wake: make(chan struct{}, 1), peer: near}
 	near.peer = far
-	n.conns[near], n.conns[far] = true, true
+	n.conns = append(n.conns, near, far)
 	l.backlog <- far
 	return near, nil
 }
