@@ -63,15 +63,17 @@ func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
 	t.Sleep(warmUp)
 	busy := countGoroutines(c)
 
-	faults(&nemesis{t: t, c: c, load: load, disks: o.Disks})
+	backups := &backups{t: t, c: c}
+	faults(&nemesis{t: t, c: c, load: load, disks: o.Disks, backups: backups})
 	t.Step("the faults have stopped")
 	c.Heal()
+	t.Check("holds", backups.take()) // the one to keep, if the faults failed every other
 	load.Stop()
 
 	c.CheckSound()
 	t.Step("checking the history against what a new mount sees")
 	load.Judge(workOn(c.AddMount(uncached)))
-	checkTidy(t, c, empty, busy)
+	checkTidy(t, c, backups, empty, busy)
 }
 
 func countGoroutines(c *rig.Cluster) map[*rig.Node]int {
@@ -88,13 +90,16 @@ func countGoroutines(c *rig.Cluster) map[*rig.Node]int {
 }
 
 // checkTidy deletes everything, and checks that all it took is given back.
-func checkTidy(t *rig.T, c *rig.Cluster, empty int64, busy map[*rig.Node]int) {
+func checkTidy(t *rig.T, c *rig.Cluster, backups *backups, empty int64, busy map[*rig.Node]int) {
 	t.Step("deleting everything, and looking for leaks")
 	t.Check("no-leaked-lease-or-lock", t.Eventually(settleLimit, c.NothingHeld))
 	if t.Failed() {
 		return // the data is evidence
 	}
 	t.Must(os.RemoveAll(filepath.Join(c.Mount.Dir, workDir)))
+	if backups.check(); t.Failed() {
+		return
+	}
 	t.Check("space", t.Eventually(settleLimit, func() error {
 		// The allowance is for the DataNodes' own records.
 		if stored, orphans := c.Stored(), c.Report().Orphans; stored > empty+64<<10 || orphans > 0 {

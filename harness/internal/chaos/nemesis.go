@@ -20,13 +20,14 @@ import (
 // A lane has one victim at a time, and waits until that is well before it takes
 // the next. The lanes are what the promises tolerate: one NameNode, one
 // JournalNode, two DataNodes, ZooKeeper and a mount. Damage can lie unnoticed,
-// so only one node of each role ever has its disk wiped or its bits flipped, and
-// that DataNode has a lane to itself.
+// so only one node of each role ever has its disk wiped, rolled back or left to rot,
+// and that DataNode has a lane to itself.
 type nemesis struct {
-	t     *rig.T
-	c     *rig.Cluster
-	load  *workload.Load
-	disks bool
+	t       *rig.T
+	c       *rig.Cluster
+	load    *workload.Load
+	disks   bool
+	backups *backups
 	// calm is held shared by each fault, and alone by a blackout.
 	calm sync.RWMutex
 }
@@ -60,7 +61,7 @@ func (n *nemesis) run(duration time.Duration) {
 	if n.c.ZooKeeper != nil {
 		lanes = append(lanes, &lane{rest: 20 * time.Second, victim: anyOf(n.c.ZooKeeper)})
 	}
-	var waits []func()
+	waits := []func(){n.t.Go(func() { n.backups.run(ctx) })}
 	for i, l := range lanes {
 		if l.victim == nil {
 			continue
@@ -198,6 +199,13 @@ func (l *lane) faults(n *rig.Node, dice *rand.Rand) []fault {
 			return c.LoseReplies(self, others, 10)
 		},
 	}
+	if n.Role == config.RoleMount {
+		// Whatever locks it has are then taken by force.
+		all = append(all, pair(func() { n.Freeze(); l.t.Sleep(c.Config.Leases.SoftLimit.Duration) }, n.Thaw))
+	}
+	if len(c.JournalNodes()) > 0 && n.Role == config.RoleNameNode {
+		all = append(all, func() func() { return l.miscount(n) })
+	}
 	if !slices.Contains([]string{config.RoleNameNode, config.RoleJournalNode, config.RoleDataNode}, n.Role) {
 		return all
 	}
@@ -214,10 +222,16 @@ func (l *lane) faults(n *rig.Node, dice *rand.Rand) []fault {
 	if l.disks {
 		all = append(all, pair(n.FillDisk, n.FreeDisk))
 	}
+	if l.disks && n.Role == config.RoleDataNode {
+		all = append(all, func() func() { return l.cramp(n, rig.Pattern(dice.Uint64())) })
+	}
 	if n == c.Nodes(n.Role)[0] {
 		all = append(all, pair(n.WipeDisk, n.Start), pair(func() { flip(n, dice) }, n.Start))
-		if n.Role == config.RoleNameNode {
+		switch n.Role {
+		case config.RoleNameNode:
 			all = append(all, pair(func() { rotState(n, dice) }, func() {}), pair(func() { n.Kill(); rotState(n, dice) }, n.Start))
+		case config.RoleJournalNode:
+			all = append(all, slices.Repeat([]fault{func() func() { return l.rollBack(n) }}, 3)...)
 		}
 	}
 	return all

@@ -46,10 +46,28 @@ func (r *registers) step(w *worker) {
 	if c.Value, c.Object = r.next("register"); w.dice.IntN(3) == 0 {
 		c.Op, c.Value = opRead, 0
 	}
-	w.do(c, c.onRegister)
+	write := c.write
+	if w.dice.IntN(2) == 0 {
+		// A lock that is lost in the pause must also fence what is opened afterwards.
+		write = func(d Directory, _ File) error {
+			w.t.Sleep(w.options.Pace / 2)
+			again, err := d.Open(c.Object, unix.O_WRONLY)
+			if err != nil {
+				return err
+			}
+			return errors.Join(c.write(d, again), again.Close())
+		}
+	}
+	w.do(c, func(d Directory) error { return c.onRegister(d, write) })
 }
 
-func (c *call) onRegister(d Directory) (err error) {
+func (c *call) write(_ Directory, f File) error {
+	_, err := f.WriteAt(stamp(c.Value, registerSize), registerOffset)
+	return err
+}
+
+// onRegister calls write under the lock, if the call is a swap.
+func (c *call) onRegister(d Directory, write func(d Directory, locked File) error) (err error) {
 	flags, lock := unix.O_RDWR, unix.LOCK_EX
 	if c.Op == opRead {
 		flags, lock = unix.O_RDONLY, unix.LOCK_SH
@@ -69,7 +87,7 @@ func (c *call) onRegister(d Directory) (err error) {
 		c.Got = unstamp(page[:n], registerSize)
 	}
 	if c.Void = false; c.Op == opSwap {
-		if _, err := f.WriteAt(stamp(c.Value, registerSize), registerOffset); err != nil {
+		if err := write(d, f); err != nil {
 			return err
 		}
 	}
@@ -80,7 +98,7 @@ func (c *call) onRegister(d Directory) (err error) {
 func (r *registers) check(w *worker) {
 	for object := range w.of(opRead, opSwap) {
 		c := &call{Op: opRead, Object: object}
-		w.do(c, c.onRegister)
+		w.do(c, func(d Directory) error { return c.onRegister(d, nil) })
 	}
 	w.t.Check("linearizable-registers", linearizable(registerModel, w.of(opRead, opSwap), w.options.Dir))
 }
