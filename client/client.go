@@ -30,6 +30,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/tree"
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errno"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/config"
@@ -74,7 +75,7 @@ func Connect(ctx context.Context, configFile string) (*Client, error) {
 }
 
 func processUser() (tree.User, error) {
-	user := tree.User{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
+	user := tree.User{User: access.User{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}}
 	groups, err := os.Getgroups()
 	if err != nil {
 		return user, err

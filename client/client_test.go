@@ -24,6 +24,7 @@ import (
 
 	"github.com/steadfs/steadfs/client"
 	"github.com/steadfs/steadfs/client/internal/tree"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/internal/testkit/clustertest"
 )
@@ -184,7 +185,7 @@ func TestErrorsAreThoseOfPackageOS(t *testing.T) {
 	fails(t, c.RemoveAll(ctx, dir+"/.."), syscall.EINVAL)
 	fails(t, c.Mkdir(ctx, dir+"/"+strings.Repeat("n", 256), 0o777), syscall.ENAMETOOLONG)
 	fails(t, c.Mkdir(ctx, dir+"/a\x00b", 0o777), syscall.EINVAL)
-	fails(t, second(c.As(tree.User{UID: 7777, GID: 7777}).Open(ctx, dir+"/f")), fs.ErrPermission)
+	fails(t, second(c.As(tree.User{User: access.User{UID: 7777, GID: 7777}}).Open(ctx, dir+"/f")), fs.ErrPermission)
 	if _, ok := errors.AsType[*os.LinkError](c.Rename(ctx, dir+"/missing", dir+"/g")); !ok {
 		t.Error("Rename gives no LinkError")
 	}
@@ -227,7 +228,7 @@ func TestPathsStayBelowTheRoot(t *testing.T) {
 
 func TestStrangersLinkInASharedDirectoryIsNotFollowed(t *testing.T) {
 	ctx, c, dir := start(t)
-	root, stranger := c.As(tree.User{}), c.As(tree.User{UID: 7777, GID: 7777})
+	root, stranger := c.As(tree.User{}), c.As(tree.User{User: access.User{UID: 7777, GID: 7777}})
 	must(t, root.Chmod(ctx, dir, fs.ModeSticky|0o777))
 	put(t, root, dir+"/precious", "kept")
 	must(t, stranger.Symlink(ctx, "precious", dir+"/output"))
@@ -251,7 +252,7 @@ func TestBrokenPutLeavesAllAsItWas(t *testing.T) {
 
 func TestRemoveAllFollowsNoLinkAndIsNotHalfPermitted(t *testing.T) {
 	ctx, c, dir := start(t)
-	root, user := c.As(tree.User{}), c.As(tree.User{UID: 7777, GID: 7777})
+	root, user := c.As(tree.User{}), c.As(tree.User{User: access.User{UID: 7777, GID: 7777}})
 	must(t, root.Chmod(ctx, dir, 0o777))
 	must(t, user.MkdirAll(ctx, dir+"/tree/a", 0o755))
 	put(t, user, dir+"/kept", "")

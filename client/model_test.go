@@ -21,6 +21,7 @@ import (
 	"github.com/steadfs/steadfs/client"
 	"github.com/steadfs/steadfs/client/internal/tree"
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 )
 
 var (
@@ -29,9 +30,9 @@ var (
 
 	modelUsers = []tree.User{
 		{Umask: 0o027},
-		{UID: 1001, GID: 1001, Umask: 0o027},
-		{UID: 1002, GID: 1002, Groups: []uint32{1001}, Umask: 0o027},
-		{UID: 1003, GID: 1003, Umask: 0o027},
+		{User: access.User{UID: 1001, GID: 1001}, Umask: 0o027},
+		{User: access.User{UID: 1002, GID: 1002, Groups: []uint32{1001}}, Umask: 0o027},
+		{User: access.User{UID: 1003, GID: 1003}, Umask: 0o027},
 	}
 	modelPaths = []string{"f", "f", "g", "d", "d", "e", "d/f", "d/f", "d/e", "e/f", "d/e/f", "d/../f", "d/", "f/"}
 )

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/fuse/internal/proc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -121,7 +120,7 @@ func (fs *filesystem) setAttr(ctx context.Context, in *gofuse.SetAttrIn) (vfs.At
 			return vfs.Attr{}, err
 		}
 		if kill || attr.Mode&syscall.S_IFMT != syscall.S_IFDIR && (in.Caller.Uid == 0 || in.Caller.Uid == attr.UID) {
-			change.Mode = withoutSetid(&attr, &in.Caller)
+			change.Mode = attr.WithoutSetid(userOf(&in.Caller))
 		}
 	}
 	if truncating && change == (vfs.Change{}) {
@@ -150,20 +149,6 @@ func (fs *filesystem) truncateNow(ctx context.Context, header *gofuse.InHeader, 
 		return err
 	}
 	return h.Sync(ctx)
-}
-
-func inGroup(caller *gofuse.Caller, gid uint32) bool {
-	return caller.Uid == 0 || caller.Gid == gid || proc.InGroup(caller.Pid, gid)
-}
-
-// withoutSetid is the mode that a change of content or owner leaves, or nil if
-// that is the present one.
-func withoutSetid(attr *vfs.Attr, caller *gofuse.Caller) *uint32 {
-	mode := attr.Mode &^ syscall.S_ISUID
-	if mode&syscall.S_ISGID != 0 && (mode&syscall.S_IXGRP != 0 || !inGroup(caller, attr.GID)) {
-		mode &^= syscall.S_ISGID
-	}
-	return given(mode, mode != attr.Mode)
 }
 
 func (fs *filesystem) StatFs(cancel <-chan struct{}, header *gofuse.InHeader, out *gofuse.StatfsOut) gofuse.Status {

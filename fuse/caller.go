@@ -3,8 +3,11 @@ package fuse
 import (
 	"slices"
 
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
+
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/fuse/internal/proc"
+	"github.com/steadfs/steadfs/internal/base/access"
 )
 
 var _ vfs.Caller = (*request)(nil)
@@ -36,4 +39,13 @@ func (r *request) ReliedOn(lost vfs.LostLock) bool {
 		}
 	}
 	return slices.ContainsFunc(lineage, func(pid uint32) bool { return proc.HasOpen(pid, r.fs.device.Load(), uint64(lost.Inode)) })
+}
+
+// userOf reads /proc, as the kernel does not send a caller's groups.
+func userOf(c *gofuse.Caller) access.User {
+	u := access.User{UID: c.Uid, GID: c.Gid}
+	if !u.Root() {
+		u.Groups = proc.Groups(c.Pid)
+	}
+	return u
 }

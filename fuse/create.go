@@ -6,9 +6,9 @@ import (
 	"syscall"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -62,7 +62,7 @@ func (fs *filesystem) openExisting(ctx context.Context, in *gofuse.CreateIn, nam
 	if err != nil {
 		return nil, err
 	}
-	if !surelyMayOpen(in, &dir, &attr) {
+	if !fs.surelyMayOpen(ctx, in, &dir, &attr) {
 		return nil, errs.Stale
 	}
 	h, err := fs.client.Open(ctx, attr.Inode, vfs.OpenOptions{Write: writable(in.Flags)})
@@ -81,25 +81,19 @@ func (fs *filesystem) openExisting(ctx context.Context, in *gofuse.CreateIn, nam
 }
 
 // surelyMayOpen stands in for the kernel, which checks nothing on a file that it
-// thinks it has created. It says no where more than the mode could matter.
-func surelyMayOpen(in *gofuse.CreateIn, dir, file *vfs.Attr) bool {
-	var wanted uint32
+// thinks it has created. It says no where more than the permissions could matter.
+func (fs *filesystem) surelyMayOpen(ctx context.Context, in *gofuse.CreateIn, dir, file *vfs.Attr) bool {
+	var wanted access.Permission
 	if in.Flags&syscall.O_ACCMODE != syscall.O_WRONLY {
-		wanted = unix.R_OK
+		wanted = access.Read
 	}
 	if writable(in.Flags) || in.Flags&syscall.O_TRUNC != 0 {
-		wanted |= unix.W_OK
+		wanted |= access.Write
 	}
-	switch {
-	case file.Mode&syscall.S_IFMT != syscall.S_IFREG:
+	if file.Mode&syscall.S_IFMT != syscall.S_IFREG || in.Uid != file.UID && dir.Mode&syscall.S_ISVTX != 0 {
 		return false
-	case in.Uid == file.UID:
-		return in.Uid == 0 || file.Mode>>6&wanted == wanted
-	case file.HasXattrs || dir.Mode&syscall.S_ISVTX != 0:
-		return false
-	case inGroup(&in.Caller, file.GID):
-		return in.Uid == 0 || file.Mode>>3&wanted == wanted
 	}
 	// Groups that cannot be read must not turn into the rights of others.
-	return file.Mode&(file.Mode>>3)&wanted == wanted
+	member := access.User{UID: in.Uid, GID: file.GID}
+	return fs.client.Allow(ctx, userOf(&in.Caller), *file, wanted) == nil && (in.Pid != 0 || fs.client.Allow(ctx, member, *file, wanted) == nil)
 }

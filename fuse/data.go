@@ -2,7 +2,6 @@ package fuse
 
 import (
 	"context"
-	"errors"
 	"syscall"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
@@ -13,7 +12,6 @@ import (
 )
 
 const (
-	capabilityXattr = "security.capability"
 	// maxClone keeps a count within the reply's 32 bits.
 	maxClone = 1 << 30
 )
@@ -45,7 +43,7 @@ func (fs *filesystem) write(ctx context.Context, in *gofuse.WriteIn, data []byte
 		return f.Write(ctx, data, int64(in.Offset)) // from a mapping, whatever the handle's flags
 	}
 	if f.capable.Load() {
-		if err := fs.dropCapabilities(ctx, inode); err != nil {
+		if err := fs.client.DropCapabilities(ctx, inode); err != nil {
 			return err
 		}
 		f.capable.Store(false)
@@ -72,17 +70,6 @@ func (fs *filesystem) write(ctx context.Context, in *gofuse.WriteIn, data []byte
 		return f.Sync(ctx)
 	}
 	return nil
-}
-
-func (fs *filesystem) dropCapabilities(ctx context.Context, inode vfs.Inode) error {
-	_, err := fs.client.GetXattr(ctx, inode, capabilityXattr)
-	if err == nil {
-		err = fs.client.RemoveXattr(ctx, inode, capabilityXattr)
-	}
-	if errors.Is(err, errs.NoAttribute) {
-		return nil
-	}
-	return err
 }
 
 func (fs *filesystem) Fsync(cancel <-chan struct{}, in *gofuse.FsyncIn) gofuse.Status {

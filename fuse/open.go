@@ -96,7 +96,10 @@ func (fs *filesystem) truncateAtOpen(ctx context.Context, h *vfs.Handle, header 
 // dropSetid is for an unprivileged caller that changes a file's content.
 func (fs *filesystem) dropSetid(ctx context.Context, h *vfs.Handle, caller *gofuse.Caller) error {
 	attr := h.Attr()
-	mode := withoutSetid(&attr, caller)
+	if attr.Mode&(syscall.S_ISUID|syscall.S_ISGID) == 0 {
+		return nil
+	}
+	mode := attr.WithoutSetid(userOf(caller))
 	if mode == nil {
 		return nil
 	}

@@ -76,7 +76,7 @@ func (fs *filesystem) SetXAttr(cancel <-chan struct{}, in *gofuse.SetXAttrIn, na
 		if err != nil {
 			return r.status(err)
 		}
-		options.ClearSetgid = attr.Mode&syscall.S_ISGID != 0 && !inGroup(&in.Caller, attr.GID)
+		options.ClearSetgid = attr.Mode&syscall.S_ISGID != 0 && !userOf(&in.Caller).MaySetgid(attr.GID)
 	}
 	return r.status(fs.client.SetXattr(r, inode, name, value, options))
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"compress/gzip"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -45,7 +46,7 @@ func Backup(ctx context.Context, env daemon.Env, w io.Writer, finish func() erro
 	if keep > 0 {
 		hold, failure := callSoon(ctx, nameNodes, wire.TakeHold, &wire.TakeHoldRequest{Label: []byte(label), Seconds: int64(math.Ceil(keep.Seconds())), Nonce: rand.Uint64()})
 		if failure != nil {
-			return Saved{}, fmt.Errorf("cannot hold the backup's blocks: %w", failure)
+			return Saved{}, fmt.Errorf("cannot hold the backup's blocks: %w", explainHold(failure))
 		}
 		saved.Hold, saved.Until = ids.Hold(hold.Id), hold.Until.Value()
 		defer func() {
@@ -77,7 +78,7 @@ func settling(ctx context.Context, nameNodes rpc.Caller, hold *wire.Hold, next f
 	}
 }
 
-func callSoon[Request, Reply any](ctx context.Context, to rpc.Caller, m rpc.Method[Request, Reply], r *Request) (*Reply, error) {
+func callSoon[Request, Reply any](ctx context.Context, to rpc.Caller, m wire.Op[Request, Reply], r *Request) (*Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, imageIdle)
 	defer cancel()
 	return m.Call(ctx, to, r)
@@ -133,4 +134,11 @@ func readBackup(r io.Reader, cluster ids.Cluster) (next func() (*wire.ImagePage,
 		}
 		return page, nil
 	}, nil
+}
+
+func explainHold(err error) error {
+	if errors.Is(err, errs.Unsupported) {
+		return fmt.Errorf("%w. Holds need every NameNode upgraded; until then --hold 0 makes a backup without one", err)
+	}
+	return err
 }

@@ -89,7 +89,7 @@ func (n *namenode) askPeers(ctx context.Context) []*wire.NodeStatus {
 }
 
 func (n *namenode) checkpoint(ctx context.Context) {
-	for pace.Sleep(ctx, n.env.Config.Journal.CheckpointEvery.Duration) {
+	for n.awaitCheckpointTime(ctx) {
 		if n.store.Damage() != nil || n.store.Closed() != nil {
 			continue // its compactions fail, so tables would pile up
 		}
@@ -115,7 +115,7 @@ func (n *namenode) lastCheckpoint(ctx context.Context) {
 
 // trim lets the journal drop what every NameNode has in a checkpoint.
 func (n *namenode) trim(ctx context.Context, writer *journal.Writer) {
-	for pace.Sleep(ctx, n.env.Config.Journal.CheckpointEvery.Duration) {
+	for n.awaitCheckpointTime(ctx) {
 		if n.store.Damage() != nil {
 			continue // the journal may be all that a sound state can be made from
 		}
@@ -135,4 +135,26 @@ func (n *namenode) leftBehind() (names []string) {
 		}
 	}
 	return names
+}
+
+// notUpgraded lists the NameNodes that are not known to support this release's feature
+// level. One that is down counts as it was when last heard.
+func (n *namenode) notUpgraded() (names []string) {
+	for _, p := range n.followers() {
+		if a := p.answer.Load(); a == nil || a.FeatureLevel < wire.FeatureLevel {
+			names = append(names, string(p.name))
+		}
+	}
+	return names
+}
+
+// awaitCheckpointTime is much shorter while the journal is short of room, since only
+// checkpoints let it be trimmed.
+func (n *namenode) awaitCheckpointTime(ctx context.Context) bool {
+	for due := time.Now().Add(n.env.Config.Journal.CheckpointEvery.Duration); pace.Sleep(ctx, min(time.Until(due), pace.Next(time.Second))); {
+		if n.journal.Tight() || !time.Now().Before(due) {
+			return true
+		}
+	}
+	return false
 }

@@ -135,8 +135,8 @@ func (n *namenode) serve(order context.Context, quorum *journal.Quorum, writer *
 		return err
 	}
 	term, err := active.Start(order, active.NameNode{
-		Name: n.env.Name, Config: n.env.Config, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Quorum: quorum,
-		Apply: n.apply, LeftBehind: n.leftBehind,
+		Name: n.env.Name, Config: n.env.Config, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Journal: quorum,
+		Apply: n.apply, LeftBehind: n.leftBehind, NotUpgraded: n.notUpgraded, RefuseGrowth: n.refuseGrowth,
 	}, writer)
 	if err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/steadfs/steadfs/internal/base/disk"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
@@ -91,7 +92,9 @@ func claim(env daemon.Env, options ...Option) (n *namenode, closeAll func() erro
 		return nil, nil, err
 	}
 	if err = n.room.init(env.Disk, n.self.Dir); err == nil {
-		n.store, err = store.Open(store.WithReserve(n.fs, n.room.ballast, n.room.size), n.self.Dir, env.Log)
+		n.store, err = store.Open(store.WithReserve(n.fs, n.room.ballast, n.room.size), n.self.Dir, env.Log, func(format uint32) error {
+			return disk.Raise(env.Disk, n.self.Dir, int(format))
+		})
 	}
 	if err != nil {
 		release()

@@ -79,7 +79,7 @@ type round struct {
 }
 
 type writing struct {
-	sessions *session.Keeper
+	sessions *session.Renewer
 	session  *session.Session
 	blocks   *blocks.Client
 	pool     *pool.Pool

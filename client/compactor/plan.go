@@ -154,8 +154,8 @@ func (r *round) evacuate(ctx context.Context, work *wire.BlockWork) error {
 }
 
 // rewrite copies those parts of files that are fragmented or have another policy.
-func (r *round) rewrite(ctx context.Context, files []*wire.Grant, fallback ids.Layout) error {
-	var planned []*wire.Grant
+func (r *round) rewrite(ctx context.Context, files []*wire.FileVersion, fallback ids.Layout) error {
+	var planned []*wire.FileVersion
 	r.unfinished = map[uint64]bool{}
 	for _, file := range files {
 		r.unfinished[file.Inode] = false
@@ -169,7 +169,7 @@ func (r *round) rewrite(ctx context.Context, files []*wire.Grant, fallback ids.L
 	if err := r.flushAll(ctx); err != nil {
 		return err
 	}
-	planned = slices.DeleteFunc(planned, func(file *wire.Grant) bool { return r.unfinished[file.Inode] })
+	planned = slices.DeleteFunc(planned, func(file *wire.FileVersion) bool { return r.unfinished[file.Inode] })
 	if len(planned) == 0 {
 		return nil
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
-	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -185,7 +184,7 @@ type entryName struct {
 }
 
 // mutate runs a mutation that changes the given names, if any.
-func mutate[Request any](ctx context.Context, c *Client, method rpc.Method[Request, wire.Changed], request *Request, names ...entryName) (Attr, error) {
+func mutate[Request any](ctx context.Context, c *Client, method wire.Op[Request, wire.Changed], request *Request, names ...entryName) (Attr, error) {
 	return detach(ctx, c, func(s *session.Session) (Attr, error) {
 		asked := time.Now()
 		changed, err := vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) { return method.Call(s.Context(), v, request) })

@@ -62,7 +62,7 @@ type Client struct {
 	timeout     time.Duration
 	log         *slog.Logger
 	nameNodes   *nameservice.Service
-	sessions    *session.Keeper
+	sessions    *session.Renewer
 	blocks      *blocks.Client
 	pool        *pool.Pool
 	cache       *cache.Cache

@@ -113,7 +113,7 @@ func (f *file) releaseLocked() {
 }
 
 // recall takes the list of leases that the NameNode wants back.
-func (c *Client) recall(_ *session.Session, grants []*wire.Grant) {
+func (c *Client) recall(_ *session.Session, grants []*wire.Lease) {
 	recalled := make(map[Inode]uint64, len(grants))
 	for _, g := range grants {
 		recalled[Inode(g.Inode)] = g.Grant

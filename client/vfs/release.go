@@ -15,7 +15,7 @@ const releaseDelay = 50 * time.Millisecond
 // releases are the leases and orphans that the client has yet to give up. Each
 // took a call to get, so they stop growing when calls stop being answered.
 type releases struct {
-	leases          map[*session.Session][]*wire.Grant
+	leases          map[*session.Session][]*wire.Lease
 	orphans         map[*session.Session][]uint64
 	waiting, urgent chan struct{}
 }
@@ -29,9 +29,9 @@ func signal(c chan struct{}) {
 
 func (r *releases) addLease(inode Inode, l *lease, urgent bool) {
 	if r.leases == nil {
-		r.leases = map[*session.Session][]*wire.Grant{}
+		r.leases = map[*session.Session][]*wire.Lease{}
 	}
-	r.leases[l.session] = append(r.leases[l.session], &wire.Grant{Inode: uint64(inode), Grant: l.grant})
+	r.leases[l.session] = append(r.leases[l.session], &wire.Lease{Inode: uint64(inode), Grant: l.grant})
 	if signal(r.waiting); urgent {
 		signal(r.urgent)
 	}

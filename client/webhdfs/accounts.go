@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/steadfs/steadfs/client/internal/tree"
+	"github.com/steadfs/steadfs/internal/base/access"
 )
 
 // The filesystem keeps numbers and Hadoop speaks in names. The gateway's host
@@ -46,7 +47,7 @@ func account(name string) (tree.User, error) {
 		}
 		numbers = append(numbers, n)
 	}
-	return tree.User{UID: numbers[0], GID: numbers[1], Groups: numbers[2:]}, nil
+	return tree.User{User: access.User{UID: numbers[0], GID: numbers[1], Groups: numbers[2:]}}, nil
 }
 
 // id reads the parameter "owner" or "group", as a name or a number. It returns

@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/tree"
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -64,11 +65,11 @@ func (c *call) checkAccess() error {
 	if !actionPattern.MatchString(action) {
 		return badParameter("fsaction", "write it like rw-")
 	}
-	var wanted tree.Access
+	var wanted access.Permission
 	for _, letter := range action {
-		wanted |= map[rune]tree.Access{'r': tree.Read, 'w': tree.Write, 'x': tree.Search}[letter]
+		wanted |= map[rune]access.Permission{'r': access.Read, 'w': access.Write, 'x': access.Search}[letter]
 	}
-	if c.readOnly && wanted&tree.Write != 0 {
+	if c.readOnly && wanted&access.Write != 0 {
 		return errs.ReadOnly
 	}
 	a, err := c.tree.Stat(c.ctx, c.path)

@@ -3,7 +3,7 @@
 //
 // A Session numbers its calls and carries the floor. A call is never sent under
 // another session than its first: one that meets errs.Expired may have run. A
-// Keeper renews the session and opens the next when it ends.
+// Renewer renews the session and opens the next when it ends.
 package session
 
 import (

@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // change is for the owner alone. It returns once the change is durable.
 func (t Tree) change(ctx context.Context, path string, plan func(vfs.Attr) (vfs.Change, error)) error {
 	return t.with(ctx, path, func(a vfs.Attr) error {
-		if !t.User.owns(a) {
+		if !t.User.Owns(a.File()) {
 			return errs.NotPermitted
 		}
 		change, err := plan(a)
@@ -37,7 +38,7 @@ func (t Tree) change(ctx context.Context, path string, plan func(vfs.Attr) (vfs.
 // Chmod sets the permission bits.
 func (t Tree) Chmod(ctx context.Context, path string, perm uint32) error {
 	return t.change(ctx, path, func(a vfs.Attr) (vfs.Change, error) {
-		if !t.User.maySetgid(a.GID) {
+		if !t.User.MaySetgid(a.GID) {
 			return vfs.Change{Mode: new(perm &^ syscall.S_ISGID)}, nil
 		}
 		return vfs.Change{Mode: &perm}, nil
@@ -50,13 +51,13 @@ func (t Tree) Chown(ctx context.Context, path string, uid, gid *uint32) error {
 	return t.change(ctx, path, func(a vfs.Attr) (vfs.Change, error) {
 		change := vfs.Change{UID: uid, GID: gid}
 		switch {
-		case !u.root() && (uid != nil && *uid != a.UID || gid != nil && *gid != a.GID && !u.in(*gid)):
+		case !u.MayChown(a.File(), uid, gid):
 			return change, errs.NotPermitted
 		case IsDir(a):
 			return change, nil
 		}
-		change.Mode = u.withoutSetid(a)
-		return change, t.dropCapabilities(ctx, a)
+		change.Mode = a.WithoutSetid(u.User)
+		return change, t.Client.DropCapabilities(ctx, a.Inode)
 	})
 }
 
@@ -69,13 +70,13 @@ func (t Tree) Chtimes(ctx context.Context, path string, atime, mtime *time.Time)
 // that the user may read. ACLs are not among them.
 func (t Tree) Xattrs(ctx context.Context, path string) (xattrs []vfs.Xattr, err error) {
 	err = t.with(ctx, path, func(a vfs.Attr) (err error) {
-		if err = t.Allow(ctx, a, Read); err == nil {
+		if err = t.Allow(ctx, a, access.Read); err == nil {
 			xattrs, err = t.Client.Xattrs(ctx, a.Inode)
 		}
 		return err
 	})
 	return slices.DeleteFunc(xattrs, func(x vfs.Xattr) bool {
-		return strings.HasPrefix(x.Name, "system.") || strings.HasPrefix(x.Name, "trusted.") && !t.User.root()
+		return strings.HasPrefix(x.Name, "system.") || strings.HasPrefix(x.Name, "trusted.") && !t.User.Root()
 	}), err
 }
 
@@ -95,13 +96,13 @@ func (t Tree) changeXattr(ctx context.Context, path, name string, change func(vf
 		return errs.Invalid.Errorf("%q cannot name an xattr: start it with user., trusted. or security.", name)
 	}
 	return t.with(ctx, path, func(a vfs.Attr) error {
-		if namespace != "user" && !t.User.root() {
+		if namespace != "user" && !t.User.Root() {
 			return errs.NotPermitted
 		}
-		if namespace == "user" && !IsFile(a) && (!IsDir(a) || t.stuck(a, a)) {
+		if namespace == "user" && !IsFile(a) && (!IsDir(a) || t.User.Stuck(a.File(), a.File())) {
 			return errs.NotPermitted
 		}
-		if err := t.Allow(ctx, a, Write); err != nil {
+		if err := t.Allow(ctx, a, access.Write); err != nil {
 			return err
 		}
 		return change(a.Inode)

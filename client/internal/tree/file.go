@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -36,8 +37,8 @@ func (t Tree) Open(ctx context.Context, path string, flags int, perm uint32) (f 
 
 func (t Tree) open(ctx context.Context, path string, flags int, perm uint32) (*File, error) {
 	has := func(flag int) bool { return flags&flag == flag }
-	wanted, known := map[int]Access{syscall.O_RDONLY: Read, syscall.O_WRONLY: Write, syscall.O_RDWR: Read | Write}[flags&syscall.O_ACCMODE]
-	write, exclusive := wanted&Write != 0, has(syscall.O_CREAT|syscall.O_EXCL)
+	wanted, known := map[int]access.Permission{syscall.O_RDONLY: access.Read, syscall.O_WRONLY: access.Write, syscall.O_RDWR: access.Read | access.Write}[flags&syscall.O_ACCMODE]
+	write, exclusive := wanted&access.Write != 0, has(syscall.O_CREAT|syscall.O_EXCL)
 	if !known || has(syscall.O_TRUNC) && !write || has(syscall.O_CREAT|syscall.O_DIRECTORY) {
 		return nil, errs.Invalid
 	}
@@ -102,19 +103,19 @@ func (t Tree) create(ctx context.Context, p place, perm uint32, write bool) (*Fi
 func (f *File) WillChange(ctx context.Context) error {
 	t := f.tree
 	attr, err := t.Client.GetAttr(ctx, f.Opened.Inode)
-	if err == nil && !t.User.root() && t.User.withoutSetid(attr) != nil {
+	if err == nil && !t.User.Root() && attr.WithoutSetid(t.User.User) != nil {
 		attr, err = t.Client.Stat(ctx, attr.Inode) // or an old mode could be written back
 	}
 	if err != nil {
 		return err
 	}
 	if attr.HasXattrs && !f.stripped.Load() {
-		if err := t.dropCapabilities(ctx, attr); err != nil {
+		if err := t.Client.DropCapabilities(ctx, attr.Inode); err != nil {
 			return err
 		}
 		f.stripped.Store(true)
 	}
-	if mode := t.User.withoutSetid(attr); mode != nil && !t.User.root() {
+	if mode := attr.WithoutSetid(t.User.User); mode != nil && !t.User.Root() {
 		_, err := t.Client.SetAttr(ctx, attr.Inode, vfs.Change{Mode: mode})
 		return err
 	}

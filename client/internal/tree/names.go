@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -101,7 +102,7 @@ func (t Tree) Rename(ctx context.Context, path, newPath string, replace bool) er
 			}
 		}
 		if IsDir(from.attr) && from.dir.Inode != to.dir.Inode {
-			if err := t.Allow(ctx, from.attr, Write); err != nil { // its ".." changes
+			if err := t.Allow(ctx, from.attr, access.Write); err != nil { // its ".." changes
 				return err
 			}
 		}

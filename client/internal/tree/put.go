@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -66,7 +67,7 @@ func (t Tree) target(ctx context.Context, path string, replace bool) (place, err
 	case !IsFile(p.attr):
 		err = errSpecial
 	default:
-		err = t.Allow(ctx, p.attr, Write)
+		err = t.Allow(ctx, p.attr, access.Write)
 	}
 	if err == nil {
 		err = t.allowName(ctx, p)

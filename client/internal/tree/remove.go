@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -47,7 +48,7 @@ func (t Tree) Remove(ctx context.Context, path string) error {
 func (t Tree) RemoveAll(ctx context.Context, path string) error {
 	return again(func() error {
 		p, err := t.removable(ctx, path)
-		if err == nil && !t.User.root() {
+		if err == nil && !t.User.Root() {
 			err = t.clear(ctx, p.attr, func(_, _ vfs.Attr, _ string) error { return nil })
 		}
 		if err != nil {
@@ -72,7 +73,7 @@ func (t Tree) clear(ctx context.Context, dir vfs.Attr, remove func(dir, entry vf
 	if dir.Entries == 0 {
 		return nil
 	}
-	if err := t.Allow(ctx, dir, Read|Write|Search); err != nil {
+	if err := t.Allow(ctx, dir, access.Read|access.Write|access.Search); err != nil {
 		return err
 	}
 	removing, failed := errgroup.WithContext(ctx)
@@ -85,7 +86,7 @@ func (t Tree) clear(ctx context.Context, dir vfs.Attr, remove func(dir, entry vf
 				return err
 			}
 		}
-		if t.stuck(dir, e.Attr) {
+		if t.User.Stuck(dir.File(), e.Attr.File()) {
 			return errs.NotPermitted
 		}
 		if err := t.clear(ctx, e.Attr, remove); err != nil {

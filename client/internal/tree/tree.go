@@ -9,35 +9,22 @@
 package tree
 
 import (
-	"cmp"
 	"errors"
-	"slices"
 	"syscall"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // User is whom a Tree acts for.
 type User struct {
-	UID, GID uint32
-	Groups   []uint32
-	Umask    uint32
+	access.User
+	Umask uint32
 }
 
 // Squashed is the user with root's ids replaced by nobody's, as under NFS.
-func (u User) Squashed() User {
-	const nobody = 65534
-	u.UID, u.GID = cmp.Or(u.UID, nobody), cmp.Or(u.GID, nobody)
-	u.Groups = slices.DeleteFunc(slices.Clone(u.Groups), func(gid uint32) bool { return gid == 0 })
-	return u
-}
-
-func (u User) root() bool { return u.UID == 0 }
-
-func (u User) owns(a vfs.Attr) bool { return u.root() || u.UID == a.UID }
-
-func (u User) in(gid uint32) bool { return u.GID == gid || slices.Contains(u.Groups, gid) }
+func (u User) Squashed() User { return User{u.User.Squashed(), u.Umask} }
 
 // Tree is the filesystem as one user sees it. It is cheap to make, and safe for
 // concurrent use.

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -49,7 +50,7 @@ func (t Tree) locate(ctx context.Context, path string, follow bool) (place, erro
 	for links := 0; len(names) > 0; {
 		dir, name, last := trail[len(trail)-1], names[0], len(names) == 1
 		names = names[1:]
-		if err := t.allowDir(ctx, dir, Search); err != nil {
+		if err := t.allowDir(ctx, dir, access.Search); err != nil {
 			return place{}, err
 		}
 		if name == ".." {
@@ -133,7 +134,7 @@ func (t Tree) stat(ctx context.Context, path string, follow bool) (vfs.Attr, err
 
 // List returns a page of a directory's entries that come after a name, in byte order.
 func (t Tree) List(ctx context.Context, dir vfs.Attr, after string) (entries []vfs.Entry, more bool, err error) {
-	if err = t.allowDir(ctx, dir, Read|Search); err == nil {
+	if err = t.allowDir(ctx, dir, access.Read|access.Search); err == nil {
 		entries, more, err = t.Client.List(ctx, dir.Inode, after)
 	}
 	if errors.Is(err, errs.Stale) {

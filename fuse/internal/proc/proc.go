@@ -7,7 +7,6 @@ package proc
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -62,7 +61,11 @@ func statField(pid uint32, i int) uint64 {
 	return n
 }
 
-// InGroup reports whether gid is among the thread's supplementary groups.
-func InGroup(pid, gid uint32) bool {
-	return slices.Contains(field(read(pid, "status"), "Groups"), strconv.FormatUint(uint64(gid), 10))
+// Groups returns the thread's supplementary groups.
+func Groups(pid uint32) (groups []uint32) {
+	for _, text := range field(read(pid, "status"), "Groups") {
+		gid, _ := strconv.ParseUint(text, 10, 32) // the kernel writes numbers
+		groups = append(groups, uint32(gid))
+	}
+	return groups
 }

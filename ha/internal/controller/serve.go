@@ -6,13 +6,14 @@ import (
 	"sync"
 
 	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // Failover asks a ZKFC to make its NameNode the active one, and returns once it serves.
-const Failover rpc.Method[wire.Empty, wire.Empty] = "ZKFC.Failover"
+var Failover = rpc.Method[wire.Empty, wire.Empty]{Name: "ZKFC.Failover", Role: credentials.Admin}
 
 // Serve runs the controller, and answers for it on l, until ctx ends or it is retired.
 func (c *Controller) Serve(ctx context.Context, l net.Listener) {

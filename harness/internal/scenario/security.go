@@ -120,11 +120,11 @@ func refuseServices(t *rig.T, c *rig.Cluster, client, admin holder) {
 	for n, methods := range map[*rig.Node][]string{
 		journal:          {"Journal.State", "Journal.Read", "Journal.Promise"},
 		c.ZKFC(active):   {"ZKFC.Failover"},
-		c.DataNodes()[0]: {string(rpc.Revoke)},
+		c.DataNodes()[0]: {rpc.Revoke.Name},
 		active: {
-			string(wire.Transition), string(wire.Evict), string(wire.OpenFiles), string(wire.RecoverLease), string(wire.SetSafeMode),
-			string(wire.Drain), string(wire.Rebalance), string(wire.SetPolicy), string(wire.Fsck), string(wire.References), string(wire.GetToken),
-			string(wire.Audit), string(wire.ReadImage), string(wire.GetWork), string(wire.Swap), string(wire.Heartbeat),
+			wire.Transition.Name, wire.Evict.Name, wire.OpenFiles.Name, wire.RecoverLease.Name, wire.SetSafeMode.Name,
+			wire.Drain.Name, wire.Rebalance.Name, wire.SetPolicy.Name, wire.Fsck.Name, wire.References.Name, wire.GetToken.Name,
+			wire.Audit.Name, wire.ReadImage.Name, wire.GetWork.Name, wire.Swap.Name, wire.Heartbeat.Name,
 		},
 	} {
 		for _, method := range methods {
@@ -132,7 +132,7 @@ func refuseServices(t *rig.T, c *rig.Cluster, client, admin holder) {
 		}
 	}
 	expectError(t, "roles", "an admin's promise", admin.call(journal, "Journal.Promise"), errs.Denied)
-	expectError(t, "roles", "an admin's heartbeat", admin.call(active, string(wire.Heartbeat)), errs.Denied)
+	expectError(t, "roles", "an admin's heartbeat", admin.call(active, wire.Heartbeat.Name), errs.Denied)
 	_, err := admin.endpoint().Dial(t.Soon(), journal.Address, "Journal.Append")
 	expectError(t, "roles", "an admin's append", err, errs.Denied)
 
@@ -161,13 +161,13 @@ func refuseSession(t *rig.T, stranger rpc.Caller, session uint64) {
 	t.Step("acting for another's session")
 	call := &wire.Call{Session: session, Sequence: 1}
 	for method, request := range map[string]proto.Message{
-		string(wire.Renew):        &wire.RenewRequest{Session: session},
-		string(wire.AwaitLease):   &wire.AwaitLeaseRequest{Session: session},
-		string(wire.AwaitLock):    &wire.LockQuery{Lock: &wire.Lock{Session: session}},
-		string(wire.Create):       &wire.CreateRequest{Call: call, Parent: uint64(ids.Root), Name: []byte("forged"), Mode: syscall.S_IFREG},
-		string(wire.Allocate):     &wire.AllocateRequest{Call: call},
-		string(wire.Commit):       &wire.CommitRequest{Call: call},
-		string(wire.CloseSession): &wire.SessionRequest{Call: call},
+		wire.Renew.Name:        &wire.RenewRequest{Session: session},
+		wire.AwaitLease.Name:   &wire.AwaitLeaseRequest{Session: session},
+		wire.AwaitLock.Name:    &wire.LockQuery{Lock: &wire.Lock{Session: session}},
+		wire.Create.Name:       &wire.CreateRequest{Call: call, Parent: uint64(ids.Root), Name: []byte("forged"), Mode: syscall.S_IFREG},
+		wire.Allocate.Name:     &wire.AllocateRequest{Call: call},
+		wire.Commit.Name:       &wire.CommitRequest{Call: call},
+		wire.CloseSession.Name: &wire.SessionRequest{Call: call},
 	} {
 		err := stranger.Call(t.Soon(), method, request, new(wire.Empty))
 		t.Expect("sessions", err != nil && strings.Contains(err.Error(), "was not opened by"), "%s gave %v", method, err)
@@ -249,7 +249,7 @@ func securityCertificates(t *rig.T) {
 	away.Start()
 	c.AwaitReady()
 	for _, n := range rig.Without(c.Nodes(), c.Nodes(config.RoleMount, rig.RoleZooKeeper)...) {
-		expectError(t, "revoked", "a call to "+n.Name, lost.call(n, string(wire.Status)), errs.Untrusted)
+		expectError(t, "revoked", "a call to "+n.Name, lost.call(n, wire.Status.Name), errs.Untrusted)
 	}
 	refused(t, lost.steadfs("mount", t.NewDir("mount"), "--wait", "500ms"), "is revoked", "steadfs cert issue")
 

@@ -113,7 +113,7 @@ func callHead(method string, size int) []byte {
 func (f *flood) garbage(e rpc.Endpoint) {
 	defer f.Fault("garbage", f.node.Name)()
 	for i := range 100 {
-		for _, message := range [][]byte{append([]byte{0}, f.noise(i, 4096)...), callHead(string(wire.Status), 1<<31-1)} {
+		for _, message := range [][]byte{append([]byte{0}, f.noise(i, 4096)...), callHead(wire.Status.Name, 1<<31-1)} {
 			_, _ = f.add(e.Dial(f.Context(), f.node.Address, rpc.CallsChannel)).Write(message)
 		}
 		if f.node.Role == config.RoleDataNode {
@@ -133,7 +133,7 @@ func (f *flood) idlers(e rpc.Endpoint) {
 		f.add(e.Dial(f.Context(), f.node.Address, rpc.CallsChannel))
 	}
 	f.shed("the idlers", surplus)
-	truncated := append(callHead(string(wire.Status), rpc.MaxClientMessage), make([]byte, rpc.MaxClientMessage-1)...)
+	truncated := append(callHead(wire.Status.Name, rpc.MaxClientMessage), make([]byte, rpc.MaxClientMessage-1)...)
 	for _, conn := range f.conns[len(f.conns)-floodCap-surplus:] {
 		_, err := conn.Write(truncated)
 		f.Must(err)

@@ -13,7 +13,7 @@ import (
 
 func (c *cluster) checkSound() {
 	c.Check("redundancy", c.eventually(func() error {
-		r, err := call(c, c.service, wire.Report)
+		r, err := call(c, c.service, wire.Report.Method)
 		if err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ func (c *cluster) compareNameNodes() error {
 // bubble itself fails if a goroutine is left.
 func (c *cluster) checkTidy() {
 	c.Check("no-leaked-lease-or-lock", c.eventually(func() error {
-		list, err := call(c, c.service, wire.ListSessions)
+		list, err := call(c, c.service, wire.ListSessions.Method)
 		for _, s := range list.GetSessions() {
 			err = errors.Join(err, errIf(s.Leases+s.Locked > 0, "session %d has %d leases, and locks on %d files", s.Session, s.Leases, s.Locked))
 		}
@@ -59,7 +59,7 @@ func (c *cluster) checkTidy() {
 		for _, n := range c.of(config.RoleDataNode) {
 			eachFile(n.disk, "/", func(_ disk.File, size int64) { stored += size })
 		}
-		r, err := call(c, c.service, wire.Report)
+		r, err := call(c, c.service, wire.Report.Method)
 		return errors.Join(err, errIf(stored > 0 || r.GetInodes() != 1, "with no file left, there are %d inodes and the DataNodes hold %d bytes", r.GetInodes(), stored))
 	}))
 }

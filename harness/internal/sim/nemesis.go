@@ -259,7 +259,7 @@ func (n *nemesis) awaitSpare(v *node) {
 		return
 	}
 	n.await(func() error {
-		r, err := call(n.cluster, n.service, wire.Report)
+		r, err := call(n.cluster, n.service, wire.Report.Method)
 		return errors.Join(err, errIf(len(r.GetLeftBehind()) > 0, "%v stay behind the journal", r.GetLeftBehind()))
 	})
 }

@@ -137,3 +137,19 @@ func checkEmpty(fs FS, dir string, owner Identity) error {
 	}
 	return nil
 }
+
+// Raise records that a claimed directory is about to hold a newer format, so that older
+// releases refuse it.
+func Raise(fs FS, dir string, format int) error {
+	path := filepath.Join(dir, IdentityFile)
+	content, err := ReadFile(fs, path)
+	if err != nil {
+		return err
+	}
+	var owner Identity
+	if err := json.Unmarshal(content, &owner); err != nil || owner.Format >= format {
+		return err
+	}
+	owner.Format = format
+	return ReplaceFile(fs, path, owner.content())
+}

@@ -16,11 +16,14 @@ type Epoch uint64
 // Txid is a journal position. The first record has txid 1.
 type Txid uint64
 
-// Election numbers the grants of the election lock.
+// Election counts the times that the election lock has been won.
 type Election uint64
 
 // Session is one client's registration.
 type Session uint64
+
+// Grant tells one lease on a file from any other. It is the txid of the record that gave the lease.
+type Grant uint64
 
 // Inode is a file's number.
 type Inode uint64

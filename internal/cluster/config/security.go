@@ -8,7 +8,6 @@ import (
 
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
-	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // CredentialsVariable names a bundle to use in place of the config file's.
@@ -58,7 +57,7 @@ func (c *Config) CheckCredentials() error {
 
 // Endpoint returns the way into this cluster over network.
 func (c *Config) Endpoint(network rpc.Network) rpc.Endpoint {
-	e := rpc.Endpoint{Network: network, Cluster: c.Cluster, Access: wire.Access, PlainBulk: !c.Security.EncryptShards}
+	e := rpc.Endpoint{Network: network, Cluster: c.Cluster, PlainBulk: !c.Security.EncryptShards}
 	if c.Security.Credentials != "" {
 		e.Credentials = credentials.At(c.Security.Credentials)
 	}

@@ -2,7 +2,6 @@ package rpc
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -115,11 +114,12 @@ func (c *calls) learn(f frame) error {
 
 // admit decides on a call before its body is read.
 func (c *calls) admit(f frame, running int) (hold, error) {
-	if c.methods[f.label] == nil {
+	method, served := c.methods[f.label]
+	if !served {
 		return hold{}, errs.Unsupported.Errorf("this node has no method %q", f.label)
 	}
 	if c.peer.Role != credentials.Node {
-		if err := c.peer.may(cmp.Or(c.endpoint.Access[f.label], credentials.Node), f.label); err != nil {
+		if err := c.peer.may(method.role, f.label); err != nil {
 			return hold{}, err
 		}
 		if f.size > MaxClientMessage {
@@ -147,7 +147,7 @@ func (c *calls) dispatch(ctx context.Context, f frame) (proto.Message, error) {
 		}
 		defer h.release()
 	}
-	reply, err := c.methods[f.label](ctx, f.body)
+	reply, err := c.methods[f.label].serve(ctx, f.body)
 	if errs.KindOf(err) == errs.Internal && (ctx.Err() != nil || errors.Is(err, context.Canceled)) {
 		err = errs.Unavailable.Errorf("the server is stopping: %w", err)
 	}

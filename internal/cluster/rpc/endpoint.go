@@ -66,8 +66,6 @@ type Endpoint struct {
 	Cluster ids.Cluster
 	// Credentials is nil in an insecure cluster, where anyone may do anything.
 	Credentials *credentials.Bundle
-	// Access has the least role that may call each method. The rest take a node.
-	Access map[string]credentials.Role
 	// PlainBulk, if both ends have it, leaves bulk channels unencrypted off loopback too.
 	PlainBulk bool
 }

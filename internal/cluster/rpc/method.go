@@ -2,10 +2,12 @@ package rpc
 
 import (
 	"context"
+	"fmt"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 )
 
 // Caller sends calls somewhere: a Client to one server, a nameservice to
@@ -14,14 +16,24 @@ type Caller interface {
 	Call(ctx context.Context, method string, request, reply proto.Message) error
 }
 
-// Method names a call and ties its request and reply types, both generated
-// messages. The name is part of the wire format.
-type Method[Request, Reply any] string
+// Method declares a call. Its request and reply types are generated messages.
+type Method[Request, Reply any] struct {
+	// Name is part of the wire format.
+	Name string
+	// Role is the least that a caller's certificate must have.
+	Role credentials.Role
+}
+
+// handler is a method that a server answers.
+type handler struct {
+	role  credentials.Role
+	serve func(ctx context.Context, body []byte) (proto.Message, error)
+}
 
 // Call sends request and waits for the reply.
 func (m Method[Request, Reply]) Call(ctx context.Context, to Caller, request *Request) (*Reply, error) {
 	reply := new(Reply)
-	if err := to.Call(ctx, string(m), any(request).(proto.Message), any(reply).(proto.Message)); err != nil {
+	if err := to.Call(ctx, m.Name, any(request).(proto.Message), any(reply).(proto.Message)); err != nil {
 		return nil, err
 	}
 	return reply, nil
@@ -30,13 +42,16 @@ func (m Method[Request, Reply]) Call(ctx context.Context, to Caller, request *Re
 // Handle serves the method, each call in its own goroutine. Its context ends
 // when the caller gives up or the connection ends. Call it before Serve.
 func (m Method[Request, Reply]) Handle(s *Server, serve func(context.Context, *Request) (*Reply, error)) {
-	s.methods[string(m)] = func(ctx context.Context, body []byte) (proto.Message, error) {
+	if !credentials.Node.Covers(m.Role) {
+		panic(fmt.Sprintf("the method %q does not say who may call it", m.Name))
+	}
+	s.methods[m.Name] = handler{m.Role, func(ctx context.Context, body []byte) (proto.Message, error) {
 		request := new(Request)
 		// Parts of a request can be stored, and what is unknown in them has no bound.
 		if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(body, any(request).(proto.Message)); err != nil {
-			return nil, errs.Invalid.Errorf("bad %s request: %w", m, err)
+			return nil, errs.Invalid.Errorf("bad %s request: %w", m.Name, err)
 		}
 		reply, err := serve(ctx, request)
 		return any(reply).(proto.Message), err
-	}
+	}}
 }

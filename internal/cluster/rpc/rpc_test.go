@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/testkit/simnet"
 )
@@ -28,10 +29,10 @@ type (
 	method = rpc.Method[text, text]
 )
 
-const (
-	echo method = "echo"
-	fail method = "fail"
-	hang method = "hang" // until its context ends
+var (
+	echo = method{Name: "echo", Role: credentials.ReadOnly}
+	fail = method{Name: "fail", Role: credentials.Node}
+	hang = method{Name: "hang", Role: credentials.Client} // until its context ends
 )
 
 // serve runs a server until the test ends. The result gives, for each call of
@@ -114,7 +115,7 @@ func TestAFailedCallKeepsItsKindAndSparesTheConnection(t *testing.T) {
 		if err := w.call(fail, "100% over"); !errors.Is(err, errs.Fenced) || err.Error() != "100% over" {
 			w.Errorf("got %v", err)
 		}
-		w.want(w.call("unknown", ""), errs.Unsupported)
+		w.want(w.call(method{Name: "unknown"}, ""), errs.Unsupported)
 		w.want(w.call(echo, strings.Repeat("x", rpc.MaxMessage)), errs.TooBig)
 		w.want(w.call(echo, strings.Repeat("x", rpc.MaxMessage-5)), nil)
 		w.want(connection.Err(), nil)

@@ -34,8 +34,6 @@ type secure struct {
 	dir       string
 }
 
-var access = map[string]credentials.Role{string(echo): credentials.ReadOnly, string(hang): credentials.Client, string(rpc.Revoke): credentials.Admin}
-
 func newSecure(t *testing.T) secure {
 	s := secure{world: world{T: t, net: simnet.New()}, dir: t.TempDir()}
 	var err error
@@ -63,7 +61,7 @@ func (s secure) as(name string, role credentials.Role) rpc.Endpoint {
 	dir := filepath.Join(s.dir, name)
 	_, err := s.authority.Issue(dir, credentials.Identity{Name: name, Role: role}, time.Hour)
 	s.want(err, nil)
-	return rpc.Endpoint{Network: s.net.Host(name), Cluster: "test", Credentials: credentials.At(dir), Access: access}
+	return rpc.Endpoint{Network: s.net.Host(name), Cluster: "test", Credentials: credentials.At(dir)}
 }
 
 func (s secure) connect(e rpc.Endpoint, host string) world {
@@ -352,7 +350,7 @@ func (w world) dialCalls(e rpc.Endpoint, size int) net.Conn {
 		w.Fatal(err)
 	}
 	if size > 0 {
-		_, _ = conn.Write(append(binary.BigEndian.AppendUint32([]byte("\x01call id \x04"), uint32(size)), echo...))
+		_, _ = conn.Write(append(binary.BigEndian.AppendUint32([]byte("\x01call id \x04"), uint32(size)), echo.Name...))
 	}
 	synctest.Wait()
 	return conn
@@ -401,7 +399,7 @@ func TestWhatARequestDecodesToIsBounded(t *testing.T) {
 		w := s.connect(s.as("client", credentials.Client), "server")
 		send := func(m method, items int) error {
 			list := &structpb.ListValue{Values: slices.Repeat([]*structpb.Value{{}}, items)}
-			return w.client.Call(s.Context(), string(m), list, new(text))
+			return w.client.Call(s.Context(), m.Name, list, new(text))
 		}
 		s.want(send(echo, 200_000), errs.TooBig)
 		for range 4 {

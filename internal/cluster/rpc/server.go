@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -22,7 +21,7 @@ import (
 
 // Revoke hands a daemon a revocation list, if any, and returns the one that it
 // then has in force and saved. Every server with credentials answers it.
-const Revoke Method[wrapperspb.BytesValue, wrapperspb.BytesValue] = "Node.Revoke"
+var Revoke = Method[wrapperspb.BytesValue, wrapperspb.BytesValue]{Name: "Node.Revoke", Role: credentials.Admin}
 
 // Server answers the calls and channels registered with it.
 type Server struct {
@@ -31,7 +30,7 @@ type Server struct {
 	log      *slog.Logger
 	// warnings is sparing, as a refused peer dials again and again.
 	warnings rate.Sometimes
-	methods  map[string]func(context.Context, []byte) (proto.Message, error)
+	methods  map[string]handler
 	channels map[string]channel
 
 	strangers, members crowd
@@ -68,7 +67,7 @@ type channel struct {
 func (e Endpoint) Server(log *slog.Logger) *Server {
 	s := &Server{
 		endpoint: e, log: log, warnings: rate.Sometimes{Interval: time.Minute},
-		methods:   map[string]func(context.Context, []byte) (proto.Message, error){},
+		methods:   map[string]handler{},
 		strangers: crowd{limit: MaxStrangers, groups: map[string]map[*Peer]bool{}},
 		members:   crowd{limit: MaxConnections, groups: map[string]map[*Peer]bool{}},
 		totalRoom: semaphore.NewWeighted(totalRoom),

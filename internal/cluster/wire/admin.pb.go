@@ -501,6 +501,13 @@ type ClusterReport struct {
 	Sessions uint64  `protobuf:"varint,16,opt,name=sessions,proto3" json:"sessions,omitempty"`
 	// The calls that this term has taken.
 	Calls uint64 `protobuf:"varint,17,opt,name=calls,proto3" json:"calls,omitempty"`
+	// The same by method, and the journal records that it has written.
+	CallsByMethod map[string]uint64 `protobuf:"bytes,18,rep,name=calls_by_method,json=callsByMethod,proto3" json:"calls_by_method,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Records       uint64            `protobuf:"varint,19,opt,name=records,proto3" json:"records,omitempty"`
+	// The journaled feature level.
+	FeatureLevel uint32 `protobuf:"varint,20,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	// The NameNodes that keep it from rising, as they are older or have not been heard.
+	NotUpgraded []string `protobuf:"bytes,21,rep,name=not_upgraded,json=notUpgraded,proto3" json:"not_upgraded,omitempty"`
 	// Present while safe mode protects data that the namespace may not know.
 	Doubt *Doubt  `protobuf:"bytes,30,opt,name=doubt,proto3" json:"doubt,omitempty"`
 	Holds []*Hold `protobuf:"bytes,31,rep,name=holds,proto3" json:"holds,omitempty"`
@@ -659,6 +666,34 @@ func (x *ClusterReport) GetCalls() uint64 {
 		return x.Calls
 	}
 	return 0
+}
+
+func (x *ClusterReport) GetCallsByMethod() map[string]uint64 {
+	if x != nil {
+		return x.CallsByMethod
+	}
+	return nil
+}
+
+func (x *ClusterReport) GetRecords() uint64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *ClusterReport) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
+}
+
+func (x *ClusterReport) GetNotUpgraded() []string {
+	if x != nil {
+		return x.NotUpgraded
+	}
+	return nil
 }
 
 func (x *ClusterReport) GetDoubt() *Doubt {
@@ -1910,6 +1945,58 @@ func (x *BlockWork) GetReclaims() bool {
 	return false
 }
 
+type FileVersion struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Inode         uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	Txid          uint64                 `protobuf:"varint,2,opt,name=txid,proto3" json:"txid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileVersion) Reset() {
+	*x = FileVersion{}
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileVersion) ProtoMessage() {}
+
+func (x *FileVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileVersion.ProtoReflect.Descriptor instead.
+func (*FileVersion) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *FileVersion) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *FileVersion) GetTxid() uint64 {
+	if x != nil {
+		return x.Txid
+	}
+	return 0
+}
+
 type WorkReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sealed blocks that are mostly dead, packed, too narrow or small.
@@ -1918,7 +2005,7 @@ type WorkReply struct {
 	After uint64 `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
 	// Files to rewrite, as they are fragmented or their policy has changed, and
 	// the txid of their last change. Only on the first page.
-	Files []*Grant `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
+	Files []*FileVersion `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
 	// What a block of each of ids.Policies gets now, in that order; zero if none
 	// can be written. Empty while there is nothing to plan on.
 	Layouts       []*Layout `protobuf:"bytes,4,rep,name=layouts,proto3" json:"layouts,omitempty"`
@@ -1936,7 +2023,7 @@ type WorkReply struct {
 
 func (x *WorkReply) Reset() {
 	*x = WorkReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1948,7 +2035,7 @@ func (x *WorkReply) String() string {
 func (*WorkReply) ProtoMessage() {}
 
 func (x *WorkReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1961,7 +2048,7 @@ func (x *WorkReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkReply.ProtoReflect.Descriptor instead.
 func (*WorkReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{26}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WorkReply) GetBlocks() []*BlockWork {
@@ -1978,7 +2065,7 @@ func (x *WorkReply) GetAfter() uint64 {
 	return 0
 }
 
-func (x *WorkReply) GetFiles() []*Grant {
+func (x *WorkReply) GetFiles() []*FileVersion {
 	if x != nil {
 		return x.Files
 	}
@@ -2031,7 +2118,7 @@ type ShortenRequest struct {
 
 func (x *ShortenRequest) Reset() {
 	*x = ShortenRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2043,7 +2130,7 @@ func (x *ShortenRequest) String() string {
 func (*ShortenRequest) ProtoMessage() {}
 
 func (x *ShortenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2056,7 +2143,7 @@ func (x *ShortenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShortenRequest.ProtoReflect.Descriptor instead.
 func (*ShortenRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{27}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ShortenRequest) GetBlock() uint64 {
@@ -2080,7 +2167,7 @@ type ShortenReply struct {
 
 func (x *ShortenReply) Reset() {
 	*x = ShortenReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2092,7 +2179,7 @@ func (x *ShortenReply) String() string {
 func (*ShortenReply) ProtoMessage() {}
 
 func (x *ShortenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2105,7 +2192,7 @@ func (x *ShortenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShortenReply.ProtoReflect.Descriptor instead.
 func (*ShortenReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{28}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ShortenReply) GetFreeing() bool {
@@ -2140,7 +2227,7 @@ type Reference struct {
 
 func (x *Reference) Reset() {
 	*x = Reference{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2152,7 +2239,7 @@ func (x *Reference) String() string {
 func (*Reference) ProtoMessage() {}
 
 func (x *Reference) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2165,7 +2252,7 @@ func (x *Reference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reference.ProtoReflect.Descriptor instead.
 func (*Reference) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{29}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Reference) GetInode() uint64 {
@@ -2193,7 +2280,7 @@ type ReferencesRequest struct {
 
 func (x *ReferencesRequest) Reset() {
 	*x = ReferencesRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2292,7 @@ func (x *ReferencesRequest) String() string {
 func (*ReferencesRequest) ProtoMessage() {}
 
 func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2305,7 @@ func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesRequest.ProtoReflect.Descriptor instead.
 func (*ReferencesRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{30}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReferencesRequest) GetBlock() uint64 {
@@ -2247,7 +2334,7 @@ type ReferencesReply struct {
 
 func (x *ReferencesReply) Reset() {
 	*x = ReferencesReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2346,7 @@ func (x *ReferencesReply) String() string {
 func (*ReferencesReply) ProtoMessage() {}
 
 func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2359,7 @@ func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesReply.ProtoReflect.Descriptor instead.
 func (*ReferencesReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{31}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReferencesReply) GetReferences() []*Reference {
@@ -2307,7 +2394,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2406,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2419,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{32}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Move) GetFrom() *Reference {
@@ -2367,14 +2454,14 @@ type SwapRequest struct {
 	Moves []*Move     `protobuf:"bytes,2,rep,name=moves,proto3" json:"moves,omitempty"`
 	Ends  []*BlockEnd `protobuf:"bytes,3,rep,name=ends,proto3" json:"ends,omitempty"`
 	// Entries of WorkReply.files that are finished.
-	Rewritten     []*Grant `protobuf:"bytes,4,rep,name=rewritten,proto3" json:"rewritten,omitempty"`
+	Rewritten     []*FileVersion `protobuf:"bytes,4,rep,name=rewritten,proto3" json:"rewritten,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SwapRequest) Reset() {
 	*x = SwapRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2386,7 +2473,7 @@ func (x *SwapRequest) String() string {
 func (*SwapRequest) ProtoMessage() {}
 
 func (x *SwapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2399,7 +2486,7 @@ func (x *SwapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapRequest.ProtoReflect.Descriptor instead.
 func (*SwapRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{33}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SwapRequest) GetCall() *Call {
@@ -2423,7 +2510,7 @@ func (x *SwapRequest) GetEnds() []*BlockEnd {
 	return nil
 }
 
-func (x *SwapRequest) GetRewritten() []*Grant {
+func (x *SwapRequest) GetRewritten() []*FileVersion {
 	if x != nil {
 		return x.Rewritten
 	}
@@ -2439,7 +2526,7 @@ type SwapReply struct {
 
 func (x *SwapReply) Reset() {
 	*x = SwapReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2451,7 +2538,7 @@ func (x *SwapReply) String() string {
 func (*SwapReply) ProtoMessage() {}
 
 func (x *SwapReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2464,7 +2551,7 @@ func (x *SwapReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapReply.ProtoReflect.Descriptor instead.
 func (*SwapReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{34}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SwapReply) GetMoved() int64 {
@@ -2483,7 +2570,7 @@ type TokenRequest struct {
 
 func (x *TokenRequest) Reset() {
 	*x = TokenRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +2582,7 @@ func (x *TokenRequest) String() string {
 func (*TokenRequest) ProtoMessage() {}
 
 func (x *TokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +2595,7 @@ func (x *TokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRequest.ProtoReflect.Descriptor instead.
 func (*TokenRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{35}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *TokenRequest) GetBlock() uint64 {
@@ -2527,7 +2614,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2539,7 +2626,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2552,7 +2639,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{36}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Token) GetToken() []byte {
@@ -2572,7 +2659,7 @@ type ShardsRequest struct {
 
 func (x *ShardsRequest) Reset() {
 	*x = ShardsRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2584,7 +2671,7 @@ func (x *ShardsRequest) String() string {
 func (*ShardsRequest) ProtoMessage() {}
 
 func (x *ShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2597,7 +2684,7 @@ func (x *ShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardsRequest.ProtoReflect.Descriptor instead.
 func (*ShardsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{37}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ShardsRequest) GetAfter() uint64 {
@@ -2617,7 +2704,7 @@ type ShardsReply struct {
 
 func (x *ShardsReply) Reset() {
 	*x = ShardsReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2629,7 +2716,7 @@ func (x *ShardsReply) String() string {
 func (*ShardsReply) ProtoMessage() {}
 
 func (x *ShardsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2642,7 +2729,7 @@ func (x *ShardsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardsReply.ProtoReflect.Descriptor instead.
 func (*ShardsReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{38}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ShardsReply) GetShards() []*Shard {
@@ -2701,7 +2788,7 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"unwritable\x18\v \x01(\bR\n" +
 	"unwritable\x12\x18\n" +
 	"\adrained\x18\f \x01(\bR\adrained\x12\x18\n" +
-	"\atrouble\x18\x14 \x01(\tR\atrouble\"\xec\x05\n" +
+	"\atrouble\x18\x14 \x01(\tR\atrouble\"\xe3\a\n" +
 	"\rClusterReport\x125\n" +
 	"\tdatanodes\x18\x01 \x03(\v2\x17.steadfs.DataNodeReportR\tdatanodes\x12\x1b\n" +
 	"\tsafe_mode\x18\x02 \x01(\tR\bsafeMode\x12\x16\n" +
@@ -2721,11 +2808,18 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\bcounting\x18\x0e \x01(\bR\bcounting\x12#\n" +
 	"\x05terms\x18\x0f \x03(\v2\r.steadfs.TermR\x05terms\x12\x1a\n" +
 	"\bsessions\x18\x10 \x01(\x04R\bsessions\x12\x14\n" +
-	"\x05calls\x18\x11 \x01(\x04R\x05calls\x12$\n" +
+	"\x05calls\x18\x11 \x01(\x04R\x05calls\x12Q\n" +
+	"\x0fcalls_by_method\x18\x12 \x03(\v2).steadfs.ClusterReport.CallsByMethodEntryR\rcallsByMethod\x12\x18\n" +
+	"\arecords\x18\x13 \x01(\x04R\arecords\x12#\n" +
+	"\rfeature_level\x18\x14 \x01(\rR\ffeatureLevel\x12!\n" +
+	"\fnot_upgraded\x18\x15 \x03(\tR\vnotUpgraded\x12$\n" +
 	"\x05doubt\x18\x1e \x01(\v2\x0e.steadfs.DoubtR\x05doubt\x12#\n" +
 	"\x05holds\x18\x1f \x03(\v2\r.steadfs.HoldR\x05holds\x12#\n" +
 	"\rwrite_refusal\x18( \x01(\tR\fwriteRefusal\x12\x12\n" +
-	"\x04full\x18) \x01(\bR\x04full\"\x83\x01\n" +
+	"\x04full\x18) \x01(\bR\x04full\x1a@\n" +
+	"\x12CallsByMethodEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x83\x01\n" +
 	"\x05Doubt\x12\x1a\n" +
 	"\brestored\x18\x01 \x01(\bR\brestored\x12\x16\n" +
 	"\x06blocks\x18\x02 \x01(\x04R\x06blocks\x12\x16\n" +
@@ -2811,11 +2905,14 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\x06policy\x18\x03 \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x1d\n" +
 	"\n" +
 	"only_small\x18\x04 \x01(\bR\tonlySmall\x12\x1a\n" +
-	"\breclaims\x18\x05 \x01(\bR\breclaims\"\xea\x02\n" +
+	"\breclaims\x18\x05 \x01(\bR\breclaims\"7\n" +
+	"\vFileVersion\x12\x14\n" +
+	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
+	"\x04txid\x18\x02 \x01(\x04R\x04txid\"\xf0\x02\n" +
 	"\tWorkReply\x12*\n" +
 	"\x06blocks\x18\x01 \x03(\v2\x12.steadfs.BlockWorkR\x06blocks\x12\x14\n" +
-	"\x05after\x18\x02 \x01(\x04R\x05after\x12$\n" +
-	"\x05files\x18\x03 \x03(\v2\x0e.steadfs.GrantR\x05files\x12)\n" +
+	"\x05after\x18\x02 \x01(\x04R\x05after\x12*\n" +
+	"\x05files\x18\x03 \x03(\v2\x14.steadfs.FileVersionR\x05files\x12)\n" +
 	"\alayouts\x18\x04 \x03(\v2\x0f.steadfs.LayoutR\alayouts\x126\n" +
 	"\x0edefault_policy\x18\x05 \x01(\v2\x0f.steadfs.LayoutR\rdefaultPolicy\x128\n" +
 	"\x0freclaim_layouts\x18\x06 \x03(\v2\x0f.steadfs.LayoutR\x0ereclaimLayouts\x12,\n" +
@@ -2842,12 +2939,12 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\x04Move\x12&\n" +
 	"\x04from\x18\x01 \x01(\v2\x12.steadfs.ReferenceR\x04from\x12\x14\n" +
 	"\x05block\x18\x02 \x01(\x04R\x05block\x12!\n" +
-	"\fblock_offset\x18\x03 \x01(\x03R\vblockOffset\"\xaa\x01\n" +
+	"\fblock_offset\x18\x03 \x01(\x03R\vblockOffset\"\xb0\x01\n" +
 	"\vSwapRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12#\n" +
 	"\x05moves\x18\x02 \x03(\v2\r.steadfs.MoveR\x05moves\x12%\n" +
-	"\x04ends\x18\x03 \x03(\v2\x11.steadfs.BlockEndR\x04ends\x12,\n" +
-	"\trewritten\x18\x04 \x03(\v2\x0e.steadfs.GrantR\trewritten\"!\n" +
+	"\x04ends\x18\x03 \x03(\v2\x11.steadfs.BlockEndR\x04ends\x122\n" +
+	"\trewritten\x18\x04 \x03(\v2\x14.steadfs.FileVersionR\trewritten\"!\n" +
 	"\tSwapReply\x12\x14\n" +
 	"\x05moved\x18\x01 \x01(\x03R\x05moved\"$\n" +
 	"\fTokenRequest\x12\x14\n" +
@@ -2872,7 +2969,7 @@ func file_internal_cluster_wire_admin_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_wire_admin_proto_rawDescData
 }
 
-var file_internal_cluster_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_internal_cluster_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_internal_cluster_wire_admin_proto_goTypes = []any{
 	(*SessionReport)(nil),     // 0: steadfs.SessionReport
 	(*Sessions)(nil),          // 1: steadfs.Sessions
@@ -2900,75 +2997,77 @@ var file_internal_cluster_wire_admin_proto_goTypes = []any{
 	(*ImagePage)(nil),         // 23: steadfs.ImagePage
 	(*WorkRequest)(nil),       // 24: steadfs.WorkRequest
 	(*BlockWork)(nil),         // 25: steadfs.BlockWork
-	(*WorkReply)(nil),         // 26: steadfs.WorkReply
-	(*ShortenRequest)(nil),    // 27: steadfs.ShortenRequest
-	(*ShortenReply)(nil),      // 28: steadfs.ShortenReply
-	(*Reference)(nil),         // 29: steadfs.Reference
-	(*ReferencesRequest)(nil), // 30: steadfs.ReferencesRequest
-	(*ReferencesReply)(nil),   // 31: steadfs.ReferencesReply
-	(*Move)(nil),              // 32: steadfs.Move
-	(*SwapRequest)(nil),       // 33: steadfs.SwapRequest
-	(*SwapReply)(nil),         // 34: steadfs.SwapReply
-	(*TokenRequest)(nil),      // 35: steadfs.TokenRequest
-	(*Token)(nil),             // 36: steadfs.Token
-	(*ShardsRequest)(nil),     // 37: steadfs.ShardsRequest
-	(*ShardsReply)(nil),       // 38: steadfs.ShardsReply
-	(*SessionInfo)(nil),       // 39: steadfs.SessionInfo
-	(*Layout)(nil),            // 40: steadfs.Layout
-	(*Time)(nil),              // 41: steadfs.Time
-	(*Block)(nil),             // 42: steadfs.Block
-	(*Attr)(nil),              // 43: steadfs.Attr
-	(*Grant)(nil),             // 44: steadfs.Grant
-	(*Extent)(nil),            // 45: steadfs.Extent
-	(*Call)(nil),              // 46: steadfs.Call
-	(*BlockEnd)(nil),          // 47: steadfs.BlockEnd
-	(*Shard)(nil),             // 48: steadfs.Shard
+	(*FileVersion)(nil),       // 26: steadfs.FileVersion
+	(*WorkReply)(nil),         // 27: steadfs.WorkReply
+	(*ShortenRequest)(nil),    // 28: steadfs.ShortenRequest
+	(*ShortenReply)(nil),      // 29: steadfs.ShortenReply
+	(*Reference)(nil),         // 30: steadfs.Reference
+	(*ReferencesRequest)(nil), // 31: steadfs.ReferencesRequest
+	(*ReferencesReply)(nil),   // 32: steadfs.ReferencesReply
+	(*Move)(nil),              // 33: steadfs.Move
+	(*SwapRequest)(nil),       // 34: steadfs.SwapRequest
+	(*SwapReply)(nil),         // 35: steadfs.SwapReply
+	(*TokenRequest)(nil),      // 36: steadfs.TokenRequest
+	(*Token)(nil),             // 37: steadfs.Token
+	(*ShardsRequest)(nil),     // 38: steadfs.ShardsRequest
+	(*ShardsReply)(nil),       // 39: steadfs.ShardsReply
+	nil,                       // 40: steadfs.ClusterReport.CallsByMethodEntry
+	(*SessionInfo)(nil),       // 41: steadfs.SessionInfo
+	(*Layout)(nil),            // 42: steadfs.Layout
+	(*Time)(nil),              // 43: steadfs.Time
+	(*Block)(nil),             // 44: steadfs.Block
+	(*Attr)(nil),              // 45: steadfs.Attr
+	(*Extent)(nil),            // 46: steadfs.Extent
+	(*Call)(nil),              // 47: steadfs.Call
+	(*BlockEnd)(nil),          // 48: steadfs.BlockEnd
+	(*Shard)(nil),             // 49: steadfs.Shard
 }
 var file_internal_cluster_wire_admin_proto_depIdxs = []int32{
-	39, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
+	41, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
 	0,  // 1: steadfs.Sessions.sessions:type_name -> steadfs.SessionReport
-	39, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
+	41, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
 	3,  // 3: steadfs.OpenFilesReply.files:type_name -> steadfs.OpenFile
 	5,  // 4: steadfs.ClusterReport.datanodes:type_name -> steadfs.DataNodeReport
-	40, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
-	40, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
+	42, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
+	42, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
 	11, // 7: steadfs.ClusterReport.terms:type_name -> steadfs.Term
-	7,  // 8: steadfs.ClusterReport.doubt:type_name -> steadfs.Doubt
-	8,  // 9: steadfs.ClusterReport.holds:type_name -> steadfs.Hold
-	41, // 10: steadfs.Hold.taken:type_name -> steadfs.Time
-	41, // 11: steadfs.Hold.until:type_name -> steadfs.Time
-	41, // 12: steadfs.Term.began:type_name -> steadfs.Time
-	40, // 13: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
-	42, // 14: steadfs.BlockHealth.block:type_name -> steadfs.Block
-	43, // 15: steadfs.FileHealth.attr:type_name -> steadfs.Attr
-	17, // 16: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
-	16, // 17: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
-	22, // 18: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
-	42, // 19: steadfs.BlockWork.block:type_name -> steadfs.Block
-	40, // 20: steadfs.BlockWork.policy:type_name -> steadfs.Layout
-	25, // 21: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
-	44, // 22: steadfs.WorkReply.files:type_name -> steadfs.Grant
-	40, // 23: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
-	40, // 24: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
-	40, // 25: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
-	25, // 26: steadfs.WorkReply.cramped:type_name -> steadfs.BlockWork
-	29, // 27: steadfs.WorkReply.staged:type_name -> steadfs.Reference
-	42, // 28: steadfs.ShortenReply.block:type_name -> steadfs.Block
-	45, // 29: steadfs.Reference.extent:type_name -> steadfs.Extent
-	29, // 30: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
-	29, // 31: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
-	40, // 32: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
-	29, // 33: steadfs.Move.from:type_name -> steadfs.Reference
-	46, // 34: steadfs.SwapRequest.call:type_name -> steadfs.Call
-	32, // 35: steadfs.SwapRequest.moves:type_name -> steadfs.Move
-	47, // 36: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
-	44, // 37: steadfs.SwapRequest.rewritten:type_name -> steadfs.Grant
-	48, // 38: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	40, // 8: steadfs.ClusterReport.calls_by_method:type_name -> steadfs.ClusterReport.CallsByMethodEntry
+	7,  // 9: steadfs.ClusterReport.doubt:type_name -> steadfs.Doubt
+	8,  // 10: steadfs.ClusterReport.holds:type_name -> steadfs.Hold
+	43, // 11: steadfs.Hold.taken:type_name -> steadfs.Time
+	43, // 12: steadfs.Hold.until:type_name -> steadfs.Time
+	43, // 13: steadfs.Term.began:type_name -> steadfs.Time
+	42, // 14: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
+	44, // 15: steadfs.BlockHealth.block:type_name -> steadfs.Block
+	45, // 16: steadfs.FileHealth.attr:type_name -> steadfs.Attr
+	17, // 17: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
+	16, // 18: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
+	22, // 19: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
+	44, // 20: steadfs.BlockWork.block:type_name -> steadfs.Block
+	42, // 21: steadfs.BlockWork.policy:type_name -> steadfs.Layout
+	25, // 22: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
+	26, // 23: steadfs.WorkReply.files:type_name -> steadfs.FileVersion
+	42, // 24: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
+	42, // 25: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
+	42, // 26: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
+	25, // 27: steadfs.WorkReply.cramped:type_name -> steadfs.BlockWork
+	30, // 28: steadfs.WorkReply.staged:type_name -> steadfs.Reference
+	44, // 29: steadfs.ShortenReply.block:type_name -> steadfs.Block
+	46, // 30: steadfs.Reference.extent:type_name -> steadfs.Extent
+	30, // 31: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
+	30, // 32: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
+	42, // 33: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
+	30, // 34: steadfs.Move.from:type_name -> steadfs.Reference
+	47, // 35: steadfs.SwapRequest.call:type_name -> steadfs.Call
+	33, // 36: steadfs.SwapRequest.moves:type_name -> steadfs.Move
+	48, // 37: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
+	26, // 38: steadfs.SwapRequest.rewritten:type_name -> steadfs.FileVersion
+	49, // 39: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_admin_proto_init() }
@@ -2984,7 +3083,7 @@ func file_internal_cluster_wire_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_admin_proto_rawDesc), len(file_internal_cluster_wire_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

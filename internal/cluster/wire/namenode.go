@@ -2,8 +2,6 @@ package wire
 
 import (
 	"time"
-
-	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
 // The filesystem's limits.
@@ -25,71 +23,6 @@ const (
 	MaxBatch = 1024
 )
 
-// Calls that change nothing, or may safely run twice.
-const (
-	OpenSession rpc.Method[SessionInfo, OpenSessionReply]    = "NameNode.OpenSession"
-	Renew       rpc.Method[RenewRequest, RenewReply]         = "NameNode.Renew"
-	Lookup      rpc.Method[LookupRequest, Attr]              = "NameNode.Lookup"
-	GetAttr     rpc.Method[InodeRequest, Attr]               = "NameNode.GetAttr"
-	ReadDir     rpc.Method[ReadDirRequest, ReadDirReply]     = "NameNode.ReadDir"
-	GetXattrs   rpc.Method[InodeRequest, Xattrs]             = "NameNode.GetXattrs"
-	GetExtents  rpc.Method[ExtentsRequest, ExtentsReply]     = "NameNode.GetExtents"
-	GetSpace    rpc.Method[Empty, Space]                     = "NameNode.GetSpace"
-	GetLock     rpc.Method[LockQuery, Lock]                  = "NameNode.GetLock"
-	LostLocks   rpc.Method[LostLocksRequest, LostLocksReply] = "NameNode.LostLocks"
-	AwaitLock   rpc.Method[LockQuery, Awaited]               = "NameNode.AwaitLock"
-	AwaitLease  rpc.Method[AwaitLeaseRequest, Awaited]       = "NameNode.AwaitLease"
-)
-
-// Mutations, which carry a Call.
-const (
-	// CloseSession releases all that the session has. Sent again it gets errs.Expired.
-	CloseSession rpc.Method[SessionRequest, Empty]    = "NameNode.CloseSession"
-	Claim        rpc.Method[ClaimRequest, Empty]      = "NameNode.Claim"
-	Create       rpc.Method[CreateRequest, Changed]   = "NameNode.Create"
-	Link         rpc.Method[LinkRequest, Changed]     = "NameNode.Link"
-	Remove       rpc.Method[RemoveRequest, Changed]   = "NameNode.Remove"
-	Rename       rpc.Method[RenameRequest, Changed]   = "NameNode.Rename"
-	SetAttr      rpc.Method[SetAttrRequest, Changed]  = "NameNode.SetAttr"
-	SetXattr     rpc.Method[SetXattrRequest, Changed] = "NameNode.SetXattr"
-	Acquire      rpc.Method[AcquireRequest, Changed]  = "NameNode.Acquire"
-	Release      rpc.Method[ReleaseRequest, Empty]    = "NameNode.Release"
-	Allocate     rpc.Method[AllocateRequest, Block]   = "NameNode.Allocate"
-	Commit       rpc.Method[CommitRequest, Changed]   = "NameNode.Commit"
-	Clone        rpc.Method[CloneRequest, CloneReply] = "NameNode.Clone"
-	SetLock      rpc.Method[SetLockRequest, Changed]  = "NameNode.SetLock"
-	Swap         rpc.Method[SwapRequest, SwapReply]   = "NameNode.Swap"
-)
-
-// Calls for operators and the compactor, all safe to run twice.
-const (
-	// ListSessions takes up to half a second, waiting for sessions to answer.
-	ListSessions rpc.Method[Empty, Sessions]              = "NameNode.ListSessions"
-	Evict        rpc.Method[EvictRequest, Empty]          = "Admin.Evict"
-	OpenFiles    rpc.Method[InodeRequest, OpenFilesReply] = "Admin.OpenFiles"
-	// RecoverLease recalls a file's lease, and takes it by force after half a second.
-	RecoverLease rpc.Method[InodeRequest, Attr]                 = "Admin.RecoverLease"
-	Report       rpc.Method[Empty, ClusterReport]               = "NameNode.Report"
-	SetSafeMode  rpc.Method[SafeModeRequest, Empty]             = "Admin.SetSafeMode"
-	Drain        rpc.Method[DrainRequest, Empty]                = "Admin.Drain"
-	Rebalance    rpc.Method[Empty, Rebalanced]                  = "Admin.Rebalance"
-	SetPolicy    rpc.Method[SetPolicyRequest, Attr]             = "Admin.SetPolicy"
-	Fsck         rpc.Method[FsckRequest, FsckReply]             = "Admin.Fsck"
-	GetWork      rpc.Method[WorkRequest, WorkReply]             = "Admin.GetWork"
-	References   rpc.Method[ReferencesRequest, ReferencesReply] = "Admin.References"
-	TakeHold     rpc.Method[TakeHoldRequest, Hold]              = "Admin.TakeHold"
-	SettleHold   rpc.Method[HoldRequest, Hold]                  = "Admin.SettleHold"
-	DropHold     rpc.Method[HoldRequest, Empty]                 = "Admin.DropHold"
-	// ListShards is answered by DataNodes.
-	ListShards rpc.Method[ShardsRequest, ShardsReply]   = "DataNode.ListShards"
-	Shorten    rpc.Method[ShortenRequest, ShortenReply] = "Admin.Shorten"
-	// GetToken gives a new token to read a block, for work that outlasts one.
-	GetToken rpc.Method[TokenRequest, Token] = "Admin.GetToken"
-	// Audit and ReadImage are answered by standbys too.
-	Audit     rpc.Method[Empty, AuditReply]       = "Admin.Audit"
-	ReadImage rpc.Method[ImageRequest, ImagePage] = "Admin.ReadImage"
-)
-
 // NewTime is the wire form of t.
 func NewTime(t time.Time) *Time { return &Time{Seconds: t.Unix(), Nanos: uint32(t.Nanosecond())} }
 
@@ -101,6 +34,8 @@ func (e *Extent) End() int64 { return e.Offset + e.Length }
 
 // Hole reports whether the extent has no bytes.
 func (e *Extent) Hole() bool { return e.Block == 0 && len(e.Inline) == 0 }
+
+func (e *Extent) hasBytes() bool { return !e.Hole() }
 
 // Staged reports whether the extent is inline beyond what a small file keeps so.
 func (e *Extent) Staged() bool { return len(e.Inline) > 0 && e.End() > InlineLimit }

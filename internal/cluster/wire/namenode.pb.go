@@ -705,29 +705,29 @@ func (x *RenewRequest) GetOrphansSeen() uint64 {
 	return 0
 }
 
-type Grant struct {
+type Lease struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Inode uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
-	// The txid that granted the lease.
+	// The txid of the record that gave the lease.
 	Grant         uint64 `protobuf:"varint,2,opt,name=grant,proto3" json:"grant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Grant) Reset() {
-	*x = Grant{}
+func (x *Lease) Reset() {
+	*x = Lease{}
 	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Grant) String() string {
+func (x *Lease) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Grant) ProtoMessage() {}
+func (*Lease) ProtoMessage() {}
 
-func (x *Grant) ProtoReflect() protoreflect.Message {
+func (x *Lease) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -739,19 +739,19 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
-func (*Grant) Descriptor() ([]byte, []int) {
+// Deprecated: Use Lease.ProtoReflect.Descriptor instead.
+func (*Lease) Descriptor() ([]byte, []int) {
 	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Grant) GetInode() uint64 {
+func (x *Lease) GetInode() uint64 {
 	if x != nil {
 		return x.Inode
 	}
 	return 0
 }
 
-func (x *Grant) GetGrant() uint64 {
+func (x *Lease) GetGrant() uint64 {
 	if x != nil {
 		return x.Grant
 	}
@@ -762,7 +762,7 @@ type RenewReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Leases to commit and release. Repeated until released. A holder that takes
 	// three soft limits over it loses the lease by force.
-	Recalls []*Grant `protobuf:"bytes,1,rep,name=recalls,proto3" json:"recalls,omitempty"`
+	Recalls []*Lease `protobuf:"bytes,1,rep,name=recalls,proto3" json:"recalls,omitempty"`
 	// Inodes that lost their last name after orphans_seen and up to orphans_until.
 	Orphans      []uint64 `protobuf:"varint,2,rep,packed,name=orphans,proto3" json:"orphans,omitempty"`
 	OrphansUntil uint64   `protobuf:"varint,3,opt,name=orphans_until,json=orphansUntil,proto3" json:"orphans_until,omitempty"`
@@ -802,7 +802,7 @@ func (*RenewReply) Descriptor() ([]byte, []int) {
 	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *RenewReply) GetRecalls() []*Grant {
+func (x *RenewReply) GetRecalls() []*Lease {
 	if x != nil {
 		return x.Recalls
 	}
@@ -2249,7 +2249,7 @@ func (x *Awaited) GetReady() bool {
 type ReleaseRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Call          *Call                  `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
-	Leases        []*Grant               `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
+	Leases        []*Lease               `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
 	Seal          []uint64               `protobuf:"varint,3,rep,packed,name=seal,proto3" json:"seal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2292,7 +2292,7 @@ func (x *ReleaseRequest) GetCall() *Call {
 	return nil
 }
 
-func (x *ReleaseRequest) GetLeases() []*Grant {
+func (x *ReleaseRequest) GetLeases() []*Lease {
 	if x != nil {
 		return x.Leases
 	}
@@ -3231,12 +3231,12 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fRenewRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12!\n" +
 	"\forphans_seen\x18\x02 \x01(\x04R\vorphansSeen\"3\n" +
-	"\x05Grant\x12\x14\n" +
+	"\x05Lease\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x14\n" +
 	"\x05grant\x18\x02 \x01(\x04R\x05grant\"\x8b\x01\n" +
 	"\n" +
 	"RenewReply\x12(\n" +
-	"\arecalls\x18\x01 \x03(\v2\x0e.steadfs.GrantR\arecalls\x12\x18\n" +
+	"\arecalls\x18\x01 \x03(\v2\x0e.steadfs.LeaseR\arecalls\x12\x18\n" +
 	"\aorphans\x18\x02 \x03(\x04R\aorphans\x12#\n" +
 	"\rorphans_until\x18\x03 \x01(\x04R\forphansUntil\x12\x14\n" +
 	"\x05fence\x18\x04 \x01(\x04R\x05fence\"a\n" +
@@ -3349,7 +3349,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\"o\n" +
 	"\x0eReleaseRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12&\n" +
-	"\x06leases\x18\x02 \x03(\v2\x0e.steadfs.GrantR\x06leases\x12\x12\n" +
+	"\x06leases\x18\x02 \x03(\v2\x0e.steadfs.LeaseR\x06leases\x12\x12\n" +
 	"\x04seal\x18\x03 \x03(\x04R\x04seal\"\xbf\x01\n" +
 	"\x0fAllocateRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12'\n" +
@@ -3447,7 +3447,7 @@ var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(*OpenSessionReply)(nil),  // 6: steadfs.OpenSessionReply
 	(*SessionRequest)(nil),    // 7: steadfs.SessionRequest
 	(*RenewRequest)(nil),      // 8: steadfs.RenewRequest
-	(*Grant)(nil),             // 9: steadfs.Grant
+	(*Lease)(nil),             // 9: steadfs.Lease
 	(*RenewReply)(nil),        // 10: steadfs.RenewReply
 	(*ClaimRequest)(nil),      // 11: steadfs.ClaimRequest
 	(*InodeRequest)(nil),      // 12: steadfs.InodeRequest
@@ -3494,7 +3494,7 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	45, // 4: steadfs.Attr.policy:type_name -> steadfs.Layout
 	45, // 5: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
 	1,  // 6: steadfs.SessionRequest.call:type_name -> steadfs.Call
-	9,  // 7: steadfs.RenewReply.recalls:type_name -> steadfs.Grant
+	9,  // 7: steadfs.RenewReply.recalls:type_name -> steadfs.Lease
 	1,  // 8: steadfs.ClaimRequest.call:type_name -> steadfs.Call
 	3,  // 9: steadfs.Entry.attr:type_name -> steadfs.Attr
 	3,  // 10: steadfs.ReadDirReply.dir:type_name -> steadfs.Attr
@@ -3519,7 +3519,7 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	46, // 29: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
 	1,  // 30: steadfs.AcquireRequest.call:type_name -> steadfs.Call
 	1,  // 31: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
-	9,  // 32: steadfs.ReleaseRequest.leases:type_name -> steadfs.Grant
+	9,  // 32: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
 	1,  // 33: steadfs.AllocateRequest.call:type_name -> steadfs.Call
 	45, // 34: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
 	1,  // 35: steadfs.CommitRequest.call:type_name -> steadfs.Call

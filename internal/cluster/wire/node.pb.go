@@ -84,6 +84,8 @@ type NodeStatus struct {
 	Damaged bool `protobuf:"varint,12,opt,name=damaged,proto3" json:"damaged,omitempty"`
 	// A NameNode's disk is full.
 	Full bool `protobuf:"varint,13,opt,name=full,proto3" json:"full,omitempty"`
+	// The highest feature level that it supports. Zero means 1.
+	FeatureLevel uint32 `protobuf:"varint,14,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	// Only from a DataNode.
 	Store *StoreStatus `protobuf:"bytes,20,opt,name=store,proto3" json:"store,omitempty"`
 	// What supervisors have told it in the last minute, of other daemons.
@@ -215,6 +217,13 @@ func (x *NodeStatus) GetFull() bool {
 		return x.Full
 	}
 	return false
+}
+
+func (x *NodeStatus) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
 }
 
 func (x *NodeStatus) GetStore() *StoreStatus {
@@ -857,7 +866,7 @@ var File_internal_cluster_wire_node_proto protoreflect.FileDescriptor
 const file_internal_cluster_wire_node_proto_rawDesc = "" +
 	"\n" +
 	" internal/cluster/wire/node.proto\x12\asteadfs\"\a\n" +
-	"\x05Empty\"\xbc\x03\n" +
+	"\x05Empty\"\xe1\x03\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -875,7 +884,8 @@ const file_internal_cluster_wire_node_proto_rawDesc = "" +
 	"checkpoint\x12\x18\n" +
 	"\aversion\x18\v \x01(\tR\aversion\x12\x18\n" +
 	"\adamaged\x18\f \x01(\bR\adamaged\x12\x12\n" +
-	"\x04full\x18\r \x01(\bR\x04full\x12*\n" +
+	"\x04full\x18\r \x01(\bR\x04full\x12#\n" +
+	"\rfeature_level\x18\x0e \x01(\rR\ffeatureLevel\x12*\n" +
 	"\x05store\x18\x14 \x01(\v2\x14.steadfs.StoreStatusR\x05store\x12#\n" +
 	"\x05exits\x18\x1e \x03(\v2\r.steadfs.ExitR\x05exits\x12\x16\n" +
 	"\x06voters\x18( \x01(\tR\x06voters\x12!\n" +

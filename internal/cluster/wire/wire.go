@@ -9,28 +9,42 @@ import (
 	"strings"
 
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
+// FeatureLevel is the highest that this release supports. The cluster's own level is
+// journaled, and rises once every NameNode supports the next. Nothing that a level
+// brings is stored before then, so that any NameNode can take over during an upgrade.
+const FeatureLevel = LevelHolds
+
+// LevelHolds brings holds, the list of lost locks, and pages of locks.
+const LevelHolds = 2
+
 // Calls between daemons.
-const (
+var (
 	// Status is answered by every daemon, without waiting for a disk or a peer.
-	Status rpc.Method[Empty, NodeStatus] = "Node.Status"
+	Status = rpc.Method[Empty, NodeStatus]{Name: "Node.Status", Role: credentials.ReadOnly}
 	// NoteExit has a daemon repeat, in its Status, why another has ended.
-	NoteExit rpc.Method[Exit, Empty] = "Node.NoteExit"
+	NoteExit = rpc.Method[Exit, Empty]{Name: "Node.NoteExit", Role: credentials.Node}
 	// Watch is answered by every NameNode, without waiting for a disk or a peer.
-	Watch rpc.Method[WatchRequest, NameNodeState] = "NameNode.Watch"
+	Watch = rpc.Method[WatchRequest, NameNodeState]{Name: "NameNode.Watch", Role: credentials.ReadOnly}
 	// Transition returns once the NameNode serves, or has stopped serving. A
 	// promotion goes on even if its caller leaves, until a demotion.
-	Transition rpc.Method[TransitionRequest, NameNodeState] = "NameNode.Transition"
+	Transition = rpc.Method[TransitionRequest, NameNodeState]{Name: "NameNode.Transition", Role: credentials.Admin}
 	// Retire makes a NameNode exit, or is refused as busy if it leads.
-	Retire rpc.Method[Empty, Empty] = "NameNode.Retire"
+	Retire = rpc.Method[Empty, Empty]{Name: "NameNode.Retire", Role: credentials.Node}
 	// GetOffer is answered by every host of backups, without waiting for a disk or a peer.
-	GetOffer rpc.Method[Empty, Offer] = "Host.GetOffer"
+	GetOffer = rpc.Method[Empty, Offer]{Name: "Host.GetOffer", Role: credentials.ReadOnly}
 	// HostBackup returns once the backup stands by. Its start goes on even if the caller leaves.
-	HostBackup rpc.Method[BackupRequest, Backup] = "Host.HostBackup"
+	HostBackup = rpc.Method[BackupRequest, Backup]{Name: "Host.HostBackup", Role: credentials.Node}
+	// Audit and ReadImage are answered by standbys too.
+	Audit     = rpc.Method[Empty, AuditReply]{Name: "Admin.Audit", Role: credentials.Admin}
+	ReadImage = rpc.Method[ImageRequest, ImagePage]{Name: "Admin.ReadImage", Role: credentials.Admin}
+	// ListShards is answered by DataNodes.
+	ListShards = rpc.Method[ShardsRequest, ShardsReply]{Name: "DataNode.ListShards", Role: credentials.Admin}
 	// Heartbeat is answered by every NameNode, at once.
-	Heartbeat rpc.Method[HeartbeatRequest, HeartbeatReply] = "NameNode.Heartbeat"
+	Heartbeat = rpc.Method[HeartbeatRequest, HeartbeatReply]{Name: "NameNode.Heartbeat", Role: credentials.Node}
 )
 
 // The values of NodeStatus.State that scripts rely on.

@@ -73,6 +73,11 @@ func addReport(s Scrape, r *wire.ClusterReport) {
 	s.Flag("writes_narrowed", "Whether writes get a narrower layout than the default.", r.WriteLayout != nil && r.WriteLayout.Value() != r.DefaultPolicy.Value())
 	s.Gauge("namenodes_left_behind", "NameNodes that the journal was trimmed past.", float64(len(r.LeftBehind)))
 	s.Counter("namenode_calls_total", "Calls taken in the present epoch.", r.Calls)
+	for method, count := range r.CallsByMethod {
+		s.With("method", method).Counter("namenode_method_calls_total", "Calls taken in the present epoch, by method.", count)
+	}
+	s.Counter("namenode_records_total", "Journal records written in the present epoch.", r.Records)
+	s.Gauge("feature_level", "The cluster's feature level.", float64(max(r.FeatureLevel, 1)))
 	states := map[string]float64{wire.DataNodeLive: 0, wire.DataNodeSilent: 0, wire.DataNodeDead: 0}
 	var troubled float64
 	for _, d := range r.Datanodes {

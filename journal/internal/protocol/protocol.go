@@ -13,18 +13,22 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/journal/internal/record"
 )
 
-const (
+var (
 	// GetState never waits for a disk.
-	GetState rpc.Method[StateRequest, State] = "Journal.State"
+	GetState = rpc.Method[StateRequest, State]{Name: "Journal.State", Role: credentials.Admin}
 	// Promise answers once the promise is durable, or refuses it as fenced. A
 	// node that does not count answers with its state and promises nothing.
-	Promise rpc.Method[PromiseRequest, State] = "Journal.Promise"
+	Promise = rpc.Method[PromiseRequest, State]{Name: "Journal.Promise", Role: credentials.Node}
 	// Read answers with one run.
-	Read rpc.Method[ReadRequest, ReadReply] = "Journal.Read"
+	Read = rpc.Method[ReadRequest, ReadReply]{Name: "Journal.Read", Role: credentials.Admin}
+)
+
+const (
 	// AppendChannel is a Stream of AppendRequest and AppendReply in turn. It
 	// spares each commit the hand-offs between goroutines that a call costs.
 	AppendChannel = "Journal.Append"

@@ -8,6 +8,7 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
+	"github.com/steadfs/steadfs/metadata/internal/pipeline"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
 
@@ -19,33 +20,40 @@ const (
 	smallBlock = 4 << 20
 )
 
-func (t *Term) getWork(ctx context.Context, r *wire.WorkRequest) (*wire.WorkReply, error) {
-	return read(ctx, t, func(v state.View) (*wire.WorkReply, error) {
-		reply := &wire.WorkReply{DefaultPolicy: wire.NewLayout(t.policy)}
-		if !t.keeper.Steady() {
+// compaction serves the compactor.
+type compaction struct {
+	*parts
+	staged   *stagedFiles
+	distinct distinctCounts
+}
+
+func (c *compaction) getWork(ctx context.Context, r *wire.WorkRequest) (*wire.WorkReply, error) {
+	return pipeline.Read(ctx, c.pipeline, func(v state.View) (*wire.WorkReply, error) {
+		reply := &wire.WorkReply{DefaultPolicy: wire.NewLayout(c.policy)}
+		if !c.warden.Steady() {
 			return reply, nil
 		}
 		achievable := map[ids.Layout]outlook{}
 		for _, policy := range ids.Policies {
-			o := outlook{t.granted(blockmap.Wish{Layout: policy}), t.granted(blockmap.Wish{Layout: policy, Reclaims: true})}
+			o := outlook{c.layoutFor(blockmap.Wish{Layout: policy}), c.layoutFor(blockmap.Wish{Layout: policy, Reclaims: true})}
 			achievable[policy] = o
 			reply.Layouts, reply.ReclaimLayouts = append(reply.Layouts, wire.NewLayout(o.plain)), append(reply.ReclaimLayouts, wire.NewLayout(o.reclaiming))
 		}
 		if r.After == 0 {
-			reply.Files, reply.Staged = t.settledRewrites(v), t.abandoned(v)
+			reply.Files, reply.Staged = c.settledRewrites(v), c.abandoned(v)
 		}
 		describe := func(work *wire.BlockWork, b *state.Block) *wire.BlockWork {
-			work.Block, work.Live, work.Policy = t.sign(ctx, t.keeper.Locate(b), credentials.Read), b.Live, b.Policy
+			work.Block, work.Live, work.Policy = c.sign(ctx, c.warden.Locate(b), credentials.Read), b.Live, b.Policy
 			return work
 		}
-		space, heldUpTo, scanned, budget := t.Blocks.Space(t.policy), v.HeldUpTo(), 0, countBudget
+		space, heldUpTo, scanned, budget := c.Blocks.Space(c.policy), v.HeldUpTo(), 0, countBudget
 		for b := range v.Blocks(ids.Block(r.After)) {
-			work := t.workOn(b, achievable[b.Policy.Value()])
+			work := c.workOn(b, achievable[b.Policy.Value()])
 			if ids.Block(b.Id) <= heldUpTo {
 				work = whileHeld(work, space)
-			} else if t.cramped(v, b, &budget) {
+			} else if c.cramped(v, b, &budget) {
 				reply.Cramped = append(reply.Cramped, describe(new(wire.BlockWork), b))
-				if _, _, err := t.keeper.Beside(b); err == nil && work.GetReclaims() {
+				if _, _, err := c.warden.Beside(b); err == nil && work.GetReclaims() {
 					work = nil // shortening frees as much, and cannot run out of room
 				}
 			}
@@ -62,11 +70,11 @@ func (t *Term) getWork(ctx context.Context, r *wire.WorkRequest) (*wire.WorkRepl
 }
 
 // settledRewrites leaves out files that are still being written.
-func (t *Term) settledRewrites(v state.View) (files []*wire.Grant) {
+func (c *compaction) settledRewrites(v state.View) (files []*wire.FileVersion) {
 	for n, asked := range v.Rewrites() {
 		changed := time.Unix(n.Attr.Ctime.GetSeconds(), int64(n.Attr.Ctime.GetNanos()))
-		if time.Since(changed).Abs() >= t.Config.Storage.CompactEvery.Duration {
-			if files = append(files, &wire.Grant{Inode: n.Attr.Inode, Grant: uint64(asked)}); len(files) == wire.MaxBatch {
+		if time.Since(changed).Abs() >= c.Config.Storage.CompactEvery.Duration {
+			if files = append(files, &wire.FileVersion{Inode: n.Attr.Inode, Txid: uint64(asked)}); len(files) == wire.MaxBatch {
 				break
 			}
 		}
@@ -77,26 +85,26 @@ func (t *Term) settledRewrites(v state.View) (files []*wire.Grant) {
 // outlook is the layouts that copies of one policy get now; zero where none can be written.
 type outlook struct{ plain, reclaiming ids.Layout }
 
-func (t *Term) granted(w blockmap.Wish) ids.Layout {
-	if layout, err := t.Blocks.Grant(w); err == nil {
+func (c *compaction) layoutFor(w blockmap.Wish) ids.Layout {
+	if layout, err := c.Blocks.LayoutFor(w); err == nil {
 		return layout
 	}
 	return ids.Layout{}
 }
 
 // workOn says why a copy would be better than b, or returns nil.
-func (t *Term) workOn(b *state.Block, o outlook) *wire.BlockWork {
+func (c *compaction) workOn(b *state.Block, o outlook) *wire.BlockWork {
 	layout := b.Layout.Value()
 	if b.Died != 0 {
 		return nil
 	}
-	if b.Sealed() && t.keeper.Unmendable(b) {
+	if b.Sealed() && c.warden.Unmendable(b) {
 		return new(wire.BlockWork) // the files that the damage spared move out
 	}
-	if !b.Sealed() || t.keeper.Tolerance(b) < 0 {
+	if !b.Sealed() || c.warden.Tolerance(b) < 0 {
 		return nil
 	}
-	if o.plain.Valid() && (o.plain.Parity > layout.Parity || t.keeper.Stranded(b, o.plain)) {
+	if o.plain.Valid() && (o.plain.Parity > layout.Parity || c.warden.Stranded(b, o.plain)) {
 		return new(wire.BlockWork)
 	}
 	to := o.reclaiming
@@ -129,13 +137,10 @@ func whileHeld(work *wire.BlockWork, space *wire.Space) *wire.BlockWork {
 	return work
 }
 
-func (t *Term) references(ctx context.Context, r *wire.ReferencesRequest) (*wire.ReferencesReply, error) {
-	return read(ctx, t, func(v state.View) (*wire.ReferencesReply, error) { return v.References(r, t.policy) })
+func (c *compaction) references(ctx context.Context, r *wire.ReferencesRequest) (*wire.ReferencesReply, error) {
+	return pipeline.Read(ctx, c.pipeline, func(v state.View) (*wire.ReferencesReply, error) { return v.References(r, c.policy) })
 }
 
-func (t *Term) swap(tx *state.Tx, r *wire.SwapRequest) (*wire.SwapReply, error) {
-	if err := t.writable(); err != nil {
-		return nil, err
-	}
-	return tx.Swap(r, t.keeper.Tolerance)
+func (c *compaction) swap(ctx context.Context, r *wire.SwapRequest) (*wire.SwapReply, error) {
+	return pipeline.Once(ctx, c.pipeline, r.Call, func(tx *state.Tx) (*wire.SwapReply, error) { return tx.Swap(r, c.warden.Tolerance) })
 }

@@ -2,15 +2,14 @@ package active
 
 import (
 	"context"
-	"slices"
-	"strings"
-	"time"
+	"sync/atomic"
+
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
-	"github.com/steadfs/steadfs/internal/cluster/credentials"
-	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
-	"github.com/steadfs/steadfs/metadata/internal/blockmap"
+	"github.com/steadfs/steadfs/metadata/internal/pipeline"
+	"github.com/steadfs/steadfs/metadata/internal/sessions"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
 
@@ -20,17 +19,14 @@ type service struct {
 	current func() *Term
 }
 
-// Register serves every call that needs an active NameNode. current returns the
-// term that is serving, or nil.
+// Register serves every wire.Op. current returns the term that is serving, or nil.
 func Register(server *rpc.Server, current func() *Term) {
 	s := service{server, current}
-
 	query(s, wire.Lookup, state.View.Lookup)
 	query(s, wire.GetAttr, state.View.GetAttr)
 	query(s, wire.ReadDir, state.View.ReadDir)
-	handle(s, wire.GetXattrs, (*Term).getXattrs)
-	handle(s, wire.GetExtents, (*Term).getExtents)
-	handle(s, wire.GetSpace, (*Term).getSpace)
+	query(s, wire.LostLocks, state.View.LostLocks)
+	query(s, wire.OpenFiles, state.View.OpenFiles)
 
 	change(s, wire.Create, (*state.Tx).Create)
 	change(s, wire.Link, (*state.Tx).Link)
@@ -39,189 +35,105 @@ func Register(server *rpc.Server, current func() *Term) {
 	change(s, wire.SetAttr, (*state.Tx).SetAttr)
 	change(s, wire.SetXattr, (*state.Tx).SetXattr)
 	change(s, wire.Clone, (*state.Tx).Clone)
+	change(s, wire.Release, (*state.Tx).Release)
+	change(s, wire.Claim, (*state.Tx).Claim)
 
-	// Safe mode lets through what finishes or gives up work already begun.
-	handle(s, wire.Allocate, (*Term).allocate)
-	handle(s, wire.Commit, (*Term).commit)
-	mutation(s, wire.Release, func(_ *Term, tx *state.Tx, r *wire.ReleaseRequest) (*wire.Empty, error) { return tx.Release(r) })
-	mutation(s, wire.Claim, func(_ *Term, tx *state.Tx, r *wire.ClaimRequest) (*wire.Empty, error) { return tx.Claim(r) })
+	command(s, wire.SetPolicy, (*state.Tx).SetPolicy)
+	command(s, wire.TakeHold, (*state.Tx).TakeHold)
+	command(s, wire.SettleHold, (*state.Tx).SettleHold)
+	command(s, wire.DropHold, (*state.Tx).DropHold)
 
-	handle(s, wire.OpenSession, (*Term).openSession)
-	handle(s, wire.Renew, (*Term).renew)
-	handle(s, wire.CloseSession, (*Term).closeSession)
-	mutation(s, wire.Acquire, (*Term).acquire)
-	handle(s, wire.AwaitLease, (*Term).awaitLease)
-	mutation(s, wire.SetLock, (*Term).setLock)
-	query(s, wire.LostLocks, state.View.LostLocks)
-	handle(s, wire.GetLock, (*Term).getLock)
-	handle(s, wire.AwaitLock, (*Term).awaitLock)
+	ofFiles := func(t *Term) *files { return t.files }
+	handle(s, wire.GetXattrs, ofFiles, (*files).getXattrs)
+	handle(s, wire.GetExtents, ofFiles, (*files).getExtents)
+	handle(s, wire.GetSpace, ofFiles, (*files).getSpace)
+	handle(s, wire.Allocate, ofFiles, (*files).allocate)
+	handle(s, wire.Commit, ofFiles, (*files).commit)
 
-	handle(s, wire.GetWork, (*Term).getWork)
-	handle(s, wire.References, (*Term).references)
-	handle(s, wire.Shorten, (*Term).shorten)
-	mutation(s, wire.Swap, (*Term).swap)
+	ofSessions := func(t *Term) *sessions.Table { return t.parts.sessions }
+	handle(s, wire.OpenSession, ofSessions, (*sessions.Table).Open)
+	handle(s, wire.Renew, ofSessions, (*sessions.Table).Renew)
+	handle(s, wire.CloseSession, ofSessions, (*sessions.Table).Close)
+	handle(s, wire.ListSessions, ofSessions, (*sessions.Table).List)
+	handle(s, wire.Evict, ofSessions, (*sessions.Table).Evict)
+	handle(s, wire.Acquire, ofSessions, (*sessions.Table).Acquire)
+	handle(s, wire.AwaitLease, ofSessions, (*sessions.Table).AwaitLease)
+	handle(s, wire.RecoverLease, ofSessions, (*sessions.Table).RecoverLease)
+	handle(s, wire.SetLock, ofSessions, (*sessions.Table).SetLock)
+	handle(s, wire.GetLock, ofSessions, (*sessions.Table).GetLock)
+	handle(s, wire.AwaitLock, ofSessions, (*sessions.Table).AwaitLock)
 
-	handle(s, wire.ListSessions, (*Term).listSessions)
-	handle(s, wire.Evict, (*Term).evict)
-	query(s, wire.OpenFiles, state.View.OpenFiles)
-	handle(s, wire.RecoverLease, (*Term).recoverLease)
-	handle(s, wire.Report, (*Term).report)
-	handle(s, wire.SetSafeMode, (*Term).setSafeMode)
-	handle(s, wire.Drain, (*Term).drain)
-	handle(s, wire.Rebalance, (*Term).rebalance)
-	handle(s, wire.SetPolicy, (*Term).setPolicy)
-	handle(s, wire.Fsck, (*Term).fsck)
-	handle(s, wire.TakeHold, (*Term).takeHold)
-	handle(s, wire.SettleHold, (*Term).settleHold)
-	handle(s, wire.DropHold, (*Term).dropHold)
-	handle(s, wire.GetToken, (*Term).getToken)
+	ofCompaction := func(t *Term) *compaction { return t.compaction }
+	handle(s, wire.GetWork, ofCompaction, (*compaction).getWork)
+	handle(s, wire.References, ofCompaction, (*compaction).references)
+	handle(s, wire.Shorten, ofCompaction, (*compaction).shorten)
+	handle(s, wire.Swap, ofCompaction, (*compaction).swap)
+
+	ofAdmin := func(t *Term) *admin { return t.admin }
+	handle(s, wire.Report, ofAdmin, (*admin).report)
+	handle(s, wire.SetSafeMode, ofAdmin, (*admin).setSafeMode)
+	handle(s, wire.Drain, ofAdmin, (*admin).drain)
+	handle(s, wire.Rebalance, ofAdmin, (*admin).rebalance)
+	handle(s, wire.Fsck, ofAdmin, (*admin).fsck)
+	handle(s, wire.GetToken, ofAdmin, (*admin).getToken)
 }
 
-func handle[Request, Reply any](s service, m rpc.Method[Request, Reply], serve func(*Term, context.Context, *Request) (*Reply, error)) {
-	m.Handle(s.server, func(ctx context.Context, r *Request) (*Reply, error) {
+// handle serves a call by a method of one part of the term.
+func handle[Part, Request, Reply any](s service, op wire.Op[Request, Reply], part func(*Term) Part, serve func(Part, context.Context, *Request) (*Reply, error)) {
+	op.Handle(s.server, func(ctx context.Context, r *Request) (*Reply, error) {
 		t := s.current()
 		if t == nil {
 			return nil, errs.NotActive
 		}
-		t.calls.Add(1)
-		if err := t.admit(ctx, r); err != nil {
+		t.admin.calls[op.Label].Add(1)
+		ctx, err := t.parts.admit(ctx, op.Descriptor, r)
+		if err != nil {
 			return nil, err
 		}
-		return serve(t, ctx, r)
+		return serve(part(t), ctx, r)
 	})
 }
 
-func query[Request, Reply any](s service, m rpc.Method[Request, Reply], look func(state.View, *Request) (*Reply, error)) {
-	handle(s, m, func(t *Term, ctx context.Context, r *Request) (*Reply, error) {
-		return read(ctx, t, func(v state.View) (*Reply, error) {
-			if err := squash(ctx, v, r); err != nil {
-				return nil, err
-			}
-			return look(v, r)
-		})
+func ofPipeline(t *Term) *pipeline.Pipeline { return t.parts.pipeline }
+
+// query serves a call that only looks at the state.
+func query[Request, Reply any](s service, op wire.Op[Request, Reply], look func(state.View, *Request) (*Reply, error)) {
+	handle(s, op, ofPipeline, func(p *pipeline.Pipeline, ctx context.Context, r *Request) (*Reply, error) {
+		return pipeline.Read(ctx, p, func(v state.View) (*Reply, error) { return look(v, r) })
 	})
 }
 
-func mutation[Request, Reply any](s service, m rpc.Method[Request, Reply], run func(*Term, *state.Tx, *Request) (*Reply, error)) {
-	_, name, _ := strings.Cut(string(m), ".")
-	handle(s, m, func(t *Term, ctx context.Context, r *Request) (*Reply, error) {
+// change serves a session's call that only changes the state.
+func change[Request, Reply any](s service, op wire.Op[Request, Reply], run func(*state.Tx, *Request) (*Reply, error)) {
+	handle(s, op, ofPipeline, func(p *pipeline.Pipeline, ctx context.Context, r *Request) (*Reply, error) {
 		call := any(r).(interface{ GetCall() *wire.Call }).GetCall()
-		return once(t, name, call, func(tx *state.Tx) (*Reply, error) {
-			if err := squash(ctx, tx.View(), r); err != nil {
-				return nil, err
-			}
-			return run(t, tx, r)
-		})
+		return pipeline.Once(ctx, p, call, func(tx *state.Tx) (*Reply, error) { return run(tx, r) })
 	})
 }
 
-// change serves a mutation that safe mode refuses.
-func change[Request, Reply any](s service, m rpc.Method[Request, Reply], run func(*state.Tx, *Request) (*Reply, error)) {
-	mutation(s, m, func(t *Term, tx *state.Tx, r *Request) (*Reply, error) {
-		if err := t.writable(); err != nil {
-			return nil, err
-		}
-		return run(tx, r)
+// command is change for a call that has no session, and may run twice.
+func command[Request, Reply any](s service, op wire.Op[Request, Reply], run func(*state.Tx, *Request) (*Reply, error)) {
+	handle(s, op, ofPipeline, func(p *pipeline.Pipeline, ctx context.Context, r *Request) (*Reply, error) {
+		return pipeline.Command(ctx, p, func(tx *state.Tx) (*Reply, error) { return run(tx, r) })
 	})
 }
 
-func (t *Term) writable() error {
-	if t.safeMode.Load() {
-		return errs.ReadOnly.Errorf("the NameNode is in safe mode: 'steadfs status' says why")
+// callCounts has a counter for each descriptor's label.
+type callCounts map[string]*atomic.Uint64
+
+func newCallCounts() callCounts {
+	counts := callCounts{}
+	for _, d := range wire.Ops {
+		counts[d.Label] = new(atomic.Uint64)
 	}
-	return nil
+	return counts
 }
 
-func (t *Term) getExtents(ctx context.Context, r *wire.ExtentsRequest) (*wire.ExtentsReply, error) {
-	return read(ctx, t, func(v state.View) (*wire.ExtentsReply, error) {
-		if err := squash(ctx, v, r); err != nil {
-			return nil, err
-		}
-		return v.GetExtents(r, func(b *state.Block) *wire.Block { return t.sign(ctx, t.keeper.Locate(b), credentials.Read) })
-	})
-}
-
-func (t *Term) getXattrs(ctx context.Context, r *wire.InodeRequest) (*wire.Xattrs, error) {
-	return read(ctx, t, func(v state.View) (*wire.Xattrs, error) {
-		all, err := v.GetXattrs(r)
-		if err == nil && rpc.PeerOf(ctx).RootSquash {
-			v.SquashXattrs(all)
-		}
-		return all, err
-	})
-}
-
-func (t *Term) getSpace(ctx context.Context, _ *wire.Empty) (*wire.Space, error) {
-	return read(ctx, t, func(v state.View) (*wire.Space, error) {
-		space := t.Blocks.Space(t.policy)
-		space.Inodes = v.Totals().Inodes
-		return space, nil
-	})
-}
-
-func (t *Term) commit(ctx context.Context, r *wire.CommitRequest) (*wire.Changed, error) {
-	var full error // small files must not fill the NameNode in the DataNodes' place
-	if slices.ContainsFunc(r.Extents, func(e *wire.Extent) bool { return len(e.Inline) > 0 }) {
-		_, full = t.Blocks.Layout(t.policy)
+func (c callCounts) read() (each map[string]uint64, all uint64) {
+	each = map[string]uint64{}
+	for label, count := range c {
+		each[label] = count.Load()
+		all += each[label]
 	}
-	var progress state.Progress
-	changed, err := once(t, "Commit", r.Call, func(tx *state.Tx) (*wire.Changed, error) {
-		if errs.KindOf(full) == errs.NoSpace {
-			return nil, full
-		}
-		if err := squash(ctx, tx.View(), r); err != nil {
-			return nil, err
-		}
-		return tx.Commit(r, &progress)
-	})
-	if err == nil {
-		t.staged.committed(r, changed)
-	}
-	return changed, err
-}
-
-// hold is the longest that a call waits for something to change.
-const hold = time.Second
-
-func (t *Term) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Block, error) {
-	if r.Beside != 0 {
-		return t.allocateBeside(ctx, r)
-	}
-	if err := state.CheckPolicy(r.Policy); err != nil {
-		return nil, err
-	}
-	policy := t.policy
-	if r.Policy != nil {
-		policy = r.Policy.Value()
-	}
-	wish := blockmap.Wish{Layout: policy, Avoid: r.Avoid, Reclaims: r.Reclaims}
-	if r.Packed {
-		wish.Layout.Data = 1
-	}
-	for until := time.Now().Add(hold); t.Blocks.Unsettled(wish) && time.Now().Before(until); {
-		if !t.sleep(ctx, hold/100, nil) {
-			return nil, errs.NotActive.Errorf("the call or the epoch ended while DataNodes were awaited")
-		}
-	}
-	allocated, err := once(t, "Allocate", r.Call, func(tx *state.Tx) (*wire.Block, error) {
-		// The next round raises the mark. A number that a DataNode has already would condemn its shard.
-		if uint64(t.Blocks.HighestBlock()) > tx.View().Totals().LastBlock {
-			return nil, errs.Overloaded.Errorf("a DataNode holds blocks that this namespace never allocated")
-		}
-		layout, nodes, err := t.keeper.Place(wish)
-		if err != nil {
-			return nil, err
-		}
-		b, err := tx.Allocate(policy, layout, r.Packed, nodes)
-		if err != nil {
-			return nil, err
-		}
-		located := t.keeper.Locate(b)
-		located.Reclaims = r.Reclaims
-		return located, nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return t.sign(ctx, allocated, credentials.Write), nil
+	return each, all
 }

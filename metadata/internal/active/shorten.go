@@ -4,11 +4,11 @@ import (
 	"context"
 	"sync"
 
-	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
+	"github.com/steadfs/steadfs/metadata/internal/pipeline"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
 
@@ -23,25 +23,25 @@ type distinctCounts struct{ sync.Map }
 type distinctCount struct{ live, distinct int64 }
 
 // cramped reports whether a block's dead bytes should be freed by shortening it.
-func (t *Term) cramped(v state.View, b *state.Block, budget *int) bool {
+func (c *compaction) cramped(v state.View, b *state.Block, budget *int) bool {
 	if !b.Sealed() || b.Died != 0 {
 		return false
 	}
 	stripe, waste := b.Layout.Value().StripeSize(), b.Length-b.Live
-	switch t.keeper.Pressure(b) {
+	switch c.warden.Pressure(b) {
 	case blockmap.Tight:
 		return waste >= max(stripe, b.Length/4)
 	case blockmap.Short:
 		// Live counts the bytes that clones share each time, which can hide dead ones.
-		return waste >= stripe || b.Length-t.distinctLive(v, b, budget) >= stripe
+		return waste >= stripe || b.Length-c.distinctLive(v, b, budget) >= stripe
 	default:
 		return false
 	}
 }
 
 // distinctLive gives b.Live for a block that must wait for a later round's budget.
-func (t *Term) distinctLive(v state.View, b *state.Block, budget *int) int64 {
-	known, _ := t.distinct.Load(b.Id)
+func (c *compaction) distinctLive(v state.View, b *state.Block, budget *int) int64 {
+	known, _ := c.distinct.Load(b.Id)
 	if count, ok := known.(distinctCount); ok && count.live == b.Live {
 		return count.distinct
 	}
@@ -50,62 +50,34 @@ func (t *Term) distinctLive(v state.View, b *state.Block, budget *int) int64 {
 	}
 	distinct, extents := v.DistinctLive(b, countBudget)
 	*budget -= extents
-	t.distinct.Store(b.Id, distinctCount{b.Live, distinct})
+	c.distinct.Store(b.Id, distinctCount{b.Live, distinct})
 	return distinct
 }
 
 // shorten finds the block's live length itself, so no caller can cut off live bytes.
 // It does so in a read, as a block can have too many extents to hold up mutations for.
-func (t *Term) shorten(ctx context.Context, r *wire.ShortenRequest) (*wire.ShortenReply, error) {
+func (c *compaction) shorten(ctx context.Context, r *wire.ShortenRequest) (*wire.ShortenReply, error) {
 	id := ids.Block(r.Block)
 	var length int64
-	reply, err := read(ctx, t, func(v state.View) (*wire.ShortenReply, error) {
+	reply, err := pipeline.Read(ctx, c.pipeline, func(v state.View) (*wire.ShortenReply, error) {
 		b := v.Block(id)
 		if b != nil && !v.Shortenable(b) {
 			return new(wire.ShortenReply), nil
 		}
-		if freeing := t.keeper.Freeing(id, b); freeing || b == nil {
+		if freeing := c.warden.Freeing(id, b); freeing || b == nil {
 			return &wire.ShortenReply{Freeing: freeing}, nil
 		}
 		if length = v.LiveLength(b); length < b.Length {
 			return nil, nil
 		}
-		_, step, _ := t.keeper.Beside(b) // no step says enough
-		return &wire.ShortenReply{Block: t.sign(ctx, t.keeper.Locate(b), credentials.Read), Step: step}, nil
+		_, step, _ := c.warden.Beside(b) // no step says enough
+		return &wire.ShortenReply{Block: c.sign(ctx, c.warden.Locate(b), credentials.Read), Step: step}, nil
 	})
 	if reply != nil || err != nil {
 		return reply, err
 	}
-	return command(ctx, t, "Shorten", func(tx *state.Tx) (*wire.ShortenReply, error) {
-		if err := t.writable(); err != nil {
-			return nil, err
-		}
+	return pipeline.Command(ctx, c.pipeline, func(tx *state.Tx) (*wire.ShortenReply, error) {
 		tx.Shorten(id, length)
 		return &wire.ShortenReply{Freeing: true}, nil
 	})
-}
-
-// allocateBeside answers a wire.Allocate that names a block to shorten.
-func (t *Term) allocateBeside(ctx context.Context, r *wire.AllocateRequest) (*wire.Block, error) {
-	allocated, err := once(t, "Allocate", r.Call, func(tx *state.Tx) (*wire.Block, error) {
-		source := tx.View().Block(ids.Block(r.Beside))
-		if source == nil {
-			return nil, errs.Stale.Errorf("block %d has been freed", r.Beside)
-		}
-		nodes, _, err := t.keeper.Beside(source)
-		if err != nil {
-			return nil, err
-		}
-		b, err := tx.Allocate(source.Policy.Value(), source.Layout.Value(), source.Packed, nodes)
-		if err != nil {
-			return nil, err
-		}
-		located := t.keeper.Locate(b)
-		located.Reclaims, located.Borrows = true, true
-		return located, nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return t.sign(ctx, allocated, credentials.Write), nil
 }

@@ -36,13 +36,13 @@ type stagedFiles struct {
 type stagedRange struct {
 	from, to int64
 	// grant is the oldest under which the bytes were staged; zero if that is unknown.
-	grant uint64
+	grant ids.Grant
 	// txid is one at which the state has the newest of them.
 	txid ids.Txid
 }
 
 // note reports whether there was room to remember an extent.
-func (s *stagedFiles) note(inode uint64, e *wire.Extent, grant uint64, txid ids.Txid) bool {
+func (s *stagedFiles) note(inode uint64, e *wire.Extent, grant ids.Grant, txid ids.Txid) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r, known := s.files[inode]
@@ -64,7 +64,7 @@ func (s *stagedFiles) note(inode uint64, e *wire.Extent, grant uint64, txid ids.
 func (s *stagedFiles) committed(r *wire.CommitRequest, changed *wire.Changed) {
 	for _, e := range r.Extents {
 		if e.Staged() {
-			s.note(r.Inode, e, r.Grant, ids.Txid(changed.Attr.Version))
+			s.note(r.Inode, e, ids.Grant(r.Grant), ids.Txid(changed.Attr.Version))
 		}
 	}
 }
@@ -85,15 +85,15 @@ func (s *stagedFiles) search(v state.View) {
 }
 
 // abandoned lists ranges with staged bytes whose writer has lost its lease or is silent.
-func (t *Term) abandoned(v state.View) (ranges []*wire.Reference) {
-	s := &t.staged
+func (c *compaction) abandoned(v state.View) (ranges []*wire.Reference) {
+	s := c.staged
 	s.search(v)
 	s.mu.Lock()
 	files := maps.Clone(s.files)
 	s.mu.Unlock()
 	for inode, r := range files {
 		lease := v.Lease(ids.Inode(inode))
-		if r.txid > v.Txid() || (lease != nil && lease.Grant == r.grant && !t.lapsed(ids.Session(lease.Session))) {
+		if r.txid > v.Txid() || (lease.Held() && lease.Grant == r.grant && !c.sessions.Lapsed(lease.Holder)) {
 			continue
 		}
 		if !v.HasStaged(inode, r.from, r.to) {

@@ -1,208 +1,171 @@
 // Package active serves clients for one epoch.
 //
-// Mutations run one at a time against the store plus an overlay, and each yields
-// a journal record. A mutation is answered, even with an error, only after all
-// that it saw or wrote is applied. Reads use the store alone, and only after the
-// journal has confirmed the epoch. All that a Term keeps in memory can be lost:
-// the next one starts from the store and gives every session a fresh period.
+// A Term only wires the parts and runs their periodic work. Package pipeline orders and
+// journals the changes, package sessions keeps sessions, leases and locks, and service.go
+// gives each declared call its handler. All that a term keeps in memory can be lost: the
+// next one starts from the store.
+//
+// The order of locks is the pipeline's, then those of one other part: the sessions, the
+// block map or stagedFiles.
 package active
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
+	"github.com/steadfs/steadfs/metadata/internal/pipeline"
+	"github.com/steadfs/steadfs/metadata/internal/sessions"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 	"github.com/steadfs/steadfs/metadata/internal/stopwatch"
 	"github.com/steadfs/steadfs/metadata/internal/store"
 )
 
+// Journal is the journal's health. See journal.Quorum.
+type Journal interface {
+	Reachable() error
+	Full() error
+}
+
 // NameNode is what outlives a term.
 type NameNode struct {
-	Name   ids.Node
-	Config *config.Config
-	Log    *slog.Logger
-	Store  *store.Store
-	Blocks *blockmap.Map
-	Quorum *journal.Quorum
+	Name    ids.Node
+	Config  *config.Config
+	Log     *slog.Logger
+	Store   *store.Store
+	Blocks  *blockmap.Map
+	Journal Journal
 	// Apply is Store.Apply, watched for stalls.
 	Apply func(records []journal.Record, observe func(key []byte)) error
 	// LeftBehind lists the NameNodes that the journal was trimmed past.
 	LeftBehind func() []string
+	// NotUpgraded lists the NameNodes that keep the feature level from rising.
+	NotUpgraded func() []string
+	// RefuseGrowth fails while the NameNode's disk has room only for removals.
+	RefuseGrowth func() error
+}
+
+// parts is what the handlers share.
+type parts struct {
+	NameNode
+	epoch    ids.Epoch
+	policy   ids.Layout
+	pipeline *pipeline.Pipeline
+	sessions *sessions.Table
+	warden   *blockmap.Warden
+}
+
+func (p *parts) roomToGrow() error { return cmp.Or(p.Journal.Full(), p.RefuseGrowth()) }
+
+// sign adds the caller's token to a block. Tokens are never journaled, so a call
+// that is sent again gets a fresh one.
+func (p *parts) sign(ctx context.Context, b *wire.Block, access credentials.Access) *wire.Block {
+	b.Token = rpc.PeerOf(ctx).Token(ids.Block(b.Id), access, p.Config.Security.TokenLifetime.Duration)
+	return b
 }
 
 // Term is one epoch's service.
 type Term struct {
-	NameNode
-	writer *journal.Writer
-	keeper *blockmap.Keeper
-	policy ids.Layout
-
-	life    context.Context
-	end     context.CancelCauseFunc
+	parts      *parts
+	files      *files
+	admin      *admin
+	compaction *compaction
+	// clock times sessions. It runs only while the term can serve.
+	clock   stopwatch.Stopwatch
 	running sync.WaitGroup
-
-	pipeline
-	safeMode atomic.Bool
-	calls    atomic.Uint64
-	// clock runs only while the term can serve.
-	clock    stopwatch.Stopwatch
-	sessions sessions
-	waits    waits
-	staged   stagedFiles
-	distinct distinctCounts
 }
 
 // Start takes over from a store that has applied the writer's opening record, and
 // returns once the term may serve. The term ends with ctx. Call Stop.
-func Start(ctx context.Context, node NameNode, writer *journal.Writer) (*Term, error) {
-	overlay, err := node.Store.Overlay()
+func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term, err error) {
+	p, staged := &parts{NameNode: node, epoch: writer.Epoch(), policy: node.Config.Storage.Layout.Layout}, new(stagedFiles)
+	chores := &upkeep{p}
+	t = &Term{parts: p, files: &files{p, staged}, admin: &admin{p, chores, newCallCounts()}, compaction: &compaction{parts: p, staged: staged}}
+	p.pipeline, err = pipeline.Start(ctx, pipeline.Parts{
+		Store: node.Store, Writer: writer, Policy: p.policy,
+		Apply: func(records []journal.Record) error { return node.Apply(records, t.observe) },
+	})
 	if err != nil {
 		return nil, err
 	}
-	t := &Term{NameNode: node, writer: writer, keeper: node.Blocks.Keep(writer.Epoch()), policy: node.Config.Storage.Layout.Layout}
-	t.life, t.end = context.WithCancelCause(ctx)
-	t.init(overlay, writer.Start())
-	t.sessions.known = map[ids.Session]*presence{}
-	t.waits.init()
-	t.spawn(t.applyCommitted)
-	err = t.background("BeginTerm", func(tx *state.Tx) error {
-		tx.BeginTerm(writer.Epoch(), t.Name)
-		t.safeMode.Store(tx.View().Totals().SafeMode)
+	p.sessions, p.warden = sessions.New(p.pipeline, node.Config.Leases, &t.clock, node.Log), node.Blocks.Watch(p.epoch)
+	err = p.pipeline.Background("BeginTerm", func(tx *state.Tx) error {
+		tx.BeginTerm(p.epoch, p.Name)
 		return tx.MakeRoot(uint32(os.Getuid()), uint32(os.Getgid()))
 	})
-	if err = errors.Join(err, t.registerDataNodes(), t.confirm(t.life)); err != nil {
-		t.end(err)
+	if err = errors.Join(err, chores.registerDataNodes(), p.pipeline.Confirm(p.pipeline.Life())); err != nil {
+		p.pipeline.End(err)
 		t.Stop()
 		return nil, t.Err()
 	}
-	t.clock.Wind(stopwatch.Period(t.Config))
-	t.every(stopwatch.Period(t.Config), t.wind)
-	t.every(t.Config.Storage.Heartbeat.Duration/4, t.keepBlocks)
-	t.every(t.Config.Storage.Heartbeat.Duration, t.registerDataNodes)
-	t.every(t.softLimit()/20, t.expireSessions)
-	t.every(t.softLimit()/20, t.reclaim)
-	t.every(t.softLimit()/20, t.finishDeferred)
+	heartbeat, softLimit := node.Config.Storage.Heartbeat.Duration, node.Config.Leases.SoftLimit.Duration
+	t.clock.Wind(stopwatch.Period(node.Config))
+	t.every(stopwatch.Period(node.Config), t.wind)
+	t.every(heartbeat/4, chores.keepBlocks)
+	t.every(heartbeat, chores.registerDataNodes)
+	t.every(softLimit/20, p.sessions.Expire)
+	t.every(softLimit/20, chores.reclaim)
+	t.every(softLimit/20, chores.finishDeferred)
 	return t, nil
 }
 
 // Done is closed when the term has ended.
-func (t *Term) Done() <-chan struct{} { return t.life.Done() }
+func (t *Term) Done() <-chan struct{} { return t.parts.pipeline.Life().Done() }
 
 // Err says why the term ended.
-func (t *Term) Err() error { return context.Cause(t.life) }
+func (t *Term) Err() error { return context.Cause(t.parts.pipeline.Life()) }
 
-// Stop ends the term and drops its overlay. Once it returns, the term applies nothing.
+// Stop ends the term. Once it returns, the term applies nothing.
 func (t *Term) Stop() {
-	t.end(context.Canceled)
-	t.keeper.Stop()
+	t.parts.pipeline.End(context.Canceled)
+	t.parts.warden.Stop()
 	t.running.Wait()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.overlay.Close()
+	t.parts.pipeline.Stop()
 }
 
-func (t *Term) softLimit() time.Duration { return t.Config.Leases.SoftLimit.Duration }
-
-func (t *Term) over() error {
-	return errs.NotActive.Errorf("epoch %d is over: %s", t.writer.Epoch(), t.Err().Error())
-}
-
-// spawn runs work, whose failure ends the term.
-func (t *Term) spawn(work func() error) { t.running.Go(func() { t.end(work()) }) }
-
+// every repeats work, whose failure ends the term.
 func (t *Term) every(period time.Duration, work func() error) {
-	t.spawn(func() error {
-		for t.sleep(t.life, pace.Next(period), nil) {
+	p := t.parts.pipeline
+	t.running.Go(func() {
+		for pace.Sleep(p.Life(), pace.Next(period)) {
 			if err := work(); err != nil && !errors.Is(err, errs.Overloaded) {
-				return err
+				p.End(err)
 			}
 		}
-		return nil
 	})
 }
 
-// sleep waits for a time or for wake, and reports whether the caller should go on.
-func (t *Term) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-wake:
-	case <-ctx.Done():
-	case <-t.life.Done():
-	}
-	return ctx.Err() == nil && t.life.Err() == nil
-}
-
-// wind runs the leases' clock only while a holder could commit and renew.
+// wind runs the sessions' clock only while a holder could commit and renew.
 func (t *Term) wind() error {
-	if t.Quorum.Reachable() == nil && !t.stuck() {
-		t.clock.Wind(stopwatch.Period(t.Config))
+	p := t.parts
+	if p.Journal.Reachable() == nil && p.pipeline.Delay() <= p.Config.Leases.SoftLimit.Duration/10 {
+		t.clock.Wind(stopwatch.Period(p.Config))
 	}
 	return nil
-}
-
-func (t *Term) confirm(ctx context.Context) error {
-	err := t.writer.Confirm(ctx)
-	if err != nil && ctx.Err() == nil {
-		t.end(err)
-	}
-	if t.life.Err() != nil {
-		return t.over()
-	}
-	return err
-}
-
-// peek runs look on the applied state, which may be stale.
-func (t *Term) peek(look func(state.View) error) error {
-	view, err := t.Store.View()
-	if err != nil {
-		return err
-	}
-	defer view.Close()
-	err = look(state.View{Reader: view})
-	if view.Err() != nil {
-		t.end(view.Err())
-		return t.over()
-	}
-	return err
-}
-
-// read answers a client from the applied state, which confirmation proves current.
-func read[Reply any](ctx context.Context, t *Term, look func(state.View) (*Reply, error)) (reply *Reply, err error) {
-	if err := t.confirm(ctx); err != nil {
-		return nil, err
-	}
-	err = t.peek(func(v state.View) (err error) {
-		reply, err = look(v)
-		return err
-	})
-	return reply, err
 }
 
 // observe is told each key that has been applied.
 func (t *Term) observe(key []byte) {
 	switch table, number := state.ParseKey(key); table {
 	case state.BlockTable:
-		t.keeper.Changed(ids.Block(number))
-		t.distinct.Delete(number)
+		t.parts.warden.Changed(ids.Block(number))
+		t.compaction.distinct.Delete(number)
 	case state.OpenBlockTable:
-		t.keeper.Sealed(ids.Block(number))
+		t.parts.warden.Sealed(ids.Block(number))
 	case state.LeaseTable, state.LockTable:
-		t.waits.signal(ids.Inode(number))
+		t.parts.sessions.Changed(ids.Inode(number))
 	}
 }
-
-var empty = new(wire.Empty)

@@ -13,14 +13,17 @@ import (
 	"github.com/steadfs/steadfs/metadata/internal/store"
 )
 
+// upkeep is the work that the NameNode does unasked.
+type upkeep struct{ *parts }
+
 // reclaim frees the orphans that every live session has seen and none has claimed.
-func (t *Term) reclaim() error {
-	for after, more := ids.Txid(0), true; more && !t.safeMode.Load(); {
+func (u *upkeep) reclaim() error {
+	for after, more := ids.Txid(0), true; more; {
 		var inodes []uint64
 		var seen ids.Txid
-		err := t.peek(func(v state.View) error {
-			if v.Totals().Orphans > 0 {
-				seen = t.seenByAll(v)
+		err := u.pipeline.Peek(func(v state.View) error {
+			if totals := v.Totals(); totals.Orphans > 0 && !totals.SafeMode {
+				seen = u.sessions.SeenByAll(v)
 				inodes, after = v.Orphans(after)
 			}
 			return nil
@@ -29,7 +32,7 @@ func (t *Term) reclaim() error {
 			return err
 		}
 		more = after != 0 && after < seen
-		err = t.background("Reclaim", func(tx *state.Tx) error {
+		err = u.pipeline.Background("Reclaim", func(tx *state.Tx) error {
 			if inodes = tx.Reclaim(inodes, seen); len(inodes) > 0 {
 				return state.ErrAgain
 			}
@@ -42,40 +45,46 @@ func (t *Term) reclaim() error {
 	return nil
 }
 
-func (t *Term) seenByAll(v state.View) ids.Txid {
-	seen := v.Txid()
-	for _, s := range v.Sessions() {
-		if id := ids.Session(s.Id); !s.Ended && !t.lapsed(id) {
-			t.withPresence(id, func(p *presence) { seen = min(seen, p.orphansSeen) })
-		}
+// finishDeferred does what was too long for the records that asked for it.
+func (u *upkeep) finishDeferred() error {
+	unlessSafe := func(label string, run func(*state.Tx) error) error {
+		return u.pipeline.Background(label, func(tx *state.Tx) error {
+			if tx.View().Totals().SafeMode {
+				return nil
+			}
+			return run(tx)
+		})
 	}
-	return seen
+	return errors.Join(unlessSafe("TrimOverhang", (*state.Tx).TrimOverhang), unlessSafe("SpreadPolicy", (*state.Tx).SpreadPolicy),
+		unlessSafe("ReleaseHolds", (*state.Tx).ReleaseHolds), u.raiseLevel())
 }
 
-// finishDeferred does what was too long for the records that asked for it.
-func (t *Term) finishDeferred() error {
-	if t.safeMode.Load() {
+// raiseLevel waits for every NameNode, as any of them may have to take over.
+func (u *upkeep) raiseLevel() error {
+	if len(u.NotUpgraded()) > 0 {
 		return nil
 	}
-	return errors.Join(t.background("TrimOverhang", (*state.Tx).TrimOverhang), t.background("SpreadPolicy", (*state.Tx).SpreadPolicy),
-		t.background("ReleaseHolds", (*state.Tx).ReleaseHolds))
+	return u.pipeline.Background("RaiseLevel", func(tx *state.Tx) error {
+		tx.RaiseLevel(wire.FeatureLevel)
+		return nil
+	})
 }
 
-func (t *Term) registerDataNodes() error {
+func (u *upkeep) registerDataNodes() error {
 	// DataNodes ignore this epoch. If no other NameNode has taken over, the journal
 	// is younger than they are, and the next epoch will be above theirs.
-	if t.Blocks.HighestEpoch() > t.writer.Epoch() {
+	if u.Blocks.HighestEpoch() > u.epoch {
 		return fmt.Errorf("a DataNode has seen a higher epoch: %w", journal.ErrRenew)
 	}
 	var outdated []*state.DataNode
-	err := t.peek(func(v state.View) error {
-		outdated = t.Blocks.Learn(v.DataNodes())
+	err := u.pipeline.Peek(func(v state.View) error {
+		outdated = u.Blocks.Learn(v.DataNodes())
 		return nil
 	})
 	if err != nil || len(outdated) == 0 {
 		return err
 	}
-	return t.background("Register", func(tx *state.Tx) error {
+	return u.pipeline.Background("Register", func(tx *state.Tx) error {
 		for _, n := range outdated {
 			tx.Register(ids.Node(n.Name), n.Address, n.Rack)
 		}
@@ -83,18 +92,18 @@ func (t *Term) registerDataNodes() error {
 	})
 }
 
-func (t *Term) keepBlocks() error {
-	for more := true; more && t.life.Err() == nil; {
+func (u *upkeep) keepBlocks() error {
+	for more := true; more && u.pipeline.Life().Err() == nil; {
 		var view *store.View
-		found, err := t.keeper.Round(func() (_ state.View, err error) {
-			view, err = t.Store.View()
+		found, err := u.warden.Round(func() (_ state.View, err error) {
+			view, err = u.Store.View()
 			return state.View{Reader: view}, err
 		})
 		if view != nil {
 			view.Close()
 		}
 		if err == nil {
-			err = t.act(found)
+			err = u.act(found)
 		}
 		if err != nil {
 			return err
@@ -104,9 +113,9 @@ func (t *Term) keepBlocks() error {
 	return nil
 }
 
-func (t *Term) act(found blockmap.Findings) error {
+func (u *upkeep) act(found blockmap.Findings) error {
 	for blocks := range slices.Chunk(found.Seal, wire.MaxBatch) {
-		err := t.background("RecoverBlocks", func(tx *state.Tx) error {
+		err := u.pipeline.Background("RecoverBlocks", func(tx *state.Tx) error {
 			for _, id := range blocks {
 				tx.Seal(id)
 			}
@@ -119,10 +128,9 @@ func (t *Term) act(found blockmap.Findings) error {
 	if found.Unknown == 0 {
 		return nil
 	}
-	return t.background("RaiseBlockMark", func(tx *state.Tx) error {
+	return u.pipeline.Background("RaiseBlockMark", func(tx *state.Tx) error {
 		if tx.RaiseBlockMark(found.Unknown) {
-			t.safeMode.Store(true)
-			t.Log.Error("a DataNode holds a block that this namespace never allocated, so safe mode is on; "+
+			u.Log.Error("a DataNode holds a block that this namespace never allocated, so safe mode is on; "+
 				"put back the newer metadata, or see 'steadfs admin restore'", "block", found.Unknown)
 		}
 		return nil

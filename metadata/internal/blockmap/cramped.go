@@ -28,7 +28,7 @@ const (
 )
 
 // Pressure judges the room around a block.
-func (k *Keeper) Pressure(b *state.Block) (p Pressure) {
+func (k *Warden) Pressure(b *state.Block) (p Pressure) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	// All the shards are counted against each node, as nodes can share a disk.
@@ -49,7 +49,7 @@ func (k *Keeper) Pressure(b *state.Block) (p Pressure) {
 }
 
 // roomyNodes reports whether so many nodes have room, or else all that work do.
-func (k *Keeper) roomyNodes(wanted int) bool {
+func (k *Warden) roomyNodes(wanted int) bool {
 	working, roomy := 0, 0
 	for _, n := range k.nodes {
 		if !n.working(k.liveness(n)) {
@@ -65,7 +65,7 @@ func (k *Keeper) roomyNodes(wanted int) bool {
 // Beside returns a node for each column of a copy of a block's end, and the bytes
 // that may be copied before the block is shortened. They are the block's own nodes,
 // so the cut gives each as much room as the copy took.
-func (k *Keeper) Beside(b *state.Block) (nodes []string, step int64, err error) {
+func (k *Warden) Beside(b *state.Block) (nodes []string, step int64, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	layout, hs := b.Layout.Value(), k.holders(b)
@@ -86,7 +86,7 @@ func (k *Keeper) Beside(b *state.Block) (nodes []string, step int64, err error) 
 
 // Freeing reports whether a live node has yet to cut a sealed block, or, if b is
 // nil, to delete it.
-func (k *Keeper) Freeing(id ids.Block, b *state.Block) bool {
+func (k *Warden) Freeing(id ids.Block, b *state.Block) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if b != nil {

@@ -14,7 +14,7 @@ func (m *Map) HighestBlock() ids.Block {
 
 // Doubt counts the stored blocks that a namespace in doubt lacks, whole or in part.
 // complete is false until every report so far has been examined.
-func (k *Keeper) Doubt() (doubt *wire.Doubt, complete bool) {
+func (k *Warden) Doubt() (doubt *wire.Doubt, complete bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	doubt = new(wire.Doubt)

@@ -25,10 +25,10 @@ type holder struct {
 type holders []holder
 
 // grace is how long a report of a shard may trail the commit that names it.
-func (k *Keeper) grace() time.Duration { return 2 * k.cfg.Heartbeat.Duration }
+func (k *Warden) grace() time.Duration { return 2 * k.cfg.Heartbeat.Duration }
 
 // holders lists a block's shards, less those that have been ordered deleted.
-func (k *Keeper) holders(b *state.Block) holders {
+func (k *Warden) holders(b *state.Block) holders {
 	id, layout := ids.Block(b.Id), b.Layout.Value()
 	changed := k.changed[id]
 	if b.Sealed() {
@@ -92,7 +92,7 @@ func (hs holders) describe(b *state.Block) *wire.Block {
 }
 
 // Locate says where a block's shards are.
-func (k *Keeper) Locate(b *state.Block) *wire.Block {
+func (k *Warden) Locate(b *state.Block) *wire.Block {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	located := k.holders(b).describe(b)
@@ -102,14 +102,14 @@ func (k *Keeper) Locate(b *state.Block) *wire.Block {
 }
 
 // Tolerance is how many more losses a block survives; negative if it is unreadable.
-func (k *Keeper) Tolerance(b *state.Block) int {
+func (k *Warden) Tolerance(b *state.Block) int {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.holders(b).tolerance(b)
 }
 
 // Assess describes a block for fsck.
-func (k *Keeper) Assess(b *state.Block) *wire.BlockHealth {
+func (k *Warden) Assess(b *state.Block) *wire.BlockHealth {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	hs := k.holders(b)

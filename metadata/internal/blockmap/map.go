@@ -1,7 +1,7 @@
 // Package blockmap knows where shards are, places new blocks, and keeps blocks
 // whole.
 //
-// A Map is soft state: every NameNode builds its own from heartbeats. A Keeper
+// A Map is soft state: every NameNode builds its own from heartbeats. A Warden
 // exists only on the active, for one epoch, and turns the difference between the
 // Map and the committed blocks into orders. Absence of a report never deletes
 // anything: a shard goes only when its block is dead, or when another copy of its
@@ -45,7 +45,7 @@ type Map struct {
 
 	mu     sync.Mutex
 	nodes  []*node // by name
-	keeper *Keeper
+	warden *Warden
 	// hints joins the bits of the nodes that hold each block. Nodes share bits, so
 	// it only rules nodes out, which spares a large cluster a look in most of their maps.
 	hints map[ids.Block]uint64
@@ -153,7 +153,7 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 	switch {
 	case r.Sequence == 0:
 		n.report, n.arriving = n.report+1, true
-		m.keeper.dropOrders(n)
+		m.warden.dropOrders(n)
 	case r.Stream != n.beat.GetStream() || r.Sequence != n.beat.GetSequence()+1:
 		return &wire.HeartbeatReply{Restart: true}, nil
 	}
@@ -172,7 +172,7 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 		n.heard = m.clock.Now()
 	}
 	n.lastBeat = m.clock.Now()
-	return m.keeper.exchange(n, results), nil
+	return m.warden.exchange(n, results), nil
 }
 
 // record takes in news of one shard.
@@ -180,7 +180,7 @@ func (m *Map) record(n *node, s *wire.Shard) {
 	id := ids.Block(s.Block)
 	if s.State == wire.Shard_GONE {
 		m.forget(n, id)
-		m.keeper.mark(id)
+		m.warden.mark(id)
 		return
 	}
 	old, known := n.shards[id]
@@ -192,7 +192,7 @@ func (m *Map) record(n *node, s *wire.Shard) {
 	}
 	// A whole report mostly repeats what is known, and a sweep follows it anyway.
 	if old.report = n.report; !known || old != news || !n.arriving {
-		m.keeper.mark(id)
+		m.warden.mark(id)
 	}
 }
 
@@ -204,7 +204,7 @@ func (m *Map) finishReport(n *node) {
 			m.forget(n, id)
 		}
 	}
-	m.keeper.markAll()
+	m.warden.markAll()
 }
 
 // forget follows a node's loss of a block.

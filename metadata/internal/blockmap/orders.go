@@ -37,7 +37,7 @@ type order struct {
 
 func (o *order) block() ids.Block { return ids.Block(o.Block.Id) }
 
-func (k *Keeper) worklist(n *node) *worklist {
+func (k *Warden) worklist(n *node) *worklist {
 	if k.work[n] == nil {
 		k.work[n] = &worklist{byID: map[uint64]*order{}}
 	}
@@ -55,14 +55,14 @@ func (w *worklist) count(o *order, sign int) {
 	}
 }
 
-func (k *Keeper) busy(id ids.Block) bool { return len(k.orders[id]) > 0 }
+func (k *Warden) busy(id ids.Block) bool { return len(k.orders[id]) > 0 }
 
-func (k *Keeper) busyWith(n *node, id ids.Block) bool {
+func (k *Warden) busyWith(n *node, id ids.Block) bool {
 	return slices.ContainsFunc(k.orders[id], func(o *order) bool { return o.node == n })
 }
 
 // give orders a live node, unless it is busy with the block or has too much to do.
-func (k *Keeper) give(n *node, kind wire.Order_Kind, b *wire.Block, s shard) {
+func (k *Warden) give(n *node, kind wire.Order_Kind, b *wire.Block, s shard) {
 	w, id := k.worklist(n), ids.Block(b.Id)
 	if k.busyWith(n, id) || k.liveness(n) != live {
 		return
@@ -77,7 +77,7 @@ func (k *Keeper) give(n *node, kind wire.Order_Kind, b *wire.Block, s shard) {
 	w.count(o, +1)
 }
 
-func (k *Keeper) finish(w *worklist, o *order) {
+func (k *Warden) finish(w *worklist, o *order) {
 	id := o.block()
 	if k.orders[id] = slices.DeleteFunc(k.orders[id], func(other *order) bool { return other == o }); !k.busy(id) {
 		delete(k.orders, id)
@@ -87,7 +87,7 @@ func (k *Keeper) finish(w *worklist, o *order) {
 }
 
 // dropOrders stops waiting for a node's results. The orders may still be carried out.
-func (k *Keeper) dropOrders(n *node) {
+func (k *Warden) dropOrders(n *node) {
 	if k == nil {
 		return
 	}
@@ -99,7 +99,7 @@ func (k *Keeper) dropOrders(n *node) {
 	delete(k.work, n)
 }
 
-func (k *Keeper) expireOrders() {
+func (k *Warden) expireOrders() {
 	for n, w := range k.work {
 		for _, o := range w.byID {
 			if k.clock.Now()-o.given > orderTimeout {
@@ -112,7 +112,7 @@ func (k *Keeper) expireOrders() {
 }
 
 // exchange takes a node's results and returns its new orders.
-func (k *Keeper) exchange(n *node, results []*wire.OrderResult) *wire.HeartbeatReply {
+func (k *Warden) exchange(n *node, results []*wire.OrderResult) *wire.HeartbeatReply {
 	if k == nil {
 		return new(wire.HeartbeatReply)
 	}
@@ -140,7 +140,7 @@ type failure struct {
 	node *node
 }
 
-func (k *Keeper) conclude(n *node, o *order, failed string) {
+func (k *Warden) conclude(n *node, o *order, failed string) {
 	id := o.block()
 	if k.noteMove(n, o, failed); failed == "" {
 		if o.Kind == wire.Order_VERIFY {
@@ -162,12 +162,12 @@ type slot struct {
 }
 
 // condemn orders a surplus shard deleted. It counts as gone from now on.
-func (k *Keeper) condemn(id ids.Block, h holder) {
+func (k *Warden) condemn(id ids.Block, h holder) {
 	k.condemned[slot{id, h.node}] = h.instance
 	k.give(h.node, wire.Order_DELETE, &wire.Block{Id: uint64(id)}, h.shard)
 }
 
-func (k *Keeper) isCondemned(id ids.Block, n *node) bool {
+func (k *Warden) isCondemned(id ids.Block, n *node) bool {
 	instance, ok := k.condemned[slot{id, n}]
 	return ok && instance == n.shards[id].instance
 }

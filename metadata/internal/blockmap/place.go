@@ -54,10 +54,10 @@ func (m *Map) plan(w Wish) (ids.Layout, []*node, error) {
 }
 
 // Layout is what a block that wants a layout gets now.
-func (m *Map) Layout(wanted ids.Layout) (ids.Layout, error) { return m.Grant(Wish{Layout: wanted}) }
+func (m *Map) Layout(wanted ids.Layout) (ids.Layout, error) { return m.LayoutFor(Wish{Layout: wanted}) }
 
-// Grant is the layout that a wish gets now.
-func (m *Map) Grant(w Wish) (ids.Layout, error) {
+// LayoutFor is the layout that a wish gets now.
+func (m *Map) LayoutFor(w Wish) (ids.Layout, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	layout, _, err := m.plan(w)
@@ -83,7 +83,7 @@ func (m *Map) Unsettled(w Wish) bool {
 }
 
 // Place chooses a new block's layout, and a node for each column.
-func (k *Keeper) Place(w Wish) (ids.Layout, []string, error) {
+func (k *Warden) Place(w Wish) (ids.Layout, []string, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	layout, usable, err := k.plan(w)
@@ -102,7 +102,7 @@ func (k *Keeper) Place(w Wish) (ids.Layout, []string, error) {
 
 // choose picks, weighted by free space, among the candidates that crowd the
 // block's other holders least.
-func (k *Keeper) choose(candidates, others []*node) *node {
+func (k *Warden) choose(candidates, others []*node) *node {
 	var best *node
 	var least int
 	var weight float64

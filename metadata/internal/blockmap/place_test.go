@@ -15,13 +15,13 @@ import (
 func TestLayoutNarrowsBeforeItWeakens(t *testing.T) {
 	simulate(t, 5, func(w *world) {
 		for i, want := range []string{"RS-3-2", "RS-2-2", "replicated-3", "replicated-2"} {
-			if layout, nodes, err := w.keeper.Place(blockmap.Wish{Layout: rs32}); err != nil || layout.String() != want || len(nodes) != 5-i {
+			if layout, nodes, err := w.warden.Place(blockmap.Wish{Layout: rs32}); err != nil || layout.String() != want || len(nodes) != 5-i {
 				w.t.Fatalf("with %d nodes down: %v on %v, %v", i, layout, nodes, err)
 			}
 			w.nodes[i].down = true
 			w.run(2 * time.Second)
 		}
-		if _, _, err := w.keeper.Place(blockmap.Wish{Layout: rs32}); !errors.Is(err, errs.Busy) {
+		if _, _, err := w.warden.Place(blockmap.Wish{Layout: rs32}); !errors.Is(err, errs.Busy) {
 			w.t.Fatalf("with one node: %v", err)
 		}
 	})
@@ -41,7 +41,7 @@ func TestOneFullNodeAndABriefFaultAreNoLackOfSpace(t *testing.T) {
 	simulate(t, 5, func(w *world) {
 		w.nodes[0].capacity, w.nodes[1].down = 0, true
 		w.run(2 * time.Second)
-		if _, err := w.m.Grant(blockmap.Wish{Layout: rs32, Avoid: []string{"dn2"}}); !errors.Is(err, errs.Busy) {
+		if _, err := w.m.LayoutFor(blockmap.Wish{Layout: rs32, Avoid: []string{"dn2"}}); !errors.Is(err, errs.Busy) {
 			w.t.Fatalf("got %v, want to be told to wait", err)
 		}
 	})
@@ -58,7 +58,7 @@ func TestPlacementSpreadsOverRacksThenHostsByFreeSpace(t *testing.T) {
 		const blocks = 400
 		onLarge := 0
 		for range blocks {
-			_, names, err := w.keeper.Place(blockmap.Wish{Layout: ids.Layout{Data: 3, Parity: 2}, Avoid: []string{"dn0"}})
+			_, names, err := w.warden.Place(blockmap.Wish{Layout: ids.Layout{Data: 3, Parity: 2}, Avoid: []string{"dn0"}})
 			count := map[string]int{}
 			for _, name := range names {
 				n := byName[name]

@@ -26,7 +26,7 @@ type setback struct {
 	stuck string
 }
 
-func (k *Keeper) noteMove(n *node, o *order, failed string) {
+func (k *Warden) noteMove(n *node, o *order, failed string) {
 	if k.moving[o.block()] == nil {
 		return
 	}
@@ -45,7 +45,7 @@ func (k *Keeper) noteMove(n *node, o *order, failed string) {
 }
 
 // Stuck says, once, that rebalancing cannot end because a node keeps failing.
-func (k *Keeper) Stuck() error {
+func (k *Warden) Stuck() error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, n := range k.nodes {
@@ -62,7 +62,7 @@ func (k *Keeper) Stuck() error {
 // Rebalance copies shards from the fullest nodes to the emptiest; the originals
 // then go as surplus. It returns how much is under way, and zero once a look at
 // every block has found nothing to move. Repairs go first.
-func (k *Keeper) Rebalance(view state.View) (moving int) {
+func (k *Warden) Rebalance(view state.View) (moving int) {
 	k.mu.Lock()
 	if moving = len(k.moving) + len(k.needy); k.safeMode || len(k.awaited()) > 0 {
 		moving = max(moving, 1)
@@ -93,7 +93,7 @@ func (k *Keeper) Rebalance(view state.View) (moving int) {
 }
 
 // even moves one of a whole block's shards if that evens out two nodes.
-func (k *Keeper) even(b *state.Block, shifted map[*node]int64) bool {
+func (k *Warden) even(b *state.Block, shifted map[*node]int64) bool {
 	id, hs := ids.Block(b.Id), slices.DeleteFunc(k.holders(b), func(h holder) bool { return h.liveness == dead })
 	size := b.Layout.Value().ShardLength(b.Length)
 	after := func(n *node, change int64) float64 {

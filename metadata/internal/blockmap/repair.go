@@ -11,7 +11,7 @@ import (
 
 // missing lists the columns to rebuild now: lost ones first, then those on nodes
 // that are being drained. It is empty if too few shards are left to rebuild from.
-func (k *Keeper) missing(b *state.Block, hs holders) (columns []ids.Column) {
+func (k *Warden) missing(b *state.Block, hs holders) (columns []ids.Column) {
 	layout := b.Layout.Value()
 	// Damaged shards count as sources: their bad chunks seldom coincide.
 	if hs.columns(func(h holder) bool { return h.liveness == live }).count() < layout.Data {
@@ -41,7 +41,7 @@ func (k *Keeper) missing(b *state.Block, hs holders) (columns []ids.Column) {
 
 // targets lists the nodes that could take a shard of a block: those with none, or
 // with a damaged one.
-func (k *Keeper) targets(b *state.Block, hs holders) (nodes []*node) {
+func (k *Warden) targets(b *state.Block, hs holders) (nodes []*node) {
 	id := ids.Block(b.Id)
 	for _, n := range k.nodes {
 		occupied := slices.ContainsFunc(hs, func(h holder) bool { return h.node == n && h.good })
@@ -52,12 +52,12 @@ func (k *Keeper) targets(b *state.Block, hs holders) (nodes []*node) {
 	return nodes
 }
 
-func (k *Keeper) hasRoom(n *node, b *state.Block) bool {
+func (k *Warden) hasRoom(n *node, b *state.Block) bool {
 	return k.takesShards(n) && n.beat.Free >= b.Layout.Value().ShardLength(b.Length)
 }
 
 // mostEndangered returns the blocks to rebuild next, in order.
-func (k *Keeper) mostEndangered() []ids.Block {
+func (k *Warden) mostEndangered() []ids.Block {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if !slices.ContainsFunc(k.nodes, func(n *node) bool { return k.takesShards(n) && k.worklist(n).mayRebuild() }) {
@@ -103,7 +103,7 @@ func (r *round) repair(id ids.Block, b *state.Block) {
 
 // targetsFor narrows targets for one column. A damaged shard is replaced by its
 // own column, as it may hold the only copy of some of its chunks.
-func (k *Keeper) targetsFor(b *state.Block, hs holders, column ids.Column) []*node {
+func (k *Warden) targetsFor(b *state.Block, hs holders, column ids.Column) []*node {
 	var inPlace, empty []*node
 	id := ids.Block(b.Id)
 	for _, n := range k.targets(b, hs) {
@@ -136,7 +136,7 @@ func (hs holders) nodes(except ids.Column) (nodes []*node) {
 
 // Unmendable reports whether a block is too damaged to rebuild, although enough of
 // its shards are at hand that parts of it may be read.
-func (k *Keeper) Unmendable(b *state.Block) bool {
+func (k *Warden) Unmendable(b *state.Block) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if _, failed := k.failures[ids.Block(b.Id)]; !failed {
@@ -148,7 +148,7 @@ func (k *Keeper) Unmendable(b *state.Block) bool {
 
 // Stranded reports whether a sealed block lacks a column, or has one on a node
 // that is being drained, and no node can take it: only a narrower copy would help.
-func (k *Keeper) Stranded(b *state.Block, achievable ids.Layout) bool {
+func (k *Warden) Stranded(b *state.Block, achievable ids.Layout) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	id, hs := ids.Block(b.Id), k.holders(b)

@@ -34,14 +34,14 @@ const (
 
 var rs32 = ids.Layout{Data: 3, Parity: 2}
 
-// world is a keeper with pretended DataNodes and committed state. It fails the
+// world is a warden with pretended DataNodes and committed state. It fails the
 // test if an order ever deletes a living block's last good copy of a column.
 type world struct {
 	t      *testing.T
 	cfg    *config.Config
 	clock  *stopwatch.Stopwatch
 	m      *blockmap.Map
-	keeper *blockmap.Keeper
+	warden *blockmap.Warden
 	epoch  ids.Epoch
 	nodes  []*dataNode
 	blocks map[uint64]*state.Block
@@ -103,7 +103,7 @@ func (w *world) restart() {
 
 func (w *world) failOver() {
 	w.epoch++
-	w.keeper = w.m.Keep(w.epoch)
+	w.warden = w.m.Watch(w.epoch)
 	for _, n := range w.nodes {
 		n.orders, n.results = nil, nil
 	}
@@ -120,7 +120,7 @@ func (w *world) run(d time.Duration) {
 			}
 		}
 		w.m.Learn(registered)
-		found, err := w.keeper.Round(func() (state.View, error) { return w.view(), nil })
+		found, err := w.warden.Round(func() (state.View, error) { return w.view(), nil })
 		if err != nil {
 			w.t.Fatal(err)
 		}
@@ -222,14 +222,14 @@ func (w *world) store(on ...int) *state.Block {
 		w.put(w.nodes[i], b, column)
 	}
 	w.blocks[b.Id] = b
-	w.keeper.Changed(ids.Block(b.Id))
-	w.keeper.Sealed(ids.Block(b.Id))
+	w.warden.Changed(ids.Block(b.Id))
+	w.warden.Sealed(ids.Block(b.Id))
 	return b
 }
 
 func (w *world) free(b *state.Block) {
 	delete(w.blocks, b.Id)
-	w.keeper.Changed(ids.Block(b.Id))
+	w.warden.Changed(ids.Block(b.Id))
 }
 
 func (w *world) orders(kind wire.Order_Kind) []given {
@@ -245,7 +245,7 @@ func (w *world) wantOrders(kind wire.Order_Kind, want int) {
 
 func (w *world) report() *wire.ClusterReport {
 	r := new(wire.ClusterReport)
-	w.keeper.Report(r)
+	w.warden.Report(r)
 	return r
 }
 
@@ -260,7 +260,7 @@ func (w *world) wantWhole() {
 	}
 	for _, b := range w.blocks {
 		if got := w.columns(b, func(n *dataNode) bool { return !n.down && !n.draining }); got != rs32.Shards() {
-			w.t.Fatalf("block %d has %d good columns: %v", b.Id, got, w.keeper.Locate(b))
+			w.t.Fatalf("block %d has %d good columns: %v", b.Id, got, w.warden.Locate(b))
 		}
 	}
 	if r := w.report(); shards != len(w.blocks)*rs32.Shards() || r.Orders+r.DegradedBlocks+r.MissingBlocks > 0 {
@@ -270,7 +270,7 @@ func (w *world) wantWhole() {
 
 func (w *world) view() state.View { return state.View{Reader: committed{w}} }
 
-// committed is the two tables that a keeper reads.
+// committed is the two tables that a warden reads.
 type committed struct{ *world }
 
 func blockKey(id uint64) []byte {

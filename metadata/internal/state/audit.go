@@ -155,11 +155,11 @@ func (a *audit) holdings() {
 		a.check(s.OpenBlocks == a.count(OpenBlockTable, s.Id), "session %d miscounts its open blocks", s.Id)
 	}
 	for key := range a.Scan(leaseIndex.within()) {
-		a.check(a.Lease(ids.Inode(field(key, 1))).GetSession() == field(key, 0), "session %d lists a lease on inode %d that it lacks", field(key, 0), field(key, 1))
+		a.check(a.Lease(ids.Inode(field(key, 1))).Holder == ids.Session(field(key, 0)), "session %d lists a lease on inode %d that it lacks", field(key, 0), field(key, 1))
 	}
 	for key := range a.Scan(LeaseTable.within()) {
 		inode := field(key, 0)
-		a.check(a.has(leaseIndex.key(a.Lease(ids.Inode(inode)).GetSession(), inode)), "the lease on inode %d is not listed under its session", inode)
+		a.check(a.has(leaseIndex.key(uint64(a.Lease(ids.Inode(inode)).Holder), inode)), "the lease on inode %d is not listed under its session", inode)
 	}
 	for key := range a.Scan(lockIndex.within()) {
 		held := slices.ContainsFunc(a.locks(field(key, 1)), func(l *wire.Lock) bool { return l.Session == field(key, 0) })

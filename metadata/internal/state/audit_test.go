@@ -131,7 +131,7 @@ func TestFormat1Opens(t *testing.T) {
 		extents, size := l.extentsOf(attr.Inode, 0)
 		n, _ := v.Inode(attr.Inode)
 		value, _ := v.xattr(n, "user.a")
-		got := []any{attr.Mode, attr.Links, size, extents, string(value), v.Block(1).Placement, len(v.locks(attr.Inode)), v.Lease(2).Session}
+		got := []any{attr.Mode, attr.Links, size, extents, string(value), v.Block(1).Placement, len(v.locks(attr.Inode)), uint64(v.Lease(2).Holder)}
 		want := []any{uint32(syscall.S_IFREG | 0o644), uint32(2), int64(5100), furnishedExtents, "b", []string{"a", "b", "c", "d", "e"}, 1, uint64(1)}
 		if diff := cmp.Diff(want, got, protocmp.Transform()); diff != "" {
 			t.Error(diff)

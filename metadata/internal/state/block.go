@@ -74,9 +74,6 @@ func (tx *Tx) Allocate(policy, layout ids.Layout, packed bool, nodes []string) (
 
 // extend raises the committed lengths of the caller's open blocks.
 func (tx *Tx) extend(ends []*wire.BlockEnd) error {
-	if err := checkBatch(len(ends)); err != nil {
-		return err
-	}
 	for _, end := range ends {
 		b := tx.blocks[ids.Block(end.Block)]
 		if b == nil {

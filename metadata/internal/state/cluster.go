@@ -7,6 +7,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/metadata/internal/store"
 )
 
 func dataNodeKey(name string) []byte { return append(dataNodeTable.key(), name...) }
@@ -119,4 +120,15 @@ func (tx *Tx) RaiseBlockMark(held ids.Block) bool {
 	totals := tx.editTotals()
 	totals.LastBlock, totals.SafeMode, totals.SafeModeChosen = tx.leap(uint64(held)), true, false
 	return true
+}
+
+// Level is the feature level.
+func (v View) Level() uint32 { return store.FormatOf(v) }
+
+// RaiseLevel lets this record and later ones use what a level brings. A NameNode
+// that does not support it refuses them.
+func (tx *Tx) RaiseLevel(level uint32) {
+	if level > tx.view.Level() {
+		tx.txn.Set(levelTable.key(), encodeNumber(uint64(level)))
+	}
 }

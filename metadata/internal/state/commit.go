@@ -23,6 +23,7 @@ func (tx *Tx) Commit(r *wire.CommitRequest, p *Progress) (*wire.Changed, error) 
 	if err != nil {
 		return nil, err
 	}
+	tx.squashCommit(n, r)
 	if r.GetTruncate() < 0 || r.Size < 0 {
 		return nil, errs.Invalid.Errorf("a file's size cannot be negative")
 	}
@@ -91,9 +92,6 @@ func (tx *Tx) write(n *Inode, r *wire.CommitRequest, p *Progress) error {
 
 // checkExtents checks a commit's extents against the blocks that it has extended.
 func (tx *Tx) checkExtents(extents []*wire.Extent) error {
-	if err := checkBatch(len(extents)); err != nil {
-		return err
-	}
 	var end, inline int64
 	for _, e := range slices.SortedFunc(slices.Values(extents), func(a, b *wire.Extent) int { return cmp.Compare(a.Offset, b.Offset) }) {
 		switch inline += int64(len(e.Inline)); {

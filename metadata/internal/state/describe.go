@@ -17,6 +17,7 @@ var descriptions = map[Table]struct {
 	numbers int
 	value   proto.Message
 }{
+	levelTable:     {"feature-level", 0, nil},
 	totalsTable:    {"totals", 0, (*Totals)(nil)},
 	inodeTable:     {"inode", 1, (*Inode)(nil)},
 	EntryTable:     {"entry", 1, nil},
@@ -27,7 +28,7 @@ var descriptions = map[Table]struct {
 	OpenBlockTable: {"open-block", 2, nil},
 	sessionTable:   {"session", 1, (*Session)(nil)},
 	resultTable:    {"result", 2, (*Result)(nil)},
-	LeaseTable:     {"lease", 1, (*Lease)(nil)},
+	LeaseTable:     {"lease", 1, (*StoredLease)(nil)},
 	leaseIndex:     {"session-lease", 2, nil},
 	LockTable:      {"locks", 1, (*Locks)(nil)},
 	lockIndex:      {"session-locks", 2, nil},
@@ -58,7 +59,7 @@ func Describe(w *store.Write) string {
 	switch {
 	case w.Delete:
 		return "delete " + text
-	case table == EntryTable || table == rewriteTable || table == lostLockTable:
+	case table == EntryTable || table == rewriteTable || table == lostLockTable || table == levelTable:
 		return fmt.Sprintf("set %s = %d", text, decodeNumber(w.Value))
 	case len(w.Value) == 0:
 		return "set " + text

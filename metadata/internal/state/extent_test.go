@@ -27,7 +27,7 @@ func (l *ledger) extentsOf(inode uint64, page uint32) (all []*wire.Extent, size 
 type shelf struct {
 	client
 	dice   *rand.Rand
-	grants [3]*wire.Grant
+	grants [3]*wire.Lease
 	want   [3][]byte
 	blocks map[uint64][]byte
 	open   *wire.BlockEnd
@@ -203,11 +203,11 @@ func TestBadCommitsChangeNothing(t *testing.T) {
 // Work on very many extents takes several records, each of which leaves a sound state.
 func TestLargeChangesGoInBoundedRecords(t *testing.T) {
 	const extents = 9 * wire.MaxBatch
-	for name, change := range map[string]func(client, *wire.Grant){
-		"punch": func(c client, g *wire.Grant) {
+	for name, change := range map[string]func(client, *wire.Lease){
+		"punch": func(c client, g *wire.Lease) {
 			c.must(c.commit(g, &wire.CommitRequest{Extents: []*wire.Extent{{Length: 2 * extents}}}))
 		},
-		"truncate and grow": func(c client, g *wire.Grant) {
+		"truncate and grow": func(c client, g *wire.Lease) {
 			c.must(c.commit(g, &wire.CommitRequest{Truncate: new(int64(0))}))
 			c.audit()
 			c.must(c.commit(g, &wire.CommitRequest{Size: 2 * extents}))
@@ -215,7 +215,7 @@ func TestLargeChangesGoInBoundedRecords(t *testing.T) {
 				c.Errorf("%d truncated extents came back", len(left))
 			}
 		},
-		"remove": func(c client, g *wire.Grant) {
+		"remove": func(c client, g *wire.Lease) {
 			c.must(c.commit(g, &wire.CommitRequest{Release: true}))
 			c.remove("f")
 		},

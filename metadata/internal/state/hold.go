@@ -148,19 +148,19 @@ func (tx *Tx) keep(b *Block, died ids.Txid) bool {
 	if b.Length == 0 {
 		return false
 	}
-	var keeper *wire.Hold
+	var longest *wire.Hold
 	for _, h := range tx.allHolds() {
-		if covers(h, b.Id, died) && (keeper == nil || h.Until.Seconds >= keeper.Until.Seconds) {
-			keeper = h
+		if covers(h, b.Id, died) && (longest == nil || h.Until.Seconds >= longest.Until.Seconds) {
+			longest = h
 		}
 	}
-	if keeper == nil {
+	if longest == nil {
 		return false
 	}
 	b.Died = uint64(died)
-	keeper.Kept += b.storedBytes()
-	tx.touchHold(keeper)
-	tx.txn.Set(keptTable.key(keeper.Id, b.Id), nil)
+	longest.Kept += b.storedBytes()
+	tx.touchHold(longest)
+	tx.txn.Set(keptTable.key(longest.Id, b.Id), nil)
 	return true
 }
 

@@ -13,7 +13,7 @@ import (
 func (c client) sealedFile(name string) uint64 {
 	g, end := c.create(name), c.allocate()
 	c.must(c.commit(g, &wire.CommitRequest{Extents: []*wire.Extent{{Length: 100, Block: end.Block}}, Ends: []*wire.BlockEnd{end}}))
-	_, err := send(c, (*Tx).Release, &wire.ReleaseRequest{Leases: []*wire.Grant{g}, Seal: []uint64{end.Block}})
+	_, err := send(c, (*Tx).Release, &wire.ReleaseRequest{Leases: []*wire.Lease{g}, Seal: []uint64{end.Block}})
 	c.must(err)
 	return end.Block
 }

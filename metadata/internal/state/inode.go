@@ -84,9 +84,10 @@ func (tx *Tx) newInode(mode, uid, gid uint32) *Inode {
 	return n
 }
 
-// MakeRoot creates the root directory if there is none.
+// MakeRoot starts a namespace, at the highest feature level, if there is none.
 func (tx *Tx) MakeRoot(uid, gid uint32) error {
 	if tx.view.Totals().LastInode == 0 {
+		tx.RaiseLevel(wire.FeatureLevel)
 		root := tx.newInode(syscall.S_IFDIR|0o755, uid, gid)
 		root.Attr.Links, root.Attr.Parent = 2, root.number()
 	}
@@ -106,6 +107,9 @@ func (tx *Tx) SetAttr(r *wire.SetAttrRequest) (*wire.Changed, error) {
 	n, err := tx.inode(r.Inode)
 	if err != nil {
 		return nil, err
+	}
+	if tx.squashChange(n, r.Change) {
+		return nil, errRootOnly
 	}
 	return tx.reply(n), tx.change(n, cmp.Or(r.Change, new(wire.AttrChange)))
 }

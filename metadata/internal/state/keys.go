@@ -3,6 +3,8 @@ package state
 import (
 	"bytes"
 	"encoding/binary"
+
+	"github.com/steadfs/steadfs/metadata/internal/store"
 )
 
 // Table is the first byte of a key. Big-endian 64-bit numbers follow it, and in
@@ -11,31 +13,32 @@ type Table byte
 
 // The tables, each with its key and its value. They are part of store.Format.
 const (
-	totalsTable    Table = 'm' // -> Totals
-	inodeTable     Table = 'i' // inode -> Inode
-	EntryTable     Table = 'd' // directory, name -> inode
-	xattrTable     Table = 'x' // inode, name -> bytes
-	extentTable    Table = 'e' // inode, end offset -> wire.Extent
-	referenceTable Table = 'r' // block, inode, end offset
-	BlockTable     Table = 'b' // block -> Block
-	OpenBlockTable Table = 'B' // session, block
-	sessionTable   Table = 's' // session -> Session
-	resultTable    Table = 'q' // session, sequence -> Result
-	LeaseTable     Table = 'l' // inode -> Lease
-	leaseIndex     Table = 'L' // session, inode
-	LockTable      Table = 'k' // inode -> Locks
-	lockIndex      Table = 'K' // session, inode
-	lostLockTable  Table = 'F' // session, txid -> inode
-	orphanTable    Table = 'o' // txid, inode
-	claimTable     Table = 'c' // inode, session
-	claimIndex     Table = 'C' // session, inode
-	dataNodeTable  Table = 'n' // name -> DataNode
-	overhangTable  Table = 't' // inode
-	spreadTable    Table = 'p' // directory -> the last name that has its policy
-	rewriteTable   Table = 'w' // inode -> the txid that asked for it
-	termTable      Table = 'h' // txid -> wire.Term
-	holdTable      Table = 'H' // txid -> wire.Hold
-	keptTable      Table = 'G' // hold, block
+	levelTable     Table = store.FormatKey // -> the feature level
+	totalsTable    Table = 'm'             // -> Totals
+	inodeTable     Table = 'i'             // inode -> Inode
+	EntryTable     Table = 'd'             // directory, name -> inode
+	xattrTable     Table = 'x'             // inode, name -> bytes
+	extentTable    Table = 'e'             // inode, end offset -> wire.Extent
+	referenceTable Table = 'r'             // block, inode, end offset
+	BlockTable     Table = 'b'             // block -> Block
+	OpenBlockTable Table = 'B'             // session, block
+	sessionTable   Table = 's'             // session -> Session
+	resultTable    Table = 'q'             // session, sequence -> Result
+	LeaseTable     Table = 'l'             // inode -> Lease
+	leaseIndex     Table = 'L'             // session, inode
+	LockTable      Table = 'k'             // inode -> Locks
+	lockIndex      Table = 'K'             // session, inode
+	lostLockTable  Table = 'F'             // session, txid -> inode
+	orphanTable    Table = 'o'             // txid, inode
+	claimTable     Table = 'c'             // inode, session
+	claimIndex     Table = 'C'             // session, inode
+	dataNodeTable  Table = 'n'             // name -> DataNode
+	overhangTable  Table = 't'             // inode
+	spreadTable    Table = 'p'             // directory -> the last name that has its policy
+	rewriteTable   Table = 'w'             // inode -> the txid that asked for it
+	termTable      Table = 'h'             // txid -> wire.Term
+	holdTable      Table = 'H'             // txid -> wire.Hold
+	keptTable      Table = 'G'             // hold, block
 )
 
 // ParseKey returns a key's table and, in a table that has one, the number of what

@@ -6,16 +6,25 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
-// Lease returns a file's lease, or nil.
-func (v View) Lease(inode ids.Inode) *Lease {
-	if lease := new(Lease); v.load(LeaseTable.key(uint64(inode)), lease) {
-		return lease
-	}
-	return nil
+// Lease is a session's right to write a file. The zero Lease means that nobody has it.
+type Lease struct {
+	Holder ids.Session
+	Grant  ids.Grant
 }
 
-func (tx *Tx) grant(inode uint64) uint64 {
-	tx.put(LeaseTable.key(inode), &Lease{Session: tx.session.Id, Grant: uint64(tx.txid)})
+// Held reports whether anyone has the lease.
+func (l Lease) Held() bool { return l.Holder != 0 }
+
+// Lease returns a file's lease.
+func (v View) Lease(inode ids.Inode) Lease {
+	stored := new(StoredLease)
+	v.load(LeaseTable.key(uint64(inode)), stored)
+	return Lease{ids.Session(stored.Session), ids.Grant(stored.Grant)}
+}
+
+// giveLease returns the new lease's grant.
+func (tx *Tx) giveLease(inode uint64) uint64 {
+	tx.put(LeaseTable.key(inode), &StoredLease{Session: tx.session.Id, Grant: uint64(tx.txid)})
 	tx.txn.Set(leaseIndex.key(tx.session.Id, inode), nil)
 	return uint64(tx.txid)
 }
@@ -26,8 +35,7 @@ func (tx *Tx) dropLease(inode, session uint64) {
 }
 
 func (tx *Tx) holds(inode, grant uint64) bool {
-	lease := tx.view.Lease(ids.Inode(inode))
-	return lease.GetSession() == tx.session.Id && lease.GetGrant() == grant
+	return tx.view.Lease(ids.Inode(inode)) == Lease{ids.Session(tx.session.Id), ids.Grant(grant)}
 }
 
 // leased returns a file that the caller may write under grant.
@@ -40,8 +48,8 @@ func (tx *Tx) leased(inode, grant uint64) (*Inode, error) {
 }
 
 // Acquire answers wire.Acquire. due says whether it is the caller's turn, given
-// another session's lease or nil; if it is, that lease is taken by force.
-func (tx *Tx) Acquire(r *wire.AcquireRequest, due func(*Lease) bool) (*wire.Changed, error) {
+// another session's lease or none; if it is, that lease is taken by force.
+func (tx *Tx) Acquire(r *wire.AcquireRequest, due func(Lease) bool) (*wire.Changed, error) {
 	n, err := tx.file(r.Inode)
 	if err != nil {
 		return nil, err
@@ -49,31 +57,28 @@ func (tx *Tx) Acquire(r *wire.AcquireRequest, due func(*Lease) bool) (*wire.Chan
 	if r.Fence < tx.session.Fence {
 		return nil, errs.Fenced.Errorf("session %d lost a lock after this file was opened", tx.session.Id)
 	}
-	if lease := tx.view.Lease(ids.Inode(r.Inode)); lease.GetSession() != tx.session.Id {
+	if lease := tx.view.Lease(ids.Inode(r.Inode)); lease.Holder != ids.Session(tx.session.Id) {
 		if !due(lease) {
 			return nil, errs.Busy
 		}
-		tx.BreakLease(ids.Inode(r.Inode), ids.Session(lease.GetSession()))
+		tx.BreakLease(ids.Inode(r.Inode), lease.Holder)
 	}
 	reply := tx.reply(n)
-	reply.Grant = tx.grant(r.Inode)
+	reply.Grant = tx.giveLease(r.Inode)
 	return reply, nil
 }
 
 // BreakLease takes a file's lease by force, if holder has it, and recovers the
 // holder's open blocks.
 func (tx *Tx) BreakLease(inode ids.Inode, holder ids.Session) {
-	if lease := tx.view.Lease(inode); lease != nil && lease.Session == uint64(holder) {
-		tx.dropLease(uint64(inode), lease.Session)
-		tx.sealAll(lease.Session)
+	if lease := tx.view.Lease(inode); lease.Held() && lease.Holder == holder {
+		tx.dropLease(uint64(inode), uint64(holder))
+		tx.SealAll(holder)
 	}
 }
 
 // Release answers wire.Release.
 func (tx *Tx) Release(r *wire.ReleaseRequest) (*wire.Empty, error) {
-	if err := checkBatch(len(r.Leases) + len(r.Seal)); err != nil {
-		return nil, err
-	}
 	for _, g := range r.Leases {
 		if tx.holds(g.Inode, g.Grant) {
 			tx.dropLease(g.Inode, tx.session.Id)
@@ -95,7 +100,7 @@ func (v View) OpenFiles(r *wire.InodeRequest) (*wire.OpenFilesReply, error) {
 		if reply.More = len(reply.Files) == pageSize; reply.More {
 			break
 		}
-		lease, holder := new(Lease), new(Session)
+		lease, holder := new(StoredLease), new(Session)
 		v.decode(key, value, lease)
 		v.load(sessionTable.key(lease.Session), holder)
 		inode := field(key, 0)

@@ -41,7 +41,7 @@ func newLedger(t *testing.T) *ledger {
 }
 
 func blankLedger(t *testing.T) *ledger {
-	s, err := store.Open(vfs.NewMem(), "/", slog.New(slog.DiscardHandler))
+	s, err := store.Open(vfs.NewMem(), "/", slog.New(slog.DiscardHandler), nil)
 	l := &ledger{T: t, store: s, between: func() {}}
 	l.must(err)
 	t.Cleanup(func() { l.must(s.Close()) })
@@ -165,10 +165,10 @@ func resend[Request, Reply any](c client, call *wire.Call, method func(*Tx, *Req
 	return reply, result.Into(any(reply).(proto.Message))
 }
 
-func (c client) create(name string) *wire.Grant {
+func (c client) create(name string) *wire.Lease {
 	reply, err := send(c, (*Tx).Create, &wire.CreateRequest{Parent: root, Name: []byte(name), Mode: syscall.S_IFREG | 0o644, Lease: true})
 	c.must(err)
-	return &wire.Grant{Inode: reply.Attr.Inode, Grant: reply.Grant}
+	return &wire.Lease{Inode: reply.Attr.Inode, Grant: reply.Grant}
 }
 
 func (c client) remove(name string) {
@@ -185,18 +185,18 @@ func (c client) allocate() *wire.BlockEnd {
 	return &wire.BlockEnd{Block: b.Id, Generation: b.Generation, Length: policy.Capacity()}
 }
 
-func (c client) commit(g *wire.Grant, r *wire.CommitRequest) error {
+func (c client) commit(g *wire.Lease, r *wire.CommitRequest) error {
 	r.Inode, r.Grant = g.Inode, g.Grant
 	var progress Progress
 	_, err := send(c, func(tx *Tx, r *wire.CommitRequest) (*wire.Changed, error) { return tx.Commit(r, &progress) }, r)
 	return err
 }
 
-func (c client) acquire(inode, fence uint64, force bool) (*wire.Grant, error) {
+func (c client) acquire(inode, fence uint64, force bool) (*wire.Lease, error) {
 	reply, err := send(c, func(tx *Tx, r *wire.AcquireRequest) (*wire.Changed, error) {
-		return tx.Acquire(r, func(held *Lease) bool { return held == nil || force })
+		return tx.Acquire(r, func(held Lease) bool { return !held.Held() || force })
 	}, &wire.AcquireRequest{Inode: inode, Fence: fence})
-	return &wire.Grant{Inode: inode, Grant: reply.GetGrant()}, err
+	return &wire.Lease{Inode: inode, Grant: reply.GetGrant()}, err
 }
 
 func (c client) lock(inode uint64, lock *wire.Lock, force bool) error {

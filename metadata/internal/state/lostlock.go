@@ -11,6 +11,10 @@ const maxLostLocks = 256
 // noteLostLock raises a session's fence, and remembers which file's locks it lost, so
 // that its client can tell the processes that relied on them from the others.
 func (tx *Tx) noteLostLock(s *Session, inode uint64) {
+	if tx.view.Level() < wire.LevelHolds {
+		s.Fence = uint64(tx.txid)
+		return
+	}
 	s.UnlistedUntil = s.unlistedUntil()
 	if listed := tx.view.seconds(lostLockTable, s.Id, maxLostLocks); len(listed) == maxLostLocks {
 		s.UnlistedUntil = max(s.UnlistedUntil, listed[0])

@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"syscall"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -162,7 +163,7 @@ func (tx *Tx) unlink(s slot, directory bool) error {
 
 // Create answers wire.Create.
 func (tx *Tx) Create(r *wire.CreateRequest) (*wire.Changed, error) {
-	if err := checkKind(r); err != nil {
+	if err := cmp.Or(tx.squashCreate(r), checkKind(r)); err != nil {
 		return nil, err
 	}
 	var s slot
@@ -198,7 +199,7 @@ func (tx *Tx) Create(r *wire.CreateRequest) (*wire.Changed, error) {
 	}
 	reply := tx.reply(n, s.dir)
 	if r.Lease && n.isFile() {
-		reply.Grant = tx.grant(n.number())
+		reply.Grant = tx.giveLease(n.number())
 	}
 	return reply, nil
 }

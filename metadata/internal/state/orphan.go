@@ -36,9 +36,6 @@ func (tx *Tx) unclaim(inode, session uint64) {
 
 // Claim answers wire.Claim.
 func (tx *Tx) Claim(r *wire.ClaimRequest) (*wire.Empty, error) {
-	if err := checkBatch(len(r.Claim) + len(r.Unclaim)); err != nil {
-		return nil, err
-	}
 	for _, inode := range r.Claim {
 		if n, _ := tx.inode(inode); n.GetOrphaned() != 0 {
 			tx.claim(inode)

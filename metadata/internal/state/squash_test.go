@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"google.golang.org/protobuf/testing/protocmp"
 
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -22,47 +22,59 @@ func TestSquashRefusesWhatOnlyRootCouldDo(t *testing.T) {
 	secret, shared := c.make("secret", syscall.S_IFREG|0o660, 0, 0), c.make("shared", syscall.S_IFREG|0o660, 0, 100)
 	setuid, users := c.make("setuid", syscall.S_IFREG|0o4777, 0, 0), c.make("users", syscall.S_IFREG|0o600, 100, 100)
 	closed := c.make("closed", syscall.S_IFDIR|0o711, 0, 0)
-	xattr := func(inode uint64, name string) any {
-		return &wire.SetXattrRequest{Inode: inode, Xattr: &wire.Xattr{Name: []byte(name)}}
+	xattr := func(inode uint64, name string, remove bool) error {
+		return squashed(c, wire.SetXattr, (*Tx).SetXattr, &wire.SetXattrRequest{Inode: inode, Xattr: &wire.Xattr{Name: []byte(name)}, Remove: remove})
 	}
+	c.refused(xattr(secret, "user.key", false), errs.Denied)
+	c.refused(xattr(shared, accessACL, false), errs.NotPermitted)
+	c.refused(xattr(users, "security.capability", false), errs.NotPermitted)
+	c.refused(xattr(users, "trusted.a", true), errs.NotPermitted)
+	c.must(xattr(users, accessACL, false))
 	c.look(func(v View) {
-		for request, want := range map[any]error{
-			&wire.ExtentsRequest{Inode: secret}:              errs.Denied,
-			&wire.CloneRequest{Inode: users, Source: secret}: errs.Denied,
-			&wire.AwaitLeaseRequest{Inode: secret}:           errs.Denied,
-			&wire.ReadDirRequest{Inode: closed}:              errs.Denied,
-			&wire.AcquireRequest{Inode: setuid}:              errs.NotPermitted,
-			xattr(secret, "user.key"):                        errs.Denied,
-			xattr(shared, accessACL):                         errs.NotPermitted,
-			xattr(users, "security.capability"):              errs.NotPermitted,
-			xattr(users, accessACL):                          nil,
-			&wire.CloneRequest{Inode: setuid, Source: users}: errs.NotPermitted,
-			&wire.SetXattrRequest{Inode: users, Xattr: &wire.Xattr{Name: []byte("trusted.a")}, Remove: true}: errs.NotPermitted,
-			&wire.LookupRequest{Parent: closed}:                   nil,
-			&wire.AcquireRequest{Inode: shared}:                   nil,
-			&wire.CloneRequest{Inode: shared, Source: users}:      nil,
-			&wire.RenameRequest{Parent: closed, NewParent: users}: errs.Denied,
-		} {
-			c.refused(v.Squash(request), want)
-		}
+		c.refused(v.Squash(wire.GetExtents.Uses(&wire.ExtentsRequest{Inode: secret})), errs.Denied)
+		c.refused(v.Squash(wire.Clone.Uses(&wire.CloneRequest{Inode: users, Source: secret})), errs.Denied)
+		c.refused(v.Squash(wire.AwaitLease.Uses(&wire.AwaitLeaseRequest{Inode: secret})), errs.Denied)
+		c.refused(v.Squash(wire.ReadDir.Uses(&wire.ReadDirRequest{Inode: closed})), errs.Denied)
+		c.refused(v.Squash(wire.Acquire.Uses(&wire.AcquireRequest{Inode: setuid})), errs.NotPermitted)
+		c.refused(v.Squash(wire.Clone.Uses(&wire.CloneRequest{Inode: setuid, Source: users})), errs.NotPermitted)
+		c.refused(v.Squash(wire.Rename.Uses(&wire.RenameRequest{Parent: closed, NewParent: users})), errs.Denied)
+		c.must(v.Squash(wire.Lookup.Uses(&wire.LookupRequest{Parent: closed})))
+		c.must(v.Squash(wire.Acquire.Uses(&wire.AcquireRequest{Inode: shared})))
+		c.must(v.Squash(wire.Clone.Uses(&wire.CloneRequest{Inode: shared, Source: users})))
 	})
+}
+
+// squashed makes a change as a client whose certificate squashes root.
+func squashed[Request, Reply any](c client, op wire.Op[Request, Reply], run func(*Tx, *Request) (*Reply, error), r *Request) error {
+	_, err := send(c, func(tx *Tx, r *Request) (*Reply, error) {
+		if err := tx.View().Squash(op.Uses(r)); err != nil {
+			return nil, err
+		}
+		tx.SquashRoot()
+		return run(tx, r)
+	}, r)
+	return err
 }
 
 func TestASquashedCommitKeepsItsDataAndGivesRootNothing(t *testing.T) {
 	c := newLedger(t).connect()
 	roots, users := c.make("roots", syscall.S_IFREG|0o666, 0, 0), c.make("users", syscall.S_IFREG|0o600, 100, 0)
 	taken := c.make("taken", syscall.S_IFREG|0o4755, 0, 0)
-	c.look(func(v View) {
-		for inode, want := range map[uint64]*wire.AttrChange{
-			roots: {}, users: {Mode: new(uint32(0o4755)), Uid: new(uint32(nobody))}, taken: {Mode: new(uint32(0o755))},
-		} {
-			r := &wire.CommitRequest{Inode: inode, Extents: []*wire.Extent{{}}, Change: &wire.AttrChange{Mode: new(uint32(0o6755)), Uid: new(uint32(0))}}
-			c.must(v.Squash(r))
-			if diff := cmp.Diff(want, r.Change, protocmp.Transform()); diff != "" {
+	type outcome struct{ Mode, UID, Size int64 }
+	for inode, want := range map[uint64]outcome{roots: {0o666, 0, 1}, users: {0o4755, access.Nobody, 1}, taken: {0o755, 0, 1}} {
+		lease, err := c.acquire(inode, 0, false)
+		c.must(err)
+		c.must(squashed(c, wire.Commit, func(tx *Tx, r *wire.CommitRequest) (*wire.Changed, error) { return tx.Commit(r, new(Progress)) }, &wire.CommitRequest{
+			Inode: inode, Grant: lease.Grant, Extents: []*wire.Extent{{Length: 1, Inline: []byte("x")}},
+			Change: &wire.AttrChange{Mode: new(uint32(0o6755)), Uid: new(uint32(0))},
+		}))
+		c.look(func(v View) {
+			n, _ := v.Inode(inode)
+			if diff := cmp.Diff(want, outcome{int64(n.Attr.Mode & permissionBits), int64(n.Attr.Uid), n.Attr.Size}); diff != "" {
 				t.Error(diff)
 			}
-		}
-	})
+		})
+	}
 }
 
 func TestSquashHidesTrustedXattrs(t *testing.T) {

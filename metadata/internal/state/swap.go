@@ -48,9 +48,6 @@ func (v View) Rewrites() iter.Seq2[*Inode, ids.Txid] {
 
 // Swap answers wire.Swap. tolerance says how many more losses a block survives.
 func (tx *Tx) Swap(r *wire.SwapRequest, tolerance func(*Block) int) (*wire.SwapReply, error) {
-	if err := checkBatch(len(r.Moves) + len(r.Rewritten)); err != nil {
-		return nil, err
-	}
 	if err := tx.extend(r.Ends); err != nil {
 		return nil, err
 	}
@@ -68,7 +65,7 @@ func (tx *Tx) Swap(r *wire.SwapRequest, tolerance func(*Block) int) (*wire.SwapR
 	}
 	for _, done := range r.Rewritten {
 		asked, ok := tx.view.Get(rewriteTable.key(done.Inode))
-		if n, _ := tx.inode(done.Inode); n != nil && ok && max(decodeNumber(asked), n.Attr.ContentVersion) == done.Grant {
+		if n, _ := tx.inode(done.Inode); n != nil && ok && max(decodeNumber(asked), n.Attr.ContentVersion) == done.Txid {
 			tx.touch(n)
 			n.Rewrite = false
 			tx.txn.Delete(rewriteTable.key(done.Inode))

@@ -46,6 +46,8 @@ type Tx struct {
 	policy ids.Layout
 	// session is the caller's, if there is one.
 	session *Session
+	// squashed means that the caller's certificate squashes root.
+	squashed bool
 
 	totals   *Totals
 	inodes   map[ids.Inode]*Inode // those being changed
@@ -167,11 +169,4 @@ func batchLimit(asked uint32) int {
 		return wire.MaxBatch
 	}
 	return int(asked)
-}
-
-func checkBatch(items int) error {
-	if items > wire.MaxBatch {
-		return errs.TooBig.Errorf("a request has %d items: send at most %d at a time", items, wire.MaxBatch)
-	}
-	return nil
 }

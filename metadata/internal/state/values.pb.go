@@ -539,7 +539,7 @@ func (x *Result) GetError() []byte {
 	return nil
 }
 
-type Lease struct {
+type StoredLease struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Session       uint64                 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
 	Grant         uint64                 `protobuf:"varint,2,opt,name=grant,proto3" json:"grant,omitempty"`
@@ -547,20 +547,20 @@ type Lease struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Lease) Reset() {
-	*x = Lease{}
+func (x *StoredLease) Reset() {
+	*x = StoredLease{}
 	mi := &file_metadata_internal_state_values_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Lease) String() string {
+func (x *StoredLease) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Lease) ProtoMessage() {}
+func (*StoredLease) ProtoMessage() {}
 
-func (x *Lease) ProtoReflect() protoreflect.Message {
+func (x *StoredLease) ProtoReflect() protoreflect.Message {
 	mi := &file_metadata_internal_state_values_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -572,19 +572,19 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Lease.ProtoReflect.Descriptor instead.
-func (*Lease) Descriptor() ([]byte, []int) {
+// Deprecated: Use StoredLease.ProtoReflect.Descriptor instead.
+func (*StoredLease) Descriptor() ([]byte, []int) {
 	return file_metadata_internal_state_values_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Lease) GetSession() uint64 {
+func (x *StoredLease) GetSession() uint64 {
 	if x != nil {
 		return x.Session
 	}
 	return 0
 }
 
-func (x *Lease) GetGrant() uint64 {
+func (x *StoredLease) GetGrant() uint64 {
 	if x != nil {
 		return x.Grant
 	}
@@ -760,8 +760,8 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\x05reply\x18\x01 \x01(\fR\x05reply\x12\x1d\n" +
 	"\n" +
 	"error_kind\x18\x02 \x01(\tR\terrorKind\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\fR\x05error\"7\n" +
-	"\x05Lease\x12\x18\n" +
+	"\x05error\x18\x03 \x01(\fR\x05error\"=\n" +
+	"\vStoredLease\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x14\n" +
 	"\x05grant\x18\x02 \x01(\x04R\x05grant\",\n" +
 	"\x05Locks\x12#\n" +
@@ -791,7 +791,7 @@ var file_metadata_internal_state_values_proto_goTypes = []any{
 	(*Block)(nil),            // 2: steadfs.state.Block
 	(*Session)(nil),          // 3: steadfs.state.Session
 	(*Result)(nil),           // 4: steadfs.state.Result
-	(*Lease)(nil),            // 5: steadfs.state.Lease
+	(*StoredLease)(nil),      // 5: steadfs.state.StoredLease
 	(*Locks)(nil),            // 6: steadfs.state.Locks
 	(*DataNode)(nil),         // 7: steadfs.state.DataNode
 	(*wire.Attr)(nil),        // 8: steadfs.Attr

@@ -95,7 +95,7 @@ func (w *walk) visit(inode uint64, path [][]byte, resuming bool, rest [][]byte) 
 }
 
 func (w *walk) file(n *Inode, path [][]byte, offset int64) bool {
-	file := &wire.FileHealth{Path: joinPath(path), Attr: n.Attr, Open: w.Lease(ids.Inode(n.number())) != nil}
+	file := &wire.FileHealth{Path: joinPath(path), Attr: n.Attr, Open: w.Lease(ids.Inode(n.number())).Held()}
 	file.Blocks, offset = w.blocksOf(n, offset, wire.MaxBatch)
 	w.reply.Files = append(w.reply.Files, file)
 	w.size += len(file.Path) + len(n.Attr.Target) + 16*len(file.Blocks)

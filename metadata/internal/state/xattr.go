@@ -44,6 +44,9 @@ func (tx *Tx) SetXattr(r *wire.SetXattrRequest) (*wire.Changed, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := tx.squashXattr(n, r); err != nil {
+		return nil, err
+	}
 	name, value := string(r.Xattr.GetName()), r.Xattr.GetValue()
 	_, exists := tx.view.xattr(n, name)
 	isACL := name == accessACL || name == defaultACL

@@ -79,7 +79,7 @@ func TestAFlippedByteIsFoundOrHarmless(t *testing.T) {
 				break
 			}
 			tables := files(t, fs, "/state", tableSuffix)
-			s, err := Open(fs, "/", slog.New(slog.DiscardHandler))
+			s, err := Open(fs, "/", slog.New(slog.DiscardHandler), nil)
 			must(t, err)
 			verified := s.Verify(t.Context(), unpaced)
 			view, err := s.View()

@@ -10,7 +10,7 @@ const pageSize = 1 << 20
 
 // Page returns the part of the view's image that follows a key.
 func (v *View) Page(after []byte) (*wire.ImagePage, error) {
-	page := &wire.ImagePage{Format: Format, Txid: uint64(v.Txid())}
+	page := &wire.ImagePage{Format: FormatOf(v), Txid: uint64(v.Txid())}
 	from := firstKey
 	if len(after) > 0 {
 		from = append(bytes.Clone(after), 0)

@@ -22,9 +22,10 @@ import (
 const markPrefix = "checkpoint-"
 
 // Open opens the store under dir, or starts an empty one. A state that will not open
-// is no error: it is left as it is, and see Closed.
-func Open(fs vfs.FS, dir string, log *slog.Logger) (*Store, error) {
-	s := &Store{fs: fs, dir: dir, log: log}
+// is no error: it is left as it is, and see Closed. markFormat, unless nil, is called
+// before a format is first stored, and must durably keep older releases from the state.
+func Open(fs vfs.FS, dir string, log *slog.Logger, markFormat func(uint32) error) (*Store, error) {
+	s := &Store{fs: fs, dir: dir, log: log, markFormat: markFormat, noted: 1}
 	if err := fs.RemoveAll(s.path(incomingDir)); err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ const (
 // be read, the old state stays.
 func (s *Store) Replace(next func() (*wire.ImagePage, error), amend func(*Txn)) error {
 	return s.build(func(b *builder) error {
-		err := b.load(next)
+		err := b.load(next, s.noteFormat)
 		if err == nil && amend != nil {
 			err = b.edit(amend)
 		}
@@ -44,7 +44,7 @@ func (s *Store) Replay(read func(apply func([]journal.Record) error) error) erro
 	return s.build(func(b *builder) error {
 		return read(func(records []journal.Record) error {
 			batch := b.db.NewBatch()
-			txid, epoch, _, err := addRecords(batch, b.txid, b.epoch, records)
+			txid, epoch, _, err := s.addRecords(batch, b.txid, b.epoch, records)
 			if err != nil {
 				return errors.Join(err, batch.Close())
 			}
@@ -117,7 +117,7 @@ func (b *builder) flush() error {
 	return err
 }
 
-func (b *builder) load(next func() (*wire.ImagePage, error)) error {
+func (b *builder) load(next func() (*wire.ImagePage, error), noteFormat func(uint32) error) error {
 	for {
 		page, err := next()
 		if err != nil {
@@ -125,6 +125,9 @@ func (b *builder) load(next func() (*wire.ImagePage, error)) error {
 		}
 		if page.Format > Format {
 			return errs.TooNew.Errorf("the image has format %d and this steadfs reads up to %d: upgrade it", page.Format, Format)
+		}
+		if err := noteFormat(page.Format); err != nil {
+			return err
 		}
 		batch := b.db.NewBatch()
 		for _, pair := range page.Pairs {

@@ -27,11 +27,36 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 )
 
-// Format is the version of records, images and the stored state.
-const Format = 1
+// Format is the newest version of records, images and the stored state. The version in
+// use is the cluster's feature level.
+const Format = wire.FeatureLevel
+
+// FormatKey is the one byte of the key that holds the version in use, unless that is 1.
+const FormatKey = 2
+
+// FormatOf returns the version that a state is in.
+func FormatOf(r Reader) uint32 {
+	if value, ok := r.Get([]byte{FormatKey}); ok {
+		return uint32(binary.BigEndian.Uint64(value))
+	}
+	return 1
+}
+
+// noteFormat comes before storing anything that an older release must not open.
+func (s *Store) noteFormat(format uint32) error {
+	if format <= s.noted || s.markFormat == nil {
+		return nil
+	}
+	if err := s.markFormat(format); err != nil {
+		return err
+	}
+	s.noted = format
+	return nil
+}
 
 // An image is the keys in [firstKey, lastKey). The first is the epoch of the last
 // record applied, and the rest are the callers'. The applied txid lies below them.
@@ -52,6 +77,9 @@ type Store struct {
 	fs  vfs.FS
 	dir string
 	log *slog.Logger
+	// markFormat is Open's argument, and noted the highest format that it has been given.
+	markFormat func(uint32) error
+	noted      uint32
 
 	mu      sync.Mutex
 	current *database
@@ -149,7 +177,7 @@ func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error 
 	defer db.users.Done()
 	batch := db.NewBatch()
 	defer func() { _ = batch.Close() }()
-	txid, epoch, written, err := addRecords(batch, s.Applied(), s.epoch, records)
+	txid, epoch, written, err := s.addRecords(batch, s.Applied(), s.epoch, records)
 	if err != nil {
 		return err
 	}
@@ -173,7 +201,7 @@ func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error 
 
 // addRecords puts into a batch the records that follow one of this txid and epoch.
 // It returns the txid and epoch of the last, and the keys that they write.
-func addRecords(batch *pebble.Batch, txid ids.Txid, epoch ids.Epoch, records []journal.Record) (_ ids.Txid, _ ids.Epoch, written [][]byte, _ error) {
+func (s *Store) addRecords(batch *pebble.Batch, txid ids.Txid, epoch ids.Epoch, records []journal.Record) (_ ids.Txid, _ ids.Epoch, written [][]byte, _ error) {
 	for _, r := range records {
 		if txid++; r.Txid != txid {
 			return 0, 0, nil, errs.Internal.Errorf("the journal gave record %d where %d was due", r.Txid, txid)
@@ -187,6 +215,9 @@ func addRecords(batch *pebble.Batch, txid ids.Txid, epoch ids.Epoch, records []j
 			_ = batch.Set(epochKey, binary.BigEndian.AppendUint64(nil, uint64(epoch)), nil)
 		}
 		record, err := Decode(r)
+		if err == nil {
+			err = s.noteFormat(record.Format)
+		}
 		if err != nil {
 			return 0, 0, nil, err
 		}

@@ -32,7 +32,7 @@ func must(t *testing.T, err error) {
 }
 
 func open(t *testing.T, fs vfs.FS) *Store {
-	s, err := Open(fs, "/", slog.New(slog.DiscardHandler))
+	s, err := Open(fs, "/", slog.New(slog.DiscardHandler), nil)
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
 	return s

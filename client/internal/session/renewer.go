@@ -24,14 +24,14 @@ type Options struct {
 	Log        *slog.Logger
 	// Recalled gets, after each renewal, all the leases that are wanted back.
 	// It must not block.
-	Recalled func(*Session, []*wire.Grant)
+	Recalled func(*Session, []*wire.Lease)
 	// Orphaned must claim those of the inodes that are open. If it fails it is
 	// told of them again.
 	Orphaned func(*Session, []uint64) error
 }
 
-// Keeper keeps one session open at a time.
-type Keeper struct {
+// Renewer keeps one session open at a time.
+type Renewer struct {
 	nameNodes rpc.Caller
 	options   Options
 	life      context.Context
@@ -45,11 +45,11 @@ type Keeper struct {
 }
 
 // Open opens the first session. ctx covers only that.
-func Open(ctx context.Context, nameNodes rpc.Caller, options Options) (*Keeper, error) {
+func Open(ctx context.Context, nameNodes rpc.Caller, options Options) (*Renewer, error) {
 	if options.Log == nil {
 		options.Log = slog.Default()
 	}
-	k := &Keeper{nameNodes: nameNodes, options: options, replaced: make(chan struct{})}
+	k := &Renewer{nameNodes: nameNodes, options: options, replaced: make(chan struct{})}
 	k.life, k.end = context.WithCancel(context.Background())
 	s, txid, err := k.open(ctx)
 	if err != nil {
@@ -67,7 +67,7 @@ func Open(ctx context.Context, nameNodes rpc.Caller, options Options) (*Keeper, 
 }
 
 // Current returns the live session, waiting if the last has just ended.
-func (k *Keeper) Current(ctx context.Context) (*Session, error) {
+func (k *Renewer) Current(ctx context.Context) (*Session, error) {
 	for {
 		k.mu.Lock()
 		s, replaced := k.current, k.replaced
@@ -87,7 +87,7 @@ func (k *Keeper) Current(ctx context.Context) (*Session, error) {
 
 // Close ends the session, which frees its leases, locks and open blocks. If ctx
 // ends first, the NameNode frees them when the session's limits pass.
-func (k *Keeper) Close(ctx context.Context) error {
+func (k *Renewer) Close(ctx context.Context) error {
 	k.mu.Lock()
 	s := k.current
 	k.closing = true
@@ -101,7 +101,7 @@ func (k *Keeper) Close(ctx context.Context) error {
 	return err
 }
 
-func (k *Keeper) open(ctx context.Context) (*Session, uint64, error) {
+func (k *Renewer) open(ctx context.Context) (*Session, uint64, error) {
 	host, _ := os.Hostname() // only shown to operators
 	info := &wire.SessionInfo{Host: host, Pid: int64(os.Getpid()), Mountpoint: []byte(k.options.Mountpoint)}
 	reply, err := wire.OpenSession.Call(ctx, k.nameNodes, info)
@@ -114,7 +114,7 @@ func (k *Keeper) open(ctx context.Context) (*Session, uint64, error) {
 }
 
 // renew returns when the session has ended.
-func (k *Keeper) renew(s *Session, orphansSeen uint64) {
+func (k *Renewer) renew(s *Session, orphansSeen uint64) {
 	for s.life.Err() == nil {
 		reply, err := wire.Renew.Call(s.life, s, &wire.RenewRequest{Session: uint64(s.id), OrphansSeen: orphansSeen})
 		if err == nil && k.options.Recalled != nil {
@@ -131,8 +131,8 @@ func (k *Keeper) renew(s *Session, orphansSeen uint64) {
 	}
 }
 
-// reopen returns nil once the keeper is closing.
-func (k *Keeper) reopen(ended *Session) (*Session, uint64) {
+// reopen returns nil once the renewer is closing.
+func (k *Renewer) reopen(ended *Session) (*Session, uint64) {
 	k.mu.Lock()
 	closing := k.closing
 	k.mu.Unlock()
@@ -156,7 +156,7 @@ func (k *Keeper) reopen(ended *Session) (*Session, uint64) {
 	return nil, 0
 }
 
-func (k *Keeper) pause(ctx context.Context, what string, err error) {
+func (k *Renewer) pause(ctx context.Context, what string, err error) {
 	select {
 	case <-time.After(refusedPause):
 		k.options.Log.Warn(what, "error", err)

@@ -21,9 +21,9 @@ const (
 	sweepEvery = 10 * time.Minute
 )
 
-// Keeper keeps blocks whole for one epoch. Map.mu guards it. Each of its tables
+// Warden keeps blocks whole for one epoch. Map.mu guards it. Each of its tables
 // has at most one entry for a block or a shard.
-type Keeper struct {
+type Warden struct {
 	*Map
 	epoch    ids.Epoch
 	random   *rand.Rand
@@ -80,11 +80,11 @@ type condition struct {
 	room int
 }
 
-// Keep starts giving orders under an epoch, until Stop.
-func (m *Map) Keep(epoch ids.Epoch) *Keeper {
+// Watch starts giving orders under an epoch, until Stop.
+func (m *Map) Watch(epoch ids.Epoch) *Warden {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.keeper = &Keeper{
+	m.warden = &Warden{
 		Map: m, epoch: epoch, random: rand.New(rand.NewPCG(uint64(epoch), 0)), started: m.clock.Now(), sweepWanted: true,
 		changed: map[ids.Block]time.Duration{}, dirty: map[ids.Block]struct{}{}, later: map[ids.Block]time.Duration{},
 		conditions: map[*node]condition{}, weak: map[ids.Block]int{}, needy: map[ids.Block]int{}, work: map[*node]*worklist{},
@@ -92,18 +92,18 @@ func (m *Map) Keep(epoch ids.Epoch) *Keeper {
 		sealed: map[ids.Block]time.Duration{}, moving: map[ids.Block]*node{}, setbacks: map[*node]setback{}, orders: map[ids.Block][]*order{},
 		unknown: map[ids.Block]int64{},
 	}
-	return m.keeper
+	return m.warden
 }
 
 // Stop ends the orders.
-func (k *Keeper) Stop() {
+func (k *Warden) Stop() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.keeper = nil
+	k.warden = nil
 }
 
 // Changed says that a commit wrote a block.
-func (k *Keeper) Changed(id ids.Block) {
+func (k *Warden) Changed(id ids.Block) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.changed[id] = k.clock.Now()
@@ -111,26 +111,26 @@ func (k *Keeper) Changed(id ids.Block) {
 }
 
 // Sealed says that a commit opened or sealed a block.
-func (k *Keeper) Sealed(id ids.Block) {
+func (k *Warden) Sealed(id ids.Block) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.sealed[id] = k.clock.Now()
 	k.mark(id)
 }
 
-func (k *Keeper) mark(id ids.Block) {
+func (k *Warden) mark(id ids.Block) {
 	if k != nil {
 		k.dirty[id] = struct{}{}
 	}
 }
 
-func (k *Keeper) markAll() {
+func (k *Warden) markAll() {
 	if k != nil {
 		k.sweepWanted = true
 	}
 }
 
-func (k *Keeper) markLater(id ids.Block, wait time.Duration) { k.later[id] = k.clock.Now() + wait }
+func (k *Warden) markLater(id ids.Block, wait time.Duration) { k.later[id] = k.clock.Now() + wait }
 
 // Findings is what a round needs committed.
 type Findings struct {
@@ -145,7 +145,7 @@ type Findings struct {
 // Round examines some blocks and gives orders. It calls open for a view only once
 // it has chosen them, so the view is no older than what marked them. It has one
 // caller at a time.
-func (k *Keeper) Round(open func() (state.View, error)) (Findings, error) {
+func (k *Warden) Round(open func() (state.View, error)) (Findings, error) {
 	k.mu.Lock()
 	k.notice()
 	var marked []ids.Block
@@ -167,7 +167,7 @@ func (k *Keeper) Round(open func() (state.View, error)) (Findings, error) {
 	if err != nil {
 		return Findings{}, err
 	}
-	r := &round{Keeper: k, view: view, totals: view.Totals()}
+	r := &round{Warden: k, view: view, totals: view.Totals()}
 	if view.Err() != nil {
 		return Findings{}, view.Err() // safe mode only seems off
 	}
@@ -187,7 +187,7 @@ func (k *Keeper) Round(open func() (state.View, error)) (Findings, error) {
 }
 
 // notice marks the blocks that the passing of time affects.
-func (k *Keeper) notice() {
+func (k *Warden) notice() {
 	if k.peakWeak = max(k.peakWeak, len(k.weak)); len(k.weak) == 0 {
 		k.peakWeak = 0
 	}
@@ -225,7 +225,7 @@ func (k *Keeper) notice() {
 
 // round is one pass over a view.
 type round struct {
-	*Keeper
+	*Warden
 	Findings
 	view   state.View
 	totals *state.Totals
@@ -275,8 +275,8 @@ func (r *round) sweep() {
 	})
 }
 
-// Report fills in what the keeper knows of the cluster.
-func (k *Keeper) Report(report *wire.ClusterReport) {
+// Report fills in what the warden knows of the cluster.
+func (k *Warden) Report(report *wire.ClusterReport) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	examining := k.sweeping || k.sweepWanted
@@ -312,7 +312,7 @@ func (k *Keeper) Report(report *wire.ClusterReport) {
 
 // Steady reports whether the set of live nodes can be planned on: safe mode is off,
 // and every node is live or dead.
-func (k *Keeper) Steady() bool {
+func (k *Warden) Steady() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return !k.safeMode && len(k.awaited()) == 0 && !slices.ContainsFunc(k.nodes, func(n *node) bool { return k.liveness(n) == silent })

@@ -21,7 +21,7 @@ func TestSilentNodeIsRebuiltOnlyOnceDeadAndShedsOnReturn(t *testing.T) {
 		w.run(time.Second)
 		w.nodes[0].down = true
 		w.run(deadAfter - time.Second)
-		if w.wantOrders(wire.Order_REBUILD, 0); w.keeper.Tolerance(b) != 1 || w.report().DegradedBlocks != 1 {
+		if w.wantOrders(wire.Order_REBUILD, 0); w.warden.Tolerance(b) != 1 || w.report().DegradedBlocks != 1 {
 			w.t.Fatalf("the loss is not reported: %v", w.report())
 		}
 		w.run(2 * time.Second)
@@ -42,7 +42,7 @@ func TestNodeThatCannotServeCountsAsAway(t *testing.T) {
 		}
 		w.run(3 * step)
 		layout, _ := w.m.Layout(rs32)
-		if r := w.report(); r.MissingBlocks != 1 || r.Datanodes[0].Trouble == "" || layout.Shards() != 3 || w.keeper.Locate(b).Lost {
+		if r := w.report(); r.MissingBlocks != 1 || r.Datanodes[0].Trouble == "" || layout.Shards() != 3 || w.warden.Locate(b).Lost {
 			w.t.Fatalf("writes get %v, and the report is %v", layout, r)
 		}
 		w.nodes[1].trouble, w.nodes[2].trouble = "", ""
@@ -93,11 +93,11 @@ func TestLostMeansThatWaitingIsUseless(t *testing.T) {
 		b := w.store(0, 1, 2, 3, 4)
 		w.run(time.Second)
 		w.nodes[0].down, w.nodes[1].down, w.nodes[2].down = true, true, true
-		if w.run(2 * time.Second); w.keeper.Locate(b).Lost || w.report().MissingBlocks != 1 {
-			w.t.Fatalf("with three nodes silent: %v, %v", w.keeper.Locate(b), w.report())
+		if w.run(2 * time.Second); w.warden.Locate(b).Lost || w.report().MissingBlocks != 1 {
+			w.t.Fatalf("with three nodes silent: %v, %v", w.warden.Locate(b), w.report())
 		}
-		if w.run(deadAfter); !w.keeper.Locate(b).Lost || len(w.given) > 0 {
-			w.t.Fatalf("with three nodes dead: %v, after orders %v", w.keeper.Locate(b), w.given)
+		if w.run(deadAfter); !w.warden.Locate(b).Lost || len(w.given) > 0 {
+			w.t.Fatalf("with three nodes dead: %v, after orders %v", w.warden.Locate(b), w.given)
 		}
 	})
 }
@@ -108,7 +108,7 @@ func TestOverwritesDoNotHideALostShard(t *testing.T) {
 		w.run(3 * time.Second)
 		delete(w.nodes[0].shards, b.Id)
 		for range 10 {
-			w.keeper.Changed(ids.Block(b.Id))
+			w.warden.Changed(ids.Block(b.Id))
 			w.run(step)
 		}
 		w.wantWhole()
@@ -119,7 +119,7 @@ func TestReportMayTrailTheCommit(t *testing.T) {
 	simulate(t, 6, func(w *world) {
 		b := w.store(0, 1, 2, 3, 4)
 		delete(w.nodes[0].shards, b.Id)
-		if w.run(500 * time.Millisecond); w.keeper.Tolerance(b) != 2 || len(w.given) > 0 {
+		if w.run(500 * time.Millisecond); w.warden.Tolerance(b) != 2 || len(w.given) > 0 {
 			w.t.Fatalf("a shard was missed at once: %v", w.given)
 		}
 		w.run(2 * time.Second)
@@ -211,7 +211,7 @@ func TestNothingIsDoneBeforeEveryReportIsIn(t *testing.T) {
 		w.free(w.store(2, 3, 4, 5, 6))
 		w.nodes[0].down, w.nodes[1].down = true, true
 		w.restart()
-		if w.run(deadAfter - time.Second); len(w.given) > 0 || w.report().SafeMode == "" || w.keeper.Steady() {
+		if w.run(deadAfter - time.Second); len(w.given) > 0 || w.report().SafeMode == "" || w.warden.Steady() {
 			w.t.Fatalf("orders %v, report %v", w.given, w.report())
 		}
 		w.run(3 * time.Second)
@@ -232,7 +232,7 @@ func TestDrainedNodeIsForgottenOnceOutOfTheConfig(t *testing.T) {
 		}
 		w.nodes[0].down, w.cfg.DataNodes = true, w.cfg.DataNodes[1:]
 		w.restart()
-		if w.run(time.Second); len(w.report().Datanodes) != 5 || !w.keeper.Steady() {
+		if w.run(time.Second); len(w.report().Datanodes) != 5 || !w.warden.Steady() {
 			w.t.Fatalf("it is still awaited: %v", w.report())
 		}
 	})
@@ -243,7 +243,7 @@ func TestDeadNodeIsDrainedOnlyOnceItsShardsAreRebuilt(t *testing.T) {
 		b := w.store(0, 1, 2, 3, 4)
 		w.run(time.Second)
 		w.nodes[0].down, w.nodes[0].draining = true, true
-		if w.run(2 * deadAfter); w.report().Datanodes[0].Drained || !w.keeper.Stranded(b, rs32.Narrowed(4)) {
+		if w.run(2 * deadAfter); w.report().Datanodes[0].Drained || !w.warden.Stranded(b, rs32.Narrowed(4)) {
 			w.t.Fatalf("with no spare node: %v", w.report())
 		}
 		w.addNode()
@@ -260,11 +260,11 @@ func TestRebalanceEndsWhileCommitsGoOn(t *testing.T) {
 		}
 		added := w.addNode()
 		w.run(2 * time.Second)
-		for calls := 0; w.keeper.Rebalance(w.view()) > 0; calls++ {
+		for calls := 0; w.warden.Rebalance(w.view()) > 0; calls++ {
 			if w.run(step); calls > 200 {
 				w.t.Fatalf("it never ends: %v", w.report())
 			}
-			w.keeper.Changed(1)
+			w.warden.Changed(1)
 		}
 		w.wantWhole()
 		for _, n := range w.nodes {
@@ -288,7 +288,7 @@ func TestRebalanceIsStuckOnlyOnANodeThatKeepsFailing(t *testing.T) {
 		rebalance := func(failFor time.Duration) error {
 			for began := time.Now(); time.Since(began) < time.Minute; w.run(step) {
 				added.failing = time.Since(began) < failFor
-				if err := w.keeper.Stuck(); err != nil || w.keeper.Rebalance(w.view()) == 0 {
+				if err := w.warden.Stuck(); err != nil || w.warden.Rebalance(w.view()) == 0 {
 					return err
 				}
 			}
@@ -343,7 +343,7 @@ func (w *world) misbehave(dice *rand.Rand) {
 	case choice == 7:
 		w.restart()
 	case choice == 8:
-		w.keeper.Rebalance(w.view())
+		w.warden.Rebalance(w.view())
 	case choice == 9 && canLose:
 		delete(n.shards, b.Id)
 	case canLose:
@@ -357,7 +357,7 @@ func TestNothingIsLostWhileAReportIsAwaited(t *testing.T) {
 		b.Placement = []string{"dn0", "dn1", "dn2", "dn3", "dn4"} // three shards have moved since
 		w.nodes[5].down, w.nodes[6].down, w.nodes[7].down = true, true, true
 		w.restart()
-		if w.run(3 * time.Second); w.keeper.Locate(b).Lost {
+		if w.run(3 * time.Second); w.warden.Locate(b).Lost {
 			w.t.Fatal("a block is lost although its holders are still starting")
 		}
 	})
@@ -371,7 +371,7 @@ func TestANodeWithNoRoomForTheShardIsNoTarget(t *testing.T) {
 			n.shards[b.Id].Length = 20 * shardSize
 		}
 		w.restart()
-		if w.run(2 * deadAfter); len(w.given) > 0 || !w.keeper.Stranded(b, ids.Layout{Data: 2, Parity: 2}) {
+		if w.run(2 * deadAfter); len(w.given) > 0 || !w.warden.Stranded(b, ids.Layout{Data: 2, Parity: 2}) {
 			w.t.Fatalf("the block is not left to the compactor, after orders %v", w.given)
 		}
 		w.nodes[5].capacity = capacity
@@ -390,7 +390,7 @@ func TestRebalanceOverlooksADeadHolder(t *testing.T) {
 		w.nodes[0].down = true
 		w.run(2 * deadAfter)
 		w.addNode()
-		if w.run(time.Second); w.keeper.Rebalance(w.view()) == 0 {
+		if w.run(time.Second); w.warden.Rebalance(w.view()) == 0 {
 			w.t.Fatal("nothing moves to an empty node")
 		}
 	})

@@ -1,4 +1,4 @@
-package active
+package sessions
 
 import (
 	"context"
@@ -6,26 +6,34 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/metadata/internal/pipeline"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
 
-func (t *Term) setLock(tx *state.Tx, r *wire.SetLockRequest) (*wire.Changed, error) {
-	return tx.SetLock(r, t.lapsed)
+// SetLock answers wire.SetLock.
+func (t *Table) SetLock(ctx context.Context, r *wire.SetLockRequest) (*wire.Changed, error) {
+	if peer := rpc.PeerOf(ctx); peer.Role == credentials.ReadOnly && r.Lock.GetType() == wire.Lock_WRITE {
+		return nil, errs.ReadOnly.Errorf("the certificate of %q is read-only, and takes no write locks", peer.Name)
+	}
+	return pipeline.Once(ctx, t.pipeline, r.Call, func(tx *state.Tx) (*wire.Changed, error) { return tx.SetLock(r, t.Lapsed) })
 }
 
 // blockers returns the locks that SetLock would not take by force.
-func (t *Term) blockers(v state.View, q *wire.LockQuery) []*wire.Lock {
+func (t *Table) blockers(v state.View, q *wire.LockQuery) []*wire.Lock {
 	if q.Lock == nil {
 		return nil
 	}
 	return slices.DeleteFunc(v.Blockers(ids.Inode(q.Inode), q.Lock), func(held *wire.Lock) bool {
-		return held.Session != q.Lock.Session && t.lapsed(ids.Session(held.Session))
+		return held.Session != q.Lock.Session && t.Lapsed(ids.Session(held.Session))
 	})
 }
 
-func (t *Term) getLock(ctx context.Context, q *wire.LockQuery) (*wire.Lock, error) {
-	return read(ctx, t, func(v state.View) (*wire.Lock, error) {
+// GetLock answers wire.GetLock.
+func (t *Table) GetLock(ctx context.Context, q *wire.LockQuery) (*wire.Lock, error) {
+	return pipeline.Read(ctx, t.pipeline, func(v state.View) (*wire.Lock, error) {
 		if blockers := t.blockers(v, q); len(blockers) > 0 {
 			return blockers[0], nil
 		}
@@ -33,7 +41,8 @@ func (t *Term) getLock(ctx context.Context, q *wire.LockQuery) (*wire.Lock, erro
 	})
 }
 
-func (t *Term) awaitLock(ctx context.Context, q *wire.LockQuery) (*wire.Awaited, error) {
+// AwaitLock answers wire.AwaitLock.
+func (t *Table) AwaitLock(ctx context.Context, q *wire.LockQuery) (*wire.Awaited, error) {
 	w := &t.waits
 	defer func() {
 		w.locking.Lock()
@@ -66,7 +75,7 @@ type lockOwner struct {
 func ownerOf(l *wire.Lock) lockOwner { return lockOwner{ids.Session(l.Session), l.Owner} }
 
 // waitsFor reports whether a query waits, through any chain of waiters, for an owner.
-func (t *Term) waitsFor(v state.View, q *wire.LockQuery, target lockOwner, seen map[lockOwner]bool) bool {
+func (t *Table) waitsFor(v state.View, q *wire.LockQuery, target lockOwner, seen map[lockOwner]bool) bool {
 	for _, held := range t.blockers(v, q) {
 		holder := ownerOf(held)
 		if holder == target {

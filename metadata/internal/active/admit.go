@@ -1,0 +1,57 @@
+package active
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/metadata/internal/pipeline"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+// admit holds a call to its descriptor. What depends on the state is checked later, by
+// the pipeline, against the very state that the call reads or changes. A refusal is then
+// stored like any other result, and a call that has run is not refused when sent again.
+func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any) (context.Context, error) {
+	if items := d.Items(request); items > wire.MaxBatch {
+		return nil, errs.TooBig.Errorf("a request has %d items: send at most %d at a time", items, wire.MaxBatch)
+	}
+	peer := rpc.PeerOf(ctx)
+	if id, acts := d.Session(request); acts && peer.Role != credentials.Node {
+		// Another's session looks as if it had ended, so a mount that is given a bundle
+		// under a new name opens a new one.
+		if owner, err := p.sessions.Owner(ctx, id); err != nil {
+			return nil, err
+		} else if owner != peer.Name {
+			return nil, errs.Expired.Errorf("session %d was not opened by %q", id, peer.Name)
+		}
+	}
+	var full error
+	if d.Grows(request) {
+		full = p.roomToGrow()
+	}
+	return pipeline.WithCall(ctx, &pipeline.Call{Label: d.Label, Squashed: peer.RootSquash, Admit: func(v state.View) (err error) {
+		if d.Level > 0 && v.Level() < d.Level {
+			return errs.Unsupported.Errorf("%s needs feature level %d, and the cluster is at %d until these NameNodes have been upgraded and started: %s",
+				d.Label, d.Level, v.Level(), strings.Join(p.NotUpgraded(), ", "))
+		}
+		if d.Effect == wire.Changes {
+			err = writable(v)
+		}
+		if err == nil && peer.RootSquash {
+			err = v.Squash(d.Uses(request))
+		}
+		return cmp.Or(err, full)
+	}}), nil
+}
+
+func writable(v state.View) error {
+	if v.Totals().SafeMode {
+		return errs.ReadOnly.Errorf("the NameNode is in safe mode: 'steadfs status' says why")
+	}
+	return nil
+}

@@ -1,0 +1,135 @@
+package active
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/metadata/internal/blockmap"
+	"github.com/steadfs/steadfs/metadata/internal/pipeline"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+// settleWait is the longest that an allocation waits for DataNodes to be heard.
+const settleWait = time.Second
+
+// files serves the calls about files that need more than the state to answer.
+type files struct {
+	*parts
+	staged *stagedFiles
+}
+
+func (f *files) getExtents(ctx context.Context, r *wire.ExtentsRequest) (*wire.ExtentsReply, error) {
+	return pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.ExtentsReply, error) {
+		return v.GetExtents(r, func(b *state.Block) *wire.Block { return f.sign(ctx, f.warden.Locate(b), credentials.Read) })
+	})
+}
+
+func (f *files) getXattrs(ctx context.Context, r *wire.InodeRequest) (*wire.Xattrs, error) {
+	return pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.Xattrs, error) {
+		all, err := v.GetXattrs(r)
+		if err == nil && rpc.PeerOf(ctx).RootSquash {
+			v.SquashXattrs(all)
+		}
+		return all, err
+	})
+}
+
+func (f *files) getSpace(ctx context.Context, _ *wire.Empty) (*wire.Space, error) {
+	return pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.Space, error) {
+		space := f.Blocks.Space(f.policy)
+		space.Inodes = v.Totals().Inodes
+		return space, nil
+	})
+}
+
+func (f *files) commit(ctx context.Context, r *wire.CommitRequest) (*wire.Changed, error) {
+	var full error // small files must not fill the NameNode in the DataNodes' place
+	if slices.ContainsFunc(r.Extents, func(e *wire.Extent) bool { return len(e.Inline) > 0 }) {
+		_, full = f.Blocks.Layout(f.policy)
+	}
+	var progress state.Progress
+	changed, err := pipeline.Once(ctx, f.pipeline, r.Call, func(tx *state.Tx) (*wire.Changed, error) {
+		if errs.KindOf(full) == errs.NoSpace {
+			return nil, full
+		}
+		return tx.Commit(r, &progress)
+	})
+	if err == nil {
+		f.staged.committed(r, changed)
+	}
+	return changed, err
+}
+
+func (f *files) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Block, error) {
+	if r.Beside != 0 {
+		return f.allocateBeside(ctx, r)
+	}
+	if err := state.CheckPolicy(r.Policy); err != nil {
+		return nil, err
+	}
+	policy := f.policy
+	if r.Policy != nil {
+		policy = r.Policy.Value()
+	}
+	wish := blockmap.Wish{Layout: policy, Avoid: r.Avoid, Reclaims: r.Reclaims}
+	if r.Packed {
+		wish.Layout.Data = 1
+	}
+	for until := time.Now().Add(settleWait); f.Blocks.Unsettled(wish) && time.Now().Before(until); {
+		if !f.pipeline.Sleep(ctx, settleWait/100, nil) {
+			return nil, errs.NotActive.Errorf("the call or the epoch ended while DataNodes were awaited")
+		}
+	}
+	allocated, err := pipeline.Once(ctx, f.pipeline, r.Call, func(tx *state.Tx) (*wire.Block, error) {
+		// The next round raises the mark. A number that a DataNode has already would condemn its shard.
+		if uint64(f.Blocks.HighestBlock()) > tx.View().Totals().LastBlock {
+			return nil, errs.Overloaded.Errorf("a DataNode holds blocks that this namespace never allocated")
+		}
+		layout, nodes, err := f.warden.Place(wish)
+		if err != nil {
+			return nil, err
+		}
+		b, err := tx.Allocate(policy, layout, r.Packed, nodes)
+		if err != nil {
+			return nil, err
+		}
+		located := f.warden.Locate(b)
+		located.Reclaims = r.Reclaims
+		return located, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return f.sign(ctx, allocated, credentials.Write), nil
+}
+
+// allocateBeside answers a wire.Allocate that names a block to shorten.
+func (f *files) allocateBeside(ctx context.Context, r *wire.AllocateRequest) (*wire.Block, error) {
+	allocated, err := pipeline.Once(ctx, f.pipeline, r.Call, func(tx *state.Tx) (*wire.Block, error) {
+		source := tx.View().Block(ids.Block(r.Beside))
+		if source == nil {
+			return nil, errs.Stale.Errorf("block %d has been freed", r.Beside)
+		}
+		nodes, _, err := f.warden.Beside(source)
+		if err != nil {
+			return nil, err
+		}
+		b, err := tx.Allocate(source.Policy.Value(), source.Layout.Value(), source.Packed, nodes)
+		if err != nil {
+			return nil, err
+		}
+		located := f.warden.Locate(b)
+		located.Reclaims, located.Borrows = true, true
+		return located, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return f.sign(ctx, allocated, credentials.Write), nil
+}

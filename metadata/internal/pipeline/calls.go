@@ -1,0 +1,128 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+// Call is what the pipeline knows of the client's call that it works for.
+type Call struct {
+	// Label names the call in its records.
+	Label string
+	// Admit may refuse the call. It sees each state that the call reads or changes.
+	Admit func(state.View) error
+	// Squashed means that the caller's certificate squashes root.
+	Squashed bool
+}
+
+type callKey struct{}
+
+// WithCall returns the context for a call's handler. Read, Once and Command need one,
+// so no handler can leave out the call's checks.
+func WithCall(ctx context.Context, c *Call) context.Context {
+	return context.WithValue(ctx, callKey{}, c)
+}
+
+func callOf(ctx context.Context) *Call { return ctx.Value(callKey{}).(*Call) }
+
+func (c *Call) admit(tx *state.Tx) error {
+	if c.Squashed {
+		tx.SquashRoot()
+	}
+	return c.Admit(tx.View())
+}
+
+// Confirm succeeds only if no later epoch can have served anyone yet.
+func (p *Pipeline) Confirm(ctx context.Context) error {
+	err := p.parts.Writer.Confirm(ctx)
+	if err != nil && ctx.Err() == nil {
+		p.end(err)
+	}
+	if p.life.Err() != nil {
+		return p.over()
+	}
+	return err
+}
+
+// Peek runs look on the applied state, which may be stale. It is not for answering clients.
+func (p *Pipeline) Peek(look func(state.View) error) error {
+	view, err := p.parts.Store.View()
+	if err != nil {
+		return err
+	}
+	defer view.Close()
+	err = look(state.View{Reader: view})
+	if view.Err() != nil {
+		p.end(view.Err())
+		return p.over()
+	}
+	return err
+}
+
+// Read answers a call from the applied state, which confirmation proves current.
+func Read[Reply any](ctx context.Context, p *Pipeline, look func(state.View) (*Reply, error)) (reply *Reply, err error) {
+	if err := p.Confirm(ctx); err != nil {
+		return nil, err
+	}
+	err = p.Peek(func(v state.View) (err error) {
+		if err = callOf(ctx).Admit(v); err == nil {
+			reply, err = look(v)
+		}
+		return err
+	})
+	return reply, err
+}
+
+// Once runs a session's change exactly once.
+func Once[Reply any](ctx context.Context, p *Pipeline, id *wire.Call, run func(*state.Tx) (*Reply, error)) (*Reply, error) {
+	call := callOf(ctx)
+	var result *state.Result
+	err := p.mutate(&operation{label: call.Label, call: callID{ids.Session(id.GetSession()), id.GetSequence()}, run: func(tx *state.Tx) (err error) {
+		result, err = tx.Once(id, func() (proto.Message, error) {
+			if err := call.admit(tx); err != nil {
+				return nil, err
+			}
+			reply, err := run(tx)
+			return any(reply).(proto.Message), err
+		})
+		return err
+	}})
+	if err != nil {
+		return nil, err
+	}
+	reply := new(Reply)
+	return reply, result.Into(any(reply).(proto.Message))
+}
+
+// Command runs a change that may safely run twice, for a caller with no session.
+func Command[Reply any](ctx context.Context, p *Pipeline, run func(*state.Tx) (*Reply, error)) (reply *Reply, err error) {
+	call := callOf(ctx)
+	err = p.Background(call.Label, func(tx *state.Tx) (err error) {
+		if err = call.admit(tx); err == nil {
+			reply, err = run(tx)
+		}
+		return err
+	})
+	return reply, cmp.Or(p.Confirm(ctx), err)
+}
+
+// Background runs a change that the NameNode makes of its own accord.
+func (p *Pipeline) Background(label string, run func(*state.Tx) error) error {
+	return p.mutate(&operation{label: label, run: run})
+}
+
+// Sleep waits for a time or for wake, and reports whether the call and the pipeline go on.
+func (p *Pipeline) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.life, cancel)()
+	return pace.SleepUntil(ctx, d, wake) && p.life.Err() == nil
+}
