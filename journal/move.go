@@ -120,7 +120,7 @@ func (m Move) reachBlank(ctx context.Context, env daemon.Env) (*site, error) {
 			return s.Condition != protocol.Condition_LOST && s.LastTxid <= s.BaseTxid+1
 		}
 		if erased || s.seen.count(closed) == 0 && s.seen.count(unused) < len(s.seen) {
-			return nil, errs.Exists.Errorf("there is a journal already where the new one is to go: move its files away")
+			return nil, errs.Exists.Errorf("there is a journal already where the new one is to go: keep it, and give the new journal an empty directory")
 		}
 		for _, dir := range s.dirs {
 			if err := store.Erase(env.Disk, dir); err != nil {

@@ -62,6 +62,7 @@ func backupHoldsItsBlocks(t *rig.T) {
 		files.write(fmt.Sprint("file", i), 32<<10)
 	}
 	backup, before := filepath.Join(t.Dir, "backup"), blocksBelow(c, "/")
+	expectOutput(t, c.Steadfs("admin", "backup", c.Mount.Path("backup")), 1, "would be lost with the metadata")
 	expectOutput(t, c.Steadfs("admin", "backup", backup), 0, "keeps its blocks until "+time.Now().Add(7*24*time.Hour).Format("2006-01-"))
 	for i := range 30 {
 		t.Must(os.Remove(c.Mount.Path(fmt.Sprint("file", i))))

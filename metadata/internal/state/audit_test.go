@@ -91,8 +91,8 @@ func (l *ledger) dump() (all []*store.Write) {
 func TestAuditMissesNoLostKey(t *testing.T) {
 	l := furnished(t)
 	for _, w := range l.dump() {
-		if Table(w.Key[0]) == resultTable {
-			continue // nothing else names a result
+		if table := Table(w.Key[0]); table == resultTable || table == levelTable {
+			continue // nothing else names a result, and a state without a level is one of level 1
 		}
 		l.apply(&store.Write{Key: w.Key, Delete: true})
 		l.look(func(v View) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,6 +17,7 @@ import (
 	"github.com/steadfs/steadfs/blocks"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata"
@@ -57,6 +59,11 @@ func backupCommand() *cobra.Command {
 		path, err := filepath.Abs(args[0])
 		if err != nil {
 			return err
+		}
+		// Taking no name in a mount for a link spares entering one that may hang.
+		place, _ := mountpoint.Locate(path, false, func(mountpoint.Place) (string, error) { return "", syscall.EINVAL })
+		if place != nil && place.Source == env.Config.Nameservice {
+			return fmt.Errorf("a backup inside %s would be lost with the metadata that it saves: name a file elsewhere", cli.Printable(place.Mount))
 		}
 		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
