@@ -21,13 +21,13 @@ import (
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/fs"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/harness"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/mount"
-	"github.com/steadfs/steadfs/internal/ops/local"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	stopProfile := profileIfAsked(local.Stderr())
-	code := steadfs.Run(ctx, mount.CommandLine(os.Args), os.Stdout, local.Stderr())
+	stopProfile := profileIfAsked(supervisor.Stderr())
+	code := steadfs.Run(ctx, mount.CommandLine(os.Args), os.Stdout, supervisor.Stderr())
 	stopProfile()
 	stop()
 	os.Exit(code)

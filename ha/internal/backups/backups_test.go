@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -88,7 +87,7 @@ type process struct {
 	ended    atomic.Bool
 }
 
-func (p *process) Signal(os.Signal) {
+func (p *process) Stop(time.Duration) {
 	if !p.ended.Swap(true) {
 		p.end()
 	}
@@ -96,7 +95,7 @@ func (p *process) Signal(os.Signal) {
 
 func (p *process) Exited() bool {
 	if p.nameNode != nil && p.nameNode.Retired.Load() {
-		p.Signal(os.Kill)
+		p.Stop(0)
 	}
 	return p.ended.Load()
 }
@@ -137,7 +136,7 @@ func (c *cluster) launch(_ context.Context, n config.Node) (backups.Process, err
 	}
 	p := c.start(n)
 	if c.broken.Load() {
-		p.Signal(os.Kill)
+		p.Stop(0)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -155,8 +154,8 @@ func (c *cluster) kill(name ids.Node) {
 	if name == "nn1" {
 		c.endTerm()
 	}
-	c.process(name).Signal(os.Kill)
-	c.process("zkfc-" + name).Signal(os.Kill)
+	c.process(name).Stop(0)
+	c.process("zkfc-" + name).Stop(0)
 }
 
 func (c *cluster) lead(name ids.Node, active bool) {
@@ -295,7 +294,7 @@ func TestABackupOutlivesTheActiveThatItWasCatchingUpWith(t *testing.T) {
 			}
 			c.kill("nn1")
 			if fails {
-				c.process("dn3-backup1").Signal(os.Kill)
+				c.process("dn3-backup1").Stop(0)
 			}
 			c.after(time.Minute)
 			c.wantKept("dn3-backup1")

@@ -2,7 +2,6 @@ package backups
 
 import (
 	"context"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +23,8 @@ type Process interface {
 	Exited() bool
 	// Failure says why it has exited.
 	Failure() error
-	Signal(os.Signal)
+	// Stop asks it to end, and kills it if that takes longer than grace.
+	Stop(grace time.Duration)
 }
 
 // host serves one offer.

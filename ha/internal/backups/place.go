@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/disk"
@@ -223,16 +221,10 @@ func (p *place) stopZKFC(ctx context.Context) {
 }
 
 func end(process *Process) {
-	if *process == nil {
-		return
+	if *process != nil {
+		(*process).Stop(stopLimit)
+		*process = nil
 	}
-	for _, sig := range []os.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		(*process).Signal(sig)
-		for until := time.Now().Add(stopLimit); !(*process).Exited() && time.Now().Before(until); {
-			time.Sleep(pollInterval / 5)
-		}
-	}
-	*process = nil
 }
 
 // remove deletes the backup's directory, unless that is in use or is another's.

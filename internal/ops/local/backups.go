@@ -11,14 +11,12 @@ import (
 	"strconv"
 
 	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
-
-// ExitRetired is the exit code of a NameNode that is not to be restarted unasked.
-const ExitRetired = 75
 
 // StartDaemon starts a node that is not the supervisor's to run: a backup's. It
 // waits out any Up or Down.
-func (c Cluster) StartDaemon(ctx context.Context, n config.Node) (*Child, error) {
+func (c Cluster) StartDaemon(ctx context.Context, n config.Node) (*supervisor.Child, error) {
 	gate, err := c.enterGate(ctx)
 	if err != nil {
 		return nil, err
@@ -64,7 +62,7 @@ func offerPorts(cfg *config.Config) []int {
 // anyTaken reports whether something listens on one of count ports from first.
 func anyTaken(first, count int) bool {
 	for port := first; port < first+count; port++ {
-		if taken(loopback(port)) {
+		if supervisor.Taken(loopback(port)) {
 			return true
 		}
 	}

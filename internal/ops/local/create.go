@@ -17,6 +17,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
 // MaxDataNodes bounds a local cluster.
@@ -181,7 +182,7 @@ func (c Cluster) lostPorts(ctx context.Context, cfg *config.Config) ([]config.No
 		}
 		lost := slices.DeleteFunc(cfg.Nodes(), func(n config.Node) bool {
 			_, alive := running[string(n.Name)]
-			return alive || !taken(n.Address)
+			return alive || !supervisor.Taken(n.Address)
 		})
 		if len(lost) == 0 || !pace.Sleep(ctx, pollInterval) {
 			return lost, nil

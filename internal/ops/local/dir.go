@@ -92,12 +92,22 @@ func exists(path string) bool {
 
 // enterGate waits for the right to start and stop processes, until the result is closed.
 func (c Cluster) enterGate(ctx context.Context) (*os.File, error) {
+	return c.lockGate(ctx, unix.LOCK_EX)
+}
+
+// shareGate is enterGate for those who each start one process of their own, and so
+// need not wait for each other.
+func (c Cluster) shareGate(ctx context.Context) (*os.File, error) {
+	return c.lockGate(ctx, unix.LOCK_SH)
+}
+
+func (c Cluster) lockGate(ctx context.Context, how int) (*os.File, error) {
 	gate, err := os.Open(c.Dir)
 	if err != nil {
 		return nil, err
 	}
 	for {
-		err := unix.Flock(int(gate.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		err := unix.Flock(int(gate.Fd()), how|unix.LOCK_NB)
 		if err == nil {
 			return gate, nil
 		}

@@ -1,7 +1,6 @@
 package local
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -84,8 +83,6 @@ func tryListen(address string) error {
 	}
 	return listener.Close()
 }
-
-func taken(address string) bool { return errors.Is(tryListen(address), syscall.EADDRINUSE) }
 
 func ephemeralRange() (from, to int) {
 	from, to = 32768, 60999 // Linux's default

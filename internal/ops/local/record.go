@@ -9,13 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/pace"
 )
 
 // The roles of the processes that are not nodes.
@@ -211,19 +211,15 @@ func (h handle) wait(deadline time.Time) bool {
 	}) == nil
 }
 
-// awaitAnyExit returns when one of processes exits, ctx ends or limit has passed.
-func awaitAnyExit(ctx context.Context, processes []Process, limit time.Duration) {
-	ctx, wake := context.WithTimeout(ctx, limit)
-	defer wake()
-	var waiting sync.WaitGroup
-	defer waiting.Wait()
-	for _, h := range grab(processes) {
-		defer h.close()
-		waiting.Go(func() {
-			if h.wait(time.Time{}) {
-				wake()
-			}
-		})
+// awaitExit returns when the process exits or ctx ends. It may return sooner, so the
+// caller looks at the record again.
+func (p Process) awaitExit(ctx context.Context) {
+	handles := grab([]Process{p})
+	if len(handles) == 0 {
+		pace.Sleep(ctx, pollInterval)
+		return
 	}
-	<-ctx.Done()
+	defer handles[0].close()
+	defer context.AfterFunc(ctx, handles[0].close)()
+	handles[0].wait(time.Time{})
 }

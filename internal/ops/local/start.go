@@ -16,6 +16,7 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/survey"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
 const (
@@ -36,11 +37,15 @@ type starter struct {
 	gate     *os.File
 	mount    string
 	result   *UpResult
-	children map[string][]*Child
+	children map[string][]*supervisor.Child
 	// retried is when a process was last started again, and joined is the active's
 	// txid when it was first seen.
 	retried time.Time
 	joined  uint64
+}
+
+func (c Cluster) newStarter(gate *os.File, mount string, result *UpResult) *starter {
+	return &starter{cluster: c, gate: gate, mount: mount, result: result, children: map[string][]*supervisor.Child{}}
 }
 
 func (s *starter) run(parent context.Context) error {
@@ -235,7 +240,7 @@ func (s *starter) undo() error {
 		// One that has yet to take its record would be missed.
 		if last := tries[len(tries)-1]; !s.result.WasRunning {
 			last.Signal(os.Kill)
-			<-last.done
+			last.Wait(context.Background())
 		}
 	}
 	_, err := s.cluster.stopAll(func(p Process) bool { return !s.result.WasRunning || s.children[p.Name] != nil })

@@ -2,140 +2,154 @@ package local
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/survey"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
-const (
-	// restartDelay leaves time for the standby to take over from a dead active.
-	restartDelay = 500 * time.Millisecond
-	// A process that keeps giving up is restarted ever more slowly, down to this.
-	maxRestartDelay = 15 * time.Second
-	// Deaths wake the supervisor; it also looks this often, for processes new to it.
-	lookInterval = 2 * time.Second
-)
+// lookInterval is how often the supervisor looks for jobs that are new to it.
+const lookInterval = 2 * time.Second
 
-// supervisor restarts the daemons in the config file and the mount that Up made.
-type supervisor struct {
-	cluster Cluster
-	log     *slog.Logger
-	cfg     *config.Config
-	wards   map[string]*ward
-	telling sync.WaitGroup
+// supervision is one run of Supervise.
+type supervision struct {
+	Cluster
+	// cfg is the config file as it was when it could last be read.
+	cfg atomic.Pointer[config.Config]
 }
 
-// ward is what the supervisor remembers of one job.
-type ward struct {
-	child *Child
-	delay time.Duration
-	// due is when to restart it; zero while it runs.
-	due time.Time
-}
-
-// Supervise restarts dead processes until ctx ends or the directory goes.
+// Supervise restarts the daemons in the config file, and the mount that Up made,
+// until ctx ends or the directory goes. It stops nothing.
 func (c Cluster) Supervise(ctx context.Context, log *slog.Logger) error {
 	leave, err := c.Enlist(Record{Name: roleSupervisor, Role: roleSupervisor})
 	if err != nil {
 		return err
 	}
 	defer leave()
-	s := &supervisor{cluster: c, log: log, wards: map[string]*ward{}}
-	defer s.telling.Wait()
-	if s.cfg, err = config.Load(c.ConfigPath()); err != nil {
+	cfg, err := config.Load(c.ConfigPath())
+	if err != nil {
 		return err
 	}
-	for ctx.Err() == nil && isOwn(filepath.Join(c.runDir(), roleSupervisor)) {
-		all, next, err := s.tend(ctx)
-		if err != nil && ctx.Err() == nil {
+	s := &supervision{Cluster: c}
+	s.cfg.Store(cfg)
+	var keeping sync.WaitGroup
+	defer keeping.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var kept sync.Map // the names of the jobs that have a goroutine
+	for ; ctx.Err() == nil && s.inCharge(); pace.Sleep(ctx, lookInterval) {
+		all, err := c.Processes()
+		if err != nil {
 			log.Error("cannot restart processes", "error", err)
+			continue
 		}
-		awaitAnyExit(ctx, all, next)
+		for _, j := range s.jobs(all) {
+			if _, known := kept.LoadOrStore(j.name, true); !known {
+				keeping.Go(func() {
+					defer kept.Delete(j.name)
+					supervisor.Supervisor{Log: log, Tell: s.tell}.Keep(ctx, j.name, (&ward{supervision: s, job: j}).run)
+				})
+			}
+		}
 	}
 	return nil
 }
 
-// tend starts what is due, and says whom to watch and how soon to look again.
-func (s *supervisor) tend(ctx context.Context) (all []Process, next time.Duration, err error) {
-	next = lookInterval
-	gate, err := s.cluster.enterGate(ctx)
-	if err != nil {
-		return nil, next, err
-	}
-	defer func() { _ = gate.Close() }()
-	if all, err = s.cluster.Processes(); err != nil {
-		return nil, next, err
-	}
-	alive := map[string]bool{}
-	for _, p := range all {
-		alive[p.Name] = p.Pid != 0
-	}
-	for _, j := range s.jobs(all) {
-		if s.wards[j.name] == nil {
-			s.wards[j.name] = new(ward)
-		}
-		switch w := s.wards[j.name]; {
-		case alive[j.name]:
-			w.due = time.Time{}
-		case w.due.IsZero():
-			next = min(next, w.schedule())
-			s.tellExit(ctx, j.name)
-		case time.Now().Before(w.due):
-			next = min(next, time.Until(w.due))
-		default:
-			s.log.Warn("restarting", "process", j.name)
-			if w.child, err = s.cluster.start(j, gate); err != nil {
-				s.log.Error("cannot restart", "process", j.name, "error", err)
-			}
-			w.due, next = time.Time{}, pollInterval
-		}
-	}
-	return all, next, nil
+// inCharge is false once the directory has been removed, even if a new cluster has its place.
+func (s *supervision) inCharge() bool { return isOwn(filepath.Join(s.runDir(), roleSupervisor)) }
+
+// tell lets the status page, which reads no logs, say why a process has ended.
+func (s *supervision) tell(ctx context.Context, name, reason string) {
+	cfg := s.cfg.Load()
+	survey.TellExit(ctx, cfg.Endpoint(rpc.TCP{}), cfg, name, reason)
 }
 
-// tellExit lets the status page, which reads no logs, say why a process has ended.
-func (s *supervisor) tellExit(ctx context.Context, name string) {
-	if cfg, words := s.cfg, s.cluster.ExitReason(name); words != "" {
-		s.telling.Go(func() { survey.TellExit(ctx, cfg.Endpoint(rpc.TCP{}), cfg, name, words) })
-	}
-}
-
-func (w *ward) schedule() time.Duration {
-	w.delay = RestartDelay(w.delay, w.child.gaveUp())
-	w.due = time.Now().Add(w.delay)
-	return w.delay
-}
-
-// RestartDelay is how long to leave a process dead, given the delay before its
-// last start and whether it then ended with an error.
-func RestartDelay(last time.Duration, gaveUp bool) time.Duration {
-	if gaveUp {
-		return min(max(2*last, restartDelay), maxRestartDelay)
-	}
-	return restartDelay
-}
-
-func (s *supervisor) jobs(all []Process) []job {
+// jobs lists what should be running now.
+func (s *supervision) jobs(all []Process) (jobs []job) {
 	// While the file is broken, a restarted daemon says so in its own log.
-	if cfg, err := config.Load(s.cluster.ConfigPath()); err == nil {
-		s.cfg = cfg
+	if cfg, err := config.Load(s.ConfigPath()); err == nil {
+		s.cfg.Store(cfg)
 	}
-	var jobs []job
-	for _, n := range s.cfg.Nodes() {
-		if !exists(s.cluster.retiredPath(string(n.Name))) {
-			jobs = append(jobs, s.cluster.daemonJob(n))
+	for _, n := range s.cfg.Load().Nodes() {
+		if !exists(s.retiredPath(string(n.Name))) {
+			jobs = append(jobs, s.daemonJob(n))
 		}
 	}
 	// A mount that was unmounted on purpose has no record.
 	for _, p := range all {
 		if p.Supervised {
-			jobs = append(jobs, s.cluster.mountJob(string(p.Mountpoint)))
+			jobs = append(jobs, s.mountJob(string(p.Mountpoint)))
 		}
 	}
 	return jobs
+}
+
+// ward follows one job, whoever has started its process.
+type ward struct {
+	*supervision
+	job job
+	// mayStart is false at first, so that a job that is found dead also waits out
+	// the restart delay.
+	mayStart bool
+}
+
+// run starts the job if it is dead, and returns once no process holds its record.
+func (w *ward) run(ctx context.Context) (exit supervisor.Exit) {
+	start := w.mayStart
+	w.mayStart = true
+	for ; ctx.Err() == nil; start = false {
+		holder, child, err := w.look(ctx, start)
+		switch {
+		case errors.Is(err, errUnwanted):
+			return supervisor.Exit{Final: true}
+		case err != nil:
+			return supervisor.Exit{GaveUp: true, Err: err}
+		case child != nil:
+			if child.Wait(ctx) {
+				exit = child.Exit()
+			}
+		case holder.Pid != 0:
+			holder.awaitExit(ctx)
+			exit = supervisor.Exit{}
+		default:
+			exit.Reason = w.ExitReason(w.job.name)
+			return exit
+		}
+	}
+	return exit
+}
+
+var errUnwanted = errors.New("the job should no longer run")
+
+// look returns the process that holds the job's record. If there is none, and start
+// is set, it returns a new child instead. It waits out any Up or Down.
+func (w *ward) look(ctx context.Context, start bool) (holder Process, child *supervisor.Child, err error) {
+	gate, err := w.shareGate(ctx)
+	if err != nil {
+		return Process{}, nil, err
+	}
+	defer func() { _ = gate.Close() }()
+	all, err := w.Processes()
+	if err != nil {
+		return Process{}, nil, err
+	}
+	if !w.inCharge() || !slices.ContainsFunc(w.jobs(all), func(j job) bool { return j.name == w.job.name }) {
+		return Process{}, nil, errUnwanted
+	}
+	if i := slices.IndexFunc(all, func(p Process) bool { return p.Name == w.job.name && p.Pid != 0 }); i >= 0 {
+		return all[i], nil, nil
+	}
+	if start {
+		child, err = w.start(w.job, gate)
+	}
+	return Process{}, child, err
 }

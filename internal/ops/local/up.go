@@ -14,6 +14,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
 // UpOptions say what Up should bring about.
@@ -75,7 +76,7 @@ func (c Cluster) Up(ctx context.Context, o UpOptions) (*UpResult, error) {
 	if err := c.configure(ctx, o, &ports, result); err != nil {
 		return nil, err
 	}
-	s := &starter{cluster: c, gate: gate, mount: o.Mountpoint, result: result, children: map[string][]*Child{}}
+	s := c.newStarter(gate, o.Mountpoint, result)
 	if err = s.run(ctx); err == nil {
 		err = c.setSupervision(gate, !o.NoRestart)
 	}
@@ -198,7 +199,7 @@ func (c Cluster) amend(o UpOptions, lost []config.Node, live bool, ports *Ports)
 		offers, used := offerPorts(cfg), usedBy(cfg)
 		// No node needs another's web address, and a link must not lead its token to a stranger.
 		for _, n := range cfg.Nodes() {
-			if _, alive := running[string(n.Name)]; !alive && n.WebAddress != "" && taken(n.WebAddress) {
+			if _, alive := running[string(n.Name)]; !alive && n.WebAddress != "" && supervisor.Taken(n.WebAddress) {
 				lost = append(lost, config.Node{Address: n.WebAddress})
 			}
 		}
@@ -233,9 +234,9 @@ func (c Cluster) setSupervision(gate *os.File, on bool) error {
 	if err != nil {
 		return err
 	}
-	supervisor, found := running[roleSupervisor]
-	if found && (!on || supervisor.Frozen()) {
-		if _, err := stop([]Process{supervisor}, 0); err != nil {
+	current, found := running[roleSupervisor]
+	if found && (!on || current.Frozen()) {
+		if _, err := stop([]Process{current}, 0); err != nil {
 			return err
 		}
 		found = false

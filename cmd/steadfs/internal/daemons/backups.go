@@ -2,9 +2,6 @@ package daemons
 
 import (
 	"context"
-	"os"
-	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -13,6 +10,7 @@ import (
 	"github.com/steadfs/steadfs/ha"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/ops/host"
 	"github.com/steadfs/steadfs/internal/ops/local"
 )
 
@@ -37,7 +35,7 @@ func beside(ctx context.Context, work func(context.Context)) (stop func()) {
 }
 
 // launcher runs a backup's daemons with this process's binary and config file, and
-// so with its credentials. Outside a local cluster, they log beside the backup's data.
+// so with its credentials.
 func launcher(cmd *cobra.Command, cfg *config.Config) ha.Launch {
 	return func(ctx context.Context, n config.Node) (ha.Process, error) {
 		path, err := cli.ConfigPath(cmd)
@@ -47,12 +45,6 @@ func launcher(cmd *cobra.Command, cfg *config.Config) ha.Launch {
 		if cluster, ok := local.Of(path); ok {
 			return cluster.StartDaemon(ctx, n)
 		}
-		members := cfg.Members()
-		home := filepath.Dir(members[slices.IndexFunc(members, func(m config.NameNode) bool { return m.Name == n.Entry })].Dir)
-		binary, err := os.Executable()
-		if err != nil {
-			return nil, err
-		}
-		return local.Spawn(binary, []string{n.Role, "--name", string(n.Entry), "--config", path}, filepath.Join(home, n.Role+".log"))
+		return host.StartBackup(cfg, path, n)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/ops/local"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 	"github.com/steadfs/steadfs/metadata"
 )
 
@@ -27,7 +28,7 @@ func namenodeCommand() *cobra.Command {
   steadfs namenode --name nn2 -bootstrapStandby`, func(ctx context.Context, env daemon.Env) error {
 		err := runNameNode(ctx, env)
 		if errors.Is(err, metadata.ErrRetired) {
-			return cli.ExitWith(local.ExitRetired, markRetired(cmd, env))
+			return cli.ExitWith(supervisor.ExitRetired, markRetired(cmd, env))
 		}
 		return err
 	})

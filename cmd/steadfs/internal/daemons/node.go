@@ -52,7 +52,7 @@ back or --format names it.`,
 			if err != nil {
 				return err
 			}
-			return host.Supervisor{Binary: binary, ConfigPath: path, Config: env.Config, Nodes: nodes, Endpoint: env.Endpoint(), Log: env.Log}.Run(cmd.Context())
+			return host.Machine{Binary: binary, ConfigPath: path, Config: env.Config, Nodes: nodes, Endpoint: env.Endpoint(), Log: env.Log}.Run(cmd.Context())
 		},
 	}
 	cli.AddHostFlag(cmd)

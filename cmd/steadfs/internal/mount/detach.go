@@ -15,6 +15,7 @@ import (
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/ops/local"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
 const (
@@ -48,7 +49,7 @@ func (m *mounting) startDetached() error {
 	}
 	// Until it has mounted, it stays in this process's group: autofs makes every
 	// other process that touches the directory wait for this one to finish.
-	child, err := local.SpawnInGroup(binary, append(m.detachedArgs(config), "--leave-session"), log)
+	child, err := supervisor.Start(supervisor.Spec{Binary: binary, Args: append(m.detachedArgs(config), "--leave-session"), Log: log, InGroup: true})
 	if err != nil {
 		return err
 	}
@@ -90,7 +91,7 @@ func (m *mounting) startInBackground(binary, config, log string) error {
 	if !m.cmd.Flag("wait").Changed {
 		m.wait = backgroundWait
 	}
-	if _, err := local.Spawn(binary, m.detachedArgs(config), log); err != nil {
+	if _, err := supervisor.Start(supervisor.Spec{Binary: binary, Args: m.detachedArgs(config), Log: log}); err != nil {
 		return err
 	}
 	fmt.Fprintf(m.cmd.ErrOrStderr(), "%s does not answer, so %s is not mounted yet; trying in the background for %s, with the log in %s\n",

@@ -1,8 +1,8 @@
-package local
+package supervisor
 
 import "testing"
 
-func TestExitReason(t *testing.T) {
+func TestLastWords(t *testing.T) {
 	const info, fatal = "time=1 level=INFO msg=serving\n", "time=2 level=ERROR msg=unusable"
 	for log, want := range map[string]string{
 		"":   "",
@@ -13,8 +13,8 @@ func TestExitReason(t *testing.T) {
 		info + "panic: oh\n\ngoroutine 1 [running]:\nmain()\n": "panic: oh",
 		info + fatal + "\n": fatal,
 	} {
-		if got := ExitReason(log); got != want {
-			t.Errorf("ExitReason(%q) = %q, want %q", log, got, want)
+		if got := lastWords(log); got != want {
+			t.Errorf("lastWords(%q) = %q, want %q", log, got, want)
 		}
 	}
 }
