@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -71,6 +72,10 @@ func journalNodeRolledBack(t *rig.T) {
 	c := t.Cluster(rig.Options{Configure: func(cfg *config.Config) { cfg.Journal.CheckpointEvery.Duration = time.Hour }})
 	jn := c.JournalNodes()
 	var made []string
+	mkdir := func() {
+		made = append(made, fmt.Sprint("d", len(made)))
+		t.Must(os.Mkdir(c.Mount.Path(made[len(made)-1]), 0o755))
+	}
 	// diverge has ten directories acknowledged by jn1 and jn2 alone.
 	diverge := func() (rollBack func()) {
 		rollBack = jn[0].SnapshotDisk()
@@ -78,8 +83,7 @@ func journalNodeRolledBack(t *rig.T) {
 		awaitCaughtUp(t, c, jn[0])
 		jn[2].Kill()
 		for range 10 {
-			made = append(made, fmt.Sprint("d", len(made)))
-			t.Must(os.Mkdir(c.Mount.Path(made[len(made)-1]), 0o755))
+			mkdir()
 		}
 		return rollBack
 	}
@@ -103,6 +107,16 @@ func journalNodeRolledBack(t *rig.T) {
 
 	// Now the one node that has the records stays away, and no process lives to tell.
 	rollBack := diverge()
+	// A witness's file is written behind the commits. Its second write from now has those ten.
+	for _, n := range slices.Repeat([]*rig.Node{jn[1], c.Active()}, 2) {
+		before, err := os.ReadFile(n.Path("witness"))
+		t.Must(err)
+		t.Await(n.Name+" to write what it has seen", func() bool {
+			mkdir()
+			now, err := os.ReadFile(n.Path("witness"))
+			return err == nil && !bytes.Equal(now, before)
+		})
+	}
 	c.KillAll(slices.Concat(jn[:2], c.NameNodes())...)
 	rollBack()
 	logged = len(jn[0].Log())
