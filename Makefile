@@ -45,13 +45,15 @@ lint:
 
 soak: build planted package
 	@scripts/need $(TEST_TOOLS) rsync fio systemd man-db curl
+	bin/steadfs harness run rolling-upgrade # --all would pass over it in a shallow clone
 	bin/steadfs harness run --all
 	bin/steadfs harness run --all --election zookeeper
 	for seed in $(SOAK_SEEDS); do bin/steadfs harness chaos --seed $$seed --duration $(SOAK_DURATION) || exit; done
 	bin/steadfs harness run thousand-failovers --election zookeeper
 	bin/steadfs harness run hundred-power-cuts
-	go test ./harness/internal/sim -timeout 0 -run Faults -seeds 200 -duration 30s
-	go test ./harness/internal/sim -timeout 0 -run Storm -seeds 320 -duration 60s -v
+	go run ./harness/replay -seeds 10 -twice
+	go run ./harness/replay -seed 11 -seeds 190
+	go run ./harness/replay -storm -seeds 320 -duration 60s
 
 # Shows each planted bug caught, and by which checker.
 planted:

@@ -169,7 +169,7 @@ func (u *upgrade) failOverBothWays(old, upgraded *rig.Node, check func()) {
 		level := c.Report().FeatureLevel
 		t.Expect("feature-level", level <= u.featureLevel, "the level is %d while %s supports %d", level, old.Name, u.featureLevel)
 		if u.featureLevel < 2 { // which brought holds
-			refused(t, c.Steadfs("admin", "backup", filepath.Join(t.Dir, "refused")), "hold", "upgrade")
+			refused(t, c.Steadfs("admin", "backup", filepath.Join(t.Dir, "refused")), "hold", "every NameNode upgraded")
 		}
 	}
 }
@@ -185,7 +185,7 @@ func (u *upgrade) checkNoWayBack() {
 		n.Install(u.old)
 		n.StartToFail()
 		t.Check("old-is-refused", t.Eventually(rig.Patience, func() error {
-			if said := n.Log()[logged:]; !strings.Contains(said, "upgrade") || c.Status(n).Ready {
+			if said := n.Log()[logged:]; !strings.Contains(said, "upgrade it") || c.Status(n).Ready {
 				return fmt.Errorf("the release runs as %s, and says: %s", n.Name, said)
 			}
 			return nil
