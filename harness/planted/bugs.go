@@ -18,7 +18,7 @@ var bugs = []bug{
 		{"journal/rollback.go", "if !best.Before(committed) {", "if true {"},
 	}},
 	{name: "damage-never-copied-over", scenario: "namenode-damage-heals", edits: []edit{{"metadata/heal.go", "n.store.Applied()); source != nil {", "n.store.Applied()); source != nil && false {"}}},
-	{name: "shorten-cuts-live-bytes", scenario: "shorten-on-full-disks", edits: []edit{{"metadata/internal/state/shorten.go", "b.Length = length\n", "b.Length = max(length-b.Layout.Value().StripeSize(), 0)\n"}}},
+	{name: "shorten-cuts-live-bytes", scenario: "shorten-on-full-disks", edits: []edit{{"metadata/internal/state/shorten.go", "b.Length = length\n", "if b.Length = length; b.Generation > 2 {\nb.Length -= b.Layout.Value().StripeSize()\n}\n"}}},
 	{name: "hold-keeps-nothing", scenario: "backup-holds-its-blocks", edits: []edit{{"metadata/internal/state/hold.go", "if longest == nil {", "if longest == nil || true {"}}},
 	{name: "lost-lock-fences-nobody", scenario: "lost-lock-fences", edits: []edit{{"fuse/caller.go", "	if r.pid == 0 {", "	if true {"}}},
 	{name: "stop-leaves-mapped-pages", scenario: "stop-a-busy-mount", edits: []edit{{"fuse/stop.go", "s.kernel.InodeNotify(uint64(inode), 0, 0)", ""}}},
