@@ -12,6 +12,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -110,4 +111,27 @@ func Dirs(cfg *config.Config, nodes []config.Node) (dirs []Dir) {
 		}
 	}
 	return dirs
+}
+
+// AllowFormat forgets that one of dirs has been formatted, so that its daemon starts
+// there afresh. It deletes no data: the daemon itself formats, and only an empty directory.
+func AllowFormat(formatted disk.Register, dirs []Dir, given string) (Dir, error) {
+	path, err := filepath.Abs(given)
+	if err != nil {
+		return Dir{}, err
+	}
+	var paths []string
+	for _, dir := range dirs {
+		if paths = append(paths, dir.Path); dir.Path != path {
+			continue
+		}
+		err := formatted.Inspect(disk.OS{}, path, dir.Owner)
+		if err == nil {
+			err = fmt.Errorf("%s is not waiting to be formatted, and --format deletes nothing: to discard what it holds, stop the node and move it away first", path)
+		} else if errors.Is(err, disk.ErrVanished) {
+			err = formatted.Forget(disk.OS{}, path, dir.Owner)
+		}
+		return dir, err
+	}
+	return Dir{}, fmt.Errorf("%s is no data directory of this host: name one of %q", path, paths)
 }

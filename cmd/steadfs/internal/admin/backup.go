@@ -20,6 +20,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/overview"
 	"github.com/steadfs/steadfs/metadata"
 )
 
@@ -160,13 +161,7 @@ func approveRestore(cmd *cobra.Command, o metadata.Outlook, unasked []string) er
 	return cli.Consent(cmd, said)
 }
 
-type holdRow struct {
-	ID        uint64    `json:"id"`
-	Label     string    `json:"label"`
-	Taken     time.Time `json:"taken"`
-	Until     time.Time `json:"until"`
-	KeptBytes int64     `json:"kept_bytes"`
-}
+type holdRow overview.Hold
 
 func (r holdRow) line() string {
 	return fmt.Sprintf("%d\t%s\t%s\t%s\t%s", r.ID, r.Taken.Format(timeLayout), r.Until.Format(timeLayout), cli.SizeText(r.KeptBytes), cli.Printable(r.Label))
@@ -182,7 +177,7 @@ func holdsCommand() *cobra.Command {
 		}
 		var rows []holdRow
 		for _, h := range r.Holds {
-			rows = append(rows, holdRow{h.Id, string(h.Label), h.Taken.Value(), h.Until.Value(), h.Kept})
+			rows = append(rows, holdRow{ID: h.Id, Label: string(h.Label), Taken: h.Taken.Value(), Until: h.Until.Value(), KeptBytes: h.Kept})
 		}
 		return printRows(o, *asJSON, "HOLD\tTAKEN\tUNTIL\tKEEPS\tFOR", rows)
 	})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"syscall"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -138,7 +137,7 @@ func listPoliciesCommand() *cobra.Command {
 }
 
 func listPolicies(cmd *cobra.Command) error {
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+	table := cli.NewTable(cmd.OutOrStdout())
 	fmt.Fprintln(table, "NAME\tDATANODES\tSURVIVES\tSPACE")
 	for _, l := range ids.Policies {
 		fmt.Fprintf(table, "%s\t%d\t%d\t%.2fx\n", l.PolicyName(), l.Shards(), l.Parity, float64(l.Shards())/float64(l.Data))

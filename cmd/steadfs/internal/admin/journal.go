@@ -5,14 +5,14 @@ import (
 	"context"
 	"errors"
 	"math"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
-	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/cluster/survey"
 	"github.com/steadfs/steadfs/metadata"
 )
 
@@ -53,14 +53,14 @@ func journalCommand() *cobra.Command {
 	return cmd
 }
 
+// lastApplied is the highest txid that a NameNode has applied, or zero if none answers.
 func lastApplied(ctx context.Context, env daemon.Env) (txid ids.Txid) {
+	var nodes []config.Node
 	for _, n := range env.Config.Members() {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		conn := env.Endpoint().Client(n.Address)
-		status, _ := wire.Status.Call(ctx, conn, new(wire.Empty)) // one that is down knows nothing
-		txid = max(txid, ids.Txid(status.GetTxid()))
-		conn.Close()
-		cancel()
+		nodes = append(nodes, n.Node())
+	}
+	for _, status := range survey.All(ctx, env.Endpoint(), nodes) {
+		txid = max(txid, ids.Txid(status.Txid))
 	}
 	return txid
 }

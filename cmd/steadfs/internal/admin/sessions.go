@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -45,7 +44,7 @@ func printRows[Row interface{ line() string }](o *operator, asJSON bool, heading
 	if asJSON {
 		return cli.PrintJSON(o.cmd, append([]Row{}, rows...))
 	}
-	table := tabwriter.NewWriter(o.out, 0, 0, 2, ' ', 0)
+	table := cli.NewTable(o.out)
 	fmt.Fprintln(table, heading)
 	for _, row := range rows {
 		fmt.Fprintln(table, row.line())

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -100,7 +99,7 @@ func (o *operator) printReport(r *wire.ClusterReport, space *wire.Space, rows []
 	for _, warning := range status.Warnings() {
 		fmt.Fprintf(o.out, "Warning: %s\n", warning)
 	}
-	table := tabwriter.NewWriter(o.out, 0, 0, 2, ' ', 0)
+	table := cli.NewTable(o.out)
 	for _, state := range []string{wire.DataNodeLive, wire.DataNodeSilent, wire.DataNodeDead} {
 		group := slices.DeleteFunc(slices.Clone(rows), func(n dataNodeRow) bool { return n.State != state })
 		if len(group) > 0 {

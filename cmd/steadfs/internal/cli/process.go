@@ -2,11 +2,13 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"os"
 	"os/signal"
 	"runtime"
 	"runtime/pprof"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -53,5 +55,16 @@ func shareProcessors(role string) {
 		runtime.GOMAXPROCS(max(runtime.NumCPU(), 4))
 	default:
 		runtime.GOMAXPROCS(max(runtime.NumCPU()/2, 1))
+	}
+}
+
+// Beside runs work until ctx ends or stop is called, which waits for it.
+func Beside(ctx context.Context, work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }

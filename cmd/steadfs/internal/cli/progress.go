@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -50,18 +49,15 @@ func (b *ProgressBar) Clear() {
 	}
 }
 
-// Follow keeps the bar at done until stop, which clears it.
+// Follow keeps the bar at done until stop is called, which clears it.
 func (b *ProgressBar) Follow(done *atomic.Int64, total int64) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var drawing sync.WaitGroup
-	drawing.Go(func() {
-		for b.Show(min(done.Load(), total), total); pace.Sleep(ctx, redrawEvery); {
+	stopDrawing := Beside(context.Background(), func(ctx context.Context) {
+		for ok := true; ok; ok = pace.Sleep(ctx, redrawEvery) {
 			b.Show(min(done.Load(), total), total)
 		}
 	})
 	return func() {
-		cancel()
-		drawing.Wait()
+		stopDrawing()
 		b.Clear()
 	}
 }

@@ -2,31 +2,19 @@ package cluster
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
-	"sync"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
-	"github.com/steadfs/steadfs/internal/base/errs"
-	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
-	"github.com/steadfs/steadfs/internal/cluster/daemon"
-	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/ops/certs"
 )
 
-const (
-	day = 24 * time.Hour
-	// revokePatience is how long a daemon has to take and save a revocation list.
-	revokePatience = 3 * time.Second
-)
+const day = 24 * time.Hour
 
 func certCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -114,36 +102,18 @@ func certListCommand() *cobra.Command {
 		if *asJSON {
 			return cli.PrintJSON(cmd, append([]credentials.Certificate{}, all...))
 		}
-		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+		table := cli.NewTable(cmd.OutOrStdout())
 		fmt.Fprintln(table, "NAME\tROLE\tEXPIRES\tSTATE\tSERIAL")
 		for i, c := range all {
 			role := string(c.Role)
 			if c.RootSquash {
 				role += ", root squashed"
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.Name, role, c.Expires.Format(time.DateOnly), certificateState(all, i), c.Serial)
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.Name, role, c.Expires.Format(time.DateOnly), certs.State(all, i), c.Serial)
 		}
 		return table.Flush()
 	})
 	return cmd
-}
-
-func certificateState(all []credentials.Certificate, i int) string {
-	switch c := all[i]; {
-	case c.Revoked:
-		return "revoked"
-	case time.Now().After(c.Expires):
-		return "expired"
-	case superseded(all, i):
-		return "superseded"
-	case c.Due():
-		return "renew soon"
-	}
-	return "valid"
-}
-
-func superseded(all []credentials.Certificate, i int) bool {
-	return i+1 < len(all) && all[i+1].Name == all[i].Name
 }
 
 func certRevokeCommand() *cobra.Command {
@@ -158,93 +128,23 @@ A daemon that is down learns of it from the others when it returns.`,
 	}
 	onlySuperseded := cmd.Flags().Bool("superseded", false, "spare the newest, which a renewal made")
 	cmd.RunE = withAuthority(func(cmd *cobra.Command, a *credentials.Authority, args []string) error {
-		all, err := a.List()
+		serials, err := certs.Serials(a, args[0], *onlySuperseded)
 		if err != nil {
 			return err
-		}
-		var serials []string
-		for i, c := range all {
-			if c.Name == args[0] && (!*onlySuperseded || superseded(all, i)) {
-				serials = append(serials, c.Serial)
-			}
-		}
-		if len(serials) == 0 {
-			return errs.NotFound.Errorf("%q has no such certificate: see 'steadfs cert list'", args[0])
 		}
 		env, err := cli.ClientEnv(cmd)
-		if err == nil {
-			err = checkRevoker(env.Config, a, serials)
-		}
 		if err != nil {
 			return err
 		}
-		return revoke(cmd, env, a, args[0], serials)
+		r, err := certs.Revoke(cmd.Context(), env, a, serials)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "Revoked %s, and told %d of %d daemons.\n", args[0], r.Told, r.Told+len(r.Untold))
+		if r.Err == nil && len(r.Untold) > 0 {
+			fmt.Fprintf(cmd.OutOrStdout(), "The others will tell %s.\n", strings.Join(r.Untold, ", "))
+		}
+		return r.Err
 	})
 	return cmd
-}
-
-// checkRevoker makes sure that this host can tell the cluster of a revocation.
-func checkRevoker(cfg *config.Config, a *credentials.Authority, serials []string) error {
-	if cfg.Security.Insecure {
-		return errs.Invalid.Errorf("the cluster checks no certificates: remove insecure from [security]")
-	}
-	if a.Cluster() != cfg.Cluster {
-		return errs.WrongCluster.Errorf("the authority is that of cluster %q, not %q: name this cluster's with --authority", a.Cluster(), cfg.Cluster)
-	}
-	if err := cfg.CheckCredentials(); err != nil {
-		return err
-	}
-	if own := credentials.At(cfg.Security.Credentials).Certificate(); slices.Contains(serials, own.Serial) {
-		return errs.Invalid.Errorf("this command itself uses that certificate: run 'steadfs cert renew %s --out %s', then revoke with --superseded", own.Name, cfg.Security.Credentials)
-	}
-	return nil
-}
-
-func revoke(cmd *cobra.Command, env daemon.Env, a *credentials.Authority, name string, serials []string) error {
-	endpoint, nodes := env.Endpoint(), env.Config.Nodes()
-	// Asking brings this host the cluster's newest list, for the next to build on.
-	tellRevocations(cmd.Context(), endpoint, nodes, nil)
-	list, err := a.Revoke(serials, endpoint.Credentials.Revocations())
-	if err != nil {
-		return err
-	}
-	var untold []string
-	var refusal error
-	for i, err := range tellRevocations(cmd.Context(), endpoint, nodes, list) {
-		if err != nil {
-			untold = append(untold, string(nodes[i].Name))
-		}
-		if err != nil && errs.KindOf(err) != errs.Unavailable {
-			refusal = fmt.Errorf("%s: %w", nodes[i].Name, err)
-		}
-	}
-	fmt.Fprintf(cmd.OutOrStdout(), "Revoked %s, and told %d of %d daemons.\n", name, len(nodes)-len(untold), len(nodes))
-	switch {
-	case refusal != nil:
-		return refusal
-	case len(untold) == len(nodes):
-		return errs.Unavailable.Errorf("no daemon knows of it yet: run this again when the cluster is up")
-	case len(untold) > 0:
-		fmt.Fprintf(cmd.OutOrStdout(), "The others will tell %s.\n", strings.Join(untold, ", "))
-	}
-	return nil
-}
-
-// tellRevocations returns each node's answer.
-func tellRevocations(ctx context.Context, endpoint rpc.Endpoint, nodes []config.Node, list []byte) []error {
-	ctx, cancel := context.WithTimeout(ctx, revokePatience)
-	defer cancel()
-	answers := make([]error, len(nodes))
-	var telling sync.WaitGroup
-	for i, n := range nodes {
-		telling.Go(func() {
-			conn := endpoint.Client(n.Address)
-			defer conn.Close()
-			if _, answers[i] = rpc.Revoke.Call(ctx, conn, wrapperspb.Bytes(list)); answers[i] != nil && ctx.Err() != nil {
-				answers[i] = errs.Unavailable
-			}
-		})
-	}
-	telling.Wait()
-	return answers
 }

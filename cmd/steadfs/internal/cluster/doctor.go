@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -34,7 +33,7 @@ ZooKeeper grants. It changes nothing, and exits 1 if a check fails.`,
 			if asJSON {
 				err = cli.PrintJSON(cmd, map[string]any{"passed": !failed, "findings": findings})
 			} else {
-				table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+				table := cli.NewTable(cmd.OutOrStdout())
 				for _, f := range findings {
 					fmt.Fprintf(table, "%s\t%s\t%s\n", f.Level, f.Check, cli.Printable(f.Message))
 				}

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -99,7 +98,7 @@ func newInitResult(plan deploy.Plan, cfg *config.Config, out string) initResult 
 
 func (r initResult) print(w io.Writer, cfg *config.Config) {
 	fmt.Fprintf(w, "Wrote the cluster %s to %s. Keep that directory private: it holds the certificate authority.\n\n", r.Nameservice, cli.Printable(r.Dir))
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	table := cli.NewTable(w)
 	fmt.Fprintln(table, "HOST\tRUNS")
 	for _, h := range r.Hosts {
 		fmt.Fprintf(table, "%s\t%s\n", h.Host, cmp.Or(strings.Join(h.Nodes, " "), "only mounts"))

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -111,7 +110,7 @@ func (s screen) text(c *overview.Cluster) string {
 
 func printNodes(w io.Writer, nodes []overview.Node) {
 	here, _ := os.Hostname()
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	table := cli.NewTable(w)
 	fmt.Fprintln(table, "NAME\tROLE\tSTATE\tPID\tDETAIL\tDIR")
 	for _, n := range nodes {
 		pid, dir := "-", cmp.Or(n.Dir, "-")
@@ -132,7 +131,7 @@ func printOffers(w io.Writer, offers []overview.Offer) {
 	if len(offers) == 0 {
 		return
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	table := cli.NewTable(w)
 	fmt.Fprintln(table, "\nOFFER\tSTATE\tGROUP\tMAX\tBACKUPS")
 	for _, o := range offers {
 		var backups []string
@@ -152,7 +151,7 @@ func (s screen) printHolds(w io.Writer, storage *overview.Storage) {
 		fmt.Fprintf(w, "\n%d holds keep %s; --all lists them\n", len(storage.Holds), cli.SizeText(storage.HeldBytes()))
 		return
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	table := cli.NewTable(w)
 	fmt.Fprintln(table, "\nHOLD\tKEEPS\tUNTIL\tFOR")
 	for _, h := range storage.Holds {
 		fmt.Fprintf(table, "%d\t%s\t%s\t%s\n", h.ID, cli.SizeText(h.KeptBytes), h.Until.Format(time.DateTime+" MST"), cli.Printable(h.Label))

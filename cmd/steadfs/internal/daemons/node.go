@@ -1,10 +1,8 @@
 package daemons
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -60,28 +58,10 @@ back or --format names it.`,
 	return cmd
 }
 
-// allowFormat deletes no data: the daemon itself formats, and only an empty directory.
 func allowFormat(cmd *cobra.Command, formatted disk.Register, dirs []host.Dir, given string) error {
-	path, err := filepath.Abs(given)
-	if err != nil {
-		return err
+	dir, err := host.AllowFormat(formatted, dirs, given)
+	if err == nil {
+		fmt.Fprintf(cmd.OutOrStdout(), "%s will format %s and be rebuilt from the others. Never mount its old disk there again.\n", dir.Owner.Node, cli.Printable(dir.Path))
 	}
-	var paths []string
-	for _, dir := range dirs {
-		if paths = append(paths, dir.Path); dir.Path != path {
-			continue
-		}
-		err := formatted.Inspect(disk.OS{}, path, dir.Owner)
-		if err == nil {
-			return fmt.Errorf("%s is not waiting to be formatted, and --format deletes nothing: to discard what it holds, stop the node and move it away first", path)
-		}
-		if errors.Is(err, disk.ErrVanished) {
-			err = formatted.Forget(disk.OS{}, path, dir.Owner)
-		}
-		if err == nil {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s will format %s and be rebuilt from the others. Never mount its old disk there again.\n", dir.Owner.Node, cli.Printable(path))
-		}
-		return err
-	}
-	return fmt.Errorf("%s is no data directory of this host: name one of %q", path, paths)
+	return err
 }

@@ -8,12 +8,11 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/steadfs/steadfs/client"
+	"github.com/steadfs/steadfs/client/transfer"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 	"github.com/steadfs/steadfs/internal/ops/control"
 )
@@ -104,39 +103,6 @@ func (s *fsShell) eachPath(use pathUse, args []string, do func(name string) erro
 	return s.each(names, do)
 }
 
-// inside names an entry of dir. It cleans nothing, as ".." may follow a link.
-func inside(dir, name string) string { return strings.TrimRight(dir, "/") + "/" + name }
-
-// destinations says where each source goes: into the target if that is a
-// directory, and else to the target itself.
-func destinations(ctx context.Context, to fileStore, sources []string, target string) (func(source string) string, error) {
-	info, err := to.Stat(ctx, target)
-	switch {
-	case err == nil && info.IsDir():
-		place := func(source string) string {
-			if base := path.Base(source); base != "/" && base != ".." {
-				return inside(target, base)
-			}
-			return target
-		}
-		taken := map[string]string{}
-		for _, source := range sources {
-			if other, clash := taken[place(source)]; clash {
-				return nil, fmt.Errorf("%s and %s would both become %s: give each its own target", other, source, place(source))
-			}
-			taken[place(source)] = source
-		}
-		return place, nil
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return nil, err
-	case len(sources) > 1:
-		return nil, fmt.Errorf("%s is not a directory, which several sources need: make it first", target)
-	}
-	return func(string) string { return target }, nil
-}
-
-func existsAlready(name string) error { return fmt.Errorf("%s exists: use -f to replace it", name) }
-
 func fsCatCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "cat PATH...", Short: "Print files", Example: "  steadfs fs cat /logs/today.txt", Args: cobra.MinimumNArgs(1),
@@ -198,48 +164,15 @@ func fsMvCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			to, err := destinations(s.ctx, clusterStore{s.Client}, sources, target[0])
+			to, err := transfer.Destinations(s.ctx, transfer.Cluster(s.Client), sources, target[0])
 			if err != nil {
 				return err
 			}
-			return s.each(sources, func(name string) error { return s.move(name, to(name), force) })
+			return s.each(sources, func(name string) error { return transfer.Move(s.ctx, s.Client, name, to(name), force) })
 		}),
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "replace a file that exists")
 	return cmd
-}
-
-func (s *fsShell) move(name, target string, force bool) error {
-	old, missing := s.Lstat(s.ctx, target)
-	if missing == nil && leadsTo(s.ctx, clusterStore{s.Client}, name, old) {
-		return sameFile(name, target)
-	}
-	if force {
-		return s.Rename(s.ctx, name, target)
-	}
-	// One call, as another client may take the name at any time.
-	err := s.RenameNoReplace(s.ctx, name, target)
-	if errors.Is(err, syscall.EEXIST) && (missing != nil || !old.IsDir()) {
-		return existsAlready(target)
-	}
-	return err
-}
-
-// leadsTo reports whether name is file, or a link that ends at it. Renaming the
-// one over the other would do nothing, or put a link in place of its own target.
-func leadsTo(ctx context.Context, store fileStore, name string, file fs.FileInfo) bool {
-	for _, stat := range []func(context.Context, string) (fs.FileInfo, error){store.Lstat, store.Stat} {
-		if info, err := stat(ctx, name); err == nil && inodeOf(info) == inodeOf(file) && deviceOf(info) == deviceOf(file) {
-			return true
-		}
-	}
-	return false
-}
-
-func deviceOf(info fs.FileInfo) any { return info.Sys().(*syscall.Stat_t).Dev }
-
-func sameFile(source, target string) error {
-	return fmt.Errorf("%s and %s are the same file: name another target", source, target)
 }
 
 func fsRmCommand() *cobra.Command {

@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/steadfs/steadfs/client/transfer"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 )
 
@@ -124,7 +125,7 @@ func fsLsCommand() *cobra.Command {
 			if err := l.file(s, name, info); err != nil || !recursive || !info.IsDir() {
 				return err
 			}
-			return eachEntry(s.ctx, clusterStore{s.Client}, name, visit)
+			return transfer.EachEntry(s.ctx, transfer.Cluster(s.Client), name, visit)
 		}
 		info, err := s.Lstat(s.ctx, top)
 		switch {
@@ -133,7 +134,7 @@ func fsLsCommand() *cobra.Command {
 		case itself || !info.IsDir():
 			return l.file(s, top, info)
 		}
-		return eachEntry(s.ctx, clusterStore{s.Client}, top, visit)
+		return transfer.EachEntry(s.ctx, transfer.Cluster(s.Client), top, visit)
 	})
 	cmd.Flags().BoolVarP(&recursive, "recursive", "R", false, "list subdirectories too")
 	cmd.Flags().BoolVarP(&itself, "directory", "d", false, "list a directory itself, not what is in it")
@@ -156,7 +157,7 @@ type treeUsage struct {
 func (u *treeUsage) add(s *fsShell, name string, info fs.FileInfo, linked map[uint64]bool) error {
 	if info.IsDir() {
 		u.Directories++
-		return eachEntry(s.ctx, clusterStore{s.Client}, name, func(name string, info fs.FileInfo) error { return u.add(s, name, info, linked) })
+		return transfer.EachEntry(s.ctx, transfer.Cluster(s.Client), name, func(name string, info fs.FileInfo) error { return u.add(s, name, info, linked) })
 	}
 	const sector = 512
 	stat := info.Sys().(*syscall.Stat_t)
@@ -196,7 +197,7 @@ func fsDuCommand() *cobra.Command {
 		case summary || !info.IsDir():
 			return total(top, info)
 		}
-		return eachEntry(s.ctx, clusterStore{s.Client}, top, total)
+		return transfer.EachEntry(s.ctx, transfer.Cluster(s.Client), top, total)
 	})
 	cmd.Flags().BoolVarP(&apparent, "apparent-size", "b", false, "add up lengths, holes included")
 	cmd.Flags().BoolVarP(&summary, "summarize", "s", false, "print one total for each path")

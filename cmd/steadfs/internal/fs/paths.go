@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/steadfs/steadfs/client/transfer"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/ops/control"
@@ -62,9 +63,9 @@ func (s *fsShell) translate(given string, use pathUse) (string, error) {
 	// The commands treat these endings specially.
 	switch base := path.Base(given); {
 	case base == "." || base == "..":
-		return inside(p.Path, "."), nil
+		return transfer.Inside(p.Path, "."), nil
 	case slash:
-		return inside(p.Path, ""), nil
+		return transfer.Inside(p.Path, ""), nil
 	}
 	return p.Path, nil
 }

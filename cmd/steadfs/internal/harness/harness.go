@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -92,7 +91,7 @@ func harnessListCommand() *cobra.Command {
 			if asJSON {
 				return cli.PrintJSON(cmd, rows)
 			}
-			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+			table := cli.NewTable(cmd.OutOrStdout())
 			for _, r := range rows {
 				if len(r.Needs) > 0 {
 					r.Story += " Needs " + strings.Join(r.Needs, " and ") + "."

@@ -58,18 +58,11 @@ func (m *mountWeb) serve(env daemon.Env, name string, client *vfs.Client, server
 		_, err := client.Space(ctx)
 		return err == nil
 	}, mountMetrics(server.Stats))
-	ctx, cancel := context.WithCancel(context.Background())
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
+	return cli.Beside(context.Background(), func(ctx context.Context) {
 		if err := s.Serve(ctx, m.listener, m.address); err != nil {
 			env.Log.Warn("cannot serve metrics and health", "error", err)
 		}
-	}()
-	return func() {
-		cancel()
-		<-stopped
-	}
+	})
 }
 
 func mountMetrics(current func() fuse.Stats) metrics.Source {

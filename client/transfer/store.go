@@ -1,4 +1,9 @@
-package fs
+// Package transfer copies trees between a cluster and the local filesystem, and
+// moves files within a cluster, through package client alone.
+//
+// A copied file gets its name only once it is whole and durable. Nothing is
+// replaced unless the caller forces that, and then never by a link to itself.
+package transfer
 
 import (
 	"context"
@@ -15,8 +20,8 @@ import (
 	"github.com/steadfs/steadfs/client"
 )
 
-// fileStore is either end of a copy. Its methods are those of client.Client.
-type fileStore interface {
+// Store is either end of a copy. Its exported methods are those of client.Client.
+type Store interface {
 	Stat(ctx context.Context, name string) (fs.FileInfo, error)
 	Readlink(ctx context.Context, name string) (string, error)
 	Lstat(ctx context.Context, name string) (fs.FileInfo, error)
@@ -29,8 +34,8 @@ type fileStore interface {
 	open(ctx context.Context, name string) (fs.ReadDirFile, error)
 }
 
-// eachEntry lists a directory a page at a time.
-func eachEntry(ctx context.Context, store fileStore, dir string, visit func(name string, info fs.FileInfo) error) error {
+// EachEntry lists a directory a page at a time.
+func EachEntry(ctx context.Context, store Store, dir string, visit func(name string, info fs.FileInfo) error) error {
 	f, err := store.open(ctx, dir)
 	if err != nil {
 		return err
@@ -46,7 +51,7 @@ func eachEntry(ctx context.Context, store fileStore, dir string, visit func(name
 		for _, e := range entries {
 			info, err := e.Info()
 			if err == nil {
-				err = visit(inside(dir, e.Name()), info)
+				err = visit(Inside(dir, e.Name()), info)
 			}
 			if err != nil {
 				return err
@@ -54,6 +59,12 @@ func eachEntry(ctx context.Context, store fileStore, dir string, visit func(name
 		}
 	}
 }
+
+// Cluster is the filesystem that c is connected to.
+func Cluster(c *client.Client) Store { return clusterStore{c} }
+
+// Local is this machine's filesystem.
+var Local Store = localStore{}
 
 type clusterStore struct{ *client.Client }
 
