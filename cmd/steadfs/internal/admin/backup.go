@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,15 +29,15 @@ const timeLayout = "2006-01-02 15:04:05 MST"
 
 // parseHoldTime reads a duration, which may be in days.
 func parseHoldTime(text string) (time.Duration, error) {
-	unit, number := time.Duration(1), text
+	factor, number := int64(1), text
 	if days, ok := strings.CutSuffix(text, "d"); ok {
-		unit, number = 24, days+"h"
+		factor, number = 24, days+"h"
 	}
 	d, err := time.ParseDuration(number)
-	if err != nil || d < 0 || d*unit/unit != d {
+	if err != nil || d < 0 || int64(d) > math.MaxInt64/factor {
 		return 0, fmt.Errorf("--hold %q is not a length of time: write it as 30d or 12h, or 0 for no hold", text)
 	}
-	return d * unit, nil
+	return time.Duration(int64(d) * factor), nil
 }
 
 func backupCommand() *cobra.Command {
