@@ -10,19 +10,21 @@ import (
 	"slices"
 	"strconv"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
 // StartDaemon starts a node that is not the supervisor's to run: a backup's. It
-// waits out any Up or Down.
+// waits out any Down.
 func (c Cluster) StartDaemon(ctx context.Context, n config.Node) (*supervisor.Child, error) {
-	gate, err := c.enterGate(ctx)
+	latch, err := c.lock(ctx, c.runDir(), unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = gate.Close() }()
-	return c.start(c.daemonJob(n), gate)
+	defer func() { _ = latch.Close() }()
+	return c.start(c.daemonJob(n), latch)
 }
 
 func (c Cluster) retiredPath(name string) string { return filepath.Join(c.Dir, "retired", name) }

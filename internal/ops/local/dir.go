@@ -16,6 +16,10 @@
 //
 // Whoever starts or stops processes holds the gate, a flock on the directory.
 // A child shares it until it holds its record, so that none is ever unseen.
+//
+// Hosts start their backups under the latch instead, a flock on run/, because Up
+// holds the gate while it waits for a NameNode and a backup may be the only one left.
+// Whoever stops everything takes the gate, and then the latch.
 package local
 
 import (
@@ -92,17 +96,23 @@ func exists(path string) bool {
 
 // enterGate waits for the right to start and stop processes, until the result is closed.
 func (c Cluster) enterGate(ctx context.Context) (*os.File, error) {
-	return c.lockGate(ctx, unix.LOCK_EX)
+	return c.lock(ctx, c.Dir, unix.LOCK_EX)
 }
 
 // shareGate is enterGate for those who each start one process of their own, and so
 // need not wait for each other.
 func (c Cluster) shareGate(ctx context.Context) (*os.File, error) {
-	return c.lockGate(ctx, unix.LOCK_SH)
+	return c.lock(ctx, c.Dir, unix.LOCK_SH)
 }
 
-func (c Cluster) lockGate(ctx context.Context, how int) (*os.File, error) {
-	gate, err := os.Open(c.Dir)
+// closeLatch waits until every backup that has been started holds its record, and
+// keeps hosts from starting another until the result is closed.
+func (c Cluster) closeLatch(ctx context.Context) (*os.File, error) {
+	return c.lock(ctx, c.runDir(), unix.LOCK_EX)
+}
+
+func (c Cluster) lock(ctx context.Context, dir string, how int) (*os.File, error) {
+	gate, err := os.Open(dir)
 	if err != nil {
 		return nil, err
 	}

@@ -53,6 +53,9 @@ func (c Cluster) Down() (DownResult, error) {
 	if gate, err := c.enterGate(ctx); err == nil {
 		defer func() { _ = gate.Close() }()
 	}
+	if latch, err := c.closeLatch(ctx); err == nil {
+		defer func() { _ = latch.Close() }()
+	}
 	return c.stopAll(func(Process) bool { return true })
 }
 

@@ -32,7 +32,7 @@ func (c Cluster) mountJob(path string) job {
 	return job{mountpoint.Name(path), []string{"mount", path, "--supervised", "--config", c.ConfigPath()}}
 }
 
-// start gives the child a share in the gate, which it keeps until it holds its record.
+// start gives the child a share in the gate, or the latch, until it holds its record.
 func (c Cluster) start(j job, gate *os.File) (*supervisor.Child, error) {
 	return supervisor.Start(supervisor.Spec{Binary: c.Binary, Args: j.args, Log: c.LogPath(j.name), Files: []*os.File{gate}, Env: []string{gateVariable + "=1"}})
 }

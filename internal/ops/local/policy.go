@@ -33,6 +33,13 @@ func (c Cluster) HoldStopped(ctx context.Context) (release func(), err error) {
 	if err != nil {
 		return nil, err
 	}
+	// A host that has just died may have left a backup that has yet to take its record.
+	latch, err := c.closeLatch(ctx)
+	if err != nil {
+		_ = gate.Close()
+		return nil, err
+	}
+	defer func() { _ = latch.Close() }()
 	running, err := c.running()
 	if err == nil && len(running) > 0 {
 		err = fmt.Errorf("the cluster is running: run 'steadfs down --dir %s' first", c.Dir)

@@ -110,6 +110,31 @@ func TestAStartThatCannotServeSaysWhyAndStopsWhatItStarted(t *testing.T) {
 	}
 }
 
+// Up holds the gate until a NameNode serves, and a backup may have the only state.
+func TestABackupStartsDuringAnUpButNotDuringADown(t *testing.T) {
+	f := newFixture(t)
+	f.reconfigure(UpOptions{Backups: new(1)})
+	backup := f.cfg.Hosts()[0].Places[0].Node()
+	impatient, cancel := context.WithCancel(t.Context())
+	cancel()
+
+	latch, err := f.closeLatch(t.Context())
+	f.must(err)
+	_, err = f.StartDaemon(impatient, backup)
+	f.refuses(err, "cannot lock")
+	f.must(latch.Close())
+
+	gate, err := f.enterGate(t.Context())
+	f.must(err)
+	child, err := f.StartDaemon(impatient, backup)
+	f.must(errors.Join(err, gate.Close()))
+	// It is unlikely to hold its record yet, and must be found all the same.
+	if result, err := f.Down(); err != nil || result.Stopped != 1 {
+		child.Stop(0)
+		t.Errorf("Down stopped %d, with %v", result.Stopped, err)
+	}
+}
+
 // supervise runs the supervisor in the test's process. wait returns when it has ended.
 func (f *fixture) supervise() (wait func()) {
 	ctx, cancel := context.WithCancel(context.Background())

@@ -236,6 +236,11 @@ func (s *starter) clearOtherDeadMounts() error {
 
 // undo stops what the starter started.
 func (s *starter) undo() error {
+	ctx, cancel := context.WithTimeout(context.Background(), killGrace)
+	defer cancel()
+	if latch, err := s.cluster.closeLatch(ctx); err == nil { // like Down, it goes on without a latch that is stuck
+		defer func() { _ = latch.Close() }()
+	}
 	for _, tries := range s.children {
 		// One that has yet to take its record would be missed.
 		if last := tries[len(tries)-1]; !s.result.WasRunning {
