@@ -31,6 +31,8 @@ const maxUnsent = 64 << 20
 type Client struct {
 	pool   *fetch.Pool
 	unsent *semaphore.Weighted
+	// lags is of the time that nodes take over a write after their peers are done.
+	lags fetch.Latency
 }
 
 // NewClient returns a client of the cluster's DataNodes. Close it.

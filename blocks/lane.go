@@ -15,12 +15,12 @@ import (
 // The watchdog counts its own ticks and not the time, so that a pause of this
 // process is never blamed on a node.
 const (
-	tick = 100 * time.Millisecond
+	tick = 50 * time.Millisecond
 	// lagTicks is how long a node may take after its peers have answered, on top
 	// of twice what they took.
-	lagTicks = 11
+	lagTicks = 22
 	// stuckTicks is how long it may take when they have not answered either.
-	stuckTicks = 200
+	stuckTicks = 400
 )
 
 // lane feeds one node, a request at a time. All that is queued meanwhile goes
@@ -149,6 +149,7 @@ func (w *Writer) finish(l *lane, pieces int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	before := w.slowestLocked()
+	w.client.lags.Note(time.Duration(l.lag) * tick)
 	l.busy, l.created, l.done = false, true, l.goal
 	w.releaseLocked(l.pieces[:pieces]...)
 	l.pieces = slices.Delete(l.pieces, 0, pieces)
@@ -201,4 +202,22 @@ func (w *Writer) outrunLocked(l *lane) bool {
 		}
 	}
 	return ahead >= w.layout.Data
+}
+
+// Laggards lists the nodes that keep an append waiting for longer than nodes lately
+// have, when enough others have done their part. They have not failed yet.
+func (w *Writer) Laggards() (nodes []ids.Node) {
+	unusual := int(w.client.lags.Unusual() / tick)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.ContainsFunc(w.lanes, func(l *lane) bool { return l.busy && l.lag > unusual+2*(l.age-l.lag) }) {
+		return nil
+	}
+	for _, l := range w.lanes {
+		if l.busy && l.lag > unusual/2 { // nodes that stopped together are named together
+			nodes = append(nodes, l.node)
+		}
+	}
+	slices.Sort(nodes)
+	return nodes
 }

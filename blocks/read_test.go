@@ -139,7 +139,7 @@ func TestReadGoesRoundAndRemembersSlowNodes(t *testing.T) {
 					c.wantBytes(b, 0, data)
 					fault(c, "dn0")
 					fault(c, dn(l.Data))
-					for _, limit := range []time.Duration{time.Second, 0} {
+					for _, limit := range []time.Duration{350 * time.Millisecond, 0} {
 						started := time.Now()
 						if c.wantBytes(b, 0, data); time.Since(started) > limit {
 							t.Errorf("the read took %v, want at most %v", time.Since(started), limit)
@@ -149,6 +149,22 @@ func TestReadGoesRoundAndRemembersSlowNodes(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestReadsStopGoingRoundWhatIsUsual(t *testing.T) {
+	simulate(t, 5, nil, func(c *cluster) {
+		b, data := c.store(rs32, stripe)
+		for i := range 5 {
+			c.net.Delay(dn(i), "client", 300*time.Millisecond)
+		}
+		for range 30 {
+			c.wantBytes(b, 0, data)
+		}
+		reads := countReads(c)
+		if c.wantBytes(b, 0, data); reads() != [5]int32{1, 1, 1, 0, 0} {
+			t.Error("nodes that are all as slow as ever are still gone round")
+		}
+	})
 }
 
 func TestReadUsesShunnedNodesWhenItMustAndForgives(t *testing.T) {

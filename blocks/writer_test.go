@@ -359,3 +359,50 @@ func TestPowerCutLosesNothingSynced(t *testing.T) {
 		})
 	}
 }
+
+func TestLaggardsAreJudgedByWhatIsUsual(t *testing.T) {
+	simulate(t, 5, nil, func(c *cluster) {
+		w := c.writer(c.allocate(rs32))
+		// named appends while dn1's syncs take so long, and says when dn1 was named.
+		named := func(delay time.Duration) (after time.Duration) {
+			c.disk("dn1").SetHook(func(op, path string) error {
+				if syncs(op, path) {
+					time.Sleep(delay)
+				}
+				return nil
+			})
+			started, done := time.Now(), make(chan struct{})
+			go func() {
+				defer close(done)
+				if _, err := c.append(w, []byte("x"), true); err != nil {
+					t.Error(err)
+				}
+			}()
+			for {
+				select {
+				case <-done:
+					return after
+				case <-time.After(10 * time.Millisecond):
+				}
+				if nodes := w.Laggards(); nodes != nil && !slices.Equal(nodes, []ids.Node{"dn1"}) {
+					t.Errorf("named %v", nodes)
+				} else if nodes != nil && after == 0 {
+					after = time.Since(started)
+				}
+			}
+		}
+		named(0)
+		if after := named(80 * time.Millisecond); after != 0 {
+			t.Errorf("a node that took 80 ms was named after %v", after)
+		}
+		if after := named(300 * time.Millisecond); after == 0 || after > 200*time.Millisecond {
+			t.Errorf("a node that took 300 ms for once was named after %v", after)
+		}
+		for range 20 {
+			named(300 * time.Millisecond)
+		}
+		if after := named(300 * time.Millisecond); after != 0 {
+			t.Errorf("a node that always takes 300 ms was named after %v", after)
+		}
+	})
+}

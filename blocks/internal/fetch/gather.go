@@ -14,8 +14,9 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
-// hedgeAfter is how long a node may take before others are asked in its place.
-const hedgeAfter = 200 * time.Millisecond
+// lookEvery is how often a read looks for nodes that take unusually long, to ask
+// others in their place. It counts looks, so a pause of this process blames nobody.
+const lookEvery = 50 * time.Millisecond
 
 // Validate refuses a description of a block that nothing else here can trust.
 func Validate(b *wire.Block) error {
@@ -93,6 +94,7 @@ type request struct {
 	*source
 	span    chunk.Span
 	started time.Time
+	waited  time.Duration // in looks
 	slow    bool
 	ended   bool
 	buffer  *chunk.Buffer
@@ -139,7 +141,7 @@ func (g *gather) run(caller context.Context, sink Sink) error {
 		}
 	}()
 	started := time.Now()
-	hedge := time.NewTicker(hedgeAfter / 2)
+	hedge := time.NewTicker(lookEvery)
 	defer hedge.Stop()
 	for caller.Err() == nil {
 		if g.deliver(sink) {
@@ -154,10 +156,13 @@ func (g *gather) run(caller context.Context, sink Sink) error {
 			a.request.ended, a.request.buffer = true, a.buffer
 			if a.err != nil {
 				a.request.err = a.err
+			} else {
+				g.pool.reads.Note(time.Since(a.request.started))
 			}
 		case <-hedge.C:
+			unusual := g.pool.reads.Unusual()
 			for _, r := range g.requests {
-				if !r.ended && time.Since(r.started) >= hedgeAfter {
+				if r.waited += lookEvery; !r.ended && r.waited > unusual {
 					r.slow, r.doubted = true, true
 				}
 			}

@@ -48,6 +48,7 @@ type Pool struct {
 	running  sync.WaitGroup
 	// warnings is sparing, as one read can meet the same damage dozens of times.
 	warnings rate.Sometimes
+	reads    Latency
 
 	mu      sync.Mutex
 	idle    []idleConn // oldest first

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/steadfs/steadfs/blocks"
@@ -20,6 +21,8 @@ const weakLife = time.Second
 type laneKey struct {
 	session *session.Session
 	kind    Kind
+	// around is empty, or for second tries joins with commas the slow nodes to go around.
+	around string
 }
 
 func (k laneKey) policy() ids.Layout {
@@ -134,10 +137,11 @@ func (p *Pool) allocate(ctx context.Context, key laneKey) (*wire.Block, error) {
 	if key.kind.Policy != (ids.Layout{}) {
 		request.Policy = wire.NewLayout(key.kind.Policy)
 	}
-	request.Avoid = p.avoided()
+	slow := strings.FieldsFunc(key.around, func(r rune) bool { return r == ',' })
+	request.Avoid = slices.Compact(slices.Sorted(slices.Values(append(p.avoided(), slow...))))
 	for {
 		b, err := wire.Allocate.Call(ctx, key.session, request)
-		if errors.Is(err, errs.Busy) {
+		if errors.Is(err, errs.Busy) && len(slow) == 0 {
 			request.Avoid = nil
 			continue
 		}
@@ -152,6 +156,9 @@ func (p *Pool) allocate(ctx context.Context, key laneKey) (*wire.Block, error) {
 		request.Avoid = proven
 		if _, err := wire.Release.Call(ctx, key.session, &wire.ReleaseRequest{Seal: []uint64{b.Id}}); err != nil {
 			return nil, err
+		}
+		if slices.ContainsFunc(slow, func(node string) bool { return !slices.Contains(proven, node) }) {
+			return nil, errs.Busy.Errorf("without %s a block has too few copies", key.around)
 		}
 	}
 }

@@ -2,7 +2,8 @@
 //
 // It keeps one block open for each kind of write, allocates the next ahead of
 // need, and seals a block that is full, idle or has failed. Every failure has
-// one cure: the bytes go again to a new block on other nodes. A block is never
+// one cure: the bytes go again to a new block on other nodes. They do so
+// early if a node is only slow, and the first to finish counts. A block is never
 // sealed while a Stored that names it is outstanding.
 package pool
 
@@ -14,6 +15,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/steadfs/steadfs/blocks"
 	"github.com/steadfs/steadfs/client/internal/session"
@@ -49,18 +52,20 @@ type Pool struct {
 	life     context.Context
 	end      context.CancelFunc
 	running  sync.WaitGroup
+	spare    *rate.Limiter // the bytes that may be written twice
 
 	mu       sync.Mutex
 	lanes    map[laneKey]*lane
 	open     map[*block]bool
 	suspects map[ids.Node]suspect
+	probes   map[ids.Node]*probe
 }
 
 // New returns a pool that seals blocks unused for sealIdle. Close it.
 func New(client *blocks.Client, sealIdle time.Duration, log *slog.Logger) *Pool {
 	p := &Pool{
-		blocks: client, sealIdle: sealIdle, log: log,
-		lanes: map[laneKey]*lane{}, open: map[*block]bool{}, suspects: map[ids.Node]suspect{},
+		blocks: client, sealIdle: sealIdle, log: log, spare: rate.NewLimiter(spareRate, spareBurst),
+		lanes: map[laneKey]*lane{}, open: map[*block]bool{}, suspects: map[ids.Node]suspect{}, probes: map[ids.Node]*probe{},
 	}
 	p.life, p.end = context.WithCancel(context.Background())
 	p.running.Go(p.sweep)
@@ -119,10 +124,10 @@ func (s *Stored) Done(answer error) {
 func (p *Pool) Stripe(s *session.Session, kind Kind) int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if l := p.lanes[laneKey{s, kind}]; l != nil && len(l.ready) > 0 {
+	if l := p.lanes[laneKey{session: s, kind: kind}]; l != nil && len(l.ready) > 0 {
 		return l.ready[0].layout.StripeSize()
 	}
-	return laneKey{s, kind}.policy().StripeSize()
+	return laneKey{session: s, kind: kind}.policy().StripeSize()
 }
 
 // Store writes the concatenation of data and syncs it, waiting through any
@@ -134,18 +139,18 @@ func (p *Pool) Store(ctx context.Context, s *session.Session, kind Kind, data []
 	}
 	stored := &Stored{pool: p}
 	for failures, full := 0, 0; left > 0; {
-		b, n, err := p.reserve(ctx, laneKey{s, kind}, left)
+		b, n, err := p.reserve(ctx, laneKey{session: s, kind: kind}, left)
 		if err != nil {
 			stored.Done(err)
 			return nil, err
 		}
-		head, rest := split(data, n)
-		offset, err := b.writer.Append(ctx, head, true)
+		done, err := p.write(ctx, b, data, n)
 		if err == nil {
-			p.clear(b)
-			stored.Parts = append(stored.Parts, Part{b.Block, offset, n})
-			stored.held = append(stored.held, b)
-			data, left = rest, left-n
+			p.clear(done.block)
+			stored.Parts = append(stored.Parts, Part{done.block.Block, done.offset, done.length})
+			stored.held = append(stored.held, done.block)
+			_, data = split(data, done.length)
+			left -= done.length
 			continue
 		}
 		p.blame(b, err)

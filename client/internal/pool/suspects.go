@@ -3,14 +3,13 @@ package pool
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/steadfs/steadfs/blocks"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -23,12 +22,23 @@ const (
 	// proofLasts is how long a second failure justifies writing fewer copies. After
 	// that the node must fail a probe.
 	proofLasts = 2 * time.Second
+	// probeLimit is how long a probe must have had no answer, for that.
 	probeLimit = 500 * time.Millisecond
+	// probeLasts is how long a probe goes on for a node that is not avoided.
+	probeLasts  = 2 * time.Second
+	probeRedial = 100 * time.Millisecond
 )
+
+// probe dials a node until it answers, or is no longer of interest.
+type probe struct {
+	began time.Time
+	ended chan struct{}
+}
 
 type suspect struct {
 	address       string
 	failures      int
+	overtaken     int // those of the failures in which it was only slow
 	failed, until time.Time
 }
 
@@ -53,9 +63,17 @@ func (p *Pool) blame(b *block, err error) {
 		node := ids.Node(at.Node)
 		s := p.suspects[node]
 		if time.Since(s.until) > forgiveAfter {
-			s.failures = 0
+			s.failures, s.overtaken = 0, 0
 		}
-		p.suspects[node] = suspect{at.Address, s.failures + 1, time.Now(), time.Now().Add(firstAvoidance << min(s.failures, maxDoublings))}
+		s.address, s.until = at.Address, time.Now().Add(firstAvoidance<<min(s.failures, maxDoublings))
+		// Being overtaken, however often, is no proof that a node is away.
+		if s.failures++; errors.Is(err, errOvertaken) {
+			s.overtaken++
+		} else {
+			s.failed = time.Now()
+		}
+		p.suspects[node] = s
+		p.probeLocked(node, at.Address)
 	}
 	for other := range p.open {
 		if slices.ContainsFunc(other.Shards, onFailed) {
@@ -88,22 +106,63 @@ func (p *Pool) avoided() (nodes []string) {
 	return nodes
 }
 
-// proven returns those of the nodes that have failed twice, and are failing still.
-func (p *Pool) proven(ctx context.Context, nodes []string) []string {
-	p.mu.Lock()
-	suspects := maps.Clone(p.suspects)
-	p.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, probeLimit)
-	defer cancel()
-	var probing sync.WaitGroup
-	nodes = slices.Clone(nodes)
-	for i, node := range nodes {
-		probing.Go(func() {
-			if s := suspects[ids.Node(node)]; s.failures < 2 || time.Since(s.failed) >= proofLasts && p.blocks.Answers(ctx, s.address) {
-				nodes[i] = ""
-			}
-		})
+// probeLocked returns a node's probe, which it starts if there is none.
+func (p *Pool) probeLocked(node ids.Node, address string) *probe {
+	if running := p.probes[node]; running != nil || address == "" || p.life.Err() != nil {
+		return running
 	}
-	probing.Wait()
-	return slices.DeleteFunc(nodes, func(node string) bool { return node == "" })
+	pr := &probe{began: time.Now(), ended: make(chan struct{})}
+	p.probes[node] = pr
+	p.running.Go(func() {
+		defer close(pr.ended)
+		for {
+			answered := p.blocks.Answers(p.life, address)
+			if p.probed(node, pr, answered) || !pace.Sleep(p.life, probeRedial) {
+				return
+			}
+		}
+	})
+	return pr
+}
+
+// probed takes in one dial, and reports whether it was the probe's last.
+func (p *Pool) probed(node ids.Node, pr *probe, answered bool) (last bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s, suspected := p.suspects[node]
+	avoided, lasted := time.Now().Before(s.until), time.Since(pr.began)
+	if suspected && avoided && answered && lasted >= probeLimit { // it was away, and is back
+		s.failed, s.until = time.Time{}, time.Now()
+		p.suspects[node] = s
+	}
+	if last = answered || !avoided && lasted >= probeLasts; last {
+		delete(p.probes, node)
+	}
+	return last
+}
+
+// proven returns those of the nodes that have just failed for a second time, or
+// that have answered no probe for probeLimit.
+func (p *Pool) proven(ctx context.Context, nodes []string) (proven []string) {
+	probes := make([]*probe, len(nodes))
+	p.mu.Lock()
+	for i, node := range nodes {
+		if s := p.suspects[ids.Node(node)]; s.failures-s.overtaken >= 2 && time.Since(s.failed) < proofLasts {
+			proven = append(proven, node)
+		} else {
+			probes[i] = p.probeLocked(ids.Node(node), s.address)
+		}
+	}
+	p.mu.Unlock()
+	for i, pr := range probes {
+		if pr == nil || !pace.SleepUntil(ctx, probeLimit-time.Since(pr.began), pr.ended) {
+			continue
+		}
+		select {
+		case <-pr.ended:
+		default:
+			proven = append(proven, nodes[i])
+		}
+	}
+	return proven
 }

@@ -43,7 +43,7 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 		r.markLater(id, r.grace())
 	}
 	if !b.Sealed() {
-		if hs.columns(func(h holder) bool { return readable(h) && !h.draining }).count() < len(b.Placement) {
+		if hs.columns(func(h holder) bool { return trusted(h) && !h.draining }).count() < len(b.Placement) {
 			r.Seal = append(r.Seal, id)
 		}
 		return

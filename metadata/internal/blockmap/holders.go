@@ -20,12 +20,20 @@ type holder struct {
 	presumed bool
 	// good means that it has all the committed bytes, as far as anyone knows.
 	good bool
+	// excused means that the node only seems away: see Warden.excuses.
+	excused bool
 }
 
 type holders []holder
 
 // grace is how long a report of a shard may trail the commit that names it.
 func (k *Warden) grace() time.Duration { return 2 * k.cfg.Heartbeat.Duration }
+
+// excuses reports whether a node that is not live has had no chance to be heard in
+// this epoch. A standby may have been cut off, or too busy to listen.
+func (k *Warden) excuses(n *node) bool {
+	return n.lastBeat <= k.started && k.clock.Now() < k.started+2*k.silentAfter() && !n.retired() && k.liveness(n) != live
+}
 
 // holders lists a block's shards, less those that have been ordered deleted.
 func (k *Warden) holders(b *state.Block) holders {
@@ -44,9 +52,9 @@ func (k *Warden) holders(b *state.Block) holders {
 		case ok && !k.isCondemned(id, n):
 			short := s.state == wire.Shard_SEALED && int64(s.length) < layout.ShardLength(b.Length)
 			good := s.state != wire.Shard_BAD && !short && int(s.column) < layout.Shards()
-			found = append(found, holder{node: n, shard: s, liveness: k.liveness(n), good: good})
+			found = append(found, holder{node: n, shard: s, liveness: k.liveness(n), good: good, excused: k.excuses(n)})
 		case !ok && column >= 0 && (b.Length == 0 || !n.reported || n.heard < changed+k.grace()):
-			found = append(found, holder{node: n, shard: shard{column: ids.Column(column)}, liveness: k.liveness(n), presumed: true, good: true})
+			found = append(found, holder{node: n, shard: shard{column: ids.Column(column)}, liveness: k.liveness(n), presumed: true, good: true, excused: k.excuses(n)})
 		}
 	}
 	return found
@@ -69,7 +77,10 @@ func (hs holders) columns(test func(holder) bool) (set columnSet) {
 }
 
 func readable(h holder) bool { return h.good && h.liveness == live }
-func expected(h holder) bool { return h.good && h.liveness != dead }
+func expected(h holder) bool { return h.good && (h.liveness != dead || h.excused) }
+
+// trusted is readable, but for a node that may only seem to be away.
+func trusted(h holder) bool { return h.good && (h.liveness == live || h.excused) }
 
 // tolerance is how many more losses a block survives; negative if it is unreadable.
 func (hs holders) tolerance(b *state.Block) int {

@@ -37,3 +37,47 @@ func TestLateHeartbeatsAreAwaitedBeforeABlockGetsFewerCopies(t *testing.T) {
 		}
 	})
 }
+
+func TestANewActiveGivesLateHeartbeatsTimeToArrive(t *testing.T) {
+	for _, cutOff := range []time.Duration{2 * time.Second, 2 * deadAfter} {
+		simulate(t, 7, func(w *world) {
+			b := w.store(0, 1, 2, 3, 4)
+			w.run(time.Second)
+			w.warden.Stop()
+			for _, n := range w.nodes {
+				n.down = true
+			}
+			w.run(cutOff)
+			w.failOver()
+			if w.run(step); w.warden.Locate(b).Lost {
+				t.Error("a block is lost before any node could be heard")
+			}
+			for _, n := range w.nodes[2:] {
+				n.down = false
+			}
+			w.run(2 * time.Second)
+			w.nodes[0].down = false
+			w.run(step)
+			w.wantOrders(wire.Order_REBUILD, 0)
+			// The node that really is gone is still replaced.
+			w.run(deadAfter)
+			w.wantOrders(wire.Order_REBUILD, 1)
+			w.wantWhole()
+		})
+	}
+}
+
+func TestANodeThatAWriterHasLostIsAwaitedOnlyUntilItIsOverdue(t *testing.T) {
+	simulate(t, 3, func(w *world) {
+		wish := blockmap.Wish{Layout: ids.Layout{Data: 1, Parity: 2}, Avoid: []string{"dn0"}}
+		w.nodes[0].down = true
+		if w.run(500 * time.Millisecond); !w.m.Unsettled(wish) {
+			t.Error("a node whose heartbeat is on time is not awaited")
+		}
+		for range 10 {
+			if w.run(300 * time.Millisecond); w.m.Unsettled(wish) {
+				t.Fatal("a node that neither the writer nor the NameNode hears is awaited")
+			}
+		}
+	})
+}

@@ -115,6 +115,9 @@ func (m *Map) ensure(name ids.Node) *node {
 
 func (m *Map) silentAfter() time.Duration { return missedBeats * m.cfg.Heartbeat.Duration }
 
+// overdueAfter is too short a silence to act on, unless a writer has lost the node too.
+func (m *Map) overdueAfter() time.Duration { return m.cfg.Heartbeat.Duration * 3 / 2 }
+
 // retired means decommissioned and then taken out of the config file: nobody waits for it.
 func (n *node) retired() bool { return n.draining && !n.configured && n.beat == nil }
 

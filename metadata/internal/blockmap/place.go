@@ -66,7 +66,8 @@ func (m *Map) LayoutFor(w Wish) (ids.Layout, error) {
 
 // Unsettled reports whether a short wait may give a block a safer or wider layout:
 // a node has yet to say hello, seems well although the writer avoids it, or has only
-// just fallen silent, as all do together when the NameNode's own link is slow.
+// just fallen silent, as all do together when the NameNode's own link is slow. A node
+// that the writer avoids, and whose heartbeat is overdue too, is not waited for.
 func (m *Map) Unsettled(w Wish) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -74,10 +75,16 @@ func (m *Map) Unsettled(w Wish) bool {
 	if errs.KindOf(err) == errs.NoSpace || (err == nil && layout == w.Layout) {
 		return false
 	}
-	unavoided, _, _ := m.plan(Wish{Layout: w.Layout, Reclaims: w.Reclaims})
+	var gone []string
+	for _, n := range m.nodes {
+		if slices.Contains(w.Avoid, string(n.name)) && m.clock.Now()-n.heard >= m.overdueAfter() {
+			gone = append(gone, string(n.name))
+		}
+	}
+	unavoided, _, _ := m.plan(Wish{Layout: w.Layout, Avoid: gone, Reclaims: w.Reclaims})
 	starting := m.clock.Now() < m.silentAfter() && slices.ContainsFunc(m.nodes, func(n *node) bool { return n.beat == nil })
 	late := slices.ContainsFunc(m.nodes, func(n *node) bool {
-		return m.liveness(n) == silent && m.clock.Now()-n.heard < 2*m.silentAfter()
+		return m.liveness(n) == silent && m.clock.Now()-n.heard < 2*m.silentAfter() && !slices.Contains(gone, string(n.name))
 	})
 	return err != nil || starting || layout.Parity < unavoided.Parity || (late && layout.Parity < w.Layout.Parity)
 }

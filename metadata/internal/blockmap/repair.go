@@ -19,7 +19,7 @@ func (k *Warden) missing(b *state.Block, hs holders) (columns []ids.Column) {
 	}
 	present := expected
 	if hs.tolerance(b) <= 0 {
-		present = readable // one loss from unreadable: wait for no silent node
+		present = trusted // one loss from unreadable: wait for no silent node
 	}
 	var coming columnSet
 	for _, o := range k.orders[ids.Block(b.Id)] {

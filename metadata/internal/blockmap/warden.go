@@ -76,6 +76,7 @@ type Warden struct {
 type condition struct {
 	liveness             liveness
 	draining, unwritable bool
+	excused              bool
 	// room is the magnitude of its free space, up to that of any shard.
 	room int
 }
@@ -193,7 +194,7 @@ func (k *Warden) notice() {
 	}
 	now := k.clock.Now()
 	for _, n := range k.nodes {
-		c := condition{k.liveness(n), n.draining, n.beat.GetUnwritable(), bits.Len64(uint64(min(max(n.beat.GetFree(), 0), ids.MaxBlockLength) / fullBelow))}
+		c := condition{k.liveness(n), n.draining, n.beat.GetUnwritable(), k.excuses(n), bits.Len64(uint64(min(max(n.beat.GetFree(), 0), ids.MaxBlockLength) / fullBelow))}
 		old := k.conditions[n]
 		if c == old {
 			continue
