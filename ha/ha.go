@@ -3,7 +3,10 @@
 //
 // A ZKFC runs beside each NameNode. While its NameNode is healthy it stands for
 // the election's lock; the winner fences the previous active and promotes its
-// own. The election only decides who should lead. The journal's epochs are what
+// own. A standby's ZKFC does not wait for the lock to lapse once the JournalNodes
+// have stopped hearing its holder.
+//
+// The election only decides who should lead. The journal's epochs are what
 // make that safe, so losing the election service demotes nobody.
 package ha
 

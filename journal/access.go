@@ -13,6 +13,7 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal/internal/node"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/tenure"
@@ -78,8 +79,30 @@ func (a *Access) SetNodes(nodes []config.JournalNode) error {
 	return a.follows.SetNodes(nodes)
 }
 
-// Serve lets others follow the journal through server, while it is taken.
+// Lapses is Quorum.Lapses, if there are JournalNodes.
+func (a *Access) Lapses() uint64 {
+	if a.dir != nil {
+		return 0
+	}
+	return a.follows.Lapses()
+}
+
+// Beat is Quorum.Beat, if there are JournalNodes.
+func (a *Access) Beat(ctx context.Context, election func() ids.Election) {
+	if a.dir == nil {
+		a.follows.Beat(ctx, a.env.Name, election)
+	}
+}
+
+// Serve lets others follow the journal through server, while it is taken, and ask
+// whether the JournalNodes have lost a leader.
 func (a *Access) Serve(server *rpc.Server) {
+	wire.AwaitSilence.Handle(server, func(ctx context.Context, r *wire.SilenceRequest) (*wire.Empty, error) {
+		if a.dir != nil || r.Election == 0 {
+			return nil, errs.Unsupported.Errorf("only JournalNodes can tell that a leader is silent, and only under an election")
+		}
+		return new(wire.Empty), a.follows.AwaitSilence(ctx, ids.Node(r.Leader), ids.Election(r.Election))
+	})
 	protocol.GetState.Handle(server, throughEmbedded(a, (*node.Embedded).GetState))
 	protocol.Read.Handle(server, throughEmbedded(a, (*node.Embedded).Read))
 }

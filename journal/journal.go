@@ -15,6 +15,9 @@
 //     that is an old copy too, as soon as a process that knows better reaches it.
 //  5. JournalNodes store the set of voters, and refuse whoever believes in another.
 //
+// A leader also beats, so that a standby can ask the JournalNodes whether it has gone.
+// None of the above rests on their answer.
+//
 // Lock order: a Quorum's mutex is never held together with a Writer's.
 // docs/journal.md explains the protocol.
 package journal

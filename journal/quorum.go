@@ -48,6 +48,7 @@ type Quorum struct {
 	life      context.Context
 	end       context.CancelCauseFunc
 	running   sync.WaitGroup
+	suspicion suspicion
 
 	mu        sync.Mutex
 	writers   map[*Writer]bool
@@ -56,6 +57,9 @@ type Quorum struct {
 	// being formatted, one node's first record can be heard of before the others
 	// are known to count.
 	newFor int
+	// lapses is what Lapses reports, and lapsed says that the last is not over.
+	lapses uint64
+	lapsed bool
 }
 
 // peer is one JournalNode.
@@ -112,7 +116,7 @@ func newQuorum(env daemon.Env) *Quorum {
 	q := &Quorum{
 		endpoint: env.Endpoint(), log: env.Log, holder: rand.Uint64(), writers: map[*Writer]bool{},
 		pingEvery: every, patience: max(int(timeout.Round(every)/every), 3),
-		voters: env.Config.Voters(), witness: witness.New(), now: uptime.Now,
+		voters: env.Config.Voters(), witness: witness.New(), now: uptime.Now, suspicion: suspicion{usual: max(timeout/3, leastPatience)},
 	}
 	q.life, q.end = context.WithCancelCause(context.Background())
 	return q
@@ -205,9 +209,17 @@ func within(ctx, life context.Context) (context.Context, func()) {
 func (q *Quorum) tick() {
 	for pace.Sleep(q.life, pace.Next(q.pingEvery)) {
 		q.mu.Lock()
+		prompt := 0
 		for _, p := range q.peers {
-			p.missed++
+			if p.missed++; p.missed == 1 {
+				prompt++
+			}
 		}
+		lapsed := prompt <= len(q.peers)/2
+		if lapsed && !q.lapsed {
+			q.lapses++
+		}
+		q.lapsed = lapsed
 		q.newFor = max(q.newFor-1, 0)
 		q.mu.Unlock()
 		q.pingAll()
@@ -283,6 +295,14 @@ func (q *Quorum) Reachable() error {
 		return errs.Unavailable.Errorf("the journal is out of reach (%s)", q.describeLocked())
 	}
 	return errs.Unavailable.Errorf("no majority of JournalNodes (%s)", q.describeLocked())
+}
+
+// Lapses counts the times that a majority has left a ping unanswered until the next,
+// which a link that flaps can do without the journal ever being out of reach.
+func (q *Quorum) Lapses() uint64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.lapses
 }
 
 // Tight reports whether a JournalNode is short of room, so that checkpoints and

@@ -78,6 +78,7 @@ func (q *Quorum) newWriter(v victory, checkpoint ids.Txid) (*Writer, error) {
 	for _, r := range w.replicas {
 		w.running.Go(r.run)
 	}
+	w.running.Go(w.review)
 	return w, nil
 }
 

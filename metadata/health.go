@@ -73,12 +73,24 @@ func (n *namenode) setTrouble(err error) {
 }
 
 func (n *namenode) monitor(ctx context.Context) {
+	n.running.Go(func() { n.beat(ctx) })
 	period := stopwatch.Period(n.env.Config)
 	for pause := time.Millisecond; pace.Sleep(ctx, pause); {
 		n.clock.Wind(period)
 		if pause = min(2*pause, watchUnwell); n.assess() {
 			pause = pace.Next(period)
 		}
+	}
+}
+
+// beat lets the JournalNodes hear that the NameNode is alive, whenever it leads.
+func (n *namenode) beat(ctx context.Context) {
+	for ctx.Err() == nil {
+		order, leading := n.role.orders()
+		if leading {
+			n.journal.Beat(order, n.role.election)
+		}
+		<-order.Done()
 	}
 }
 
@@ -111,6 +123,7 @@ func (n *namenode) assess() (well bool) {
 	}
 	own := cmp.Or(stalled, h.disk, cmp.Or(unfit...), writing, h.trouble)
 	problem := cmp.Or(own, n.journal.Reachable())
+	lapses := n.journal.Lapses()
 	h.wasWell = h.wasWell || problem == nil
 	n.role.edit(func(s *wire.NameNodeState) {
 		text := ""
@@ -120,7 +133,7 @@ func (n *namenode) assess() (well bool) {
 		if h.wasWell && !s.Starting && (text == "") != (s.Problem == "") {
 			n.env.Log.Warn("health changed", "healthy", problem == nil, "problem", text)
 		}
-		s.Problem, s.Starting = text, !h.wasWell && own == nil
+		s.Problem, s.Starting, s.Lapses = text, !h.wasWell && own == nil, lapses
 	})
 	return problem == nil
 }

@@ -55,6 +55,14 @@ func (r *role) orders() (context.Context, bool) {
 	return r.order, r.state.Leading
 }
 
+// election is the one under which it may be replaced for falling silent, or zero.
+func (r *role) election() ids.Election {
+	if state, _ := r.current(); state.Leading && !state.ShuttingDown {
+		return ids.Election(state.Election)
+	}
+	return 0
+}
+
 func (r *role) edit(change func(*wire.NameNodeState)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

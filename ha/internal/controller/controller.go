@@ -10,6 +10,9 @@
 //   - Before that, the NameNode in the breadcrumb is fenced and the breadcrumb replaced.
 //   - It is demoted only when another candidate holds the lock: ill health
 //     gives up the lock alone, and an election out of reach changes nothing.
+//   - Another's lock is taken before it lapses only for a handover, or on fresh word
+//     that the JournalNodes have lost the holder of that very grant. The latter never
+//     leads to a method of fencing that can kill.
 package controller
 
 import (
@@ -57,6 +60,7 @@ type Controller struct {
 
 	// The rest belongs to Run's goroutine.
 	task      *task
+	vigil     *vigil
 	highest   ids.Election // the highest number seen in the election
 	handover  chan error   // the operator's request that this NameNode take over
 	mayOust   bool         // the handover has yet to take the lock; once only, so that two cannot duel
@@ -161,6 +165,7 @@ func (c *Controller) poke() {
 
 func (c *Controller) leave(ctx context.Context) {
 	c.stopTask()
+	c.stopVigil()
 	ctx, cancel := context.WithTimeout(ctx, retryInterval)
 	defer cancel()
 	if view, err := c.election.Look(ctx); err == nil && view.Mine {
@@ -228,10 +233,14 @@ func (c *Controller) reconcile(ctx context.Context) (time.Duration, error) {
 	}
 	freeSince := c.freeSince
 	c.freeSince = time.Time{}
+	silent := c.holderIsSilent(ctx, view)
 	switch {
 	case c.task.leads():
 	case fit && (view.Holder == c.own.Name || c.mayOust):
-		err = c.take(ctx, view)
+		err = c.take(ctx, view, "")
+	case fit && silent:
+		c.env.Log.Warn("the JournalNodes no longer hear the lock's holder", "namenode", view.Holder, "election", view.Number)
+		err = c.take(ctx, view, view.Holder)
 	case view.Holder == c.own.Name:
 		if !own.Pending() && !own.Resting {
 			err = c.release(ctx, view, own)
@@ -249,7 +258,7 @@ func (c *Controller) reconcile(ctx context.Context) (time.Duration, error) {
 		if grace := c.grace(own, freeSince); grace > 0 {
 			return grace, nil
 		}
-		err = c.take(ctx, view)
+		err = c.take(ctx, view, "")
 	}
 	return rest, err
 }
@@ -280,7 +289,8 @@ func (c *Controller) awaits(last ids.Node) bool {
 	return n != nil && n != c.own && n.Report().Resting
 }
 
-func (c *Controller) take(ctx context.Context, view election.View) error {
+// take gets the lock, and starts to lead. lost names a NameNode that the JournalNodes no longer hear.
+func (c *Controller) take(ctx context.Context, view election.View, lost ids.Node) error {
 	c.stopTask()
 	number := max(c.highest, c.obeyed()) + 1
 	view, err := c.election.Swap(ctx, view, election.State{Holder: c.own.Name, Number: number, Breadcrumb: view.Breadcrumb})
@@ -289,7 +299,7 @@ func (c *Controller) take(ctx context.Context, view election.View) error {
 	}
 	c.highest, c.mayOust = view.Number, false
 	c.env.Log.Info("took the lock", "election", view.Number, "breadcrumb", view.Breadcrumb)
-	c.startTask(ctx, view.Number, func(ctx context.Context, t *task) error { return c.lead(ctx, view, t) })
+	c.startTask(ctx, view.Number, func(ctx context.Context, t *task) error { return c.lead(ctx, view, lost, t) })
 	return nil
 }
 

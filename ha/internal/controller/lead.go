@@ -25,8 +25,8 @@ const (
 
 // lead makes the NameNode active under a grant and returns when it no longer
 // is. An error means that others should get their turn.
-func (c *Controller) lead(ctx context.Context, view election.View, t *task) error {
-	err := c.takeOver(ctx, view)
+func (c *Controller) lead(ctx context.Context, view election.View, lost ids.Node, t *task) error {
+	err := c.takeOver(ctx, view, lost)
 	switch {
 	case err == nil:
 		c.env.Log.Info("the NameNode is active", "election", view.Number)
@@ -45,8 +45,8 @@ func (c *Controller) lead(ctx context.Context, view election.View, t *task) erro
 	return nil
 }
 
-func (c *Controller) takeOver(ctx context.Context, view election.View) error {
-	if err := c.fenceOthers(ctx, view); err != nil {
+func (c *Controller) takeOver(ctx context.Context, view election.View, lost ids.Node) error {
+	if err := c.fenceOthers(ctx, view, lost); err != nil {
 		return err
 	}
 	marked := view.State
@@ -69,7 +69,7 @@ func Promote(ctx context.Context, name ids.Node, conn rpc.Caller, number ids.Ele
 
 // fenceOthers also covers a NameNode that leads with no breadcrumb, as one does
 // after a format, a manual transition or a change of election.
-func (c *Controller) fenceOthers(ctx context.Context, view election.View) error {
+func (c *Controller) fenceOthers(ctx context.Context, view election.View, lost ids.Node) error {
 	if view.Breadcrumb != "" && c.nameNodes[view.Breadcrumb] == nil {
 		if err := fence.Retired(c.env.Config, view.Breadcrumb); err != nil {
 			return err
@@ -77,7 +77,7 @@ func (c *Controller) fenceOthers(ctx context.Context, view election.View) error 
 	}
 	for _, n := range c.others() {
 		if r := n.Report(); n.Name == view.Breadcrumb || r.Answer.GetLeading() {
-			if err := fence.Depose(ctx, c.env, fence.Target{NameNode: n.NameNode, Conn: n.conn, Silent: r.Silent}, view.Number); err != nil {
+			if err := fence.Depose(ctx, c.env, fence.Target{NameNode: n.NameNode, Conn: n.conn, Silent: r.Silent, Lost: n.Name == lost}, view.Number); err != nil {
 				return err
 			}
 		}

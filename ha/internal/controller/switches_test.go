@@ -31,6 +31,7 @@ func TestAFlappingNameNodeDoesNotTakeOver(t *testing.T) {
 			c.after(time.Millisecond)
 			c.nodes["nn2"].SetProblem("")
 		},
+		"out of touch": func(c *cluster) { c.nodes["nn2"].Change(func(s *wire.NameNodeState) { s.Lapses++ }) },
 		"restarting": func(c *cluster) {
 			c.kill("nn2")
 			c.startNameNode("nn2")

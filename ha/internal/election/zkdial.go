@@ -14,15 +14,23 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
-// maxGreeting bounds a server's answer to srvr.
-const maxGreeting = 4 << 10
+const (
+	// maxGreeting bounds a server's answer to srvr.
+	maxGreeting = 4 << 10
+	// askAgain spaces out questions to a server that does not serve.
+	askAgain = 50 * time.Millisecond
+	// lostAfter is how long a server may be later than another.
+	lostAfter = 75 * time.Millisecond
+)
 
 // dialer finds a server that can take a session, and connects to it.
 type dialer struct {
@@ -78,29 +86,64 @@ func (d dialer) dial(ctx context.Context, server string) (net.Conn, error) {
 
 // dialServing asks all servers at once and connects to the first that serves,
 // as one that is frozen or has no quorum still accepts connections.
-func (d dialer) dialServing(ctx context.Context, servers []string) (net.Conn, error) {
-	var asking sync.WaitGroup
-	defer asking.Wait()
+func (d dialer) dialServing(ctx context.Context, servers []string) (conn net.Conn, server string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, contactLimit)
 	defer cancel()
+	if server, err = d.findServing(ctx, servers); err == nil {
+		conn, err = d.dial(ctx, server)
+	}
+	return conn, server, err
+}
+
+// findServing fails once every server has. While one is silent it keeps asking
+// the others, which may be electing a leader in its place.
+func (d dialer) findServing(ctx context.Context, servers []string) (string, error) {
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	type answer struct {
-		server string
+		server int
 		err    error
 	}
-	answers := make(chan answer, len(servers))
-	for _, server := range servers {
-		asking.Go(func() { answers <- answer{server, d.checkServing(ctx, server)} })
+	answers := make(chan answer, len(servers)) // each has one question at a time
+	for i, server := range servers {
+		asking.Go(func() { answers <- answer{i, d.checkServing(ctx, server)} })
 	}
-	var failures []string
-	for range servers {
+	failures := make([]string, len(servers))
+	for slices.Contains(failures, "") {
 		a := <-answers
 		if a.err == nil {
-			return d.dial(ctx, a.server)
+			return servers[a.server], nil
 		}
-		failures = append(failures, a.err.Error())
+		if ctx.Err() == nil || failures[a.server] == "" {
+			failures[a.server] = a.err.Error()
+		}
+		asking.Go(func() {
+			if pace.Sleep(ctx, askAgain) {
+				answers <- answer{a.server, d.checkServing(ctx, servers[a.server])}
+			}
+		})
 	}
 	slices.Sort(failures)
-	return nil, errors.New(strings.Join(failures, "; "))
+	return "", errors.New(strings.Join(failures, "; "))
+}
+
+// lostAmong reports whether server stays silent although another serves. The time
+// that it gets follows from the other's, so a slow network condemns nobody.
+func (d dialer) lostAmong(ctx context.Context, server string, servers []string) bool {
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	asking.Go(func() {
+		_ = d.checkServing(ctx, server) // any answer will do: one with no quorum hangs up by itself
+		cancel()
+	})
+	began := time.Now()
+	others := slices.DeleteFunc(slices.Clone(servers), func(other string) bool { return other == server })
+	_, err := d.findServing(ctx, others)
+	return err == nil && pace.Sleep(ctx, lostAfter+2*time.Since(began))
 }
 
 func (d dialer) checkServing(ctx context.Context, server string) error {

@@ -13,12 +13,17 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
 
-// contactLimit bounds the search for a server, and then each step of the handshake.
-const contactLimit = 2 * time.Second
+const (
+	// contactLimit bounds the search for a server, and then each step of the handshake.
+	contactLimit = 2 * time.Second
+	// doubtAfter is how long a call takes before its server is compared with the others.
+	doubtAfter = 50 * time.Millisecond
+)
 
 // session is one ZooKeeper session over one connection, and ends with it.
 //
@@ -36,6 +41,8 @@ type session struct {
 	granted atomic.Int32 // the server's timeout, in milliseconds
 	// watched holds the paths with a watch that has yet to fire.
 	watched sync.Map
+	// lost reports whether the server is silent while another serves.
+	lost func(context.Context) bool
 }
 
 var errSilent = fmt.Errorf("no answer within %s", contactLimit)
@@ -54,11 +61,12 @@ func connect(ctx context.Context, cfg *config.Config, network rpc.Network, chang
 		return nil, err
 	}
 	servers := cfg.HA.ZooKeeper.Servers()
-	socket, err := d.dialServing(ctx, servers)
+	socket, server, err := d.dialServing(ctx, servers)
 	if err != nil {
 		return nil, unreachable(cfg, err)
 	}
 	s := &session{socket: socket, logins: logins(cfg)}
+	s.lost = func(ctx context.Context) bool { return d.lostAmong(ctx, server, servers) }
 	s.life, s.end = context.WithCancel(context.Background())
 	s.conn, s.events, err = zk.Connect(servers, cfg.HA.SessionTimeout.Duration,
 		zk.WithHostProvider(&onlyOnce{}), zk.WithLogger(s),
@@ -91,7 +99,8 @@ func connect(ctx context.Context, cfg *config.Config, network rpc.Network, chang
 	return s, nil
 }
 
-// call gives the library's calls a context and a time limit.
+// call gives the library's calls a context and a time limit. It ends a session whose
+// server is lost, as that may have gone with the host that is to be replaced.
 func call[T any](ctx context.Context, s *session, do func() (T, error)) (none T, err error) {
 	var result T
 	done := make(chan error, 1)
@@ -99,6 +108,13 @@ func call[T any](ctx context.Context, s *session, do func() (T, error)) (none T,
 		var err error
 		result, err = do()
 		done <- err
+	})
+	waiting, stop := context.WithCancel(s.life)
+	defer stop()
+	s.calls.Go(func() {
+		if pace.Sleep(waiting, doubtAfter) && s.lost(waiting) {
+			s.end()
+		}
 	})
 	select {
 	case err := <-done:

@@ -24,6 +24,8 @@ const (
 	methodEpoch = "epoch"
 	// briefPatience is all that a step-down gets when giving up on it harms nothing.
 	briefPatience = 100 * time.Millisecond
+	// lostPatience is all that it gets when calls are already waiting, too.
+	lostPatience = 10 * time.Millisecond
 )
 
 // Target is a NameNode to fence.
@@ -32,9 +34,15 @@ type Target struct {
 	Conn rpc.Caller
 	// Silent says that it is already known not to answer, so it is not waited for.
 	Silent bool
+	// Lost says that the JournalNodes no longer hear it.
+	Lost bool
 	// Force runs the methods even if it steps down.
 	Force bool
 }
+
+// Harmless reports whether fencing leaves a NameNode running, so that a false alarm
+// costs only a pause.
+func Harmless(cfg *config.Config) bool { return cfg.HA.Fencing[0] == methodEpoch }
 
 // Ask tells a NameNode to become standby under number, and waits for so long.
 func Ask(ctx context.Context, conn rpc.Caller, number ids.Election, patience time.Duration) error {
@@ -51,7 +59,10 @@ func Ask(ctx context.Context, conn rpc.Caller, number ids.Election, patience tim
 // obeyed a higher number the error is errs.Fenced, and nothing is forced.
 func Depose(ctx context.Context, env daemon.Env, target Target, number ids.Election) error {
 	patience := env.Config.HA.HealthTimeout.Duration
-	if target.Silent || env.Config.HA.Fencing[0] == methodEpoch {
+	switch harmless := Harmless(env.Config); {
+	case harmless && target.Lost:
+		patience = lostPatience
+	case harmless || target.Silent:
 		patience = min(patience, briefPatience)
 	}
 	err := Ask(ctx, target.Conn, number, patience)

@@ -25,6 +25,7 @@ import (
 func Config(nameNodes int) *config.Config {
 	cfg := config.Default()
 	cfg.Cluster, cfg.HA.LockDir = "test", "/election"
+	cfg.JournalNodes = make([]config.JournalNode, 3) // only NameNodes would call them
 	for i := range nameNodes {
 		name := fmt.Sprintf("nn%d", i+1)
 		cfg.NameNodes = append(cfg.NameNodes, config.NameNode{Name: ids.Node(name), Address: name + ":1", ZKFCAddress: name + ":2"})
@@ -61,6 +62,7 @@ type NameNode struct {
 	demotedAt uint64
 	frozen    bool
 	refusal   error
+	silence   *wire.SilenceRequest
 }
 
 // StartNameNode starts env.Name as a healthy standby.
@@ -70,6 +72,7 @@ func StartNameNode(t testing.TB, env daemon.Env) *NameNode {
 	server := env.Endpoint().Server(env.Log)
 	wire.Watch.Handle(server, n.watch)
 	wire.Transition.Handle(server, n.transition)
+	wire.AwaitSilence.Handle(server, n.awaitSilence)
 	wire.Status.Handle(server, n.status)
 	wire.Retire.Handle(server, n.retire)
 	for _, entry := range env.Config.Members() {
@@ -112,6 +115,17 @@ func (n *NameNode) SetFrozen(frozen bool) { n.Change(func(*wire.NameNodeState) {
 // RefusePromotion fails promotions with err, until it is nil.
 func (n *NameNode) RefusePromotion(err error) {
 	n.Change(func(*wire.NameNodeState) { n.refusal = err })
+}
+
+// Suspect has it say that the JournalNodes have lost a leader, or with "" nobody.
+func (n *NameNode) Suspect(leader ids.Node, election ids.Election) {
+	n.Change(func(*wire.NameNodeState) {
+		n.silence = &wire.SilenceRequest{Leader: string(leader), Election: uint64(election)}
+	})
+}
+
+func (n *NameNode) awaitSilence(ctx context.Context, r *wire.SilenceRequest) (*wire.Empty, error) {
+	return new(wire.Empty), n.await(ctx, func() bool { return proto.Equal(n.silence, r) })
 }
 
 // await returns once the NameNode is not frozen and ready holds.

@@ -48,7 +48,8 @@ type Report struct {
 	Election ids.Election
 	// Silent means that it has said nothing for the whole timeout.
 	Silent bool
-	// Breaks counts the times that it has stopped being healthy, or restarted.
+	// Breaks counts the times that it has stopped being healthy, restarted, or
+	// briefly lost touch with the journal.
 	Breaks int
 	// Resting means that it was shut down while it led, with failover-on-shutdown
 	// off, and has yet to come back.
@@ -96,9 +97,9 @@ func (m *Monitor) Run(ctx context.Context, changed func(Report)) {
 		// A new connection does not make a silent NameNode any less so.
 		r.Silent = r.Silent || last.Silent && r.State == NotResponding
 		r.Resting = r.Answer.GetShuttingDown() || last.Resting && (r.State == NotResponding || r.State == Initializing)
-		// A restart between two probes fails neither.
-		restarted := r.Answer.GetIncarnation() != last.Answer.GetIncarnation()
-		if r.Breaks = last.Breaks; last.State == Healthy && (r.State != Healthy || restarted) {
+		// A restart or a lapse between two probes fails neither.
+		broken := r.Answer.GetIncarnation() != last.Answer.GetIncarnation() || r.Answer.GetLapses() != last.Answer.GetLapses()
+		if r.Breaks = last.Breaks; last.State == Healthy && (r.State != Healthy || broken) {
 			r.Breaks++
 		}
 		m.latest.Store(&r)

@@ -500,7 +500,9 @@ type NameNodeState struct {
 	// It leads, has been told to stop, and is not to be replaced meanwhile.
 	ShuttingDown bool `protobuf:"varint,9,opt,name=shutting_down,json=shuttingDown,proto3" json:"shutting_down,omitempty"`
 	// Differs from one start of the NameNode to the next, which a pid need not.
-	Incarnation   uint64 `protobuf:"varint,10,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Incarnation uint64 `protobuf:"varint,10,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// Counts the times that it has been out of touch with the journal, however briefly.
+	Lapses        uint64 `protobuf:"varint,11,opt,name=lapses,proto3" json:"lapses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -605,6 +607,66 @@ func (x *NameNodeState) GetIncarnation() uint64 {
 	return 0
 }
 
+func (x *NameNodeState) GetLapses() uint64 {
+	if x != nil {
+		return x.Lapses
+	}
+	return 0
+}
+
+// SilenceRequest names a NameNode, and the election under which it leads.
+type SilenceRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Leader        string                 `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
+	Election      uint64                 `protobuf:"varint,2,opt,name=election,proto3" json:"election,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SilenceRequest) Reset() {
+	*x = SilenceRequest{}
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SilenceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SilenceRequest) ProtoMessage() {}
+
+func (x *SilenceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SilenceRequest.ProtoReflect.Descriptor instead.
+func (*SilenceRequest) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SilenceRequest) GetLeader() string {
+	if x != nil {
+		return x.Leader
+	}
+	return ""
+}
+
+func (x *SilenceRequest) GetElection() uint64 {
+	if x != nil {
+		return x.Election
+	}
+	return 0
+}
+
 type TransitionRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Active bool                   `protobuf:"varint,1,opt,name=active,proto3" json:"active,omitempty"`
@@ -617,7 +679,7 @@ type TransitionRequest struct {
 
 func (x *TransitionRequest) Reset() {
 	*x = TransitionRequest{}
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[6]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +691,7 @@ func (x *TransitionRequest) String() string {
 func (*TransitionRequest) ProtoMessage() {}
 
 func (x *TransitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[6]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +704,7 @@ func (x *TransitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransitionRequest.ProtoReflect.Descriptor instead.
 func (*TransitionRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{6}
+	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TransitionRequest) GetActive() bool {
@@ -677,7 +739,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[7]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +751,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[7]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +764,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{7}
+	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Offer) GetMaxBackups() uint32 {
@@ -757,7 +819,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[8]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +831,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[8]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +844,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{8}
+	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Backup) GetName() string {
@@ -812,7 +874,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[9]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +886,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[9]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +899,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{9}
+	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *BackupRequest) GetGroup() string {
@@ -908,7 +970,7 @@ const file_internal_cluster_wire_node_proto_rawDesc = "" +
 	"stuckDisks\"A\n" +
 	"\fWatchRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x17\n" +
-	"\ahold_ms\x18\x02 \x01(\rR\x06holdMs\"\x9c\x02\n" +
+	"\ahold_ms\x18\x02 \x01(\rR\x06holdMs\"\xb4\x02\n" +
 	"\rNameNodeState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x16\n" +
 	"\x06active\x18\x02 \x01(\bR\x06active\x12\x14\n" +
@@ -920,7 +982,11 @@ const file_internal_cluster_wire_node_proto_rawDesc = "" +
 	"\x03pid\x18\b \x01(\x03R\x03pid\x12#\n" +
 	"\rshutting_down\x18\t \x01(\bR\fshuttingDown\x12 \n" +
 	"\vincarnation\x18\n" +
-	" \x01(\x04R\vincarnation\"G\n" +
+	" \x01(\x04R\vincarnation\x12\x16\n" +
+	"\x06lapses\x18\v \x01(\x04R\x06lapses\"D\n" +
+	"\x0eSilenceRequest\x12\x16\n" +
+	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x1a\n" +
+	"\belection\x18\x02 \x01(\x04R\belection\"G\n" +
 	"\x11TransitionRequest\x12\x16\n" +
 	"\x06active\x18\x01 \x01(\bR\x06active\x12\x1a\n" +
 	"\belection\x18\x02 \x01(\x04R\belection\"\xb1\x01\n" +
@@ -952,7 +1018,7 @@ func file_internal_cluster_wire_node_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_wire_node_proto_rawDescData
 }
 
-var file_internal_cluster_wire_node_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_internal_cluster_wire_node_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_internal_cluster_wire_node_proto_goTypes = []any{
 	(*Empty)(nil),             // 0: steadfs.Empty
 	(*NodeStatus)(nil),        // 1: steadfs.NodeStatus
@@ -960,15 +1026,16 @@ var file_internal_cluster_wire_node_proto_goTypes = []any{
 	(*StoreStatus)(nil),       // 3: steadfs.StoreStatus
 	(*WatchRequest)(nil),      // 4: steadfs.WatchRequest
 	(*NameNodeState)(nil),     // 5: steadfs.NameNodeState
-	(*TransitionRequest)(nil), // 6: steadfs.TransitionRequest
-	(*Offer)(nil),             // 7: steadfs.Offer
-	(*Backup)(nil),            // 8: steadfs.Backup
-	(*BackupRequest)(nil),     // 9: steadfs.BackupRequest
+	(*SilenceRequest)(nil),    // 6: steadfs.SilenceRequest
+	(*TransitionRequest)(nil), // 7: steadfs.TransitionRequest
+	(*Offer)(nil),             // 8: steadfs.Offer
+	(*Backup)(nil),            // 9: steadfs.Backup
+	(*BackupRequest)(nil),     // 10: steadfs.BackupRequest
 }
 var file_internal_cluster_wire_node_proto_depIdxs = []int32{
 	3, // 0: steadfs.NodeStatus.store:type_name -> steadfs.StoreStatus
 	2, // 1: steadfs.NodeStatus.exits:type_name -> steadfs.Exit
-	8, // 2: steadfs.Offer.backups:type_name -> steadfs.Backup
+	9, // 2: steadfs.Offer.backups:type_name -> steadfs.Backup
 	3, // [3:3] is the sub-list for method output_type
 	3, // [3:3] is the sub-list for method input_type
 	3, // [3:3] is the sub-list for extension type_name
@@ -987,7 +1054,7 @@ func file_internal_cluster_wire_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_node_proto_rawDesc), len(file_internal_cluster_wire_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -32,6 +32,9 @@ var (
 	// Transition returns once the NameNode serves, or has stopped serving. A
 	// promotion goes on even if its caller leaves, until a demotion.
 	Transition = rpc.Method[TransitionRequest, NameNodeState]{Name: "NameNode.Transition", Role: credentials.Admin}
+	// AwaitSilence returns once a majority of JournalNodes, which heard the leader
+	// under that election, has stopped hearing it. Each call finds that out afresh.
+	AwaitSilence = rpc.Method[SilenceRequest, Empty]{Name: "NameNode.AwaitSilence", Role: credentials.Node}
 	// Retire makes a NameNode exit, or is refused as busy if it leads.
 	Retire = rpc.Method[Empty, Empty]{Name: "NameNode.Retire", Role: credentials.Node}
 	// GetOffer is answered by every host of backups, without waiting for a disk or a peer.

@@ -43,6 +43,7 @@ type node struct {
 	alone   bool
 	trial   daemon.Trial
 	witness *witness.Witness
+	hearing hearing
 
 	turn chan struct{} // held while changing the log
 	goal goal          // guarded by turn
@@ -92,7 +93,7 @@ func Run(ctx context.Context, env daemon.Env) error {
 func newNode(env daemon.Env, dir string) *node {
 	return &node{
 		env: env, dir: dir, owned: func() error { return nil }, failed: make(chan struct{}, 1), turn: make(chan struct{}, 1),
-		problem: errors.New("still reading its log"), witness: witness.New(),
+		problem: errors.New("still reading its log"), witness: witness.New(), hearing: hearing{leaders: map[string]*leader{}},
 	}
 }
 
@@ -101,6 +102,8 @@ func (n *node) handle(server *rpc.Server) {
 	protocol.Promise.Handle(server, n.promise)
 	protocol.Read.Handle(server, n.read)
 	server.HandleChannel(protocol.AppendChannel, n.serveAppends)
+	protocol.Listen.Handle(server, n.listen)
+	server.HandleChannel(protocol.BeatChannel, n.serveBeats)
 }
 
 func (n *node) open() (*store.Log, error) {

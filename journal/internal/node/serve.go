@@ -72,6 +72,7 @@ func (n *node) serveAppends(_ context.Context, conn net.Conn) {
 	stream := protocol.NewStream(conn)
 	var request protocol.AppendRequest
 	for stream.Receive(&request) == nil {
+		n.hearing.appended(request.Holder)
 		n.turn <- struct{}{}
 		var reply protocol.AppendReply
 		var err error

@@ -913,6 +913,202 @@ func (x *ReadReply) GetRun() []byte {
 	return nil
 }
 
+// Beat says that a NameNode leads, or is taking over. It gets no answer.
+type Beat struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Leader string                 `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
+	// Zero once it is not to be suspected, as when it has stepped down.
+	Election uint64 `protobuf:"varint,2,opt,name=election,proto3" json:"election,omitempty"`
+	// As in its appends, which count as beats too.
+	Holder uint64 `protobuf:"fixed64,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	// How long a silence after this beat it asks to be allowed.
+	PatienceMs    uint32 `protobuf:"varint,4,opt,name=patience_ms,json=patienceMs,proto3" json:"patience_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Beat) Reset() {
+	*x = Beat{}
+	mi := &file_journal_internal_protocol_journal_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Beat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Beat) ProtoMessage() {}
+
+func (x *Beat) ProtoReflect() protoreflect.Message {
+	mi := &file_journal_internal_protocol_journal_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Beat.ProtoReflect.Descriptor instead.
+func (*Beat) Descriptor() ([]byte, []int) {
+	return file_journal_internal_protocol_journal_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Beat) GetLeader() string {
+	if x != nil {
+		return x.Leader
+	}
+	return ""
+}
+
+func (x *Beat) GetElection() uint64 {
+	if x != nil {
+		return x.Election
+	}
+	return 0
+}
+
+func (x *Beat) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *Beat) GetPatienceMs() uint32 {
+	if x != nil {
+		return x.PatienceMs
+	}
+	return 0
+}
+
+type ListenRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Node   string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Voters string                 `protobuf:"bytes,2,opt,name=voters,proto3" json:"voters,omitempty"`
+	Leader string                 `protobuf:"bytes,3,opt,name=leader,proto3" json:"leader,omitempty"`
+	// If set, the answer is held until the leader's last beat was under this election,
+	// and its next is overdue.
+	Election      uint64 `protobuf:"varint,4,opt,name=election,proto3" json:"election,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListenRequest) Reset() {
+	*x = ListenRequest{}
+	mi := &file_journal_internal_protocol_journal_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListenRequest) ProtoMessage() {}
+
+func (x *ListenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_journal_internal_protocol_journal_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListenRequest.ProtoReflect.Descriptor instead.
+func (*ListenRequest) Descriptor() ([]byte, []int) {
+	return file_journal_internal_protocol_journal_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListenRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ListenRequest) GetVoters() string {
+	if x != nil {
+		return x.Voters
+	}
+	return ""
+}
+
+func (x *ListenRequest) GetLeader() string {
+	if x != nil {
+		return x.Leader
+	}
+	return ""
+}
+
+func (x *ListenRequest) GetElection() uint64 {
+	if x != nil {
+		return x.Election
+	}
+	return 0
+}
+
+type Heard struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the leader's beats and appends, since the node started.
+	Count uint64 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// From its last beat.
+	PatienceMs    uint32 `protobuf:"varint,2,opt,name=patience_ms,json=patienceMs,proto3" json:"patience_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Heard) Reset() {
+	*x = Heard{}
+	mi := &file_journal_internal_protocol_journal_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Heard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Heard) ProtoMessage() {}
+
+func (x *Heard) ProtoReflect() protoreflect.Message {
+	mi := &file_journal_internal_protocol_journal_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Heard.ProtoReflect.Descriptor instead.
+func (*Heard) Descriptor() ([]byte, []int) {
+	return file_journal_internal_protocol_journal_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Heard) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Heard) GetPatienceMs() uint32 {
+	if x != nil {
+		return x.PatienceMs
+	}
+	return 0
+}
+
 var File_journal_internal_protocol_journal_proto protoreflect.FileDescriptor
 
 const file_journal_internal_protocol_journal_proto_rawDesc = "" +
@@ -986,7 +1182,22 @@ const file_journal_internal_protocol_journal_proto_rawDesc = "" +
 	"\tprev_txid\x18\x01 \x01(\x04R\bprevTxid\x12\x1d\n" +
 	"\n" +
 	"prev_epoch\x18\x02 \x01(\x04R\tprevEpoch\x12\x10\n" +
-	"\x03run\x18\x03 \x01(\fR\x03run*5\n" +
+	"\x03run\x18\x03 \x01(\fR\x03run\"s\n" +
+	"\x04Beat\x12\x16\n" +
+	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x1a\n" +
+	"\belection\x18\x02 \x01(\x04R\belection\x12\x16\n" +
+	"\x06holder\x18\x03 \x01(\x06R\x06holder\x12\x1f\n" +
+	"\vpatience_ms\x18\x04 \x01(\rR\n" +
+	"patienceMs\"o\n" +
+	"\rListenRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
+	"\x06voters\x18\x02 \x01(\tR\x06voters\x12\x16\n" +
+	"\x06leader\x18\x03 \x01(\tR\x06leader\x12\x1a\n" +
+	"\belection\x18\x04 \x01(\x04R\belection\">\n" +
+	"\x05Heard\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x1f\n" +
+	"\vpatience_ms\x18\x02 \x01(\rR\n" +
+	"patienceMs*5\n" +
 	"\tCondition\x12\t\n" +
 	"\x05BLANK\x10\x00\x12\b\n" +
 	"\x04LOST\x10\x01\x12\b\n" +
@@ -1010,7 +1221,7 @@ func file_journal_internal_protocol_journal_proto_rawDescGZIP() []byte {
 }
 
 var file_journal_internal_protocol_journal_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_journal_internal_protocol_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_journal_internal_protocol_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_journal_internal_protocol_journal_proto_goTypes = []any{
 	(Condition)(0),         // 0: steadfs.journal.Condition
 	(Room)(0),              // 1: steadfs.journal.Room
@@ -1023,6 +1234,9 @@ var file_journal_internal_protocol_journal_proto_goTypes = []any{
 	(*AppendReply)(nil),    // 8: steadfs.journal.AppendReply
 	(*ReadRequest)(nil),    // 9: steadfs.journal.ReadRequest
 	(*ReadReply)(nil),      // 10: steadfs.journal.ReadReply
+	(*Beat)(nil),           // 11: steadfs.journal.Beat
+	(*ListenRequest)(nil),  // 12: steadfs.journal.ListenRequest
+	(*Heard)(nil),          // 13: steadfs.journal.Heard
 }
 var file_journal_internal_protocol_journal_proto_depIdxs = []int32{
 	2, // 0: steadfs.journal.Seen.marks:type_name -> steadfs.journal.Mark
@@ -1051,7 +1265,7 @@ func file_journal_internal_protocol_journal_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_journal_internal_protocol_journal_proto_rawDesc), len(file_journal_internal_protocol_journal_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   9,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"io"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -26,12 +27,18 @@ var (
 	Promise = rpc.Method[PromiseRequest, State]{Name: "Journal.Promise", Role: credentials.Node}
 	// Read answers with one run.
 	Read = rpc.Method[ReadRequest, ReadReply]{Name: "Journal.Read", Role: credentials.Admin}
+	// Listen says what has been heard of a leader. It never waits for a disk.
+	Listen = rpc.Method[ListenRequest, Heard]{Name: "Journal.Listen", Role: credentials.Node}
 )
 
 const (
 	// AppendChannel is a Stream of AppendRequest and AppendReply in turn. It
 	// spares each commit the hand-offs between goroutines that a call costs.
 	AppendChannel = "Journal.Append"
+	// BeatChannel is a Stream of Beat, one each BeatEvery. After Overdue one is missed.
+	BeatChannel = "Journal.Beat"
+	BeatEvery   = 100 * time.Millisecond
+	Overdue     = 150 * time.Millisecond
 )
 
 // At is a position from the wire.
