@@ -60,6 +60,7 @@ func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
 	// The pace leaves the cluster processor time in which to heal.
 	load := workload.Start(t, mounts, workload.Options{Pace: 10 * time.Millisecond, Shelf: 20, LargestFile: 4 << 20, Dir: t.Dir})
 	defer func() { _ = load.Save() }() // the verdict does not rest on the file
+	t.Go(func() { watchMachine(t, load) })
 	t.Sleep(warmUp)
 	busy := countGoroutines(c)
 
@@ -69,6 +70,7 @@ func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
 	c.Heal()
 	t.Check("holds", backups.take()) // the one to keep, if the faults failed every other
 	load.Stop()
+	explainStalls(t, c, load)
 
 	c.CheckSound()
 	t.Step("checking the history against what a new mount sees")

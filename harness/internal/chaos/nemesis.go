@@ -102,6 +102,7 @@ func (n *nemesis) blackout() {
 	n.calm.Lock()
 	defer n.calm.Unlock()
 	defer n.excuse(n.c.Nodes(config.RoleMount)...)()
+	defer n.record(workload.Ailment{Kind: "a blackout", Node: "the cluster", Role: workload.Everything, From: n.t.Elapsed()})
 	if n.disks {
 		n.c.PowerCut(n.c.Nodes()...)
 	} else {
@@ -143,7 +144,8 @@ func (l *lane) strike(ctx context.Context) {
 	if dice.IntN(6) == 0 {
 		lasts += 4 * time.Second // past the limits of TCP, leases and dead DataNodes
 	}
-	undo := pick(dice, l.faults(victim, dice))()
+	from, undo := l.t.Elapsed(), pick(dice, l.faults(victim, dice))()
+	defer l.record(l.ailment(victim, from))
 	pace.Sleep(ctx, lasts)
 	undo()
 	l.awaitWell(victim)
@@ -204,7 +206,8 @@ func (l *lane) faults(n *rig.Node, dice *rand.Rand) []fault {
 		all = append(all, pair(func() { n.Freeze(); l.t.Sleep(c.Config.Leases.SoftLimit.Duration) }, n.Thaw))
 	}
 	if len(c.JournalNodes()) > 0 && n.Role == config.RoleNameNode {
-		all = append(all, func() func() { return l.miscount(n) })
+		all = append(all, func() func() { return l.miscount(n) }, func() func() { return l.flap(n, dice) },
+			pair(func() { c.ZKFC(n).Freeze(); n.Freeze() }, func() { c.ZKFC(n).Thaw(); n.Thaw() }))
 	}
 	if !slices.Contains([]string{config.RoleNameNode, config.RoleJournalNode, config.RoleDataNode}, n.Role) {
 		return all

@@ -15,6 +15,9 @@ const (
 	chunkSize = 128 << 10
 )
 
+// resendAfter is Linux's shortest timeout for a lost packet.
+const resendAfter = 200 * time.Millisecond
+
 // circuit is one connection through the switch.
 type circuit struct {
 	*Switch
@@ -62,6 +65,9 @@ func (c *circuit) carry(l link, from io.Reader, to net.Conn, replies bool) {
 	greeted := false
 	for next := range chunks {
 		f, _, _ := c.look(l)
+		for timeout := resendAfter; timeout < giveUp && c.unlucky(f.ResendOneIn); timeout *= 2 {
+			f.Delay += timeout
+		}
 		if f.Delay > 0 {
 			select {
 			case <-time.After(time.Until(next.sent.Add(f.Delay))):

@@ -31,6 +31,9 @@ type Fault struct {
 	// LoseOneIn, if set, loses one in so many replies. TCP cannot leave a gap,
 	// so the connection dies with it. Greetings are spared.
 	LoseOneIn int
+	// ResendOneIn, if set, loses one in so many packets. Each holds up those behind
+	// it for TCP's shortest timeout, and for twice as long if it is lost again.
+	ResendOneIn int
 	// After, if set, keeps the fault dormant until then.
 	After *Trigger
 }
@@ -166,6 +169,7 @@ func (s *Switch) look(l link) (f Fault, since time.Time, changed <-chan struct{}
 			f.Blocked, since = true, r.since
 		}
 		f.Delay, f.LoseOneIn = max(f.Delay, r.Delay), max(f.LoseOneIn, r.LoseOneIn)
+		f.ResendOneIn = max(f.ResendOneIn, r.ResendOneIn)
 	}
 	return f, since, s.changed
 }

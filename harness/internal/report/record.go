@@ -2,6 +2,7 @@
 package report
 
 import (
+	"fmt"
 	"math/bits"
 	"time"
 )
@@ -32,6 +33,8 @@ type Result struct {
 	Failures       map[string]string `json:"failures,omitempty"`
 	LongestStallMs float64           `json:"longest_stall_ms"`
 	Figures        []Figure          `json:"figures,omitempty"`
+	// Stalls are the slowest of the workloads' calls, slowest first.
+	Stalls []Stall `json:"stalls,omitempty"`
 	// Report is the HTML page. After a failure, logs and data lie beside it.
 	Report string `json:"report"`
 	// Repeat is the command that runs it again.
@@ -47,6 +50,21 @@ type Fault struct {
 	// At and Until are seconds into the run. Until is zero if it was never undone.
 	At    float64 `json:"at"`
 	Until float64 `json:"until,omitempty"`
+}
+
+// Stall is a call that took long.
+type Stall struct {
+	Op    string `json:"op"`
+	Mount string `json:"mount"`
+	// At is seconds into the run.
+	At      float64 `json:"at"`
+	Seconds float64 `json:"seconds"`
+	// Cause is what accounts for most of it.
+	Cause string `json:"cause"`
+}
+
+func (s Stall) String() string {
+	return fmt.Sprintf("%s on %s took %.1f s from %.2f s: %s", s.Op, s.Mount, s.Seconds, s.At, s.Cause)
 }
 
 // Figure is something that a scenario measured.

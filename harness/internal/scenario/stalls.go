@@ -1,10 +1,13 @@
 package scenario
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +24,8 @@ type stall struct {
 	options     rig.Options
 	// failsOver says whether each trial should end with another active.
 	failsOver bool
+	// zooKeeper is settings for zoo.cfg, beyond the rig's.
+	zooKeeper []string
 	prepare   func(*rig.T, *rig.Cluster)
 	inflict   func(c *rig.Cluster, active *rig.Node, trial int)
 }
@@ -36,6 +41,15 @@ func stalls() []stall {
 		c.Steadfs("haadmin", "-failover", active.Name, c.Standby().Name).OK()
 	}
 	kill, stop := ofActive((*rig.Node).Kill), ofActive((*rig.Node).Stop)
+	freezeHost := func(c *rig.Cluster, active *rig.Node, _ int) { c.ZKFC(active).Freeze(); active.Freeze() }
+	freezeServer := func(zooKeeper func(*rig.Cluster) *rig.Node) func(*rig.Cluster, *rig.Node, int) {
+		return func(c *rig.Cluster, active *rig.Node, trial int) {
+			for _, n := range []*rig.Node{zooKeeper(c), c.ZKFC(active), active, c.JournalNodes()[trial%3], c.DataNodes()[trial%3]} {
+				n.Freeze()
+			}
+		}
+	}
+	threeServers := rig.Options{Ensemble: true, DataNodes: 3}
 	network, disks, ensemble := rig.Options{Network: true}, rig.Options{Disks: true}, rig.Options{Ensemble: true}
 	return []stall{
 		{name: "active-killed", fault: "the active is killed", failsOver: true, inflict: kill},
@@ -50,8 +64,13 @@ func stalls() []stall {
 		{name: "disk-full", fault: "the active's disk fills", options: disks, failsOver: true, inflict: ofActive((*rig.Node).FillDisk)},
 		{name: "journal-cut", fault: "the active is cut from the JournalNodes", options: network, failsOver: true,
 			inflict: func(c *rig.Cluster, active *rig.Node, _ int) { c.Partition([]*rig.Node{active}, c.JournalNodes()) }},
-		{name: "host-frozen", fault: "the active and its ZKFC freeze", failsOver: true,
-			inflict: func(c *rig.Cluster, active *rig.Node, _ int) { c.ZKFC(active).Freeze(); active.Freeze() }},
+		{name: "host-frozen", fault: "the active and its ZKFC freeze", failsOver: true, inflict: freezeHost},
+		{name: "host-frozen-stock-tick", fault: "the active and its ZKFC freeze, under Debian's tickTime", zooKeeper: []string{"tickTime=2000"},
+			failsOver: true, inflict: freezeHost},
+		{name: "server-frozen", fault: "one of three servers freezes, with the active and a ZooKeeper follower", options: threeServers,
+			failsOver: true, inflict: freezeServer(followerInUse)},
+		{name: "server-frozen-with-leader", fault: "one of three servers freezes, with the active and ZooKeeper's leader", options: threeServers,
+			zooKeeper: []string{"syncLimit=2"}, failsOver: true, inflict: freezeServer((*rig.Cluster).ZooKeeperLeader)},
 		{name: "host-cut", fault: "the active and its ZKFC are cut off", options: network, failsOver: true,
 			inflict: func(c *rig.Cluster, active *rig.Node, _ int) { c.Isolate(active, c.ZKFC(active)) }},
 		{name: "journalnode-killed", fault: "a JournalNode is killed", inflict: ofJournalNode((*rig.Node).Kill)},
@@ -79,6 +98,11 @@ func init() {
 		})
 	}
 	register(rig.Scenario{
+		Name:  "stall-datanode-frozen",
+		Story: fmt.Sprintf("Measures the longest stall of a syncing writer, and of a reader, in %d trials in which a DataNode that they use freezes.", stallTrials),
+		Needs: []rig.Need{rig.ZooKeeper}, Benchmark: true, Limit: 15 * time.Minute,
+		Run: measureFrozenDataNode,
+	}, rig.Scenario{
 		Name:  "load-causes-no-failover",
 		Story: "Ten minutes of streams, small files and busy loops on every core cause no failover.",
 		Needs: []rig.Need{rig.ZooKeeper}, Benchmark: true, Limit: 20 * time.Minute,
@@ -88,14 +112,19 @@ func init() {
 
 func (s stall) measure(t *rig.T) {
 	c := t.Cluster(s.options)
+	if s.zooKeeper != nil {
+		c.TuneZooKeeper(s.zooKeeper...)
+	}
 	if s.prepare != nil {
 		s.prepare(t, c)
 	}
 	reader, dice := c.AddMount(), t.Dice(0)
 	var during, healing []float64
+	before := t.Failovers()
 	for trial := range stallTrials {
 		name := fmt.Sprint("trial-", trial)
 		writer, old := t.StartWriter(c.Mount.Dir, name), c.Active()
+		awaitSettledIn(t)
 		t.Sleep(time.Duration(dice.IntN(300)) * time.Millisecond) // so that the fault meets every timer at any phase
 		writer.TakeStall()
 		s.inflict(c, old, trial)
@@ -119,11 +148,79 @@ func (s stall) measure(t *rig.T) {
 	if s.failsOver {
 		want = stallTrials
 	}
-	t.Expect("no-needless-failover", t.Failovers() == want, "there were %d failovers, not %d", t.Failovers(), want)
-	slices.Sort(during)
-	t.Measure("median stall", (during[stallTrials/2-1]+during[stallTrials/2])/2, "ms")
-	t.Measure("worst stall", slices.Max(during), "ms")
+	t.Expect("no-needless-failover", t.Failovers()-before == want, "there were %d failovers, not %d", t.Failovers()-before, want)
+	measureStalls(t, "stall", during)
 	t.Measure("worst stall while healing", slices.Max(healing), "ms")
+}
+
+func measureStalls(t *rig.T, what string, ms []float64) {
+	slices.Sort(ms)
+	t.Measure("median "+what, (ms[stallTrials/2-1]+ms[stallTrials/2])/2, "ms")
+	t.Measure("worst "+what, slices.Max(ms), "ms")
+}
+
+// followerInUse is the follower whose loss costs most: the one that the standby's
+// ZKFC has its session with, if that is a follower.
+func followerInUse(c *rig.Cluster) *rig.Node {
+	log, voters := c.ZKFC(c.Standby()).Log(), c.Nodes(rig.RoleZooKeeper)[:3]
+	return slices.MaxFunc(rig.Without(voters, c.ZooKeeperLeader()), func(a, b *rig.Node) int {
+		return strings.LastIndex(log, "server="+a.Address) - strings.LastIndex(log, "server="+b.Address)
+	})
+}
+
+// measureFrozenDataNode mounts afresh for each trial, as a mount avoids a node that
+// has lately been slow.
+func measureFrozenDataNode(t *rig.T) {
+	const size, step = 48 << 20, 64 << 10
+	c := t.Cluster(rig.Options{})
+	t.Must(rig.Pattern(1).WriteFile(c.Mount.Path("read"), size))
+	mount, dice := c.AddMount(), t.Dice(0)
+	var writing, reading []float64
+	for trial := range stallTrials {
+		name := fmt.Sprint("trial-", trial)
+		writer := t.StartWriter(mount.Dir, name)
+		t.Sleep(time.Duration(dice.IntN(300)) * time.Millisecond)
+		writer.TakeStall()
+		c.DataNodes()[trial%5].Freeze() // each has a column of every long write
+		writer.AwaitProgress()
+		writing = append(writing, writer.TakeStall().Seconds()*1000)
+		t.Check("no-errors", writer.Stop())
+		t.Check("durability", writer.Verify(c.Mount.Dir))
+		t.Must(os.Remove(mount.Path(name)))
+		mount.Stop()
+		c.Heal()
+
+		file, err := os.Open(mount.Path("read"))
+		t.Must(err)
+		var longest time.Duration
+		for at, got := int64(0), make([]byte, step); at < size; at += step {
+			if at == size/8 {
+				holderOfColumn(t, c, "read", trial%3).Freeze()
+			}
+			began := time.Now()
+			_, err := file.ReadAt(got, at)
+			longest = max(longest, time.Since(began))
+			t.Must(err)
+			t.Expect("right-bytes", bytes.Equal(got, rig.Pattern(1).Bytes(at, step)), "wrong bytes at offset %d", at)
+		}
+		t.Must(file.Close())
+		reading = append(reading, longest.Seconds()*1000)
+		t.Step("trial %d: %.0f ms for the writer, and %.0f ms for the reader", trial+1, writing[trial], reading[trial])
+		mount.Stop()
+		c.Heal()
+	}
+	measureStalls(t, "stall of the writer", writing)
+	measureStalls(t, "stall of the reader", reading)
+}
+
+// holderOfColumn is the DataNode with a column of the longest block of a file in the root.
+func holderOfColumn(t *rig.T, c *rig.Cluster, name string, column int) *rig.Node {
+	file, err := wire.Lookup.Call(t.Soon(), c.Service, &wire.LookupRequest{Parent: uint64(ids.Root), Name: []byte(name)})
+	t.Must(err)
+	extents, err := wire.GetExtents.Call(t.Soon(), c.Service, &wire.ExtentsRequest{Inode: file.Inode})
+	t.Must(err)
+	longest := slices.MaxFunc(extents.Blocks, func(a, b *wire.Block) int { return cmp.Compare(a.Length, b.Length) })
+	return c.Node(longest.Shards[column].Node)
 }
 
 // createMillion makes a thousand directories of a thousand empty files. It calls

@@ -43,6 +43,8 @@ type cluster struct {
 	// Guarded by the run's mutex.
 	active *node
 	epoch  uint64
+	// epochs says when each began to be served.
+	epochs []time.Duration
 }
 
 func newCluster(r *run) *cluster {
@@ -197,7 +199,7 @@ func (c *cluster) watch(n *node) {
 			if c.active != nil && c.active != n {
 				r.Failovers++
 			}
-			c.active, c.epoch = n, state.Epoch
+			c.active, c.epoch, c.epochs = n, state.Epoch, append(c.epochs, c.Elapsed())
 		})
 		c.Expect("one-active-per-epoch", !shared, "two NameNodes were active in epoch %d", state.GetEpoch())
 	}

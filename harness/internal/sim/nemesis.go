@@ -92,7 +92,8 @@ func (n *nemesis) announce(kind string, victims ...*node) (end func()) {
 	}
 	n.log.Warn("FAULT", "kind", kind, "victims", hosts)
 	n.note(func(r *Result) { r.Faults++ })
-	return n.load.Excuse(hosts...)
+	excused, over := n.load.Excuse(hosts...), n.ail(kind, victims)
+	return func() { excused(); over() }
 }
 
 // blackout cuts the power everywhere, at some write of one node.
@@ -117,13 +118,13 @@ func (n *nemesis) depose(dice *rand.Rand) {
 		n.strikeNameNode(dice)
 		return
 	case roll < 50:
-		n.announce("kill", active)()
+		defer n.announce("kill", active)()
 		p := active.process.Load()
 		p.killAt(&p.sendsLeft, 1+dice.IntN(8), 50*time.Millisecond)
 		n.Sleep(between(dice, 0, 60*time.Millisecond))
 		active.awaitWell()
 	default:
-		n.announce("haadmin -failover", active)()
+		defer n.announce("haadmin -failover", active)()
 		admin := ha.NewAdmin(daemon.Env{Config: n.config, Network: n.observer.Network})
 		defer admin.Close()
 		to := pick(dice, without(n.of(config.RoleNameNode), active)...)
@@ -137,7 +138,7 @@ func (n *nemesis) depose(dice *rand.Rand) {
 
 func (n *nemesis) strikeNameNode(dice *rand.Rand) {
 	active, _ := n.lastActive()
-	switch dice.IntN(8) {
+	switch dice.IntN(10) {
 	case 0:
 		n.strike(pick(dice, n.of(config.RoleNameNode)...), dice)
 	case 1:
@@ -152,6 +153,10 @@ func (n *nemesis) strikeNameNode(dice *rand.Rand) {
 		mend()
 	case 4:
 		n.usurp(active, dice)
+	case 5:
+		n.silence(active, dice)
+	case 6:
+		n.flap(active, dice)
 	default:
 		n.strike(active, dice)
 	}

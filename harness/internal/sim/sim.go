@@ -110,6 +110,7 @@ func (c *cluster) underFaults() {
 	// However hard the faults were, every workload gets something done.
 	c.Sleep(20 * c.load().Pace)
 	load.Stop()
+	c.explainStalls()
 	c.checkSound()
 	c.judge.awaitWell()
 	load.Judge(c.judge.mount())

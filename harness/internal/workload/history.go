@@ -44,9 +44,10 @@ type history struct {
 	t       Run
 	options Options
 
-	mu      sync.Mutex
-	calls   []*call
-	excuses []*excuse
+	mu       sync.Mutex
+	calls    []*call
+	excuses  []*excuse
+	ailments []Ailment
 }
 
 // excuse is a time in which calls on a mount may fail.
