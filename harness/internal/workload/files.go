@@ -96,12 +96,14 @@ func (fs *files) step(w *worker) {
 	}
 }
 
+const opWriteFile = "write-file"
+
 func (s *shelf) write(w *worker, f *file, change write) {
 	flags := unix.O_WRONLY
 	if len(f.writes) == 0 {
 		flags |= unix.O_CREAT | unix.O_EXCL
 	}
-	c := &call{Op: "write-file", Object: f.name, Value: int64(change.pattern), Bytes: change.length}
+	c := &call{Op: opWriteFile, Object: f.name, Value: int64(change.pattern), Bytes: change.length}
 	data := change.bytes()
 	if w.do(c, func(d Directory) error {
 		c.Void = false

@@ -111,11 +111,13 @@ func hindrancesOf(c *call, ailments []Ailment, timing Timing) (all []hindrance) 
 		case a.Role == config.RoleMount && a.Node == c.Mount:
 			add(a.From, a.Until, "%s of its own mount", a.Kind)
 		case a.Role == config.RoleNameNode && a.Total:
-			add(a.From, min(a.Until, timing.replaced(a, ailments)), "the failover after %s of %s", a.Kind, a.Node)
+			end, besides := timing.replaced(a, ailments)
+			add(a.From, min(a.Until, end), "the failover after %s of %s%s", a.Kind, a.Node, besides)
 		case a.Role == config.RoleNameNode:
 			add(a.From, a.Until, "%s of %s", a.Kind, a.Node)
 		}
-		if shares && (a.Role == config.RoleMount || a.Role == Everything) {
+		// A mount's earlier life may have left a lease on a file that only it writes.
+		if leased := c.Op == opWriteFile && (a.Role == Everything || a.Node == c.Mount); leased || shares && (a.Role == config.RoleMount || a.Role == Everything) {
 			add(a.From, timing.forfeited(a), "a lock or lease kept through %s of %s", a.Kind, a.Node)
 		}
 	}
@@ -123,15 +125,15 @@ func hindrancesOf(c *call, ailments []Ailment, timing Timing) (all []hindrance) 
 	return all
 }
 
-// replaced is when every timeout has had its time to depose a NameNode.
-func (t Timing) replaced(a Ailment, ailments []Ailment) time.Duration {
-	end := a.From + t.Failover
+// replaced is when every timeout has had its time to depose a NameNode, and what put that off.
+func (t Timing) replaced(a Ailment, ailments []Ailment) (end time.Duration, besides string) {
+	end = a.From + t.Failover
 	for _, other := range ailments {
 		if other.Role == Election && other.From < end && other.Until > a.From {
-			end = max(end, other.Until+t.Failover)
+			end, besides = max(end, other.Until+t.Failover), fmt.Sprintf(", with %s of %s", other.Kind, other.Node)
 		}
 	}
-	return end
+	return end, besides
 }
 
 // forfeited is when a session that has died in an ailment must have lost what others want.
