@@ -14,9 +14,8 @@ import (
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
-// File is an open file or directory, like an [os.File]. It sees all that was
-// synced or closed before it was opened, and others' later writes within about
-// two seconds.
+// File is an open file or directory, like an [os.File]. It sees at once all
+// that any client has synced or closed.
 //
 // The methods of package io take no context, so the one that opened the file
 // governs them all, Close included: it must last as long as the file is used.
@@ -232,7 +231,7 @@ func (f *File) Seek(offset int64, whence int) (at int64, err error) {
 // Stat describes the file, with its buffered writes.
 func (f *File) Stat() (info fs.FileInfo, err error) {
 	err = f.do("stat", func(open *tree.File) error {
-		attr, err := f.client.tree.Client.Stat(f.ctx, open.Opened.Inode)
+		attr, err := f.client.tree.Client.GetAttr(f.ctx, open.Opened.Inode)
 		info = describe(f.name, attr, err)
 		return err
 	})

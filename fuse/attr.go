@@ -2,13 +2,15 @@ package fuse
 
 import (
 	"context"
-	"syscall"
+	"errors"
 	"time"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/fuse/internal/proc"
+	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -21,14 +23,9 @@ const (
 	freeInodes = 1 << 32
 )
 
-// validity is what remains of the client's cache time, so that the kernel's
-// cache does not add to it.
-func validity(attr *vfs.Attr) time.Duration { return max(time.Until(attr.Expires), 0) }
-
 func sectors(attr *vfs.Attr) uint64 { return (uint64(attr.Allocated) + 511) / 512 }
 
-func (fs *filesystem) fillAttr(out *gofuse.Attr, attr *vfs.Attr) {
-	fs.cached.sent(attr)
+func fillAttr(out *gofuse.Attr, attr *vfs.Attr) {
 	*out = gofuse.Attr{
 		Ino: uint64(attr.Inode), Size: uint64(attr.Size), Blocks: sectors(attr), Blksize: ioSize,
 		Mode: attr.Mode, Nlink: attr.Links, Owner: gofuse.Owner{Uid: attr.UID, Gid: attr.GID}, Rdev: attr.Rdev,
@@ -36,38 +33,50 @@ func (fs *filesystem) fillAttr(out *gofuse.Attr, attr *vfs.Attr) {
 	out.SetTimes(&attr.Atime, &attr.Mtime, &attr.Ctime)
 }
 
-func (fs *filesystem) fillEntry(out *gofuse.EntryOut, attr *vfs.Attr) {
+// fillEntry describes a name in the request's directory.
+func (fs *filesystem) fillEntry(r *request, name string, out *gofuse.EntryOut, attr *vfs.Attr, how giving) {
 	out.NodeId = uint64(attr.Inode)
 	fs.specials.sent(fs.client, attr)
-	valid := validity(attr)
-	out.SetEntryTimeout(valid)
-	out.SetAttrTimeout(valid)
-	fs.fillAttr(&out.Attr, attr)
+	entry, attrs := fs.copies.giveEntry(r, subject{r.inode, name}, attr, how)
+	out.SetEntryTimeout(entry)
+	out.SetAttrTimeout(attrs)
+	fillAttr(&out.Attr, attr)
+}
+
+// getAttr returns the attributes of the request's inode, and their timeout.
+func (fs *filesystem) getAttr(r *request) (vfs.Attr, time.Duration, error) {
+	fs.copies.asking(r, r.inode)
+	attr, err := fs.client.GetAttr(r, r.inode)
+	if err == nil {
+		err = fs.revalidate(r, &attr, true)
+	}
+	if err != nil {
+		return attr, 0, err
+	}
+	timeout := fs.copies.giveAttr(r, &attr, byGetAttr)
+	return attr, timeout, nil
 }
 
 func (fs *filesystem) GetAttr(cancel <-chan struct{}, in *gofuse.GetAttrIn, out *gofuse.AttrOut) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	attr, err := fs.client.GetAttr(r, vfs.Inode(in.NodeId))
-	if err == nil {
-		out.SetTimeout(validity(&attr))
-		fs.fillAttr(&out.Attr, &attr)
-	}
+	attr, timeout, err := fs.getAttr(r)
+	out.SetTimeout(timeout)
+	fillAttr(&out.Attr, &attr)
 	return r.status(err)
 }
 
 func (fs *filesystem) Statx(cancel <-chan struct{}, in *gofuse.StatxIn, out *gofuse.StatxOut) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	attr, err := fs.client.GetAttr(r, vfs.Inode(in.NodeId))
+	attr, timeout, err := fs.getAttr(r)
 	if err != nil {
 		return r.status(err)
 	}
 	stamp := func(t time.Time) gofuse.SxTime {
 		return gofuse.SxTime{Sec: uint64(t.Unix()), Nsec: uint32(t.Nanosecond())}
 	}
-	fs.cached.sent(&attr)
-	out.SetTimeout(validity(&attr))
+	out.SetTimeout(timeout)
 	out.Statx = gofuse.Statx{
 		Mask: unix.STATX_BASIC_STATS | unix.STATX_BTIME, Blksize: ioSize,
 		Ino: uint64(attr.Inode), Size: uint64(attr.Size), Blocks: sectors(&attr),
@@ -83,8 +92,8 @@ func (fs *filesystem) SetAttr(cancel <-chan struct{}, in *gofuse.SetAttrIn, out 
 	defer r.end()
 	attr, err := fs.setAttr(r, in)
 	if err == nil {
-		out.SetTimeout(validity(&attr))
-		fs.fillAttr(&out.Attr, &attr)
+		out.SetTimeout(fs.copies.giveAttr(r, &attr, byChange))
+		fillAttr(&out.Attr, &attr)
 	}
 	return r.status(err)
 }
@@ -96,37 +105,48 @@ func given[T any](v T, ok bool) *T {
 	return &v
 }
 
-func (fs *filesystem) setAttr(ctx context.Context, in *gofuse.SetAttrIn) (vfs.Attr, error) {
-	inode := vfs.Inode(in.NodeId)
-	change := vfs.Change{
+func (fs *filesystem) setAttr(r *request, in *gofuse.SetAttrIn) (attr vfs.Attr, err error) {
+	asked := vfs.Change{
 		Mode: given(in.GetMode()), UID: given(in.GetUID()), GID: given(in.GetGID()),
 		Atime: given(in.GetATime()), Mtime: given(in.GetMTime()),
 	}
 	size, truncating := in.GetSize()
 	if truncating {
-		if err := fs.truncate(ctx, in, int64(size)); err != nil {
-			return vfs.Attr{}, err
-		}
+		err = fs.truncate(r, in, int64(size))
 		if in.Valid&gofuse.FATTR_MTIME_NOW != 0 {
-			change.Mtime = nil // the truncation has set it
+			asked.Mtime = nil // the truncation has set it
 		}
+	} else if asked.Mtime != nil {
+		err = fs.collectStores(r, r.inode) // or they would set the time again when they came
 	}
 	// A request for no change is chown(-1, -1), or comes before a write to a setuid
 	// file. The kernel neither marks it nor checks who sends it.
-	kill, empty := in.Valid&gofuse.FATTR_KILL_SUIDGID != 0, !truncating && change == (vfs.Change{})
-	if kill && change.Mode == nil || empty {
-		attr, err := fs.client.GetAttr(ctx, inode)
-		if err != nil {
-			return vfs.Attr{}, err
+	kill, empty := in.Valid&gofuse.FATTR_KILL_SUIDGID != 0, !truncating && asked == (vfs.Change{})
+	for err == nil || errors.Is(err, errs.Outdated) {
+		if attr, err = fs.client.GetAttr(r, r.inode); err != nil {
+			break
 		}
-		if kill || attr.Mode&syscall.S_IFMT != syscall.S_IFDIR && (in.Caller.Uid == 0 || in.Caller.Uid == attr.UID) {
+		change, ctx := asked, context.Context(r)
+		if kill && asked.Mode == nil || empty && !isDir(&attr) && (in.Caller.Uid == 0 || in.Caller.Uid == attr.UID) {
 			change.Mode = attr.WithoutSetid(userOf(&in.Caller))
 		}
+		if truncating && change == (vfs.Change{}) {
+			break
+		}
+		if in.Caller.Uid != 0 && !truncating && !empty {
+			p := permit{request: r, caller: &in.Caller}
+			if err := p.recheck(attr, p.changing(in, asked)); err != nil && !proc.Privileged(in.Pid) {
+				return attr, err
+			}
+		}
+		if in.Caller.Uid != 0 || asked.Mode == nil && (kill || empty) {
+			ctx = vfs.WithChecks(r, vfs.Checked{Attr: attr})
+		}
+		if attr, err = fs.client.SetAttr(ctx, r.inode, change); err == nil {
+			break
+		}
 	}
-	if truncating && change == (vfs.Change{}) {
-		return fs.client.GetAttr(ctx, inode)
-	}
-	return fs.client.SetAttr(ctx, inode, change)
+	return attr, err
 }
 
 func (fs *filesystem) truncate(ctx context.Context, in *gofuse.SetAttrIn, size int64) error {

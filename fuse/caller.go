@@ -38,7 +38,7 @@ func (r *request) ReliedOn(lost vfs.LostLock) bool {
 			return false
 		}
 	}
-	return slices.ContainsFunc(lineage, func(pid uint32) bool { return proc.HasOpen(pid, r.fs.device.Load(), uint64(lost.Inode)) })
+	return slices.ContainsFunc(lineage, func(pid uint32) bool { return proc.HasOpen(pid, r.fs.mount.Device(), uint64(lost.Inode)) })
 }
 
 // userOf reads /proc, as the kernel does not send a caller's groups.

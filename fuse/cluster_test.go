@@ -37,9 +37,9 @@ import (
 // puts the client under the race detector.
 const serveVariable = "STEADFS_TEST_SERVE"
 
-// cacheTimes names the mounts. On "slow" nothing expires, so what a test sees
-// there it owes to an open or a lock and not to luck.
-var cacheTimes = map[string]time.Duration{"a": 0, "b": 0, "slow": time.Hour, "uncached": -1}
+// cacheTimes names the mounts. "slow" lets its kernel keep copies for as long as
+// it may, and "uncached" lets it keep none.
+var cacheTimes = map[string]time.Duration{"a": time.Second, "b": time.Second, "slow": time.Hour, "uncached": 0}
 
 var (
 	mounts string
@@ -147,11 +147,11 @@ func serve(dir string) (err error) {
 	defer func() { err = errors.Join(err, clearMounts(dir)) }()
 	for name, cacheTime := range cacheTimes {
 		path := filepath.Join(dir, name)
-		client, err := vfs.Connect(ctx, env(ids.Node(name)), vfs.Options{Mountpoint: path, CacheTime: cacheTime})
+		client, err := vfs.Connect(ctx, env(ids.Node(name)), vfs.Options{Mountpoint: path})
 		if err = errors.Join(err, os.Mkdir(path, 0o755)); err != nil {
 			return err
 		}
-		server, err := fuse.Mount(client, path, fuse.Options{Log: log})
+		server, err := fuse.Mount(client, path, fuse.Options{Log: log, CacheTime: cacheTime})
 		if err != nil {
 			return err
 		}

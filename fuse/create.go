@@ -3,6 +3,7 @@ package fuse
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"syscall"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
@@ -23,7 +24,7 @@ func (fs *filesystem) Create(cancel <-chan struct{}, in *gofuse.CreateIn, name s
 	if name == "" {
 		attr.Links = 1 // the kernel takes it off again
 	}
-	fs.fillEntry(&out.EntryOut, &attr)
+	fs.fillEntry(r, name, &out.EntryOut, &attr, byLookup)
 	fs.register(h, &attr, in.Flags, &out.OpenOut)
 	return gofuse.OK
 }
@@ -32,14 +33,25 @@ func (fs *filesystem) Tmpfile(cancel <-chan struct{}, in *gofuse.CreateIn, out *
 	return fs.Create(cancel, in, "", out)
 }
 
+// retries remembers the threads that were last answered ESTALE for a create.
+type retries [256]atomic.Uint32
+
+func (rs *retries) expect(pid uint32) { rs[pid%uint32(len(rs))].Store(pid + 1) }
+
+func (rs *retries) take(pid uint32) bool { return rs[pid%uint32(len(rs))].CompareAndSwap(pid+1, 0) }
+
 // create may find that another mount has made the name first. ESTALE then has
 // the kernel walk to that file and check its permissions; but it does so only
 // once, so the second time the file is opened here.
-func (fs *filesystem) create(ctx context.Context, in *gofuse.CreateIn, name string) (*vfs.Handle, error) {
+func (fs *filesystem) create(r *request, in *gofuse.CreateIn, name string) (*vfs.Handle, error) {
 	dir, retry := vfs.Inode(in.NodeId), fs.retries.take(in.Pid)
 	node := vfs.Node{Mode: in.Mode, Umask: in.Umask, UID: in.Uid, GID: in.Gid}
 	for {
-		h, err := fs.client.Create(ctx, dir, name, node, writable(in.Flags))
+		var h *vfs.Handle
+		err := fs.permitted(r, &in.Caller, naming(dir), func(ctx context.Context) (err error) {
+			h, err = fs.client.Create(ctx, dir, name, node, writable(in.Flags))
+			return err
+		})
 		if !errors.Is(err, errs.Exists) || in.Flags&syscall.O_EXCL != 0 {
 			return h, err
 		}
@@ -47,7 +59,7 @@ func (fs *filesystem) create(ctx context.Context, in *gofuse.CreateIn, name stri
 			fs.retries.expect(in.Pid)
 			return nil, errs.Stale
 		}
-		if h, err := fs.openExisting(ctx, in, name); !errors.Is(err, errs.NotFound) {
+		if h, err := fs.openExisting(r, in, name); !errors.Is(err, errs.NotFound) {
 			return h, err
 		}
 	}

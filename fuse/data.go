@@ -19,57 +19,16 @@ const (
 func (fs *filesystem) Read(cancel <-chan struct{}, in *gofuse.ReadIn, buf []byte) (gofuse.ReadResult, gofuse.Status) {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	n, err := fs.files.get(in.Fh).Read(r, buf[:in.Size], int64(in.Offset))
+	f := fs.files.get(in.Fh)
+	if fs.copies.paging(r.inode, int64(in.Offset)+int64(in.Size)) && f.Attr().Allocated == 0 {
+		_ = fs.device.DropAttrs(r.inode) // see openInode.adjust; it fails if the kernel has none
+	}
+	n, err := f.Read(r, buf[:in.Size], int64(in.Offset))
 	if err != nil {
 		return nil, r.status(err)
 	}
 	fs.requests.counts.read.Add(uint64(n))
 	return gofuse.ReadResultData(buf[:n]), gofuse.OK
-}
-
-func (fs *filesystem) Write(cancel <-chan struct{}, in *gofuse.WriteIn, data []byte) (uint32, gofuse.Status) {
-	r := fs.admit(&request{interrupted: cancel, once: in.Flags&syscall.O_DSYNC != 0}, &in.InHeader)
-	defer r.end()
-	if err := fs.write(r, in, data); err != nil {
-		return 0, r.status(err)
-	}
-	fs.requests.counts.written.Add(uint64(len(data)))
-	return uint32(len(data)), gofuse.OK
-}
-
-func (fs *filesystem) write(ctx context.Context, in *gofuse.WriteIn, data []byte) (err error) {
-	f, inode := fs.files.get(in.Fh), vfs.Inode(in.NodeId)
-	if in.WriteFlags&gofuse.WRITE_CACHE != 0 {
-		return f.Write(ctx, data, int64(in.Offset)) // from a mapping, whatever the handle's flags
-	}
-	if f.capable.Load() {
-		if err := fs.client.DropCapabilities(ctx, inode); err != nil {
-			return err
-		}
-		f.capable.Store(false)
-	}
-	if in.WriteFlags&gofuse.WRITE_KILL_SUIDGID != 0 {
-		if err := fs.dropSetid(ctx, f.Handle, &in.Caller); err != nil {
-			return err
-		}
-	}
-	offset := int64(in.Offset)
-	if in.Flags&syscall.O_APPEND != 0 {
-		offset, err = f.Append(ctx, data)
-	} else {
-		err = f.Write(ctx, data, offset)
-	}
-	if err != nil {
-		return err
-	}
-	if offset != int64(in.Offset) {
-		fs.cached.dropPagesSoon(inode)
-	}
-	// The kernel sends no fsync of its own after direct I/O.
-	if in.Flags&syscall.O_DSYNC != 0 {
-		return f.Sync(ctx)
-	}
-	return nil
 }
 
 func (fs *filesystem) Fsync(cancel <-chan struct{}, in *gofuse.FsyncIn) gofuse.Status {
@@ -124,6 +83,9 @@ func (fs *filesystem) dropSetidUnlessRoot(ctx context.Context, f *openFile, call
 func (fs *filesystem) Lseek(cancel <-chan struct{}, in *gofuse.LseekIn, out *gofuse.LseekOut) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
+	if err := fs.collectStores(r, r.inode); err != nil {
+		return r.status(err)
+	}
 	at, found, err := fs.files.get(in.Fh).Seek(r, int64(in.Offset), in.Whence == unix.SEEK_HOLE)
 	if err == nil && !found {
 		return gofuse.Status(syscall.ENXIO)
@@ -136,6 +98,11 @@ func (fs *filesystem) CopyFileRange(cancel <-chan struct{}, in *gofuse.CopyFileR
 	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
 	source, target := fs.files.get(in.FhIn), fs.files.get(in.FhOut)
+	if in.Uid != 0 { // the clone is committed at once, so the bits go first
+		if _, err := fs.client.GetAttr(r, vfs.Inode(in.NodeIdOut)); err != nil {
+			return 0, r.status(err)
+		}
+	}
 	if err := fs.dropSetidUnlessRoot(r, target, &in.Caller); err != nil {
 		return 0, r.status(err)
 	}

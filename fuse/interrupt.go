@@ -9,6 +9,7 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/fuse/internal/device"
 	"github.com/steadfs/steadfs/fuse/internal/proc"
 )
 
@@ -46,6 +47,7 @@ type request struct {
 	cancel      context.CancelFunc
 	fs          *filesystem
 	opcode      uint32
+	unique      uint64
 	inode       vfs.Inode
 	interrupted <-chan struct{}
 	// pid is the calling thread; zero if it is outside the mount's PID namespace.
@@ -61,8 +63,11 @@ func newRequests() *requests {
 }
 
 func (fs *filesystem) admit(r *request, header *gofuse.InHeader) *request {
-	r.fs, r.opcode, r.inode, r.pid = fs, header.Opcode, vfs.Inode(header.NodeId), header.Pid
-	r.Context, r.cancel = context.WithCancel(vfs.WithCaller(context.Background(), r))
+	if header.NodeId == device.RootAlias {
+		header.NodeId = uint64(vfs.Root)
+	}
+	r.fs, r.opcode, r.unique, r.inode, r.pid = fs, header.Opcode, header.Unique, vfs.Inode(header.NodeId), header.Pid
+	r.Context, r.cancel = context.WithCancel(vfs.WithCaller(fs.life, r))
 	rs := fs.requests
 	rs.counts.requests.Add(1)
 	rs.mu.Lock()

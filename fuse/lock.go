@@ -1,6 +1,8 @@
 package fuse
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"syscall"
@@ -38,20 +40,31 @@ func (fs *filesystem) SetLk(cancel <-chan struct{}, in *gofuse.LkIn) gofuse.Stat
 }
 
 func (fs *filesystem) setLock(ctx context.Context, in *gofuse.LkIn) error {
-	f, lock := fs.files.get(in.Fh), newLock(in)
+	f := fs.files.get(in.Fh)
+	lock, before := classify(ctx, f, newLock(in)), f.Attr().ForeignVersion
 	if err := f.SetLock(ctx, lock); err != nil || lock.Type == vfs.Unlock {
 		return err
 	}
-	// The new holder must see what the last one wrote.
 	attr := f.Attr()
-	if fs.cached.revalidate(&attr) {
-		return nil
+	if attr.ForeignVersion != before && !lock.Local && classify(ctx, f, lock).Local { // it has just become such a database
+		lock.Type = vfs.Unlock
+		return cmp.Or(f.SetLock(ctx, lock), error(errs.Busy))
 	}
-	if err := fs.cached.dropPages(ctx, attr.Inode); err != nil {
-		return err
+	// The new holder must see what the last one wrote, and no older size that is still on its way.
+	_ = fs.device.DropAttrs(attr.Inode) // it fails if the kernel has none
+	return fs.revalidate(ctx, &attr, false)
+}
+
+// classify marks as local the lock that every user of a SQLite database in WAL mode holds.
+// They share memory, which machines cannot, so another mount must find the database locked.
+func classify(ctx context.Context, f *openFile, lock vfs.Lock) vfs.Lock {
+	const sharedFirst, sharedSize, magic, walAt, wal = 0x40000002, 510, "SQLite format 3\x00", 18, 2
+	if lock.Type == vfs.ReadLock && !lock.Flock && lock.First == sharedFirst && lock.Last == sharedFirst+sharedSize-1 {
+		header := make([]byte, walAt+1)
+		_, _ = f.Read(ctx, header, 0) // the NameNode also guards the file that they map
+		lock.Local = bytes.HasPrefix(header, []byte(magic)) && header[walAt] == wal
 	}
-	fs.cached.setPages(attr.Inode, attr.ContentVersion)
-	return nil
+	return lock
 }
 
 // SetLkw yields to any signal while it waits, as it then holds nothing.
@@ -72,7 +85,8 @@ func (fs *filesystem) SetLkw(cancel <-chan struct{}, in *gofuse.LkIn) gofuse.Sta
 		}
 	}()
 	for errors.Is(err, errs.Busy) {
-		if err = fs.files.get(in.Fh).AwaitLock(waiting, newLock(in)); waiting.Err() != nil {
+		f := fs.files.get(in.Fh)
+		if err = f.AwaitLock(waiting, classify(waiting, f, newLock(in))); err != nil && waiting.Err() != nil {
 			return gofuse.EINTR
 		}
 		if err == nil {

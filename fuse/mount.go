@@ -2,32 +2,38 @@
 // errors become errnos. Node ids are inode numbers.
 //
 // The kernel checks permissions, and caches names, attributes and pages. It has
-// no write-back cache, which would hide other mounts' sizes from it. The process
-// that serves a mount must never use it.
+// no write-back cache, which would hide other mounts' sizes from it. copies.go tracks
+// what it was given, and recall.go takes that back before another client's change can be
+// seen. The process that serves a mount must never use it.
+//
+// The order of locks is a vfs file's, then one of the mutexes here, then the client cache's.
 package fuse
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"runtime/debug"
-	"sync/atomic"
+	"sync"
+	"time"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/fuse/internal/device"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 )
 
 const (
-	maxRequest = 1 << 20
 	// maxBackground is shared by read-ahead and releases.
 	maxBackground = 128
 )
 
-// Options adjusts a mount. The zero value is the default.
+// Options adjusts a mount.
 type Options struct {
 	// Log gets failures that an errno cannot describe. Nil means slog's default.
 	Log *slog.Logger
@@ -41,13 +47,14 @@ type Options struct {
 	Namespace mountpoint.Namespace
 	// AllowOther lets other users in. Root's mounts always do.
 	AllowOther bool
+	// CacheTime is the most that the kernel keeps a name or attributes without asking. With
+	// zero it asks every time, and is answered from memory.
+	CacheTime time.Duration
 }
 
 // Server is a mounted filesystem.
 type Server struct {
-	kernel *gofuse.Server
 	gate   *gate
-	mount  mountpoint.Mount
 	served chan struct{}
 	counts *counts
 }
@@ -57,24 +64,26 @@ type filesystem struct {
 	gofuse.RawFileSystem // answers ENOSYS
 	client               *vfs.Client
 	log                  *slog.Logger
-	kernel               *gofuse.Server
+	mount                mountpoint.Mount
+	device               *device.Device
 	requests             *requests
-	cached               *kernelCache
+	copies               *copies
 	files                handles[*openFile]
 	dirs                 handles[*vfs.Dir]
 	retries              retries
-	device               atomic.Uint64 // the mount's st_dev
 	specials             specials
+
+	// life ends with the connection.
+	life context.Context
+	end  context.CancelFunc
+	// spawning keeps work from being added to running once life has ended.
+	spawning sync.Mutex
+	running  sync.WaitGroup
 }
 
 var _ gofuse.RawFileSystem = (*filesystem)(nil)
 
 func (fs *filesystem) String() string { return "steadfs" }
-
-func (fs *filesystem) Init(kernel *gofuse.Server) {
-	fs.kernel = kernel
-	fs.cached = newKernelCache(kernel)
-}
 
 // Mount returns once the mount answers. The caller calls Stop, or closes c after
 // Wait returns.
@@ -85,68 +94,75 @@ func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 		log:           cmp.Or(options.Log, slog.Default()),
 		requests:      newRequests(),
 	}
+	fd, err := fs.attach(path, options)
+	if err != nil {
+		return nil, fmt.Errorf("cannot mount %q: %w", path, err)
+	}
+	fs.life, fs.end = context.WithCancel(context.Background())
+	fs.copies = newCopies(c, options.CacheTime, fs.dropLate)
 	s := &Server{gate: newGate(fs), served: make(chan struct{}), counts: &fs.requests.counts}
-	err := s.attach(path, options, &gofuse.MountOptions{
-		Name:                 "steadfs",
-		FsName:               cmp.Or(options.Source, "steadfs"),
-		MaxWrite:             maxRequest,
+	fs.device = device.New(fd, fs.mount, s.gate, &gofuse.MountOptions{
+		MaxWrite:             device.MaxRequest,
 		MaxBackground:        maxBackground,
 		EnableLocks:          true,
 		EnableAcl:            true,
 		EnableSymlinkCaching: true,
-		// Splicing serves only replies that come from a descriptor.
-		DisableSplice: true,
 		// The NameNode applies the umask, unless there is a default ACL.
 		ExtraCapabilities: gofuse.CAP_DONT_MASK |
 			// The truncation shares a commit with the writes that follow.
 			gofuse.CAP_ATOMIC_O_TRUNC |
 			// Otherwise every write first asks for an xattr.
 			gofuse.CAP_HANDLE_KILLPRIV_V2 |
+			// File handles outlast the kernel's cache, as an NFS server needs.
+			gofuse.CAP_EXPORT_SUPPORT |
 			// Handles opened with O_APPEND use direct I/O.
 			gofuse.CAP_DIRECT_IO_ALLOW_MMAP,
 		DisabledCapabilities: gofuse.CAP_PASSTHROUGH,
 		Debug:                options.Debug,
 		Logger:               slog.NewLogLogger(fs.log.Handler(), slog.LevelInfo),
 		PanicHandler:         fs.die,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("cannot mount %q: %w", path, err)
-	}
-	fs.device.Store(s.mount.Device())
+	}, fs.copies.replied, fs.endLife)
+	c.SetKernel(kernel{fs})
 	go func() {
 		defer close(s.served)
-		defer fs.cached.close()
+		defer fs.running.Wait()
 		defer fs.requests.watch()()
-		s.kernel.Serve()
+		fs.device.Serve()
 	}()
-	if err := s.kernel.WaitMount(); err != nil {
-		_ = s.mount.Detach(s.exists) // the first error says more
-		return nil, fmt.Errorf("the mount at %q does not answer: %w", path, err)
+	if !fs.device.AwaitInit() {
+		return nil, errors.Join(fmt.Errorf("the kernel has refused the mount at %q: see dmesg", path), fs.mount.Detach(s.exists))
 	}
 	if os.Geteuid() == 0 {
-		fs.raiseReadAhead(s.mount.Device())
+		fs.raiseReadAhead(fs.mount.Device())
 	}
 	return s, nil
 }
 
 // attach mounts: root by itself, and anyone else through fusermount3.
-func (s *Server) attach(path string, options Options, settings *gofuse.MountOptions) (err error) {
-	if os.Geteuid() == 0 {
-		var fd int
-		if fd, s.mount, err = options.Namespace.Attach(settings.FsName, path, maxRequest, options.Kernel); err == nil {
-			s.kernel, err = gofuse.NewServer(s.gate, fmt.Sprintf("/dev/fd/%d", fd), settings)
-		}
-		return err
+func (fs *filesystem) attach(path string, options Options) (fd int, err error) {
+	if source := cmp.Or(options.Source, "steadfs"); os.Geteuid() == 0 {
+		fd, fs.mount, err = options.Namespace.Attach(source, path, device.MaxRequest, options.Kernel)
+	} else {
+		fd, fs.mount, err = mountpoint.AttachAsUser(source, path, device.MaxRequest, options.Kernel, options.AllowOther)
 	}
-	if settings.Options, err = mountpoint.UserOptions(options.Kernel); err != nil {
-		return err
+	return fd, err
+}
+
+// background runs work that ends with the connection.
+func (fs *filesystem) background(work func()) {
+	fs.spawning.Lock()
+	defer fs.spawning.Unlock()
+	if fs.life.Err() == nil {
+		fs.running.Go(work)
+	} else {
+		go work()
 	}
-	settings.AllowOther = options.AllowOther
-	if s.kernel, err = gofuse.NewServer(s.gate, path, settings); err != nil {
-		return fmt.Errorf("%w\nAn ordinary user needs the fuse3 package, options that its fusermount3 knows, and user_allow_other in /etc/fuse.conf for allow_other", err)
-	}
-	s.mount, err = mountpoint.At(path)
-	return err
+}
+
+func (fs *filesystem) endLife() {
+	fs.spawning.Lock()
+	defer fs.spawning.Unlock()
+	fs.end()
 }
 
 // die ends the process: serving on after a panic could be with locks held.
@@ -157,9 +173,9 @@ func (fs *filesystem) die(cause any) gofuse.Status {
 }
 
 // raiseReadAhead lets the kernel fill a whole request; only root may.
-func (fs *filesystem) raiseReadAhead(device uint64) {
-	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", unix.Major(device), unix.Minor(device))
-	if err := os.WriteFile(setting, fmt.Append(nil, maxRequest>>10), 0); err != nil {
+func (fs *filesystem) raiseReadAhead(number uint64) {
+	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", unix.Major(number), unix.Minor(number))
+	if err := os.WriteFile(setting, fmt.Append(nil, device.MaxRequest>>10), 0); err != nil {
 		fs.log.Info("keeping the kernel's default read-ahead", "error", err)
 	}
 }

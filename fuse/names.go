@@ -1,6 +1,7 @@
 package fuse
 
 import (
+	"context"
 	"errors"
 	"syscall"
 
@@ -11,29 +12,64 @@ import (
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
-// entry answers a request whose result is a name's inode.
-func (fs *filesystem) entry(r *request, out *gofuse.EntryOut, attr vfs.Attr, err error) gofuse.Status {
+func (fs *filesystem) Lookup(cancel <-chan struct{}, header *gofuse.InHeader, name string, out *gofuse.EntryOut) gofuse.Status {
+	r := fs.begin(cancel, header)
+	defer r.end()
+	if name == "." || name == ".." {
+		return r.status(fs.lookupHandle(r, name == "..", out))
+	}
+	attr, err := fs.client.Lookup(r, r.inode, name)
 	if err == nil {
-		fs.fillEntry(out, &attr)
+		err = fs.revalidate(r, &attr, true)
+	}
+	switch {
+	case err == nil:
+		fs.fillEntry(r, name, out, &attr, byLookup)
+	case errors.Is(err, errs.NotFound):
+		timeout, _ := fs.copies.giveEntry(r, subject{r.inode, name}, nil, byLookup)
+		if out.SetEntryTimeout(timeout); timeout > 0 {
+			return gofuse.OK // an entry with no inode
+		}
+	case errors.Is(err, errs.Stale):
+		return gofuse.ENOENT // the directory has been removed
 	}
 	return r.status(err)
 }
 
-// Lookup lets the kernel cache no absence, so a file that another mount has
-// just made can be opened at once.
-func (fs *filesystem) Lookup(cancel <-chan struct{}, header *gofuse.InHeader, name string, out *gofuse.EntryOut) gofuse.Status {
-	r := fs.begin(cancel, header)
-	defer r.end()
-	attr, err := fs.client.Lookup(r, vfs.Inode(header.NodeId), name)
-	return fs.entry(r, out, attr, err)
+// lookupHandle finds the inode of a file handle, or its parent, as for an NFS server.
+func (fs *filesystem) lookupHandle(r *request, parent bool, out *gofuse.EntryOut) error {
+	attr, err := fs.client.GetAttr(r, r.inode)
+	if err == nil && attr.Links == 0 {
+		err = errs.Stale
+	}
+	if err == nil && parent {
+		attr, err = fs.client.GetAttr(r, attr.Parent)
+	}
+	if err == nil {
+		out.NodeId = uint64(attr.Inode)
+		fs.specials.sent(fs.client, &attr)
+		out.SetAttrTimeout(fs.copies.giveAttr(r, &attr, byGetAttr))
+		fillAttr(&out.Attr, &attr)
+	}
+	return err
+}
+
+// name answers a request that gives an inode a name.
+func (fs *filesystem) name(r *request, header *gofuse.InHeader, name string, out *gofuse.EntryOut, how giving, give func(context.Context) (vfs.Attr, error)) gofuse.Status {
+	return r.status(fs.permitted(r, &header.Caller, naming(r.inode), func(ctx context.Context) error {
+		attr, err := give(ctx)
+		if err == nil {
+			fs.fillEntry(r, name, out, &attr, how)
+		}
+		return err
+	}))
 }
 
 func (fs *filesystem) make(cancel <-chan struct{}, header *gofuse.InHeader, name string, node vfs.Node, out *gofuse.EntryOut) gofuse.Status {
 	r := fs.beginOnce(cancel, header)
 	defer r.end()
 	node.UID, node.GID = header.Uid, header.Gid
-	attr, err := fs.client.Make(r, vfs.Inode(header.NodeId), name, node)
-	return fs.entry(r, out, attr, err)
+	return fs.name(r, header, name, out, byLookup, func(ctx context.Context) (vfs.Attr, error) { return fs.client.Make(ctx, r.inode, name, node) })
 }
 
 func (fs *filesystem) Mknod(cancel <-chan struct{}, in *gofuse.MknodIn, name string, out *gofuse.EntryOut) gofuse.Status {
@@ -58,8 +94,9 @@ func (fs *filesystem) Readlink(cancel <-chan struct{}, header *gofuse.InHeader) 
 func (fs *filesystem) Link(cancel <-chan struct{}, in *gofuse.LinkIn, name string, out *gofuse.EntryOut) gofuse.Status {
 	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
-	attr, err := fs.client.Link(r, vfs.Inode(in.Oldnodeid), vfs.Inode(in.NodeId), name)
-	return fs.entry(r, out, attr, err)
+	return fs.name(r, &in.InHeader, name, out, byChange, func(ctx context.Context) (vfs.Attr, error) {
+		return fs.client.Link(ctx, vfs.Inode(in.Oldnodeid), r.inode, name)
+	})
 }
 
 func (fs *filesystem) Unlink(cancel <-chan struct{}, header *gofuse.InHeader, name string) gofuse.Status {
@@ -73,7 +110,14 @@ func (fs *filesystem) Rmdir(cancel <-chan struct{}, header *gofuse.InHeader, nam
 func (fs *filesystem) remove(cancel <-chan struct{}, header *gofuse.InHeader, name string, directory bool) gofuse.Status {
 	r := fs.beginOnce(cancel, header)
 	defer r.end()
-	return r.status(fs.client.Remove(r, vfs.Inode(header.NodeId), name, directory))
+	s := subject{r.inode, name}
+	err := fs.permitted(r, &header.Caller, func(p *permit) error { return p.unnaming(s, false) }, func(ctx context.Context) error {
+		return fs.client.Remove(ctx, r.inode, name, directory)
+	})
+	if err == nil {
+		fs.copies.removed(s)
+	}
+	return r.status(err)
 }
 
 var renameModes = map[uint32]vfs.RenameMode{
@@ -89,15 +133,43 @@ func (fs *filesystem) Rename(cancel <-chan struct{}, in *gofuse.RenameIn, name, 
 	}
 	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
-	return r.status(fs.client.Rename(r, vfs.Inode(in.NodeId), name, vfs.Inode(in.Newdir), newName, mode))
+	from, to := subject{r.inode, name}, subject{vfs.Inode(in.Newdir), newName}
+	var moved []subject
+	if fs.copies.moving(from, to) {
+		moved = append(moved, to)
+	}
+	if mode == vfs.Exchange && fs.copies.moving(to, from) {
+		moved = append(moved, from)
+	}
+	err := fs.permitted(r, &in.Caller, func(p *permit) error {
+		if err := p.unnaming(from, from.inode != to.inode); err != nil {
+			return err
+		}
+		return p.unnaming(to, from.inode != to.inode && mode == vfs.Exchange)
+	}, func(ctx context.Context) error {
+		return fs.client.Rename(ctx, from.inode, name, to.inode, newName, mode)
+	})
+	if err == nil && mode != vfs.Exchange {
+		fs.copies.removed(from)
+	}
+	for _, s := range moved {
+		if err == nil && !fs.client.HasName(s.inode, s.name) { // another client has changed it already
+			fs.dropLate(s)
+		}
+	}
+	return r.status(err)
 }
 
 func (fs *filesystem) OpenDir(_ <-chan struct{}, in *gofuse.OpenIn, out *gofuse.OpenOut) gofuse.Status {
+	fs.copies.opened(&vfs.Attr{Inode: vfs.Inode(in.NodeId)}, false, false)
 	out.Fh = fs.dirs.add(fs.client.OpenDir(vfs.Inode(in.NodeId)))
 	return gofuse.OK
 }
 
-func (fs *filesystem) ReleaseDir(in *gofuse.ReleaseIn) { fs.dirs.remove(in.Fh).Release() }
+func (fs *filesystem) ReleaseDir(in *gofuse.ReleaseIn) {
+	fs.copies.released(vfs.Inode(in.NodeId), false, false, 0)
+	fs.dirs.remove(in.Fh).Release()
+}
 
 // FsyncDir has nothing to do: a change of names is durable when it returns.
 func (fs *filesystem) FsyncDir(<-chan struct{}, *gofuse.FsyncIn) gofuse.Status { return gofuse.OK }
@@ -107,23 +179,23 @@ func dirEntry(e *vfs.Entry) gofuse.DirEntry {
 }
 
 func (fs *filesystem) ReadDir(cancel <-chan struct{}, in *gofuse.ReadIn, out *gofuse.DirEntryList) gofuse.Status {
-	return fs.readDir(cancel, in, func(e vfs.Entry) bool { return out.AddDirEntry(dirEntry(&e)) })
+	return fs.readDir(cancel, in, func(_ *request, e vfs.Entry) bool { return out.AddDirEntry(dirEntry(&e)) })
 }
 
 func (fs *filesystem) ReadDirPlus(cancel <-chan struct{}, in *gofuse.ReadIn, out *gofuse.DirEntryList) gofuse.Status {
-	return fs.readDir(cancel, in, func(e vfs.Entry) bool {
+	return fs.readDir(cancel, in, func(r *request, e vfs.Entry) bool {
 		entry := out.AddDirLookupEntry(dirEntry(&e))
-		if entry != nil && e.Current {
-			fs.fillEntry(entry, &e.Attr)
+		if entry != nil && e.Current && fs.revalidate(r, &e.Attr, true) == nil {
+			fs.fillEntry(r, e.Name, entry, &e.Attr, byLookup)
 		}
 		return entry != nil
 	})
 }
 
-func (fs *filesystem) readDir(cancel <-chan struct{}, in *gofuse.ReadIn, add func(vfs.Entry) bool) gofuse.Status {
+func (fs *filesystem) readDir(cancel <-chan struct{}, in *gofuse.ReadIn, add func(*request, vfs.Entry) bool) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	err := fs.dirs.get(in.Fh).Read(r, in.Offset, add)
+	err := fs.dirs.get(in.Fh).Read(r, in.Offset, func(e vfs.Entry) bool { return add(r, e) })
 	if errors.Is(err, errs.Stale) {
 		return gofuse.ENOENT // as for a directory removed through this mount
 	}

@@ -2,59 +2,49 @@ package fuse
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"syscall"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/access"
 )
 
 // openFile is one open file description.
 type openFile struct {
 	*vfs.Handle
 	writable bool
-	// version is the content version at the open, which drops older pages.
+	// direct means that its reads and writes go past the kernel's pages. reader and mapper are as in openInode.
+	direct, reader, mapper bool
+	// version is the foreign version at the open, which drops older pages.
 	version uint64
-	// capable means that it may have capabilities which a write must remove,
-	// and which the kernel does not remove for direct I/O.
-	capable atomic.Bool
+	// stripped is one more than the access version at which it last had no capabilities.
+	stripped atomic.Uint64
+	// shared means that the kernel's offset for a write has been in doubt.
+	shared atomic.Bool
+	record record
 }
 
-// retries remembers the threads that were last answered ESTALE for an open.
-//
-// On ESTALE the kernel walks the path again, once. What that walk finds was
-// there a moment ago, or is reached through /proc, so it is opened even if it
-// has no name by now.
-type retries [256]atomic.Uint32
-
-func (rs *retries) expect(pid uint32) { rs[pid%uint32(len(rs))].Store(pid + 1) }
-
-func (rs *retries) take(pid uint32) bool { return rs[pid%uint32(len(rs))].CompareAndSwap(pid+1, 0) }
-
+// open takes a file even if it has lost its name since the kernel's walk, as a local filesystem would.
 func (fs *filesystem) open(ctx context.Context, header *gofuse.InHeader, write bool) (*vfs.Handle, error) {
-	retry := fs.retries.take(header.Pid)
-	h, err := fs.client.Open(ctx, vfs.Inode(header.NodeId), vfs.OpenOptions{Write: write, Orphan: retry})
-	if errors.Is(err, errs.Stale) && !retry {
-		fs.retries.expect(header.Pid)
-	}
-	return h, err
+	return fs.client.Open(ctx, vfs.Inode(header.NodeId), vfs.OpenOptions{Write: write, Orphan: true})
 }
 
 func writable(flags uint32) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY }
 
 // register hands an open file to the kernel.
 func (fs *filesystem) register(h *vfs.Handle, attr *vfs.Attr, flags uint32, out *gofuse.OpenOut) {
-	f := &openFile{Handle: h, writable: writable(flags), version: attr.ContentVersion}
+	mode := flags & syscall.O_ACCMODE
+	f := &openFile{Handle: h, writable: writable(flags), reader: mode != syscall.O_WRONLY, mapper: mode == syscall.O_RDWR, version: attr.ForeignVersion}
 	// An append may land elsewhere than the kernel thinks, so it must not be
 	// cached. Bytes that the handle cannot read back are not worth a copy, where
 	// the kernel keeps mappings in step with direct writes.
-	coherent := fs.kernel.KernelSettings().Flags64()&gofuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
-	if f.writable && flags&syscall.O_APPEND != 0 || flags&syscall.O_ACCMODE == syscall.O_WRONLY && coherent {
+	if f.direct = f.writable && flags&syscall.O_APPEND != 0 || !f.reader && fs.device.Has(gofuse.CAP_DIRECT_IO_ALLOW_MMAP); f.direct {
 		out.OpenFlags |= gofuse.FOPEN_DIRECT_IO
-		f.capable.Store(attr.HasXattrs)
+	}
+	if fs.copies.opened(attr, f.reader, f.mapper) {
+		out.OpenFlags |= gofuse.FOPEN_KEEP_CACHE
 	}
 	out.Fh = fs.files.add(f)
 }
@@ -74,9 +64,6 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofus
 		}
 	}
 	attr := h.Attr()
-	if fs.cached.revalidate(&attr) {
-		out.OpenFlags |= gofuse.FOPEN_KEEP_CACHE
-	}
 	fs.register(h, &attr, in.Flags, out)
 	return gofuse.OK
 }
@@ -93,18 +80,16 @@ func (fs *filesystem) truncateAtOpen(ctx context.Context, h *vfs.Handle, header 
 	return err
 }
 
-// dropSetid is for an unprivileged caller that changes a file's content.
+// dropSetid is for an unprivileged caller that has changed a file's content, and so has its lease.
 func (fs *filesystem) dropSetid(ctx context.Context, h *vfs.Handle, caller *gofuse.Caller) error {
 	attr := h.Attr()
 	if attr.Mode&(syscall.S_ISUID|syscall.S_ISGID) == 0 {
 		return nil
 	}
-	mode := attr.WithoutSetid(userOf(caller))
-	if mode == nil {
-		return nil
+	changed, err := fs.client.DropSetid(ctx, attr.Inode, func() access.User { return userOf(caller) })
+	if changed {
+		_ = fs.device.DropAttrs(attr.Inode) // it fails if the kernel has none
 	}
-	defer fs.cached.dropAttrs(attr.Inode)
-	_, err := fs.client.SetAttr(ctx, attr.Inode, vfs.Change{Mode: mode})
 	return err
 }
 
@@ -120,7 +105,7 @@ func (fs *filesystem) Flush(cancel <-chan struct{}, in *gofuse.FlushIn) gofuse.S
 // pages may hold bytes that the file will never have.
 func (fs *filesystem) committed(r *request, err error) gofuse.Status {
 	if err != nil {
-		fs.cached.dropPagesSoon(r.inode)
+		fs.dropPagesSoon(r.inode)
 	}
 	return r.status(err)
 }
@@ -128,9 +113,13 @@ func (fs *filesystem) committed(r *request, err error) gofuse.Status {
 // Release comes once, some time after the last close or unmapping.
 func (fs *filesystem) Release(_ <-chan struct{}, in *gofuse.ReleaseIn) {
 	f := fs.files.remove(in.Fh)
+	inode, pages := vfs.Inode(in.NodeId), f.version
 	if f.writable {
-		f.version = 0 // a write that failed may have left its pages behind
+		pages = 0 // a write that failed may have left its pages behind
 	}
-	fs.cached.setPages(vfs.Inode(in.NodeId), f.version)
+	if fs.copies.released(inode, f.reader, f.mapper, pages) {
+		_ = fs.device.DropAttrs(inode) // it fails if the kernel has none
+	}
+	f.record.close()
 	f.Release()
 }

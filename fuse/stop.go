@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,7 +16,7 @@ import (
 )
 
 const (
-	// noticesAtOnce each hold a thread.
+	// noticesAtOnce each hold a thread of the courier.
 	noticesAtOnce = 16
 	// maxNamed bounds an error's text. The log has every file.
 	maxNamed = 10
@@ -35,7 +36,7 @@ func (s *Server) Stop(ctx context.Context, atRisk func(error)) error {
 	var names map[uint64]string
 	if g.hasWriters() {
 		g.log.Warn("stopping with files open for writing: committing what was written, and refusing more")
-		names = s.mount.OpenFiles() // before errors make their programs exit
+		names = g.mount.OpenFiles() // before errors make their programs exit
 	}
 	mapped := g.drain()
 	if !s.exists() {
@@ -45,7 +46,7 @@ func (s *Server) Stop(ctx context.Context, atRisk func(error)) error {
 	end()
 	atRisk(lossError(withMapped(g.client.CommitAll(ended), mapped), names))
 
-	uncollected, notices := s.collect(ctx, mapped)
+	uncollected := s.collect(ctx, mapped)
 	g.stage.Store(sealed)
 	lost := g.refusedPages()
 	maps.Copy(lost, g.client.CommitAll(ctx))
@@ -56,15 +57,15 @@ func (s *Server) Stop(ctx context.Context, atRisk func(error)) error {
 	atRisk(failure)
 
 	// Only now, or programs would write to the directory below without an error.
-	detached := s.mount.Detach(s.exists)
+	detached := g.mount.Detach(s.exists)
 	_ = g.client.Shutdown(ended) // what is still buffered is in failure, or was refused
-	notices()
+	g.device.StopCourier()
 	return errors.Join(failure, detached)
 }
 
 // exists reports whether the kernel still has the filesystem, attached or not.
 // A notice about its root succeeds for just so long.
-func (s *Server) exists() bool { return s.kernel.InodeNotify(uint64(vfs.Root), -1, 0).Ok() }
+func (s *Server) exists() bool { return s.gate.device.DropAttrs(vfs.Root) == nil }
 
 func (g *gate) hasWriters() bool {
 	g.files.mu.Lock()
@@ -79,43 +80,23 @@ func (g *gate) hasWriters() bool {
 
 // collect has the kernel write back and drop the files' pages, and returns the
 // files that it has not finished when ctx ends.
-//
-// A thread that sends such a notice cannot be killed until its pages' writes are
-// answered, and keeps the connection open meanwhile. So none is sent in an outage,
-// and the caller must not exit before wait returns; closing the client hastens that.
-func (s *Server) collect(ctx context.Context, mapped map[vfs.Inode]bool) (left map[vfs.Inode]bool, wait func()) {
-	if len(mapped) == 0 {
-		return nil, func() {}
-	}
-	if _, err := s.gate.client.Space(ctx); err != nil {
-		return mapped, func() {}
-	}
+func (s *Server) collect(ctx context.Context, mapped map[vfs.Inode]bool) (left map[vfs.Inode]bool) {
 	var mu sync.Mutex
-	waiting, done := maps.Clone(mapped), make(chan struct{})
-	go func() {
-		defer close(done)
-		var notices errgroup.Group
-		notices.SetLimit(noticesAtOnce)
-		for inode := range mapped {
-			notices.Go(func() error {
-				if ctx.Err() == nil {
-					s.kernel.InodeNotify(uint64(inode), 0, 0)
-					mu.Lock()
-					defer mu.Unlock()
-					delete(waiting, inode)
-				}
-				return nil
-			})
-		}
-		_ = notices.Wait() // none fails
-	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
+	var notices errgroup.Group
+	notices.SetLimit(noticesAtOnce)
+	left = maps.Clone(mapped)
+	for inode := range mapped {
+		notices.Go(func() error {
+			if err := s.gate.device.DropPages(ctx, inode, 0); err == nil || errors.Is(err, syscall.ENOENT) {
+				mu.Lock()
+				defer mu.Unlock()
+				delete(left, inode)
+			}
+			return nil
+		})
 	}
-	mu.Lock()
-	defer mu.Unlock()
-	return maps.Clone(waiting), func() { <-done }
+	_ = notices.Wait() // none fails
+	return left
 }
 
 // withMapped adds to lost the files whose pages the kernel may still have.

@@ -1,6 +1,7 @@
 package fuse
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"syscall"
@@ -41,6 +42,9 @@ func (fs *filesystem) GetXAttr(cancel <-chan struct{}, header *gofuse.InHeader, 
 	r := fs.begin(cancel, header)
 	defer r.end()
 	value, err := fs.client.GetXattr(r, vfs.Inode(header.NodeId), name)
+	if name == vfs.AccessACL {
+		fs.copies.gaveACL(r.inode)
+	}
 	if err != nil {
 		return 0, r.status(err)
 	}
@@ -78,7 +82,7 @@ func (fs *filesystem) SetXAttr(cancel <-chan struct{}, in *gofuse.SetXAttrIn, na
 		}
 		options.ClearSetgid = attr.Mode&syscall.S_ISGID != 0 && !userOf(&in.Caller).MaySetgid(attr.GID)
 	}
-	return r.status(fs.client.SetXattr(r, inode, name, value, options))
+	return r.status(fs.permitted(r, &in.Caller, changingXattr(name), func(ctx context.Context) error { return fs.client.SetXattr(ctx, inode, name, value, options) }))
 }
 
 func (fs *filesystem) RemoveXAttr(cancel <-chan struct{}, header *gofuse.InHeader, name string) gofuse.Status {
@@ -87,7 +91,7 @@ func (fs *filesystem) RemoveXAttr(cancel <-chan struct{}, header *gofuse.InHeade
 	}
 	r := fs.beginOnce(cancel, header)
 	defer r.end()
-	err := fs.client.RemoveXattr(r, vfs.Inode(header.NodeId), name)
+	err := fs.permitted(r, &header.Caller, changingXattr(name), func(ctx context.Context) error { return fs.client.RemoveXattr(ctx, r.inode, name) })
 	if isACL(name) && errors.Is(err, errs.NoAttribute) {
 		return gofuse.OK // as on ext4
 	}

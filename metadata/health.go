@@ -13,10 +13,12 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/disk"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/stopwatch"
+	"github.com/steadfs/steadfs/metadata/internal/store"
 )
 
 const (
@@ -55,13 +57,17 @@ func (a *activity) lasted(now time.Duration) time.Duration {
 	return 0
 }
 
-func (n *namenode) apply(records []journal.Record, observe func(key []byte)) error {
+func (n *namenode) apply(records []journal.Record, observe func(ids.Txid, *store.Record)) error {
 	n.health.applying.begin(n.clock.Now())
 	defer n.health.applying.end()
 	if len(records) > 0 {
 		n.health.epoch.Store(uint64(records[len(records)-1].Epoch))
 	}
-	return n.store.Apply(records, observe)
+	return n.store.Apply(records, func(txid ids.Txid, record *store.Record) {
+		if n.history.Add(txid, ids.Session(record.Session), record.Notices); observe != nil {
+			observe(txid, record)
+		}
+	})
 }
 
 // setTrouble records why the NameNode cannot follow or lead.

@@ -135,7 +135,7 @@ func (n *namenode) serve(order context.Context, quorum *journal.Quorum, writer *
 		return err
 	}
 	term, err := active.Start(order, active.NameNode{
-		Name: n.env.Name, Config: n.env.Config, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Journal: quorum,
+		Name: n.env.Name, Config: n.env.Config, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Journal: quorum, History: &n.history,
 		Apply: n.apply, LeftBehind: n.leftBehind, NotUpgraded: n.notUpgraded, RefuseGrowth: n.refuseGrowth,
 	}, writer)
 	if err != nil {

@@ -25,6 +25,7 @@ import (
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/active"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
+	"github.com/steadfs/steadfs/metadata/internal/callbacks"
 	"github.com/steadfs/steadfs/metadata/internal/stopwatch"
 	"github.com/steadfs/steadfs/metadata/internal/store"
 )
@@ -55,6 +56,7 @@ type namenode struct {
 	healing healing
 	room    room
 	images  images
+	history callbacks.History
 	peers   []*peer
 	running sync.WaitGroup
 }

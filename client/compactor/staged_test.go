@@ -52,7 +52,7 @@ func TestARunOfSmallSyncsIsStagedAndThenGoesToBlocks(t *testing.T) {
 			}
 
 			// Moving the bytes must not undo what another client has done since.
-			before, err := c.client.Stat(c.t.Context(), file)
+			before, err := c.client.GetAttr(c.t.Context(), file)
 			c.must(err)
 			other, err := vfs.Connect(c.t.Context(), c.env("other"), vfs.Options{})
 			c.must(err)

@@ -3,6 +3,7 @@ package vfs
 import (
 	"context"
 	"errors"
+	"syscall"
 
 	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -46,4 +47,22 @@ func (c *Client) DropCapabilities(ctx context.Context, inode Inode) error {
 		return nil
 	}
 	return err
+}
+
+// DropSetid goes with a change of a file's content by an unprivileged user, and reports
+// whether the mode has changed. user is called only if it may have to.
+func (c *Client) DropSetid(ctx context.Context, inode Inode, user func() access.User) (bool, error) {
+	for {
+		attr, err := c.GetAttr(ctx, inode)
+		if err != nil || attr.Mode&(syscall.S_ISUID|syscall.S_ISGID) == 0 {
+			return false, err
+		}
+		mode := attr.WithoutSetid(user())
+		if mode == nil {
+			return false, nil
+		}
+		if _, err = c.SetAttr(WithChecks(ctx, Checked{Attr: attr}), inode, Change{Mode: mode}); !errors.Is(err, errs.Outdated) {
+			return true, err
+		}
+	}
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/steadfs/steadfs/client/internal/cache"
-	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -38,24 +36,33 @@ type Attr struct {
 	HasXattrs bool
 	// Entries counts a directory's names.
 	Entries uint64
+	// Parent is the directory that a directory lies in.
+	Parent Inode
 	// Policy is zero for the cluster's default.
 	Policy ids.Layout
 	// Version changes with the inode, and ContentVersion with its bytes. Both
 	// are zero while changes are buffered.
 	Version, ContentVersion uint64
-	// Expires is when to stop trusting all this, and the name that led here.
-	Expires time.Time
+	// AccessVersion changes with its mode, owner, group and access ACL.
+	AccessVersion uint64
+	// ForeignVersion is ContentVersion, but stays as it is through this client's own writes
+	// while the file is open.
+	ForeignVersion uint64
+
+	// committed is the version that lies under any buffered changes.
+	committed uint64
 }
 
 func localTime(t *wire.Time) time.Time { return time.Unix(t.GetSeconds(), int64(t.GetNanos())) }
 
-func newAttr(a cache.Attr) Attr {
+func newAttr(a *wire.Attr) Attr {
 	return Attr{
 		Inode: Inode(a.Inode), Mode: a.Mode, UID: a.Uid, GID: a.Gid, Links: a.Links, Rdev: a.Rdev,
 		Size: a.Size, Allocated: a.Allocated,
 		Atime: localTime(a.Atime), Mtime: localTime(a.Mtime), Ctime: localTime(a.Ctime), Btime: localTime(a.Btime),
-		Target: string(a.Target), HasXattrs: a.XattrBytes > 0, Entries: a.Entries, Policy: a.Policy.Value(),
-		Version: a.Version, ContentVersion: a.ContentVersion, Expires: a.Expires,
+		Target: string(a.Target), HasXattrs: a.XattrBytes > 0, Entries: a.Entries, Parent: Inode(a.Parent), Policy: a.Policy.Value(),
+		Version: a.Version, ContentVersion: a.ContentVersion,
+		AccessVersion: a.AccessVersion, ForeignVersion: a.ContentVersion, committed: a.Version,
 	}
 }
 
@@ -107,20 +114,51 @@ func (a *Attr) apply(w *wire.AttrChange) {
 	}
 }
 
-// learn takes in attributes from the NameNode and returns the client's view.
-func (c *Client) learn(attr *wire.Attr, asked time.Time) Attr {
-	return c.view(c.cache.Put(attr, asked))
-}
-
-func (c *Client) view(known cache.Attr) Attr {
-	f := c.openFile(Inode(known.Inode))
+// view lays an open file's buffered changes over attributes from the NameNode or the cache.
+func (c *Client) view(attr *wire.Attr) Attr {
+	f := c.files.get(Inode(attr.Inode))
 	if f == nil {
-		return newAttr(known)
+		return newAttr(attr)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.learnLocked(known)
+	f.learnLocked(attr)
 	return f.viewLocked()
+}
+
+// GetAttr returns an inode's attributes.
+func (c *Client) GetAttr(ctx context.Context, inode Inode) (Attr, error) {
+	if attr := c.cached(ctx, inode); attr != nil {
+		return c.view(attr), nil
+	}
+	return c.fetchAttr(ctx, inode, 0)
+}
+
+// cached returns nil unless the cache has an inode.
+func (c *Client) cached(ctx context.Context, inode Inode) *wire.Attr {
+	attr := c.cache.Attr(inode)
+	if attr == nil {
+		c.wake(ctx)
+		attr = c.cache.Attr(inode)
+	}
+	// Freeing an inode recalls nothing, so one with no name is sure to exist only while it is open.
+	if attr.GetLinks() == 0 && c.files.get(inode) == nil {
+		return nil
+	}
+	return attr
+}
+
+// fetchAttr asks the NameNode, once that has applied the record after, unless this is zero.
+func (c *Client) fetchAttr(ctx context.Context, inode Inode, after ids.Txid) (Attr, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	ticket := c.cache.Ticket()
+	attr, err := wire.GetAttr.Call(ctx, c.nameNodes, &wire.InodeRequest{Inode: uint64(inode), Holder: ticket.Holder, After: uint64(after)})
+	if err != nil {
+		return Attr{}, c.forgetIfGone(inode, err)
+	}
+	c.cache.Put(ticket, attr)
+	return c.view(attr), nil
 }
 
 // forgetIfGone passes err on.
@@ -131,29 +169,10 @@ func (c *Client) forgetIfGone(inode Inode, err error) error {
 	return err
 }
 
-// GetAttr returns attributes no older than the cache time.
-func (c *Client) GetAttr(ctx context.Context, inode Inode) (Attr, error) {
-	if known := c.cache.Get(inode); known.Fresh() {
-		return c.view(known), nil
-	}
-	return c.fetchAttr(ctx, inode)
-}
-
-func (c *Client) fetchAttr(ctx context.Context, inode Inode) (Attr, error) {
-	ctx, cancel := c.bound(ctx)
-	defer cancel()
-	asked := time.Now()
-	attr, err := wire.GetAttr.Call(ctx, c.nameNodes, &wire.InodeRequest{Inode: uint64(inode)})
-	if err != nil {
-		return Attr{}, c.forgetIfGone(inode, err)
-	}
-	return c.learn(attr, asked), nil
-}
-
-// SetAttr changes attributes. While the file is being written, the change
-// rides in its next commit.
+// SetAttr changes attributes. For a file that the caller has just made and has yet to
+// commit, the change rides in that commit.
 func (c *Client) SetAttr(ctx context.Context, inode Inode, change Change) (Attr, error) {
-	if f := c.openFile(inode); f != nil {
+	if f := c.files.get(inode); f != nil {
 		if attr, ok := f.ride(threadOf(ctx), change); ok {
 			return attr, nil
 		}
@@ -162,46 +181,17 @@ func (c *Client) SetAttr(ctx context.Context, inode Inode, change Change) (Attr,
 		return Attr{}, err
 	}
 	request := &wire.SetAttrRequest{Inode: uint64(inode), Change: change.addTo(&wire.AttrChange{})}
-	attr, err := mutate(ctx, c, wire.SetAttr, request)
+	attr, err := mutate(ctx, c, wire.SetAttr, request, naming{})
 	return attr, c.forgetIfGone(inode, err)
 }
 
 // commit waits until all that is buffered for an inode has been committed.
 func (c *Client) commit(ctx context.Context, inode Inode) error {
-	f := c.openFile(inode)
+	f := c.files.get(inode)
 	if f == nil {
 		return nil
 	}
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	return f.commit(ctx)
-}
-
-// entryName is a name in a directory.
-type entryName struct {
-	dir  Inode
-	name string
-}
-
-// mutate runs a mutation that changes the given names, if any.
-func mutate[Request any](ctx context.Context, c *Client, method wire.Op[Request, wire.Changed], request *Request, names ...entryName) (Attr, error) {
-	return detach(ctx, c, func(s *session.Session) (Attr, error) {
-		asked := time.Now()
-		changed, err := vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) { return method.Call(s.Context(), v, request) })
-		return c.learnChanged(changed, asked, names...), err
-	}, nil)
-}
-
-// learnChanged takes in the answer to a mutation, which is nil if it failed.
-func (c *Client) learnChanged(changed *wire.Changed, asked time.Time, names ...entryName) Attr {
-	for _, n := range names {
-		c.cache.Changed(n.dir, n.name)
-	}
-	for _, other := range changed.GetOthers() {
-		c.learn(other, asked)
-	}
-	if changed.GetAttr() == nil {
-		return Attr{}
-	}
-	return c.learn(changed.Attr, asked)
 }

@@ -22,12 +22,15 @@ const (
 // batch is the changes that make one commit. Once submitted it is read-only,
 // but for its results.
 type batch struct {
+	file   *file
 	lease  *lease
 	delta  *delta.Delta
 	change *wire.AttrChange
 	clone  *wire.CloneRequest // instead of the other two
-	dirty  bool               // false while it only keeps a committed tail
-	timer  *time.Timer
+	// dropSetid means that an unprivileged user wrote some of it.
+	dropSetid bool
+	dirty     bool // false while it only keeps a committed tail
+	timer     *time.Timer
 
 	policy ids.Layout
 	stripe int64
@@ -49,7 +52,7 @@ const (
 )
 
 func (f *file) newBatchLocked() *batch {
-	return &batch{lease: f.lease, delta: delta.New(f.client.writeBudget), change: &wire.AttrChange{}, done: make(chan struct{})}
+	return &batch{file: f, lease: f.lease, delta: delta.New(f.client.writeBudget), change: &wire.AttrChange{}, done: make(chan struct{})}
 }
 
 // dirtyLocked returns the batch to add a change to. The file has the lease.
@@ -103,7 +106,7 @@ func (f *file) submitLocked(rule tailRule) *batch {
 	f.enqueueLocked(b)
 	f.filling = nil
 	f.carryTailLocked(b, rule)
-	f.background(func() { f.run(b, last) })
+	f.background(func() { b.run(last) })
 	return b
 }
 
@@ -117,7 +120,7 @@ func (f *file) lastLocked() *batch {
 func (f *file) enqueueLocked(b *batch) {
 	b.size, b.policy = f.sizeLocked(), f.attr.Policy.Value()
 	b.stripe = max(f.client.pool.Stripe(b.lease.session, pool.Kind{Policy: b.policy}), minStripe)
-	f.queue = append(f.queue, b)
+	f.queue, f.maker = append(f.queue, b), unknownThread
 }
 
 func (f *file) carryTailLocked(b *batch, rule tailRule) {
@@ -126,7 +129,7 @@ func (f *file) carryTailLocked(b *batch, rule tailRule) {
 		if next := f.newBatchLocked(); b.delta.MoveTail(next.delta, b.stripe) {
 			f.filling = next
 			f.dirtyLocked()
-			next.change.Mtime, next.change.Ctime = b.change.Mtime, b.change.Ctime
+			next.change.Mtime, next.change.Ctime, next.dropSetid = b.change.Mtime, b.change.Ctime, b.dropSetid
 		}
 	case rule == keepTail && b.size > wire.InlineLimit && !f.client.writeBudget.HalfFull():
 		f.filling = f.newBatchLocked()
@@ -146,11 +149,10 @@ func (f *file) failLocked(err error) {
 		h.err = cmp.Or(h.err, err)
 	}
 	f.client.unreported.add(f.inode, err)
-	f.queue, f.writer = nil, unknownThread
-	f.forgetExtentsLocked()
+	f.queue, f.maker = nil, unknownThread
+	f.forgetExtents()
 	f.stamp++
 	// Part of the commit may have been applied.
-	f.attr.Expires = time.Time{}
 	f.client.cache.Drop(f.inode)
 	f.releaseLocked()
 }

@@ -2,7 +2,8 @@
 //
 // Calls wait through failovers and outages. When its context ends a call
 // returns at once, and a change that it had begun finishes in the background.
-// Errors carry an errs.Kind. Callers check permissions.
+// Errors carry an errs.Kind. Callers check permissions. All that a call gives is
+// current: it comes from the NameNode, or from a cache that callbacks keep true.
 //
 // An open file is three layers: what is committed, a queue of batches on their
 // way to being committed, and the batch being filled. A batch is freed only
@@ -11,7 +12,8 @@
 // then open for writing fails from then on.
 //
 // No mutex is held across a wait. The order of locks is a file's or a lockTable's,
-// never both, then one of the client's, holdings' and unreported's.
+// never both, then one of the leaves: the fileTable's, the cache's, releases', holdings',
+// unreported's, cookies' and spawning.
 package vfs
 
 import (
@@ -19,8 +21,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,21 +51,28 @@ type Options struct {
 	Mountpoint string
 	// Timeout makes a call fail after waiting so long. Zero waits for ever.
 	Timeout time.Duration
-	// CacheTime is how long names and attributes are trusted. Zero means one
-	// second; a negative value turns the caches off.
-	CacheTime time.Duration
+	// Uncached asks the NameNode every time, and takes no callbacks.
+	Uncached bool
 }
 
 // Client is one session with a cluster, and the next when that expires. It is
 // safe for concurrent use.
 type Client struct {
-	timeout     time.Duration
-	log         *slog.Logger
-	nameNodes   *nameservice.Service
-	sessions    *session.Renewer
-	blocks      *blocks.Client
-	pool        *pool.Pool
-	cache       *cache.Cache
+	timeout       time.Duration
+	log           *slog.Logger
+	nameNodes     *nameservice.Service
+	sessions      *session.Renewer
+	blocks        *blocks.Client
+	pool          *pool.Pool
+	cache         *cache.Cache
+	listener      *cache.Listener // nil if Uncached
+	stopListening func()
+	kernel        atomic.Pointer[Kernel]
+	// squashed means that the NameNode may refuse what the callers' own checks allow.
+	squashed    bool
+	cookies     cookies
+	files       fileTable
+	releases    releases
 	writeBudget *pages.Budget
 	readBudget  *pages.Budget
 	extentCount atomic.Int64
@@ -76,11 +83,8 @@ type Client struct {
 	life        context.Context
 	end         context.CancelFunc
 	running     sync.WaitGroup
-
-	mu       sync.Mutex
-	files    map[Inode]*file
-	recalled map[Inode]uint64 // the grants in the last renewal
-	releases releases
+	// spawning keeps work from being added to running once life has ended.
+	spawning sync.Mutex
 }
 
 // Connect opens a session. ctx covers only the opening.
@@ -89,17 +93,20 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 		timeout:     options.Timeout,
 		log:         cmp.Or(env.Log, slog.Default()),
 		nameNodes:   nameservice.Connect(env.Config, env.Network),
-		cache:       cache.New(max(cmp.Or(options.CacheTime, time.Second), 0)),
+		cache:       cache.New(),
 		writeBudget: pages.NewBudget(writeMemory),
 		readBudget:  pages.NewBudget(readMemory),
 		changes:     make(chan struct{}, maxChanges),
 		claiming:    make(chan struct{}, 1),
-		files:       map[Inode]*file{},
 		releases:    releases{waiting: make(chan struct{}, 1), urgent: make(chan struct{}, 1)},
+	}
+	c.files.client, c.files.open = c, map[Inode]*openFile{}
+	if bundle := env.Endpoint().Credentials; bundle != nil {
+		c.squashed = bundle.Certificate().RootSquash
 	}
 	var err error
 	c.sessions, err = session.Open(ctx, c.nameNodes, session.Options{
-		Mountpoint: options.Mountpoint, Log: c.log, Recalled: c.recall, Orphaned: c.claim,
+		Mountpoint: options.Mountpoint, Log: c.log, Recalled: c.recallLeases, Orphaned: c.orphaned,
 	})
 	if err != nil {
 		c.nameNodes.Close()
@@ -109,6 +116,16 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 	c.pool = pool.New(c.blocks, env.Config.Storage.SealIdle.Duration, c.log)
 	c.life, c.end = context.WithCancel(context.Background())
 	c.running.Go(c.sendReleases)
+	listening, stop := context.WithCancel(c.life)
+	var listener sync.WaitGroup
+	c.stopListening = func() {
+		stop()
+		listener.Wait()
+	}
+	if !options.Uncached {
+		c.listener = cache.NewListener(c.cache, c.sessions, above{c})
+		listener.Go(func() { c.listener.Run(listening) })
+	}
 	return c, nil
 }
 
@@ -118,23 +135,21 @@ func (c *Client) Close() error { return c.Shutdown(c.life) }
 
 // Shutdown is Close, but gives up what is still buffered when ctx ends.
 func (c *Client) Shutdown(ctx context.Context) error {
-	c.mu.Lock()
-	files := slices.Collect(maps.Values(c.files))
-	c.mu.Unlock()
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	var lost error
-	for _, f := range files {
+	for _, f := range c.files.all() {
 		lost = errors.Join(lost, f.commit(ctx))
 	}
+	c.stopListening() // the end of the session says that nothing is trusted any more
 	ctx, cancel = context.WithTimeout(c.life, closeSessionWait)
 	defer cancel()
 	if err := c.sessions.Close(ctx); err != nil {
 		c.log.Warn("cannot end the session; it will expire", "error", err)
 	}
-	c.mu.Lock()
+	c.spawning.Lock()
 	c.end()
-	c.mu.Unlock()
+	c.spawning.Unlock()
 	c.running.Wait()
 	c.pool.Close()
 	c.blocks.Close()
@@ -145,8 +160,8 @@ func (c *Client) Shutdown(ctx context.Context) error {
 // spawn runs work in the background. Close waits for it, unless it comes too
 // late to find a session.
 func (c *Client) spawn(work func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.spawning.Lock()
+	defer c.spawning.Unlock()
 	if c.life.Err() == nil {
 		c.running.Go(work)
 	} else {
@@ -181,6 +196,7 @@ func detach[T any](ctx context.Context, c *Client, work func(*session.Session) (
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	var none, result T
+	c.wake(ctx)
 	s, err := c.sessions.Current(ctx)
 	if err != nil {
 		return none, err

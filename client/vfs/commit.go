@@ -5,12 +5,11 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/delta"
 	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/client/internal/ranges"
+	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -30,11 +29,11 @@ func (a *attempt) done(answer error) {
 }
 
 // run stores a batch at once, and commits it after the one before it.
-func (f *file) run(b, before *batch) {
+func (b *batch) run(before *batch) {
 	defer close(b.done)
 	defer b.delta.Free()
 	for {
-		a, err := f.store(b)
+		a, err := b.store()
 		if before != nil {
 			if <-before.done; before.err != nil {
 				a.done(before.err)
@@ -43,26 +42,27 @@ func (f *file) run(b, before *batch) {
 			}
 		}
 		if err == nil && b.clone != nil {
-			err = f.sendClone(b)
+			err = b.sendClone()
 		} else if err == nil {
-			err = f.sendCommit(b, a)
+			err = b.sendCommit(a)
 		}
 		a.done(err)
 		if errors.Is(err, errs.Sealed) {
 			continue
 		}
 		if b.err = err; err != nil {
-			f.fail(b, err)
+			b.fail(err)
 		}
 		return
 	}
 }
 
-func (f *file) store(b *batch) (*attempt, error) {
+func (b *batch) store() (*attempt, error) {
+	f := b.file
 	plan := b.delta.Plan(b.stripe, b.size)
 	a := &attempt{request: &wire.CommitRequest{
-		Inode: uint64(f.inode), Grant: b.lease.grant,
-		Truncate: plan.Truncate, Extents: plan.Extents, Size: plan.Size, SameBytes: b.delta.Staged(),
+		Inode: uint64(f.inode), Grant: uint64(b.lease.grant),
+		Truncate: plan.Truncate, Extents: plan.Extents, Size: plan.Size, SameBytes: b.delta.Staged(), DropSetid: b.dropSetid,
 	}}
 	if b.change.Ctime != nil {
 		a.request.Change = b.change
@@ -114,16 +114,17 @@ func (a *attempt) add(spans []ranges.Span, stored *pool.Stored) {
 	}
 }
 
-func (f *file) sendCommit(b *batch, a *attempt) error {
+func (b *batch) sendCommit(a *attempt) error {
+	f := b.file
 	f.mu.Lock()
 	// A recalled lease that has been used takes no more changes.
-	a.request.Release = b.lease.recalled && b.lease.used && len(f.queue) == 1 && f.filling == nil
+	a.request.Release = b.lease.recalled && b.lease.used && len(f.queue) == 1 && f.filling == nil && b.lease.unfinished == nil
 	if b.change.Ctime != nil && localTime(f.attr.Ctime).After(localTime(b.change.Ctime)) {
 		b.change.Ctime = f.attr.Ctime // a rename, say, has come in between
 	}
 	f.mu.Unlock()
-	s, asked, sent := b.lease.session, time.Now(), uptime.Now()
-	changed, err := wire.Commit.Call(s.Context(), s, a.request)
+	s, ticket, sent := b.lease.session, f.client.cache.Ticket(), uptime.Now()
+	changed, err := wire.Commit.Call(s.Context(), s.With(session.Terms{Holder: ticket.Holder}), a.request)
 	if err != nil {
 		return err
 	}
@@ -131,10 +132,13 @@ func (f *file) sendCommit(b *batch, a *attempt) error {
 	defer f.mu.Unlock()
 	if changed.Attr.ContentVersion >= f.attr.ContentVersion {
 		f.extents.Apply(a.request, a.named)
-		f.countExtentsLocked()
-		f.attr = f.attr.Merge(cache.Attr{Attr: changed.Attr})
+		f.countExtents()
 	}
-	f.learnLocked(f.client.cache.Put(changed.Attr, asked))
+	if changed.Attr.Mode != f.viewLocked().Mode { // the NameNode has dropped a setid bit
+		defer f.client.recallOwn(changed, nil)
+	}
+	f.merge(changed.Attr)
+	f.client.cache.Changed(ticket, changed, nil, nil)
 	if a.request.Release {
 		f.lease = nil
 	}
@@ -143,16 +147,17 @@ func (f *file) sendCommit(b *batch, a *attempt) error {
 }
 
 // sendClone fails only if the lease is over; a refusal loses nothing.
-func (f *file) sendClone(b *batch) error {
-	s, asked := b.lease.session, time.Now()
-	reply, err := wire.Clone.Call(s.Context(), s, b.clone)
+func (b *batch) sendClone() error {
+	f, s, ticket := b.file, b.lease.session, b.file.client.cache.Ticket()
+	reply, err := wire.Clone.Call(s.Context(), s.With(session.Terms{Holder: ticket.Holder}), b.clone)
 	if errors.Is(err, errs.Fenced) || errors.Is(err, errs.Expired) {
 		return err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if b.cloned, b.cloneErr = reply.GetLength(), err; err == nil {
-		f.learnLocked(f.client.cache.Put(reply.Attr, asked))
+		f.client.cache.Changed(ticket, &wire.Changed{Attr: reply.Attr}, nil, nil)
+		f.learnLocked(reply.Attr)
 	}
 	f.dequeueLocked(b, b.lease.confirmed)
 	return nil

@@ -1,32 +1,85 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
+	"encoding/binary"
+	"hash/fnv"
+	"io"
 	"slices"
-	"time"
+	"sort"
+	"strings"
+	"sync"
 
+	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
-// A cookie is a page's number and a position in the page, where the first
-// page starts with "." and "..".
-const cookiesPerPage = 2 * wire.MaxBatch
+// A cookie says after which name a listing goes on. It is made from the name alone, so it
+// means the same on every handle and every mount, whatever is added or removed: the name's
+// first two bytes, and then a hash. Those below firstCookie are the start, "." and "..".
+const (
+	firstCookie = 3
+	hashBits    = 47
+	// maxCookies bounds each half of the names that cookies are remembered to stand for.
+	maxCookies = 32 << 10
+)
+
+func cookieOf(name string) uint64 {
+	var prefix [2]byte
+	copy(prefix[:], name)
+	hash := fnv.New64a()
+	_, _ = io.WriteString(hash, name) // a hash takes anything
+	sum := hash.Sum64()
+	return uint64(binary.BigEndian.Uint16(prefix[:]))<<hashBits | (sum^sum>>hashBits)&(1<<hashBits-1)
+}
+
+// cookies remembers the names that were listed last, which may since have been removed.
+type cookies struct {
+	mu           sync.Mutex
+	newer, older map[uint64]string
+}
+
+func (cs *cookies) add(name string) uint64 {
+	cookie := cookieOf(name)
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if cs.newer == nil || len(cs.newer) >= maxCookies {
+		cs.newer, cs.older = map[uint64]string{}, cs.newer
+	}
+	cs.newer[cookie] = name
+	return cookie
+}
+
+func (cs *cookies) name(cookie uint64) string {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	return cmp.Or(cs.newer[cookie], cs.older[cookie])
+}
 
 // Dir is an open directory. It is not safe for concurrent use.
 //
-// Reading on from a recent cookie gives every entry that stays in the directory
-// exactly once. It keeps two pages, and one name for each page passed.
+// Reading on gives every entry that stays in the directory exactly once, in byte order.
+// So does going back to a cookie, unless its entry has been removed and tens of thousands
+// have been listed since: then entries with the same first two bytes may come again.
 type Dir struct {
-	file   *file
-	starts [][]byte // each page lists the names after this
-	pages  [2]*page // by the parity of their numbers
+	file *file
+	page *page
+	// given is the entries of the page that the last Read passed on.
+	given []cache.Entry
 }
 
+// page is a run of entries.
 type page struct {
-	*wire.ReadDirReply
-	number  int
-	asked   time.Time
-	changes uint64
+	parent  Inode
+	after   string
+	entries []cache.Entry
+	more    bool
+}
+
+// from returns the entries that follow a name.
+func from(entries []cache.Entry, after string) []cache.Entry {
+	return entries[sort.Search(len(entries), func(i int) bool { return entries[i].Name > after }):]
 }
 
 // Entry is a name in a directory.
@@ -42,99 +95,129 @@ type Entry struct {
 
 // OpenDir opens a directory. Release it.
 func (c *Client) OpenDir(inode Inode) *Dir {
-	return &Dir{file: c.hold(inode), starts: [][]byte{nil}}
+	c.files.handles.Add(1)
+	return &Dir{file: c.files.hold(inode)}
 }
 
 // Release closes the directory.
-func (d *Dir) Release() { d.file.client.drop(d.file) }
+func (d *Dir) Release() {
+	d.file.client.files.handles.Add(-1)
+	d.file.client.files.drop(d.file)
+}
 
 // Read passes entries from a cookie on to add until it returns false, or until
 // a page ends. No entry means the end. Cookie 0 starts afresh.
 func (d *Dir) Read(ctx context.Context, cookie uint64, add func(Entry) bool) error {
-	if cookie == 0 {
-		d.starts, d.pages = d.starts[:1], [2]*page{}
+	c, dir := d.file.client, d.file.inode
+	after, err := d.resolve(ctx, cookie)
+	if err != nil {
+		return err
 	}
-	number, position := int(cookie/cookiesPerPage), int(cookie%cookiesPerPage)
-	for {
-		p, err := d.page(ctx, number)
-		if p == nil {
+	if p := d.page; p == nil || cookie == 0 || after < p.after || p.more && len(from(p.entries, after)) == 0 {
+		if d.page, err = c.page(ctx, dir, after); err != nil {
 			return err
 		}
-		if d.emit(p, position, add) || !p.More {
+	}
+	for i, dot := range []Entry{{Name: ".", Attr: Attr{Inode: dir}}, {Name: "..", Attr: Attr{Inode: d.page.parent}}} {
+		if dot.Attr.Mode, dot.Next = modeDir, uint64(i+1); cookie < dot.Next && !add(dot) {
 			return nil
 		}
-		number, position = number+1, 0
 	}
-}
-
-// emit reports whether the page has anything at or after the position.
-func (d *Dir) emit(p *page, position int, add func(Entry) bool) bool {
-	c := d.file.client
-	var dots []Entry
-	if p.number == 0 {
-		dots = []Entry{
-			{Name: ".", Attr: Attr{Inode: d.file.inode, Mode: modeDir}},
-			{Name: "..", Attr: Attr{Inode: max(Inode(p.Dir.GetParent()), Root), Mode: modeDir}},
+	entries := from(d.page.entries, after)
+	for i, listed := range entries {
+		e := Entry{Name: listed.Name, Attr: Attr{Inode: listed.Inode, Mode: listed.Type}, Next: c.cookies.add(listed.Name)}
+		if attr, _ := c.cache.Lookup(dir, listed.Name); Inode(attr.GetInode()) == listed.Inode {
+			e.Attr, e.Current = c.view(attr), true
 		}
-	}
-	current := c.cache.Changes(d.file.inode) == p.changes
-	end := len(dots) + len(p.Entries)
-	for i := position; i < end; i++ {
-		var e Entry
-		if i < len(dots) {
-			e = dots[i]
-		} else if listed := p.Entries[i-len(dots)]; current {
-			e = Entry{Name: string(listed.Name), Attr: c.learn(listed.Attr, p.asked), Current: true}
-			e.Attr.Expires = c.cache.Expiry(p.asked)
-		} else {
-			e = Entry{Name: string(listed.Name), Attr: Attr{Inode: Inode(listed.Attr.Inode), Mode: listed.Attr.Mode & modeType}}
-		}
-		if e.Next = uint64(p.number*cookiesPerPage + i + 1); !add(e) {
+		if !add(e) {
 			break
 		}
+		d.given = entries[:i+1]
 	}
-	return position < end
+	return nil
 }
 
-// page returns nil for a page past the end.
-func (d *Dir) page(ctx context.Context, number int) (*page, error) {
-	if p := d.pages[number%2]; p != nil && p.number == number {
-		return p, nil
+// resolve returns the name after which a cookie goes on.
+func (d *Dir) resolve(ctx context.Context, cookie uint64) (string, error) {
+	if cookie < firstCookie {
+		return "", nil
 	}
-	ctx, cancel := d.file.client.bound(ctx)
-	defer cancel()
-	// A cookie from another handle may lie beyond the pages seen.
-	for n := min(number, len(d.starts)-1); ; n++ {
-		p, err := d.file.client.fetchPage(ctx, d.file.inode, d.starts[n])
+	for _, e := range slices.Backward(d.given) {
+		if cookieOf(e.Name) == cookie {
+			return e.Name, nil
+		}
+	}
+	if name := d.file.client.cookies.name(cookie); name != "" {
+		return name, nil
+	}
+	// This comes just before the first that can have the cookie.
+	prefix := binary.BigEndian.AppendUint16(nil, uint16(cookie>>hashBits)-1)
+	start := string(prefix) + strings.Repeat("\xff", wire.MaxName)
+	for after := start; ; {
+		p, err := d.file.client.page(ctx, d.file.inode, after)
 		if err != nil {
-			return nil, err
+			return "", err
 		}
-		if other := d.pages[(n+1)%2]; other != nil && other.number > n {
-			d.pages[(n+1)%2] = nil
+		for _, e := range p.entries {
+			if after = e.Name; cookieOf(e.Name) == cookie {
+				return e.Name, nil
+			} else if cookieOf(e.Name)>>hashBits > cookie>>hashBits {
+				return start, nil
+			}
 		}
-		p.number, d.pages[n%2], d.starts = n, p, d.starts[:n+1]
-		if p.More {
-			d.starts = append(d.starts, slices.Clone(p.Entries[len(p.Entries)-1].Name))
-		}
-		if n == number {
-			return p, nil
-		}
-		if !p.More {
-			return nil, nil
+		if !p.more {
+			return start, nil
 		}
 	}
 }
 
-func (c *Client) fetchPage(ctx context.Context, dir Inode, after []byte) (*page, error) {
-	p := &page{asked: time.Now(), changes: c.cache.Changes(dir)}
-	var err error
-	p.ReadDirReply, err = wire.ReadDir.Call(ctx, c.nameNodes, &wire.ReadDirRequest{Inode: uint64(dir), After: after})
+func (c *Client) page(ctx context.Context, dir Inode, after string) (*page, error) {
+	c.wake(ctx)
+	if attr, entries := c.cache.Listing(dir); attr != nil {
+		return &page{max(Inode(attr.Parent), Root), after, from(entries, after), false}, nil
+	}
+	reply, err := c.fetchPage(ctx, dir, after)
+	if err != nil {
+		return nil, err
+	}
+	p := &page{max(Inode(reply.Dir.Parent), Root), after, make([]cache.Entry, len(reply.Entries)), reply.More}
+	for i, e := range reply.Entries {
+		p.entries[i] = cache.Entry{Name: string(e.Name), Child: cache.ChildOf(e.Attr)}
+	}
+	return p, nil
+}
+
+func (c *Client) fetchPage(ctx context.Context, dir Inode, after string) (*wire.ReadDirReply, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	ticket := c.cache.Ticket()
+	reply, err := wire.ReadDir.Call(ctx, c.nameNodes, &wire.ReadDirRequest{Inode: uint64(dir), After: []byte(after), Holder: ticket.Holder})
 	if err != nil {
 		return nil, c.forgetIfGone(dir, err)
 	}
-	c.cache.Put(p.Dir, p.asked)
-	for _, e := range p.Entries {
-		c.cache.Put(e.Attr, p.asked)
+	c.cache.PutPage(ticket, after, reply)
+	return reply, nil
+}
+
+// List returns a page of the entries whose names come after a name, in byte order. All are Current.
+func (c *Client) List(ctx context.Context, dir Inode, after string) (entries []Entry, more bool, err error) {
+	c.wake(ctx)
+	if attr, listed := c.cache.Listing(dir); attr != nil {
+		listed = from(listed, after)
+		wanted := min(len(listed), wire.MaxBatch)
+		for _, e := range listed[:wanted] {
+			if attr, _ := c.cache.Lookup(dir, e.Name); attr != nil {
+				entries = append(entries, Entry{Name: e.Name, Attr: c.view(attr), Current: true})
+			}
+		}
+		if len(entries) == wanted {
+			return entries, wanted < len(listed), nil
+		}
 	}
-	return p, nil
+	reply, err := c.fetchPage(ctx, dir, after)
+	entries = entries[:0]
+	for _, e := range reply.GetEntries() {
+		entries = append(entries, Entry{Name: string(e.Name), Attr: c.view(e.Attr), Current: true})
+	}
+	return entries, reply.GetMore(), err
 }

@@ -2,8 +2,6 @@ package vfs
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
@@ -13,9 +11,7 @@ import (
 // a handle that is still open, or ctx ended first. With a context that has
 // ended it thus lists what a crash would lose.
 func (c *Client) CommitAll(ctx context.Context) map[Inode]error {
-	c.mu.Lock()
-	files := slices.Collect(maps.Values(c.files))
-	c.mu.Unlock()
+	files := c.files.all()
 	last := make([]*batch, len(files))
 	for i, f := range files {
 		f.mu.Lock()

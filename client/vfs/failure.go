@@ -13,16 +13,16 @@ import (
 // that rode with them needs no room, so it is still set: a file that could not grow
 // must not stay readable to those whom a chmod has shut out. A writer that is fenced
 // changes nothing.
-func (f *file) fail(b *batch, err error) {
+func (b *batch) fail(err error) {
+	f := b.file
 	f.mu.Lock()
 	rode := new(wire.AttrChange)
 	for layer := range f.layersLocked() {
 		rode.Mode, rode.Uid, rode.Gid = cmp.Or(layer.change.Mode, rode.Mode), cmp.Or(layer.change.Uid, rode.Uid), cmp.Or(layer.change.Gid, rode.Gid)
 	}
-	f.writer = unknownThread // no more ride
 	f.mu.Unlock()
 	if s := b.lease.session; cmp.Or(rode.Mode, rode.Uid, rode.Gid) != nil && !errors.Is(err, errs.Fenced) {
-		_, failure := wire.Commit.Call(s.Context(), s, &wire.CommitRequest{Inode: uint64(f.inode), Grant: b.lease.grant, Change: rode})
+		_, failure := wire.Commit.Call(s.Context(), s, &wire.CommitRequest{Inode: uint64(f.inode), Grant: uint64(b.lease.grant), Change: rode})
 		f.client.logRefusal(s, "cannot set the attributes that rode with lost writes", failure)
 	}
 	f.mu.Lock()

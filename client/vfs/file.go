@@ -4,123 +4,61 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/steadfs/steadfs/client/internal/cache"
-	"github.com/steadfs/steadfs/client/internal/extents"
-	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
-// The extents remembered for one file and for all.
-const (
-	maxFileExtents = 64 << 10
-	maxExtents     = 256 << 10
-)
-
-// file is what all the handles on one inode share.
+// file is what all the handles on one inode share. Its mutex guards its bytes: what is
+// committed, the batches above that, and the lease that they are written under. Its locks
+// have a mutex of their own, and the fileTable's says how long it lives.
 type file struct {
 	client *Client
 	inode  Inode
+	locks  lockTable
 
-	// Guarded by the client's mutex.
-	holds   int
-	claimed *session.Session // in which it is a claimed orphan
+	mu sync.Mutex
+	committed
+	queue   []*batch // oldest first
+	filling *batch
+	// stamp changes whenever the bytes do.
+	stamp uint64
+	// maker has created the file and has yet to commit it, so it will hear how that goes.
+	maker thread
 
-	mu      sync.Mutex
-	changed event       // of the lease or the queue
-	attr    cache.Attr  // as committed
-	extents extents.Map // at attr's content version
-	counted int         // of extents, in the client's count
-	stamp   uint64      // changes whenever the bytes do
-
-	handles map[*Handle]struct{}
-	writers int // of the handles
-	// writer has written since the last Flush, so it will hear how the next commit went.
-	writer    thread
 	lease     *lease
 	acquiring *acquisition
-	wanting   int      // calls that are waiting to change the file
-	queue     []*batch // oldest first
-	filling   *batch
+	// wanting counts the calls that are waiting to change the file.
+	wanting int
+	// changed fires when the lease or the queue does.
+	changed event
 
-	locks lockTable
+	handles map[*Handle]struct{}
+	// writers counts the handles that can write.
+	writers int
 }
 
-// openFile returns nil unless the inode is open.
-func (c *Client) openFile(inode Inode) *file {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.files[inode]
-}
-
-// hold keeps an inode open until drop.
-func (c *Client) hold(inode Inode) *file {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	f := c.files[inode]
-	if f == nil {
-		f = &file{client: c, inode: inode}
-		f.locks.everyFile, f.locks.background = &c.holdings, f.background
-		c.files[inode] = f
-	}
-	f.holds++
+func newFile(c *Client, inode Inode) *file {
+	f := &file{client: c, inode: inode, committed: committed{allExtents: &c.extentCount}}
+	f.locks.everyFile, f.locks.background = &c.holdings, f.background
 	return f
-}
-
-// Keep stops an inode from going when it loses its last name, until release.
-func (c *Client) Keep(inode Inode) (release func()) {
-	f := c.hold(inode)
-	return func() { c.drop(f) }
-}
-
-// drop must be called without the file's mutex.
-func (c *Client) drop(f *file) {
-	c.mu.Lock()
-	f.holds--
-	last := f.holds == 0
-	if last {
-		delete(c.files, f.inode)
-		if f.claimed != nil {
-			c.releases.addOrphan(f.claimed, f.inode)
-		}
-	}
-	c.mu.Unlock()
-	if last {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.forgetExtentsLocked()
-	}
 }
 
 // background runs work with the file, which must be open, kept open.
 func (f *file) background(work func()) {
-	f.client.hold(f.inode)
+	f.client.files.hold(f.inode)
 	f.client.spawn(func() {
-		defer f.client.drop(f)
+		defer f.client.files.drop(f)
 		work()
 	})
 }
 
 // learnLocked takes in attributes that may show changes made elsewhere.
-func (f *file) learnLocked(known cache.Attr) {
+func (f *file) learnLocked(attr *wire.Attr) {
 	before := f.attr.GetContentVersion()
-	if f.attr = f.attr.Merge(known); f.attr.ContentVersion != before {
-		f.forgetExtentsLocked()
+	if f.merge(attr); f.attr.ContentVersion != before {
+		f.forgetExtents()
+		f.foreign = f.attr.ContentVersion
 		f.stamp++
 		f.dropTailLocked()
-	}
-}
-
-func (f *file) forgetExtentsLocked() {
-	f.extents = extents.Map{}
-	f.client.extentCount.Add(int64(-f.counted))
-	f.counted = 0
-}
-
-// countExtentsLocked keeps the extents within their bounds.
-func (f *file) countExtentsLocked() {
-	n := f.extents.Weight()
-	total := f.client.extentCount.Add(int64(n - f.counted))
-	if f.counted = n; n > maxFileExtents || total > maxExtents {
-		f.forgetExtentsLocked()
 	}
 }
 
@@ -148,6 +86,7 @@ func (f *file) sizeLocked() int64 {
 
 func (f *file) viewLocked() Attr {
 	a := newAttr(f.attr)
+	a.ForeignVersion = f.foreign
 	for b := range f.layersLocked() {
 		if b.dirty {
 			a.Size = b.delta.Size(a.Size)

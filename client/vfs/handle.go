@@ -36,7 +36,7 @@ type Handle struct {
 type OpenOptions struct {
 	Write bool
 	// Orphan accepts a file that has lost its last name. Otherwise that is
-	// errs.Stale, as the name that led to it must be out of date.
+	// errs.Stale, so that the caller can look the name up again.
 	Orphan bool
 }
 
@@ -45,13 +45,13 @@ func (c *Client) Open(ctx context.Context, inode Inode, options OpenOptions) (*H
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	// Held before asking, so that it is claimed if it becomes an orphan meanwhile.
-	f := c.hold(inode)
+	f := c.files.hold(inode)
 	h, err := f.open(ctx, options)
 	for errors.Is(err, errs.Expired) {
 		h, err = f.open(ctx, options)
 	}
 	if err != nil {
-		c.drop(f)
+		c.files.drop(f)
 	}
 	return h, c.forgetIfGone(inode, err)
 }
@@ -61,12 +61,15 @@ func (f *file) open(ctx context.Context, options OpenOptions) (*Handle, error) {
 	if err != nil {
 		return nil, err
 	}
-	request := &wire.ExtentsRequest{Inode: uint64(f.inode), Limit: extentsAtOpen, Session: uint64(s.ID())}
-	reply, err := f.fetch(ctx, s, request)
-	if err != nil {
-		return nil, err
+	attr := f.client.cached(ctx, f.inode)
+	if attr == nil || f.client.squashed && attr.Uid == 0 {
+		reply, err := f.fetch(ctx, s, &wire.ExtentsRequest{Inode: uint64(f.inode), Limit: extentsAtOpen, Session: uint64(s.ID())})
+		if err != nil {
+			return nil, err
+		}
+		attr = reply.Attr
 	}
-	if reply.Attr.Links == 0 {
+	if f.client.view(attr); attr.Links == 0 {
 		if !options.Orphan {
 			return nil, errs.Stale.Errorf("inode %d has been removed", f.inode)
 		}
@@ -91,6 +94,7 @@ func (f *file) open(ctx context.Context, options OpenOptions) (*Handle, error) {
 // newHandleLocked passes one of the file's holds to a new handle.
 func (f *file) newHandleLocked(ctx context.Context, v session.Vouched, write bool) *Handle {
 	h := &Handle{file: f, session: v.Session, fence: v.At, write: write, opener: threadOf(ctx)}
+	f.client.files.handles.Add(1)
 	h.ahead = readahead.New(f.client.life, f.client.readBudget, f.read)
 	if f.handles == nil {
 		f.handles = map[*Handle]struct{}{}
@@ -154,7 +158,7 @@ func (h *Handle) Flush(ctx context.Context, owner uint64) error {
 	h.flushed.Store(new(time.Now()))
 	f.mu.Lock()
 	if h.write {
-		f.writer = unknownThread
+		f.maker = unknownThread
 	}
 	f.mu.Unlock()
 	var unlocked <-chan struct{}
@@ -179,23 +183,24 @@ func (h *Handle) Release() {
 	h.ahead.Close()
 	f := h.file
 	h.released.Store(true)
+	f.client.files.handles.Add(-1)
 	f.unlock(func(_ locker, held *holding) bool { return held.through == h })
 	f.mu.Lock()
 	if delete(f.handles, h); h.write {
 		f.writers--
-		f.writer = unknownThread
+		f.maker = unknownThread
 		f.settleLocked()
 	}
 	f.mu.Unlock()
-	f.client.drop(f)
+	f.client.files.drop(f)
 }
 
-// ride buffers a change of attributes if a commit is sure to follow, and the caller
-// is the one who will be told if that fails.
+// ride buffers a change of a new file's attributes: its first commit is sure to follow,
+// and the caller is the one who will be told if that fails.
 func (f *file) ride(caller thread, change Change) (Attr, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if caller == unknownThread || caller != f.writer || f.lease == nil || f.lease.recalled || f.lease.void() || len(f.queue) >= maxQueue {
+	if caller == unknownThread || caller != f.maker || f.lease == nil || f.lease.recalled || f.lease.void() || len(f.queue) >= maxQueue {
 		return Attr{}, false
 	}
 	change.addTo(f.dirtyLocked().change).Ctime = wire.NewTime(time.Now())

@@ -8,6 +8,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -18,12 +19,16 @@ const trustLease = 400 * time.Millisecond
 // lease is one grant of the right to write a file.
 type lease struct {
 	session   *session.Session
-	grant     uint64
+	grant     ids.Grant
 	confirmed uptime.Time // when it was last known to stand
 	used      bool
 	recalled  bool
 	// smallSyncs counts the latest syncs that each had little to commit.
 	smallSyncs int
+	// unfinished, unless nil, reports whether the system call of the last append may have
+	// more to append. The lease is not given up before then.
+	unfinished func() bool
+	watched    bool
 }
 
 // void reports whether commits under the lease are sure to fail.
@@ -42,7 +47,7 @@ func (f *file) acquireLocked(h *Handle) *acquisition {
 	f.acquiring = a
 	f.background(func() {
 		defer close(a.done)
-		changed, asked, err := f.acquire(h)
+		changed, err := f.acquire(h)
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.acquiring, a.err = nil, err
@@ -50,22 +55,22 @@ func (f *file) acquireLocked(h *Handle) *acquisition {
 			h.err = err
 		}
 		if changed != nil {
-			f.learnLocked(f.client.cache.Put(changed.Attr, asked))
-			f.grantLocked(h.session, changed.Grant)
+			f.learnLocked(changed.Attr)
+			f.takeLeaseLocked(h.session, ids.Grant(changed.Grant))
 		}
 	})
 	return a
 }
 
 // acquire waits its turn for as long as anyone wants the lease.
-func (f *file) acquire(h *Handle) (*wire.Changed, time.Time, error) {
+func (f *file) acquire(h *Handle) (*wire.Changed, error) {
 	s := h.session
 	for ready := true; ; {
-		asked := time.Now()
 		if ready {
-			changed, err := wire.Acquire.Call(s.Context(), s, &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence)})
-			if !errors.Is(err, errs.Busy) {
-				return changed, asked, err
+			ticket := f.client.cache.Ticket()
+			changed, err := wire.Acquire.Call(s.Context(), s.With(session.Terms{Holder: ticket.Holder}), &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence)})
+			if f.client.cache.Changed(ticket, changed, nil, nil); !errors.Is(err, errs.Busy) {
+				return changed, err
 			}
 		}
 		turn, err := wire.AwaitLease.Call(s.Context(), s, &wire.AwaitLeaseRequest{Session: uint64(s.ID()), Inode: uint64(f.inode)})
@@ -73,16 +78,13 @@ func (f *file) acquire(h *Handle) (*wire.Changed, time.Time, error) {
 		wanted := f.wanting > 0
 		f.mu.Unlock()
 		if ready = turn.GetReady(); err != nil || !ready && !wanted {
-			return nil, asked, err
+			return nil, err
 		}
 	}
 }
 
-func (f *file) grantLocked(s *session.Session, grant uint64) {
-	c := f.client
-	c.mu.Lock()
-	recalled := c.recalled[f.inode] == grant // a recall can overtake its grant
-	c.mu.Unlock()
+func (f *file) takeLeaseLocked(s *session.Session, grant ids.Grant) {
+	recalled := f.client.releases.isRecalled(f.inode, grant) // a recall can overtake its lease
 	f.lease = &lease{session: s, grant: grant, confirmed: uptime.Now(), recalled: recalled}
 	f.settleLocked()
 }
@@ -98,34 +100,51 @@ func (f *file) settleLocked() {
 	if f.lease == nil || !f.leavingLocked() {
 		return
 	}
+	if l := f.lease; l.unfinished != nil && f.writers > 0 {
+		if !l.watched {
+			l.watched = true
+			f.background(func() { f.awaitAppend(l) })
+		}
+		return
+	}
 	if f.submitLocked(finishTail); len(f.queue) == 0 {
 		f.releaseLocked()
 	}
 }
 
+// awaitAppend gives up a lease once the append that is under way has ended. A caller that
+// stops in the middle of one keeps others waiting no longer than appendPatience.
+func (f *file) awaitAppend(l *lease) {
+	const appendPatience, pollEvery = time.Second, 100 * time.Microsecond
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for began := time.Now(); l.unfinished != nil && time.Since(began) < appendPatience; {
+		unfinished := l.unfinished
+		f.mu.Unlock()
+		goesOn := unfinished() && pace.Sleep(f.client.life, max(pollEvery, time.Since(began)/8))
+		if f.mu.Lock(); !goesOn {
+			break
+		}
+	}
+	l.unfinished, l.watched = nil, false
+	f.settleLocked()
+}
+
 func (f *file) releaseLocked() {
-	c := f.client
-	c.mu.Lock()
-	c.releases.addLease(f.inode, f.lease, f.lease.recalled || c.recalled[f.inode] == f.lease.grant)
-	c.mu.Unlock()
+	f.client.releases.addLease(f.inode, f.lease)
 	f.lease = nil
 	f.changed.fire()
 }
 
-// recall takes the list of leases that the NameNode wants back.
-func (c *Client) recall(_ *session.Session, grants []*wire.Lease) {
-	recalled := make(map[Inode]uint64, len(grants))
-	for _, g := range grants {
-		recalled[Inode(g.Inode)] = g.Grant
+// recallLeases takes the list of leases that the NameNode wants back.
+func (c *Client) recallLeases(_ *session.Session, leases []*wire.Lease) {
+	recalled := make(map[Inode]ids.Grant, len(leases))
+	for _, l := range leases {
+		recalled[Inode(l.Inode)] = ids.Grant(l.Grant)
 	}
-	c.mu.Lock()
-	c.recalled = recalled
-	if len(grants) > 0 {
-		signal(c.releases.urgent)
-	}
-	c.mu.Unlock()
+	c.releases.setRecalled(recalled)
 	for inode, grant := range recalled {
-		if f := c.openFile(inode); f != nil {
+		if f := c.files.get(inode); f != nil {
 			f.mu.Lock()
 			if f.lease != nil && f.lease.grant == grant {
 				f.lease.recalled = true

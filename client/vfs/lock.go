@@ -36,12 +36,14 @@ type Lock struct {
 	First, Last uint64
 	// Flock locks and record locks never meet.
 	Flock bool
+	// Local makes a read lock exclude other clients' read locks, as it guards mapped memory.
+	Local bool
 }
 
 func (l Lock) wire(s *session.Session) *wire.Lock {
 	return &wire.Lock{
 		Type: wire.Lock_Type(l.Type), Session: uint64(s.ID()), Owner: l.Owner, Pid: l.PID,
-		First: l.First, Last: l.Last, Flock: l.Flock,
+		First: l.First, Last: l.Last, Flock: l.Flock, Local: l.Local,
 	}
 }
 
@@ -104,9 +106,9 @@ func (h *Handle) setLock(ctx context.Context, lock Lock) error {
 	}
 	var changed *wire.Changed
 	if lock.Type == Unlock {
-		changed, err = f.sendLock(s, s, lock)
+		changed, err = f.sendLock(s, s.With, lock)
 	} else {
-		changed, err = vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) { return f.sendLock(s, v, lock) })
+		changed, err = vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) { return f.sendLock(s, v.With, lock) })
 	}
 	if held != nil && lock.Flock && errors.Is(err, errs.Busy) {
 		// As on Linux, a refused upgrade loses the shared lock, or two would wait for ever.
@@ -128,10 +130,12 @@ func (h *Handle) setLock(ctx context.Context, lock Lock) error {
 	return nil
 }
 
-func (f *file) sendLock(s *session.Session, to rpc.Caller, lock Lock) (*wire.Changed, error) {
-	asked := time.Now()
-	changed, err := wire.SetLock.Call(s.Context(), to, &wire.SetLockRequest{Inode: uint64(f.inode), Lock: lock.wire(s)})
-	f.client.learnChanged(changed, asked)
+func (f *file) sendLock(s *session.Session, with func(session.Terms) rpc.Caller, lock Lock) (*wire.Changed, error) {
+	ticket := f.client.cache.Ticket()
+	changed, err := wire.SetLock.Call(s.Context(), with(session.Terms{Holder: ticket.Holder}), &wire.SetLockRequest{Inode: uint64(f.inode), Lock: lock.wire(s)})
+	if f.client.cache.Changed(ticket, changed, nil, nil); err == nil {
+		f.client.view(changed.Attr)
+	}
 	return changed, err
 }
 
@@ -169,16 +173,32 @@ func (h *Handle) GetLock(ctx context.Context, lock Lock) (Lock, error) {
 	if held.Session != uint64(s.ID()) {
 		held.Pid = 0
 	}
-	return Lock{LockType(held.Type), held.Owner, held.Pid, held.First, held.Last, held.Flock}, nil
+	return Lock{LockType(held.Type), held.Owner, held.Pid, held.First, held.Last, held.Flock, held.Local}, nil
 }
 
-// AwaitLock returns when nothing stands in the lock's way, or fails with
-// errs.Deadlock. It takes nothing, so it can be abandoned at any time.
+// AwaitLock queues for a lock. It returns when the lock is being kept for the caller, who
+// then takes it with SetLock, or fails with errs.Deadlock. It takes nothing itself, so it
+// can be abandoned at any time.
 func (h *Handle) AwaitLock(ctx context.Context, lock Lock) error {
 	for {
-		if ready, err := h.awaitLockOnce(ctx, lock); ready || err != nil {
+		ready, err := h.awaitLockOnce(ctx, lock)
+		if err != nil && ctx.Err() != nil {
+			h.leaveQueue(lock)
+		}
+		if ready || err != nil {
 			return err
 		}
+	}
+}
+
+// leaveQueue spares others the second for which the place would be kept.
+func (h *Handle) leaveQueue(lock Lock) {
+	const patience = 100 * time.Millisecond
+	c := h.file.client
+	ctx, cancel := context.WithTimeout(c.life, patience)
+	defer cancel()
+	if s, err := c.sessions.Current(ctx); err == nil {
+		_, _ = wire.AwaitLock.Call(ctx, s, &wire.LockQuery{Inode: uint64(h.file.inode), Lock: lock.wire(s), Leave: true})
 	}
 }
 

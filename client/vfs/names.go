@@ -2,47 +2,58 @@ package vfs
 
 import (
 	"context"
-	"time"
 
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
-// Lookup finds a name, which is never "." or "..". The caller may keep the
-// answer until it expires; asking again goes to the NameNode.
+// Lookup finds a name, which is never "." or "..".
 func (c *Client) Lookup(ctx context.Context, dir Inode, name string) (Attr, error) {
-	if known, ok := c.cache.Take(dir, name); ok {
-		return c.view(known), nil
+	attr, known := c.cache.Lookup(dir, name)
+	if !known {
+		c.wake(ctx)
+		attr, known = c.cache.Lookup(dir, name)
 	}
-	ctx, cancel := c.bound(ctx)
-	defer cancel()
-	asked := time.Now()
-	attr, err := wire.Lookup.Call(ctx, c.nameNodes, &wire.LookupRequest{Parent: uint64(dir), Name: []byte(name)})
-	if err != nil {
-		return Attr{}, c.forgetIfGone(dir, err)
+	// The NameNode says what is wrong with a name that no directory could have.
+	if !known || attr == nil && wire.CheckName([]byte(name)) != nil {
+		var err error
+		if attr, err = c.fetchName(ctx, dir, name); err != nil {
+			return Attr{}, c.forgetIfGone(dir, err)
+		}
 	}
-	if c.cache.Found(dir) {
-		c.list(ctx, dir)
-		c.cache.Take(dir, name)
+	if attr.GetInode() == 0 {
+		return Attr{}, errs.NotFound
 	}
-	return c.learn(attr, asked), nil
+	return c.view(attr), nil
 }
 
-// list fetches a directory for the lookups to come. A failure only costs them time.
-func (c *Client) list(ctx context.Context, dir Inode) {
-	var after []byte
-	for range cache.MaxListing / wire.MaxBatch {
-		p, err := c.fetchPage(ctx, dir, after)
-		if err != nil {
-			return
-		}
-		c.cache.PutListing(dir, p.changes, p.Entries, p.asked)
-		if !p.More {
-			return
-		}
-		after = p.Entries[len(p.Entries)-1].Name
+func (c *Client) fetchName(ctx context.Context, dir Inode, name string) (*wire.Attr, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	ticket := c.cache.Ticket()
+	attr, err := wire.Lookup.Call(ctx, c.nameNodes, &wire.LookupRequest{Parent: uint64(dir), Name: []byte(name), Holder: ticket.Holder})
+	if err != nil || !c.cache.PutLookup(ticket, dir, name, attr) {
+		return attr, err
 	}
+	// The listing is for the lookups to come, so a failure only costs them time.
+	for after := ""; ; {
+		page, err := c.fetchPage(ctx, dir, after)
+		if err != nil || !page.More || !page.Dir.Callback || page.Dir.Entries > cache.MaxListing {
+			return attr, nil
+		}
+		after = string(page.Entries[len(page.Entries)-1].Name)
+	}
+}
+
+// gives is the naming of a change that gives its inode a name.
+func gives(dir Inode, name string) naming {
+	if name == "" {
+		return naming{}
+	}
+	return naming{[]cache.Name{{Dir: dir, Name: name}}, func(c *wire.Changed) []cache.Child { return []cache.Child{cache.ChildOf(c.Attr)} }}
 }
 
 // Node describes an inode to be made.
@@ -64,7 +75,7 @@ func (n Node) request(dir Inode, name string) *wire.CreateRequest {
 
 // Make creates an inode of any type, or fails with errs.Exists.
 func (c *Client) Make(ctx context.Context, dir Inode, name string, node Node) (Attr, error) {
-	return mutate(ctx, c, wire.Create, node.request(dir, name), entryName{dir, name})
+	return mutate(ctx, c, wire.Create, node.request(dir, name), gives(dir, name))
 }
 
 // Create makes a regular file and opens it, or fails with errs.Exists. With an
@@ -72,31 +83,29 @@ func (c *Client) Make(ctx context.Context, dir Inode, name string, node Node) (A
 func (c *Client) Create(ctx context.Context, dir Inode, name string, node Node, write bool) (*Handle, error) {
 	request := node.request(dir, name)
 	request.Mode, request.Lease = node.Mode&^modeType|modeRegular, write
-	return detach(ctx, c, func(s *session.Session) (*Handle, error) {
-		asked := time.Now()
+	var changed *wire.Changed
+	return detach(ctx, c, func(s *session.Session) (_ *Handle, err error) {
 		var vouched session.Vouched
-		changed, err := vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) {
-			vouched = v
-			return wire.Create.Call(s.Context(), v, request)
-		})
-		c.learnChanged(changed, asked, entryName{dir, name})
-		if err != nil {
+		if changed, vouched, err = send(ctx, c, s, wire.Create, request, gives(dir, name)); err != nil {
 			return nil, err
 		}
-		f := c.hold(Inode(changed.Attr.Inode))
+		f := c.files.hold(Inode(changed.Attr.Inode))
 		if name == "" {
-			c.noteClaims(s, []uint64{changed.Attr.Inode})
+			c.files.noteClaims(s, []uint64{changed.Attr.Inode})
 		}
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.learnLocked(c.cache.Put(changed.Attr, asked))
+		f.learnLocked(changed.Attr)
 		h := f.newHandleLocked(ctx, vouched, write)
 		if write {
-			f.writer = h.opener
-			f.grantLocked(s, changed.Grant)
+			f.maker = h.opener
+			f.takeLeaseLocked(s, ids.Grant(changed.Grant))
 		}
 		return h, nil
-	}, (*Handle).Release)
+	}, func(h *Handle) {
+		h.Release()
+		c.recallOwn(changed, gives(dir, name).names)
+	})
 }
 
 // Link gives an inode one more name.
@@ -105,13 +114,13 @@ func (c *Client) Link(ctx context.Context, inode, dir Inode, name string) (Attr,
 		return Attr{}, err
 	}
 	request := &wire.LinkRequest{Inode: uint64(inode), Parent: uint64(dir), Name: []byte(name)}
-	return mutate(ctx, c, wire.Link, request, entryName{dir, name})
+	return mutate(ctx, c, wire.Link, request, gives(dir, name))
 }
 
 // Remove removes the name of an empty directory, or of anything but a directory.
 func (c *Client) Remove(ctx context.Context, dir Inode, name string, directory bool) error {
 	request := &wire.RemoveRequest{Parent: uint64(dir), Name: []byte(name), Directory: directory}
-	_, err := mutate(ctx, c, wire.Remove, request, entryName{dir, name})
+	_, err := mutate(ctx, c, wire.Remove, request, naming{[]cache.Name{{Dir: dir, Name: name}}, func(*wire.Changed) []cache.Child { return make([]cache.Child, 1) }})
 	return err
 }
 
@@ -132,6 +141,13 @@ func (c *Client) Rename(ctx context.Context, dir Inode, name string, newDir Inod
 		Parent: uint64(dir), Name: []byte(name), NewParent: uint64(newDir), NewName: []byte(newName),
 		NoReplace: mode == NoReplace, Exchange: mode == Exchange,
 	}
-	_, err := mutate(ctx, c, wire.Rename, request, entryName{dir, name}, entryName{newDir, newName})
+	_, err := mutate(ctx, c, wire.Rename, request, naming{[]cache.Name{{Dir: dir, Name: name}, {Dir: newDir, Name: newName}}, func(changed *wire.Changed) []cache.Child {
+		var left *wire.Attr
+		// After the two directories comes what had the new name. Two names of one inode both stay.
+		if others := changed.Others; len(others) > 2 && (mode == Exchange || others[2].Inode == changed.Attr.Inode) {
+			left = others[2]
+		}
+		return []cache.Child{cache.ChildOf(left), cache.ChildOf(changed.Attr)}
+	}})
 	return err
 }

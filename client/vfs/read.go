@@ -32,14 +32,16 @@ func (h *Handle) Read(ctx context.Context, p []byte, offset int64) (int, error) 
 	f := h.file
 	ctx, cancel := f.client.bound(ctx)
 	defer cancel()
-	f.mu.Lock()
-	if !f.attr.Fresh() {
-		f.mu.Unlock()
-		if _, err := f.client.GetAttr(ctx, f.inode); err != nil {
+	attr := f.client.cached(ctx, f.inode)
+	if attr == nil {
+		reply, err := f.fetch(ctx, f.client.nameNodes, &wire.ExtentsRequest{Inode: uint64(f.inode), Offset: offset, Limit: extentsAtOpen})
+		if err != nil {
 			return 0, err
 		}
-		f.mu.Lock()
+		attr = reply.Attr
 	}
+	f.mu.Lock()
+	f.learnLocked(attr)
 	size, stamp := f.sizeLocked(), f.stamp
 	f.mu.Unlock()
 	if p = p[:max(min(int64(len(p)), size-offset), 0)]; h.ahead.Read(ctx, p, offset, size, stamp) {
@@ -130,16 +132,18 @@ func (f *file) resolve(ctx context.Context, p []byte, offset int64, refetch bool
 
 // fetch asks for extents, and remembers them if they are the newest.
 func (f *file) fetch(ctx context.Context, to rpc.Caller, request *wire.ExtentsRequest) (*wire.ExtentsReply, error) {
-	asked := time.Now()
+	ticket := f.client.cache.Ticket()
+	request.Holder = ticket.Holder
 	reply, err := wire.GetExtents.Call(ctx, to, request)
 	if err != nil {
 		return nil, err
 	}
+	f.client.cache.Put(ticket, reply.Attr)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.learnLocked(f.client.cache.Put(reply.Attr, asked)); f.attr.ContentVersion == reply.Attr.ContentVersion {
+	if f.learnLocked(reply.Attr); f.attr.ContentVersion == reply.Attr.ContentVersion {
 		err = f.extents.Learn(request.Offset, reply)
-		f.countExtentsLocked()
+		f.countExtents()
 	}
 	return reply, err
 }
@@ -172,4 +176,11 @@ func (h *Handle) Seek(ctx context.Context, offset int64, hole bool) (at int64, f
 			return reply.Attr.Size, hole, nil
 		}
 	}
+}
+
+// Extents returns a file's first committed extents from an offset, and their blocks.
+func (c *Client) Extents(ctx context.Context, inode Inode, offset int64) (*wire.ExtentsReply, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	return wire.GetExtents.Call(ctx, c.nameNodes, &wire.ExtentsRequest{Inode: uint64(inode), Offset: offset, Limit: extentsAtOpen})
 }

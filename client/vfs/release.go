@@ -3,9 +3,11 @@ package vfs
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -15,9 +17,13 @@ const releaseDelay = 50 * time.Millisecond
 // releases are the leases and orphans that the client has yet to give up. Each
 // took a call to get, so they stop growing when calls stop being answered.
 type releases struct {
-	leases          map[*session.Session][]*wire.Lease
-	orphans         map[*session.Session][]uint64
 	waiting, urgent chan struct{}
+
+	mu      sync.Mutex
+	leases  map[*session.Session][]*wire.Lease
+	orphans map[*session.Session][]uint64
+	// recalled has the leases that the last renewal wanted back.
+	recalled map[Inode]ids.Grant
 }
 
 func signal(c chan struct{}) {
@@ -27,17 +33,35 @@ func signal(c chan struct{}) {
 	}
 }
 
-func (r *releases) addLease(inode Inode, l *lease, urgent bool) {
+func (r *releases) setRecalled(recalled map[Inode]ids.Grant) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.recalled = recalled; len(recalled) > 0 {
+		signal(r.urgent)
+	}
+}
+
+func (r *releases) isRecalled(inode Inode, grant ids.Grant) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.recalled[inode] == grant
+}
+
+func (r *releases) addLease(inode Inode, l *lease) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.leases == nil {
 		r.leases = map[*session.Session][]*wire.Lease{}
 	}
-	r.leases[l.session] = append(r.leases[l.session], &wire.Lease{Inode: uint64(inode), Grant: l.grant})
-	if signal(r.waiting); urgent {
+	r.leases[l.session] = append(r.leases[l.session], &wire.Lease{Inode: uint64(inode), Grant: uint64(l.grant)})
+	if signal(r.waiting); l.recalled || r.recalled[inode] == l.grant {
 		signal(r.urgent)
 	}
 }
 
 func (r *releases) addOrphan(s *session.Session, inode Inode) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.orphans == nil {
 		r.orphans = map[*session.Session][]uint64{}
 	}
@@ -52,12 +76,12 @@ func (c *Client) sendReleases() {
 		case <-c.releases.urgent:
 		case <-c.life.Done():
 		}
-		c.mu.Lock()
+		c.releases.mu.Lock()
 		leases, orphans := c.releases.leases, c.releases.orphans
 		c.releases.leases, c.releases.orphans = nil, nil
-		c.mu.Unlock()
-		for s, grants := range leases {
-			for part := range slices.Chunk(grants, wire.MaxBatch) {
+		c.releases.mu.Unlock()
+		for s, held := range leases {
+			for part := range slices.Chunk(held, wire.MaxBatch) {
 				_, err := wire.Release.Call(s.Context(), s, &wire.ReleaseRequest{Leases: part})
 				c.logRefusal(s, "cannot release leases", err)
 			}
@@ -74,12 +98,21 @@ func (c *Client) logRefusal(s *session.Session, what string, err error) {
 	}
 }
 
+// orphaned first takes the orphans from the cache. Their recalls may come later, and
+// one that was opened from the cache in between would go unclaimed.
+func (c *Client) orphaned(s *session.Session, orphans []uint64) error {
+	for _, inode := range orphans {
+		c.cache.Drop(Inode(inode))
+	}
+	return c.claim(s, orphans)
+}
+
 // claim keeps those of the orphans that are open. Claims change one call at a
 // time, so that a late release cannot undo one.
 func (c *Client) claim(s *session.Session, orphans []uint64) error {
 	c.claiming <- struct{}{}
 	defer func() { <-c.claiming }()
-	for part := range slices.Chunk(c.noteClaims(s, orphans), wire.MaxBatch) {
+	for part := range slices.Chunk(c.files.noteClaims(s, orphans), wire.MaxBatch) {
 		if _, err := wire.Claim.Call(s.Context(), s, &wire.ClaimRequest{Claim: part}); err != nil {
 			return err
 		}
@@ -91,26 +124,12 @@ func (c *Client) claim(s *session.Session, orphans []uint64) error {
 func (c *Client) unclaim(s *session.Session, orphans []uint64) {
 	c.claiming <- struct{}{}
 	defer func() { <-c.claiming }()
-	reopened := c.noteClaims(s, orphans)
+	reopened := c.files.noteClaims(s, orphans)
 	orphans = slices.DeleteFunc(orphans, func(inode uint64) bool { return slices.Contains(reopened, inode) })
 	for part := range slices.Chunk(orphans, wire.MaxBatch) {
 		_, err := wire.Claim.Call(s.Context(), s, &wire.ClaimRequest{Unclaim: part})
 		c.logRefusal(s, "cannot release removed files", err)
 	}
-}
-
-// noteClaims returns the inodes that are open, and has each released when it
-// is closed.
-func (c *Client) noteClaims(s *session.Session, inodes []uint64) (open []uint64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, inode := range inodes {
-		if f := c.files[Inode(inode)]; f != nil {
-			f.claimed = s
-			open = append(open, inode)
-		}
-	}
-	return open
 }
 
 // claimOrphan keeps a file that the session may already have passed over.
@@ -119,7 +138,7 @@ func (f *file) claimOrphan(ctx context.Context) error {
 		return struct{}{}, f.client.claim(s, []uint64{uint64(f.inode)})
 	}, nil)
 	if err == nil {
-		_, err = f.client.fetchAttr(ctx, f.inode) // it may have gone first
+		_, err = f.client.fetchAttr(ctx, f.inode, 0) // it may have gone first
 	}
 	return err
 }

@@ -55,9 +55,10 @@ func (f *file) stageLocked() *batch {
 	}
 	ahead := f.newBatchLocked()
 	ahead.dirty, ahead.change, b.change = true, b.change, ahead.change
+	ahead.dropSetid = b.dropSetid
 	b.delta.Stage(ahead.delta)
 	f.enqueueLocked(ahead)
-	f.background(func() { f.run(ahead, last) })
+	f.background(func() { ahead.run(last) })
 	return ahead
 }
 

@@ -2,6 +2,8 @@ package vfs
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/delta"
@@ -26,16 +28,11 @@ func (h *Handle) Write(ctx context.Context, p []byte, offset int64) error {
 	if err := checkRange(offset, int64(len(p))); err != nil {
 		return err
 	}
-	for len(p) > 0 {
-		part := p[:min(len(p), maxWrite)]
-		err := h.edit(ctx, func(d *delta.Delta, _ int64) error {
-			d.Write(offset, part)
-			return nil
-		})
-		if err != nil {
+	for part := range slices.Chunk(p, maxWrite) {
+		if _, err := h.Put(ctx, part, Piece{Offset: offset}); err != nil {
 			return err
 		}
-		p, offset = p[len(part):], offset+int64(len(part))
+		offset += int64(len(part))
 	}
 	return nil
 }
@@ -43,15 +40,47 @@ func (h *Handle) Write(ctx context.Context, p []byte, offset int64) error {
 // Append buffers p, in one piece, at the end that the file has under the
 // lease, and returns that offset. p is at most 1 MiB.
 func (h *Handle) Append(ctx context.Context, p []byte) (offset int64, err error) {
+	return h.Put(ctx, p, Piece{Offset: AtEnd})
+}
+
+// Piece says where and how Put is to write.
+type Piece struct {
+	// Offset may be AtEnd.
+	Offset int64
+	// Unsure, unless nil, may refuse the offset, given the file's size and ForeignVersion
+	// under the lease. Put then fails with ErrUnsure. It must not wait.
+	Unsure func(size int64, foreign uint64) bool
+	// Unprivileged takes from the file its power to run as its owner or group.
+	Unprivileged bool
+	// Unfinished, unless nil, reports whether more pieces of the same record may follow,
+	// which set Continues. No other client writes in between.
+	Unfinished func() bool
+	Continues  bool
+}
+
+// ErrUnsure means that nothing was written; see Piece.
+var ErrUnsure = errors.New("the offset is in doubt")
+
+// Put buffers at most 1 MiB, and returns the offset at which it has.
+func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, err error) {
 	if len(p) > maxWrite {
-		return 0, errs.TooBig.Errorf("cannot append %d bytes at once: the limit is %d", len(p), maxWrite)
+		return 0, errs.TooBig.Errorf("cannot write %d bytes at once: the limit is %d", len(p), maxWrite)
 	}
-	err = h.edit(ctx, func(d *delta.Delta, size int64) error {
-		if err := checkRange(size, int64(len(p))); err != nil {
+	err = h.withLease(ctx, piece.Continues, func(f *file) error {
+		size := f.sizeLocked()
+		if offset = piece.Offset; offset == AtEnd {
+			offset = size
+		}
+		if piece.Unsure != nil && piece.Unsure(size, f.foreign) {
+			return ErrUnsure
+		}
+		if err := checkRange(offset, int64(len(p))); err != nil {
 			return err
 		}
-		offset = size
-		d.Write(offset, p)
+		b := f.dirtyLocked()
+		b.delta.Write(offset, p)
+		b.dropSetid, f.lease.unfinished = b.dropSetid || piece.Unprivileged, piece.Unfinished
+		f.editedLocked(b)
 		return nil
 	})
 	return offset, err
@@ -62,18 +91,12 @@ func (h *Handle) Truncate(ctx context.Context, size int64) error {
 	if err := checkRange(size, 0); err != nil {
 		return err
 	}
-	return h.edit(ctx, func(d *delta.Delta, _ int64) error {
-		d.Truncate(size)
-		return nil
-	})
+	return h.edit(ctx, func(d *delta.Delta, _ int64) { d.Truncate(size) })
 }
 
 // Extend raises the file's size to at least size. It reserves no space.
 func (h *Handle) Extend(ctx context.Context, size int64) error {
-	return h.edit(ctx, func(d *delta.Delta, _ int64) error {
-		d.Extend(size)
-		return nil
-	})
+	return h.edit(ctx, func(d *delta.Delta, _ int64) { d.Extend(size) })
 }
 
 // Punch makes a range a hole, leaving the size alone.
@@ -81,10 +104,7 @@ func (h *Handle) Punch(ctx context.Context, offset, length int64) error {
 	if err := checkRange(offset, length); err != nil {
 		return err
 	}
-	return h.edit(ctx, func(d *delta.Delta, size int64) error {
-		d.Punch(ranges.Span{From: offset, To: min(offset+length, size)})
-		return nil
-	})
+	return h.edit(ctx, func(d *delta.Delta, size int64) { d.Punch(ranges.Span{From: offset, To: min(offset+length, size)}) })
 }
 
 func checkRange(offset, length int64) error {
@@ -98,28 +118,29 @@ func checkRange(offset, length int64) error {
 }
 
 // edit changes the content under the lease. apply gets the file's size.
-func (h *Handle) edit(ctx context.Context, apply func(d *delta.Delta, size int64) error) error {
-	return h.withLease(ctx, func(f *file) error {
+func (h *Handle) edit(ctx context.Context, apply func(d *delta.Delta, size int64)) error {
+	return h.withLease(ctx, false, func(f *file) error {
 		size := f.sizeLocked()
 		b := f.dirtyLocked()
-		if err := apply(b.delta, size); err != nil {
-			return err
-		}
-		now := wire.NewTime(time.Now())
-		b.change.Mtime, b.change.Ctime = now, now
-		f.stamp++
-		f.writer = threadOf(ctx)
-		held := b.delta.Held()
-		if held >= batchSize || b.delta.Pieces() >= delta.MaxPieces || held >= pressedBatchSize && f.client.writeBudget.HalfFull() {
-			f.submitLocked(moveTail)
-		}
+		apply(b.delta, size)
+		f.editedLocked(b)
 		return nil
 	})
 }
 
+func (f *file) editedLocked(b *batch) {
+	now := wire.NewTime(time.Now())
+	b.change.Mtime, b.change.Ctime = now, now
+	f.stamp++
+	held := b.delta.Held()
+	if held >= batchSize || b.delta.Pieces() >= delta.MaxPieces || held >= pressedBatchSize && f.client.writeBudget.HalfFull() {
+		f.submitLocked(moveTail)
+	}
+}
+
 // withLease calls work, with the file locked, once the file has the lease and
-// room for another change.
-func (h *Handle) withLease(ctx context.Context, work func(*file) error) error {
+// room for another change. One that continues a record may use a lease that is leaving.
+func (h *Handle) withLease(ctx context.Context, continues bool, work func(*file) error) error {
 	if !h.write {
 		return errs.Invalid.Errorf("inode %d is not open for writing", h.file.inode)
 	}
@@ -129,10 +150,11 @@ func (h *Handle) withLease(ctx context.Context, work func(*file) error) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.wanting++
-	err := h.awaitLeaseLocked(ctx)
+	err := h.awaitLeaseLocked(ctx, continues)
 	if err == nil {
-		f.lease.used = true
+		l := f.lease
 		err = work(f)
+		l.used = l.used || !errors.Is(err, ErrUnsure)
 	}
 	f.wanting--
 	f.settleLocked()
@@ -140,7 +162,7 @@ func (h *Handle) withLease(ctx context.Context, work func(*file) error) error {
 }
 
 // awaitLeaseLocked unlocks the file while it waits.
-func (h *Handle) awaitLeaseLocked(ctx context.Context) error {
+func (h *Handle) awaitLeaseLocked(ctx context.Context, continues bool) error {
 	f := h.file
 	for {
 		if err := h.failureLocked(); err != nil {
@@ -154,7 +176,7 @@ func (h *Handle) awaitLeaseLocked(ctx context.Context) error {
 		case f.lease == nil:
 			own = f.acquireLocked(h)
 			event = own.done
-		case f.leavingLocked() || len(f.queue) >= maxQueue:
+		case f.leavingLocked() && (!continues || f.lease.unfinished == nil) || len(f.queue) >= maxQueue:
 			event = f.changed.next()
 		default:
 			if event = f.client.writeBudget.Full(); event == nil {
@@ -174,7 +196,7 @@ func (h *Handle) awaitLeaseLocked(ctx context.Context) error {
 	}
 }
 
-// AtEnd as Clone's offset is the end that the file has under the lease. The
+// AtEnd as an offset is the end that the file has under the lease. For Clone, the
 // caller keeps this client's other changes away until the clone is committed.
 const AtEnd = -1
 
@@ -190,14 +212,14 @@ func (h *Handle) Clone(ctx context.Context, offset int64, source *Handle, source
 		return 0, err
 	}
 	var b *batch
-	err := h.withLease(ctx, func(f *file) error {
+	err := h.withLease(ctx, false, func(f *file) error {
 		if offset == AtEnd {
 			offset = f.sizeLocked()
 		}
 		f.submitLocked(finishTail)
 		b = f.dirtyLocked()
 		b.clone = &wire.CloneRequest{
-			Inode: uint64(f.inode), Grant: f.lease.grant, Offset: offset,
+			Inode: uint64(f.inode), Grant: uint64(f.lease.grant), Offset: offset,
 			Source: uint64(source.file.inode), SourceOffset: sourceOffset, Length: length,
 		}
 		f.submitLocked(finishTail)

@@ -3,7 +3,6 @@ package vfs
 import (
 	"context"
 	"encoding/binary"
-	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -21,28 +20,32 @@ type Xattr struct {
 	Value []byte
 }
 
-// Xattrs returns all of an inode's extended attributes.
+// Xattrs returns all of an inode's extended attributes. Their values must not be changed.
 func (c *Client) Xattrs(ctx context.Context, inode Inode) ([]Xattr, error) {
 	attr, err := c.GetAttr(ctx, inode)
 	if err != nil || !attr.HasXattrs {
 		return nil, err
 	}
-	if f := c.openFile(inode); f != nil && f.modePending() {
+	if f := c.files.get(inode); f != nil && f.modePending() {
 		// The new mode changes the ACL.
 		if err := c.commit(ctx, inode); err != nil {
 			return nil, err
 		}
 	}
-	ctx, cancel := c.bound(ctx)
-	defer cancel()
-	asked := time.Now()
-	reply, err := wire.GetXattrs.Call(ctx, c.nameNodes, &wire.InodeRequest{Inode: uint64(inode)})
-	if err != nil {
-		return nil, c.forgetIfGone(inode, err)
+	all := c.cache.Xattrs(inode)
+	if all == nil {
+		ctx, cancel := c.bound(ctx)
+		defer cancel()
+		ticket := c.cache.Ticket()
+		reply, err := wire.GetXattrs.Call(ctx, c.nameNodes, &wire.InodeRequest{Inode: uint64(inode), Holder: ticket.Holder})
+		if err != nil {
+			return nil, c.forgetIfGone(inode, err)
+		}
+		c.cache.PutXattrs(ticket, reply)
+		all = reply.Xattrs
 	}
-	c.learn(reply.Attr, asked)
-	xattrs := make([]Xattr, len(reply.Xattrs))
-	for i, x := range reply.Xattrs {
+	xattrs := make([]Xattr, len(all))
+	for i, x := range all {
 		xattrs[i] = Xattr{string(x.Name), x.Value}
 	}
 	return xattrs, nil
@@ -93,7 +96,7 @@ func (c *Client) setXattr(ctx context.Context, request *wire.SetXattrRequest) er
 	if err := c.commit(ctx, Inode(request.Inode)); err != nil {
 		return err
 	}
-	_, err := mutate(ctx, c, wire.SetXattr, request)
+	_, err := mutate(ctx, c, wire.SetXattr, request, naming{})
 	return c.forgetIfGone(Inode(request.Inode), err)
 }
 

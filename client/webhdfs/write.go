@@ -92,7 +92,7 @@ func (c *call) settle(f *tree.File) error {
 	if err := f.Sync(c.ctx); err != nil {
 		return err
 	}
-	attr, err := c.client.Stat(c.ctx, f.Opened.Inode)
+	attr, err := c.client.GetAttr(c.ctx, f.Opened.Inode)
 	if err == nil && attr.Links == 0 {
 		return errs.NotFound
 	}

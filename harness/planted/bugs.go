@@ -21,7 +21,7 @@ var bugs = []bug{
 	{name: "shorten-cuts-live-bytes", scenario: "shorten-on-full-disks", edits: []edit{{"metadata/internal/state/shorten.go", "b.Length = length\n", "if b.Length = length; b.Generation > 2 {\nb.Length -= b.Layout.Value().StripeSize()\n}\n"}}},
 	{name: "hold-keeps-nothing", scenario: "backup-holds-its-blocks", edits: []edit{{"metadata/internal/state/hold.go", "if longest == nil {", "if longest == nil || true {"}}},
 	{name: "lost-lock-fences-nobody", scenario: "lost-lock-fences", edits: []edit{{"fuse/caller.go", "	if r.pid == 0 {", "	if true {"}}},
-	{name: "stop-leaves-mapped-pages", scenario: "stop-a-busy-mount", edits: []edit{{"fuse/stop.go", "s.kernel.InodeNotify(uint64(inode), 0, 0)", ""}}},
+	{name: "stop-leaves-mapped-pages", scenario: "stop-a-busy-mount", edits: []edit{{"fuse/stop.go", "s.gate.device.DropPages(ctx, inode, 0)", "error(nil)"}}},
 	{name: "unmount-by-path", scenario: "stop-a-replaced-mount", edits: []edit{{"internal/base/mountpoint/mount.go", "p.device == m.device && exists()", "exists()"}}},
 	{name: "no-epoch-check", edits: []edit{
 		{"journal/internal/node/serve.go", "r.Epoch < state.Promised || ", ""},

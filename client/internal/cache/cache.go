@@ -1,194 +1,242 @@
-// Package cache remembers attributes, and names from listings, for a short time.
+// Package cache keeps what the NameNode has given callbacks on: attributes, xattrs, and
+// names, absent ones too.
 //
-// Time counts from when the NameNode was asked, not from its answer. Absence is
-// never remembered, so a name made elsewhere is found at once.
+// All that it gives is true now, not merely recently, by three rules:
+//
+//  1. It takes in only what came with a callback, and that no recall and no change of
+//     the client's own has overtaken since it was asked for.
+//  2. It gives nothing once the term has run out.
+//  3. The term is renewed only after the recalls that came with the renewal are dropped.
+//
+// Cache.mu is a leaf.
 package cache
 
 import (
 	"sync"
-	"time"
+	"syscall"
 
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (
-	// generationSize bounds each table to twice as many entries.
-	generationSize = 16 << 10
-	// Directories share dirSlots records; a collision only costs a call.
-	dirSlots = 1024
-	// A listing is worth fetching after this many lookups in one directory,
-	// and one more for every entriesPerLookup entries that it has.
-	minLookups       = 4
-	entriesPerLookup = 64
-	// MaxListing is the largest directory whose lookups come from a listing.
-	MaxListing = 8 * wire.MaxBatch
+	// Past these bounds, which come to about 100 MiB, something is dropped at random.
+	maxInodes = 128 << 10
+	maxNames  = 256 << 10
+	// maxXattrBytes bounds the xattrs of all inodes together.
+	maxXattrBytes = 16 << 20
+	// maxMarks bounds each half of the marks. An answer that takes longer than so many recalls is not kept.
+	maxMarks = 16 << 10
 )
 
-// table forgets its older half when the newer is full.
-type table[K comparable, V any] struct{ newer, older map[K]V }
-
-func (t *table[K, V]) get(key K) (V, bool) {
-	v, ok := t.newer[key]
-	if !ok {
-		v, ok = t.older[key]
-	}
-	return v, ok
+// subject is an inode, or with a name an entry in it.
+type subject struct {
+	inode ids.Inode
+	name  string
 }
 
-func (t *table[K, V]) put(key K, v V) {
-	if t.newer == nil || len(t.newer) >= generationSize {
-		t.newer, t.older = map[K]V{}, t.newer
-	}
-	t.newer[key] = v
+// mark says that a subject has changed, for the answers that were under way.
+type mark struct {
+	sequence uint64
+	txid     ids.Txid
+	// unknownAt is the sequence of the last change whose txid is not known.
+	unknownAt uint64
 }
 
-func (t *table[K, V]) remove(key K) {
-	delete(t.newer, key)
-	delete(t.older, key)
+type inode struct {
+	attr *wire.Attr
+	// xattrs is nil until they have been fetched.
+	xattrs []*wire.Xattr
 }
 
-// Attr is an inode's attributes, which must not be changed, and how long to
-// trust them.
-type Attr struct {
-	*wire.Attr
-	Expires time.Time
-}
-
-// Fresh reports whether there are attributes that can still be trusted.
-func (a Attr) Fresh() bool { return a.Attr != nil && time.Now().Before(a.Expires) }
-
-// Merge returns the newer of two reports on one inode.
-func (a Attr) Merge(b Attr) Attr {
-	if a.Attr == nil || b.Version > a.Version {
-		a.Attr = b.Attr
-	}
-	if b.Expires.After(a.Expires) {
-		a.Expires = b.Expires
-	}
-	return a
-}
-
-type name struct {
-	dir  ids.Inode
-	name string
-}
-
-type listed struct {
-	inode   ids.Inode
-	expires time.Time
-}
-
-type dirSlot struct {
-	changes uint64
-	dir     ids.Inode
-	lookups uint64
-	expires time.Time // of the count of lookups
-	listed  bool
-}
-
-// Cache is safe for concurrent use.
+// Cache is safe for concurrent use. What it takes and gives must not be changed.
 type Cache struct {
-	ttl time.Duration
+	mu     sync.Mutex
+	holder ids.Holder
+	until  uptime.Time
+	used   uptime.Time
 
-	mu    sync.Mutex
-	attrs table[ids.Inode, Attr]
-	names table[name, listed]
-	dirs  [dirSlots]dirSlot
+	inodes     map[ids.Inode]inode
+	xattrBytes int
+	dirs       map[ids.Inode]*directory
+	names      int
+	// changing counts the client's own changes of each name that are under way.
+	changing map[subject]int
+
+	// sequence counts the marks. Tickets from before floor are refused.
+	sequence, floor, olderUntil uint64
+	newer, older                map[subject]mark
 }
 
-// New returns a cache that trusts an answer for ttl.
-func New(ttl time.Duration) *Cache { return &Cache{ttl: ttl} }
-
-// Expiry is when to stop trusting an answer.
-func (c *Cache) Expiry(asked time.Time) time.Time { return asked.Add(c.ttl) }
-
-// Put records an answer and returns the newest attributes known.
-func (c *Cache) Put(attr *wire.Attr, asked time.Time) Attr {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	known, _ := c.attrs.get(ids.Inode(attr.Inode))
-	known = known.Merge(Attr{attr, asked.Add(c.ttl)})
-	c.attrs.put(ids.Inode(attr.Inode), known)
-	return known
+// New returns a cache with no term.
+func New() *Cache {
+	return &Cache{inodes: map[ids.Inode]inode{}, dirs: map[ids.Inode]*directory{}, changing: map[subject]int{}, newer: map[subject]mark{}}
 }
 
-// Get returns what is known of an inode, fresh or not.
-func (c *Cache) Get(inode ids.Inode) Attr {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	known, _ := c.attrs.get(inode)
-	return known
+// Ticket is taken before a question is asked, and shown with its answer.
+type Ticket struct {
+	// Holder goes in the request.
+	Holder   uint64
+	sequence uint64
 }
 
-// Drop forgets an inode, and so the names that lead to it.
-func (c *Cache) Drop(inode ids.Inode) {
+// Ticket never waits.
+func (c *Cache) Ticket() Ticket {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.attrs.remove(inode)
+	return Ticket{uint64(c.holder), c.sequence}
 }
 
-// Changes counts this client's changes of names in a directory. A listing is
-// out of date if the count has moved since it was asked for.
-func (c *Cache) Changes(dir ids.Inode) uint64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.dirs[dir%dirSlots].changes
+func (c *Cache) markLocked(s subject, txid ids.Txid) {
+	m := c.lastMarkLocked(s)
+	if len(c.newer) >= maxMarks {
+		c.newer, c.older, c.floor, c.olderUntil = map[subject]mark{}, c.newer, max(c.floor, c.olderUntil), c.sequence
+	}
+	c.sequence++
+	if txid == unknownTxid {
+		m.unknownAt = c.sequence
+	} else {
+		m.sequence, m.txid = c.sequence, max(m.txid, txid)
+	}
+	c.newer[s] = m
 }
 
-// Changed records that this client has changed a name, or may have.
-func (c *Cache) Changed(dir ids.Inode, entry string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.dirs[dir%dirSlots].changes++
-	c.names.remove(name{dir, entry})
+func (c *Cache) lastMarkLocked(s subject) mark {
+	if m, marked := c.newer[s]; marked {
+		return m
+	}
+	return c.older[s]
 }
 
-// PutListing records the names in a page that was asked for when Changes had
-// the given value.
-func (c *Cache) PutListing(dir ids.Inode, changes uint64, entries []*wire.Entry, asked time.Time) {
+// overtakenLocked reports whether an answer may be older than a change that has been
+// heard of. version is the last txid that the answer is known to include.
+func (c *Cache) overtakenLocked(t Ticket, s subject, version uint64) bool {
+	m := c.lastMarkLocked(s)
+	return t.Holder != uint64(c.holder) || t.sequence < c.floor || m.unknownAt > t.sequence || m.sequence > t.sequence && uint64(m.txid) > version
+}
+
+// unknownTxid marks a change that no answer can be shown to include.
+const unknownTxid ids.Txid = 0
+
+// liveLocked reports whether the term runs, and notes that the cache is in use.
+func (c *Cache) liveLocked() bool {
+	c.used = uptime.Now()
+	return c.used.Before(c.until)
+}
+
+// Live reports whether the term runs. It counts as a use.
+func (c *Cache) Live() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.dirs[dir%dirSlots].changes != changes {
+	return c.liveLocked()
+}
+
+// Put takes in an inode's attributes.
+func (c *Cache) Put(t Ticket, attr *wire.Attr) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.putLocked(t, attr)
+}
+
+// putLocked reports whether the cache now has these attributes or newer ones.
+func (c *Cache) putLocked(t Ticket, attr *wire.Attr) bool {
+	number := ids.Inode(attr.Inode)
+	known, had := c.inodes[number]
+	switch {
+	case had && known.attr.Version >= attr.Version:
+		return true
+	case !attr.Callback || c.overtakenLocked(t, subject{inode: number}, attr.Version):
+		// The callback on the older ones may stand, but a caller has now seen these.
+		c.dropLocked(number)
+		return false
+	case !had && len(c.inodes) >= maxInodes:
+		for victim := range c.inodes {
+			c.dropLocked(victim)
+			break
+		}
+	}
+	if known.xattrs != nil {
+		c.xattrBytes -= int(known.attr.XattrBytes)
+	}
+	c.inodes[number] = inode{attr: attr}
+	if attr.Mode&syscall.S_IFMT == syscall.S_IFDIR && attr.Entries == 0 && !had {
+		c.dirLocked(number).complete = true
+	}
+	return true
+}
+
+func (c *Cache) dropLocked(number ids.Inode) {
+	if known := c.inodes[number]; known.xattrs != nil {
+		c.xattrBytes -= int(known.attr.XattrBytes)
+	}
+	delete(c.inodes, number)
+	c.dirs[number].unlist()
+}
+
+// Attr returns an inode's attributes, or nil.
+func (c *Cache) Attr(number ids.Inode) *wire.Attr {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.liveLocked() {
+		return nil
+	}
+	return c.inodes[number].attr
+}
+
+// Drop forgets inodes, and refuses the answers about them that are under way.
+func (c *Cache) Drop(numbers ...ids.Inode) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, number := range numbers {
+		c.dropLocked(number)
+		c.markLocked(subject{inode: number}, unknownTxid)
+	}
+}
+
+// PutXattrs takes in all of an inode's xattrs.
+func (c *Cache) PutXattrs(t Ticket, all *wire.Xattrs) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	number, size := ids.Inode(all.Attr.Inode), int(all.Attr.XattrBytes)
+	if !c.putLocked(t, all.Attr) || c.inodes[number].attr.Version != all.Attr.Version || c.inodes[number].xattrs != nil {
 		return
 	}
-	for _, e := range entries {
-		c.names.put(name{dir, string(e.Name)}, listed{ids.Inode(e.Attr.Inode), asked.Add(c.ttl)})
+	for victim, known := range c.inodes {
+		if c.xattrBytes+size <= maxXattrBytes {
+			break
+		} else if known.xattrs != nil {
+			c.dropLocked(victim)
+		}
 	}
+	c.inodes[number], c.xattrBytes = inode{all.Attr, append([]*wire.Xattr{}, all.Xattrs...)}, c.xattrBytes+size
 }
 
-// Take answers a lookup from a listing, once: the caller keeps the answer until
-// it expires, so asking again means that it doubts it.
-func (c *Cache) Take(dir ids.Inode, entry string) (Attr, bool) {
+// Xattrs returns all of an inode's xattrs, or nil.
+func (c *Cache) Xattrs(number ids.Inode) []*wire.Xattr {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l, ok := c.names.get(name{dir, entry})
-	if !ok {
-		return Attr{}, false
+	if !c.liveLocked() {
+		return nil
 	}
-	c.names.remove(name{dir, entry})
-	known, _ := c.attrs.get(l.inode)
-	if l.expires.Before(known.Expires) {
-		known.Expires = l.expires
-	}
-	return known, known.Fresh() && known.Links > 0
+	return c.inodes[number].xattrs
 }
 
-// Found counts a name that the NameNode had to look up, and reports whether a
-// listing of its directory would now be cheaper. It says so at most once while
-// such a listing lasts.
-func (c *Cache) Found(dir ids.Inode) bool {
+// Trust is until when a copy of an inode at a version may be trusted, unless it is
+// recalled. It is zero if the copy is already in doubt.
+func (c *Cache) Trust(number ids.Inode, version uint64) uptime.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	slot := &c.dirs[dir%dirSlots]
-	if now := time.Now(); slot.dir != dir || !now.Before(slot.expires) {
-		*slot = dirSlot{changes: slot.changes, dir: dir, expires: now.Add(c.ttl)}
+	if known, ok := c.inodes[number]; !ok || known.attr.Version > version {
+		return 0
 	}
-	slot.lookups++
-	known, ok := c.attrs.get(dir)
-	if !ok || slot.listed || known.Entries > MaxListing || known.Entries < 2*minLookups {
-		return false
+	return c.promiseLocked()
+}
+
+// promiseLocked counts as a use, so that the client does not rest while a kernel has a copy.
+func (c *Cache) promiseLocked() uptime.Time {
+	if !c.liveLocked() {
+		return 0
 	}
-	slot.listed = slot.lookups >= minLookups+known.Entries/entriesPerLookup
-	return slot.listed
+	return c.until
 }

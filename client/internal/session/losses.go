@@ -5,10 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -53,17 +52,9 @@ func (s *Session) fetchLosses(ctx context.Context, fence ids.Txid) (Losses, erro
 // the session has lost another since, the call fails with errs.LockLost without
 // having run, and Session.Losses then tells of that loss.
 type Vouched struct {
-	*Session
-	At ids.Txid
+	Session *Session
+	At      ids.Txid
 }
 
-// Call implements rpc.Caller.
-func (v Vouched) Call(ctx context.Context, method string, request, reply proto.Message) error {
-	err := v.call(ctx, method, request, reply, new(uint64(v.At)))
-	if errors.Is(err, errs.LockLost) {
-		if _, failure := v.fetchLosses(ctx, v.At); failure != nil {
-			return failure
-		}
-	}
-	return err
-}
+// With is Session.With for such mutations.
+func (v Vouched) With(terms Terms) rpc.Caller { return withTerms{v.Session, new(uint64(v.At)), terms} }

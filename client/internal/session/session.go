@@ -55,16 +55,16 @@ func (s *Session) Fence() ids.Txid {
 // Call waits for the active NameNode's answer. If the request has a wire.Call,
 // Call fills it in; when ctx ends first, the mutation may or may not run.
 func (s *Session) Call(ctx context.Context, method string, request, reply proto.Message) error {
-	return s.call(ctx, method, request, reply, nil)
+	return s.call(ctx, method, request, reply, nil, Terms{})
 }
 
-func (s *Session) call(ctx context.Context, method string, request, reply proto.Message, fence *uint64) error {
+func (s *Session) call(ctx context.Context, method string, request, reply proto.Message, fence *uint64, terms Terms) error {
 	if s.life.Err() != nil {
 		return s.Explain(s.life.Err())
 	}
 	if _, ok := request.(interface{ GetCall() *wire.Call }); ok {
 		call := s.begin()
-		call.Fence = fence
+		call.Fence, call.Holder, call.Checks = fence, terms.Holder, terms.Checks
 		defer s.finish(call.Sequence)
 		m := request.ProtoReflect()
 		m.Set(m.Descriptor().Fields().ByName("call"), protoreflect.ValueOfMessage(call.ProtoReflect()))
@@ -79,6 +79,31 @@ func (s *Session) call(ctx context.Context, method string, request, reply proto.
 		s.mu.Unlock()
 	}
 	return s.Explain(err)
+}
+
+// Terms are the parts of a wire.Call that its caller chooses.
+type Terms struct {
+	Holder uint64
+	Checks []*wire.Check
+}
+
+type withTerms struct {
+	session *Session
+	fence   *uint64
+	terms   Terms
+}
+
+// With returns a caller whose mutations carry these terms.
+func (s *Session) With(terms Terms) rpc.Caller { return withTerms{s, nil, terms} }
+
+func (w withTerms) Call(ctx context.Context, method string, request, reply proto.Message) error {
+	err := w.session.call(ctx, method, request, reply, w.fence, w.terms)
+	if errors.Is(err, errs.LockLost) {
+		if _, failure := w.session.fetchLosses(ctx, ids.Txid(*w.fence)); failure != nil {
+			return failure
+		}
+	}
+	return err
 }
 
 // Explain turns the end of the session's context into errs.Expired.

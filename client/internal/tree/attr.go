@@ -22,7 +22,7 @@ func (t Tree) change(ctx context.Context, path string, plan func(vfs.Attr) (vfs.
 		if err != nil {
 			return err
 		}
-		if a, err = t.Client.SetAttr(ctx, a.Inode, change); err != nil || a.Version != 0 {
+		if a, err = t.Client.SetAttr(vfs.WithChecks(ctx, vfs.Checked{Attr: a}), a.Inode, change); err != nil || a.Version != 0 {
 			return err
 		}
 		// The file is being written, so the change rides in its next commit.
@@ -82,15 +82,17 @@ func (t Tree) Xattrs(ctx context.Context, path string) (xattrs []vfs.Xattr, err 
 
 // SetXattr sets an extended attribute other than an ACL.
 func (t Tree) SetXattr(ctx context.Context, path, name string, value []byte, options vfs.XattrOptions) error {
-	return t.changeXattr(ctx, path, name, func(inode vfs.Inode) error { return t.Client.SetXattr(ctx, inode, name, value, options) })
+	return t.changeXattr(ctx, path, name, func(ctx context.Context, inode vfs.Inode) error {
+		return t.Client.SetXattr(ctx, inode, name, value, options)
+	})
 }
 
 // RemoveXattr removes an extended attribute other than an ACL.
 func (t Tree) RemoveXattr(ctx context.Context, path, name string) error {
-	return t.changeXattr(ctx, path, name, func(inode vfs.Inode) error { return t.Client.RemoveXattr(ctx, inode, name) })
+	return t.changeXattr(ctx, path, name, func(ctx context.Context, inode vfs.Inode) error { return t.Client.RemoveXattr(ctx, inode, name) })
 }
 
-func (t Tree) changeXattr(ctx context.Context, path, name string, change func(vfs.Inode) error) error {
+func (t Tree) changeXattr(ctx context.Context, path, name string, change func(context.Context, vfs.Inode) error) error {
 	namespace, rest, _ := strings.Cut(name, ".")
 	if rest == "" || strings.Contains(rest, "\x00") || !slices.Contains([]string{"user", "trusted", "security"}, namespace) {
 		return errs.Invalid.Errorf("%q cannot name an xattr: start it with user., trusted. or security.", name)
@@ -105,6 +107,6 @@ func (t Tree) changeXattr(ctx context.Context, path, name string, change func(vf
 		if err := t.Allow(ctx, a, access.Write); err != nil {
 			return err
 		}
-		return change(a.Inode)
+		return change(vfs.WithChecks(ctx, vfs.Checked{Attr: a}), a.Inode)
 	})
 }

@@ -2,7 +2,6 @@ package tree
 
 import (
 	"context"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/steadfs/steadfs/client/vfs"
@@ -21,8 +20,7 @@ type File struct {
 	Opened vfs.Attr
 	Dir    vfs.Inode
 
-	tree     Tree
-	stripped atomic.Bool // its capabilities have been dropped
+	tree Tree
 }
 
 // Open is open(2), for the flags of access and O_CREAT, O_EXCL, O_TRUNC,
@@ -92,7 +90,7 @@ func (t Tree) create(ctx context.Context, p place, perm uint32, write bool) (*Fi
 	if err := t.allowName(ctx, p); err != nil {
 		return nil, err
 	}
-	h, err := t.Client.Create(ctx, p.dir.Inode, p.name, t.node(p.dir, syscall.S_IFREG, perm), write)
+	h, err := t.Client.Create(p.checked(ctx), p.dir.Inode, p.name, t.node(p.dir, syscall.S_IFREG, perm), write)
 	if err != nil {
 		return nil, raced(err)
 	}
@@ -102,24 +100,11 @@ func (t Tree) create(ctx context.Context, p place, perm uint32, write bool) (*Fi
 // WillChange takes from the file the privileges that new content must not have.
 func (f *File) WillChange(ctx context.Context) error {
 	t := f.tree
-	attr, err := t.Client.GetAttr(ctx, f.Opened.Inode)
-	if err == nil && !t.User.Root() && attr.WithoutSetid(t.User.User) != nil {
-		attr, err = t.Client.Stat(ctx, attr.Inode) // or an old mode could be written back
-	}
-	if err != nil {
+	if err := t.Client.DropCapabilities(ctx, f.Opened.Inode); err != nil || t.User.Root() {
 		return err
 	}
-	if attr.HasXattrs && !f.stripped.Load() {
-		if err := t.Client.DropCapabilities(ctx, attr.Inode); err != nil {
-			return err
-		}
-		f.stripped.Store(true)
-	}
-	if mode := attr.WithoutSetid(t.User.User); mode != nil && !t.User.Root() {
-		_, err := t.Client.SetAttr(ctx, attr.Inode, vfs.Change{Mode: mode})
-		return err
-	}
-	return nil
+	_, err := t.Client.DropSetid(ctx, f.Opened.Inode, func() access.User { return t.User.User })
+	return err
 }
 
 // Release closes the file without waiting for its writes.

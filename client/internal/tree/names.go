@@ -44,7 +44,7 @@ func (t Tree) make(ctx context.Context, path string, kind, perm uint32, target s
 		}
 		node := t.node(p.dir, kind, perm)
 		node.Target = target
-		_, err = t.Client.Make(ctx, p.dir.Inode, p.name, node)
+		_, err = t.Client.Make(p.checked(ctx), p.dir.Inode, p.name, node)
 		return err
 	})
 }
@@ -110,6 +110,6 @@ func (t Tree) Rename(ctx context.Context, path, newPath string, replace bool) er
 		if to.exists() {
 			mode = vfs.Replace
 		}
-		return raced(t.Client.Rename(ctx, from.dir.Inode, from.name, to.dir.Inode, to.name, mode))
+		return raced(t.Client.Rename(vfs.WithChecks(ctx, append(from.checks(), to.checks()...)...), from.dir.Inode, from.name, to.dir.Inode, to.name, mode))
 	})
 }

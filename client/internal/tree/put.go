@@ -42,7 +42,7 @@ func (t Tree) Put(ctx context.Context, path string, r io.Reader, perm uint32, re
 		if p.exists() {
 			return t.swap(ctx, h.Attr().Inode, p)
 		}
-		_, err = t.Client.Link(ctx, h.Attr().Inode, p.dir.Inode, p.name)
+		_, err = t.Client.Link(p.checked(ctx), h.Attr().Inode, p.dir.Inode, p.name)
 		return raced(err)
 	})
 }
@@ -81,10 +81,10 @@ func (t Tree) swap(caller context.Context, inode vfs.Inode, p place) error {
 	defer cancel()
 	defer context.AfterFunc(caller, func() { time.AfterFunc(swapPatience, cancel) })()
 	temporary := ".steadfs-" + rand.Text()
-	if _, err := t.Client.Link(ctx, inode, p.dir.Inode, temporary); err != nil {
+	if _, err := t.Client.Link(p.checked(ctx), inode, p.dir.Inode, temporary); err != nil {
 		return err
 	}
-	err := t.Client.Rename(ctx, p.dir.Inode, temporary, p.dir.Inode, p.name, vfs.Replace)
+	err := t.Client.Rename(p.checked(ctx), p.dir.Inode, temporary, p.dir.Inode, p.name, vfs.Replace)
 	if err != nil {
 		return errors.Join(err, t.Client.Remove(ctx, p.dir.Inode, temporary, false))
 	}

@@ -39,7 +39,7 @@ func (t Tree) Remove(ctx context.Context, path string) error {
 		if err != nil {
 			return err
 		}
-		return t.Client.Remove(ctx, p.dir.Inode, p.name, IsDir(p.attr))
+		return t.Client.Remove(p.checked(ctx), p.dir.Inode, p.name, IsDir(p.attr))
 	})
 }
 
@@ -55,7 +55,7 @@ func (t Tree) RemoveAll(ctx context.Context, path string) error {
 			return err
 		}
 		remove := func(dir, entry vfs.Attr, name string) error {
-			err := t.Client.Remove(ctx, dir.Inode, name, IsDir(entry))
+			err := t.Client.Remove(place{dir: dir, name: name, attr: entry}.checked(ctx), dir.Inode, name, IsDir(entry))
 			if errors.Is(err, errs.NotFound) {
 				return nil
 			}
@@ -80,7 +80,7 @@ func (t Tree) clear(ctx context.Context, dir vfs.Attr, remove func(dir, entry vf
 	removing.SetLimit(removalsAtOnce)
 	err := t.Each(ctx, dir, func(e vfs.Entry) (err error) {
 		if IsDir(e.Attr) { // it may have been moved to safety since it was listed
-			if e.Attr, err = t.Client.Find(ctx, dir.Inode, e.Name); errors.Is(err, errs.NotFound) {
+			if e.Attr, err = t.Client.Lookup(ctx, dir.Inode, e.Name); errors.Is(err, errs.NotFound) {
 				return nil
 			} else if err != nil {
 				return err

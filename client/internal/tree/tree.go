@@ -2,10 +2,9 @@
 // mount: it turns paths into inodes, and checks a user's permissions.
 //
 // Every path starts at the filesystem's root and stays below it, as after
-// chroot: so do absolute symbolic links, and ".." at the root is the root. No
-// name is cached. The rules are Linux's, with protected_symlinks on, except that
-// listing a directory needs search permission too. A check and its change are
-// two calls, so another client's change can come between them.
+// chroot: so do absolute symbolic links, and ".." at the root is the root. The rules are Linux's, with protected_symlinks on, except that
+// listing a directory needs search permission too. A change names what it was
+// checked against, and is checked again if another client has changed that meanwhile.
 package tree
 
 import (
@@ -45,10 +44,10 @@ func IsLink(a vfs.Attr) bool { return a.Mode&syscall.S_IFMT == syscall.S_IFLNK }
 // maxWalks bounds a call whose path other clients keep changing.
 const maxWalks = 32
 
-// again repeats a call while what its walk found has gone before it is used.
+// again repeats a call while what its walk found has changed before it is used.
 func again(call func() error) (err error) {
 	for range maxWalks {
-		if err = call(); !errors.Is(err, errs.Stale) {
+		if err = call(); !errors.Is(err, errs.Stale) && !errors.Is(err, errs.Outdated) {
 			break
 		}
 	}

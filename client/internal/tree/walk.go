@@ -27,6 +27,18 @@ type place struct {
 	slash bool
 }
 
+// checks is what allowName has looked at.
+func (p place) checks() []vfs.Checked {
+	if !p.exists() || p.dir.Mode&syscall.S_ISVTX == 0 && !IsDir(p.attr) {
+		return []vfs.Checked{{Attr: p.dir}}
+	}
+	return []vfs.Checked{{Attr: p.dir}, {Attr: p.attr, Dir: p.dir.Inode, Name: p.name}}
+}
+
+func (p place) checked(ctx context.Context) context.Context {
+	return vfs.WithChecks(ctx, p.checks()...)
+}
+
 func (p place) exists() bool { return p.attr.Inode != 0 }
 
 func split(path string) []string {
@@ -42,7 +54,7 @@ func (t Tree) locate(ctx context.Context, path string, follow bool) (place, erro
 	case len(path) > maxPath:
 		return place{}, errs.NameTooLong
 	}
-	root, err := t.Client.Stat(ctx, vfs.Root)
+	root, err := t.Client.GetAttr(ctx, vfs.Root)
 	if err != nil {
 		return place{}, err
 	}
@@ -59,7 +71,7 @@ func (t Tree) locate(ctx context.Context, path string, follow bool) (place, erro
 		if name == "." || name == ".." {
 			continue
 		}
-		attr, err := t.Client.Find(ctx, dir.Inode, name)
+		attr, err := t.Client.Lookup(ctx, dir.Inode, name)
 		switch {
 		case last && errors.Is(err, errs.NotFound):
 			return place{dir: dir, name: name, slash: slash}, nil

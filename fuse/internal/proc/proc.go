@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // signaled is the kernel's PF_SIGNALED: the thread is exiting from a signal.
@@ -68,4 +70,12 @@ func Groups(pid uint32) (groups []uint32) {
 		groups = append(groups, uint32(gid))
 	}
 	return groups
+}
+
+// Privileged reports whether the thread has a capability that lets it past a file's owner or mode.
+func Privileged(pid uint32) bool {
+	const chown, override, owner = 1 << unix.CAP_CHOWN, 1 << unix.CAP_DAC_OVERRIDE, 1 << unix.CAP_FOWNER
+	effective, _ := strconv.ParseUint(strings.Join(field(read(pid, "status"), "CapEff"), ""), 16, 64)
+	// Those that it has in a user namespace of its own count for nothing here.
+	return effective&(chown|override|owner) != 0 && read(pid, "uid_map") == read(uint32(os.Getpid()), "uid_map")
 }

@@ -73,7 +73,7 @@ func mebibytes(t *rig.T, n *rig.Node, file, field string) float64 {
 
 func uncachedClient(t *rig.T, c *rig.Cluster) (client *vfs.Client, hangUp func()) {
 	env := daemon.Env{Config: c.Config, Network: rpc.TCP{}, Log: slog.New(slog.DiscardHandler)}
-	client, err := vfs.Connect(t.Soon(), env, vfs.Options{CacheTime: -1})
+	client, err := vfs.Connect(t.Soon(), env, vfs.Options{Uncached: true})
 	t.Must(err)
 	return client, func() { _ = client.Close() } // it has no file open
 }

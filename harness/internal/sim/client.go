@@ -17,7 +17,7 @@ import (
 
 func runClient(ctx context.Context, env daemon.Env, p *process) error {
 	// A call that outlasts the timeout fails the no-errors checker.
-	client, err := vfs.Connect(ctx, env, vfs.Options{CacheTime: -1, Timeout: patience})
+	client, err := vfs.Connect(ctx, env, vfs.Options{Timeout: patience})
 	if err != nil {
 		return err
 	}

@@ -52,6 +52,8 @@ const (
 	Fenced Kind = "fenced"
 	// LockLost means that the call did not run, as its session has lost a lock that the caller had not heard of.
 	LockLost Kind = "a lock was lost"
+	// Outdated means that the call did not run, as what its permission was checked against has changed.
+	Outdated Kind = "checked against an old copy"
 	// Sealed means that the block takes no more bytes.
 	Sealed Kind = "block is sealed"
 	// Expired means that the session has ended.

@@ -25,6 +25,9 @@ type Session uint64
 // Grant tells one lease on a file from any other. It is the txid of the record that gave the lease.
 type Grant uint64
 
+// Holder names one set of a session's callbacks. It is random, so that no other client can use it.
+type Holder uint64
+
 // Inode is a file's number.
 type Inode uint64
 

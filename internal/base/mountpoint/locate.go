@@ -138,7 +138,7 @@ func (l *locator) place(path string) *Place {
 	if in == nil || in.FSType != FSType {
 		return nil
 	}
-	if top, err := At(in.Mountpoint); err != nil || top.device != device(in) {
+	if top, err := (Namespace{}).at(in.Mountpoint); err != nil || top.device != device(in) {
 		return nil // a mount further up hides it
 	}
 	p := &Place{

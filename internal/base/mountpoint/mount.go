@@ -49,9 +49,6 @@ func (ns Namespace) Attach(source, path string, maxRead int, options []string) (
 	return fd, m, nil
 }
 
-// At is the mount that has just been made at path.
-func At(path string) (Mount, error) { return Namespace{}.at(path) }
-
 func (ns Namespace) at(path string) (Mount, error) {
 	p, err := ns.pin(path)
 	if err != nil {

@@ -88,8 +88,8 @@ func parse(flags uintptr, options []string) (_ uintptr, labels []string, err err
 	return flags, labels, nil
 }
 
-// UserOptions are the options for fusermount3, through which an ordinary user mounts.
-func UserOptions(options []string) ([]string, error) {
+// userOptions are the options for fusermount3, through which an ordinary user mounts.
+func userOptions(options []string) ([]string, error) {
 	flags, labels, err := parse(safeFlags, options)
 	if err != nil {
 		return nil, err

@@ -27,13 +27,13 @@ func TestALabelKeepsItsCommasAndQuotes(t *testing.T) {
 }
 
 func TestAnOrdinaryUserGetsWhatIsAskedOrARefusal(t *testing.T) {
-	named, err := UserOptions([]string{"suid", "noexec", "nosuid", "ro", "rw"})
+	named, err := userOptions([]string{"suid", "noexec", "nosuid", "ro", "rw"})
 	slices.Sort(named)
 	if diff := cmp.Diff([]string{"default_permissions", "nodev", "noexec", "nosuid"}, named); diff != "" || err != nil {
 		t.Error(diff, err)
 	}
 	for _, option := range []string{"suid", "allow_dev"} {
-		if _, err := UserOptions([]string{option}); err == nil {
+		if _, err := userOptions([]string{option}); err == nil {
 			t.Errorf("%s would be dropped", option)
 		}
 	}

@@ -508,6 +508,7 @@ type ClusterReport struct {
 	FeatureLevel uint32 `protobuf:"varint,20,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	// The NameNodes that keep it from rising, as they are older or have not been heard.
 	NotUpgraded []string `protobuf:"bytes,21,rep,name=not_upgraded,json=notUpgraded,proto3" json:"not_upgraded,omitempty"`
+	Callbacks   uint64   `protobuf:"varint,22,opt,name=callbacks,proto3" json:"callbacks,omitempty"`
 	// Present while safe mode protects data that the namespace may not know.
 	Doubt *Doubt  `protobuf:"bytes,30,opt,name=doubt,proto3" json:"doubt,omitempty"`
 	Holds []*Hold `protobuf:"bytes,31,rep,name=holds,proto3" json:"holds,omitempty"`
@@ -694,6 +695,13 @@ func (x *ClusterReport) GetNotUpgraded() []string {
 		return x.NotUpgraded
 	}
 	return nil
+}
+
+func (x *ClusterReport) GetCallbacks() uint64 {
+	if x != nil {
+		return x.Callbacks
+	}
+	return 0
 }
 
 func (x *ClusterReport) GetDoubt() *Doubt {
@@ -2788,7 +2796,7 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"unwritable\x18\v \x01(\bR\n" +
 	"unwritable\x12\x18\n" +
 	"\adrained\x18\f \x01(\bR\adrained\x12\x18\n" +
-	"\atrouble\x18\x14 \x01(\tR\atrouble\"\xe3\a\n" +
+	"\atrouble\x18\x14 \x01(\tR\atrouble\"\x81\b\n" +
 	"\rClusterReport\x125\n" +
 	"\tdatanodes\x18\x01 \x03(\v2\x17.steadfs.DataNodeReportR\tdatanodes\x12\x1b\n" +
 	"\tsafe_mode\x18\x02 \x01(\tR\bsafeMode\x12\x16\n" +
@@ -2812,7 +2820,8 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\x0fcalls_by_method\x18\x12 \x03(\v2).steadfs.ClusterReport.CallsByMethodEntryR\rcallsByMethod\x12\x18\n" +
 	"\arecords\x18\x13 \x01(\x04R\arecords\x12#\n" +
 	"\rfeature_level\x18\x14 \x01(\rR\ffeatureLevel\x12!\n" +
-	"\fnot_upgraded\x18\x15 \x03(\tR\vnotUpgraded\x12$\n" +
+	"\fnot_upgraded\x18\x15 \x03(\tR\vnotUpgraded\x12\x1c\n" +
+	"\tcallbacks\x18\x16 \x01(\x04R\tcallbacks\x12$\n" +
 	"\x05doubt\x18\x1e \x01(\v2\x0e.steadfs.DoubtR\x05doubt\x12#\n" +
 	"\x05holds\x18\x1f \x03(\v2\r.steadfs.HoldR\x05holds\x12#\n" +
 	"\rwrite_refusal\x18( \x01(\tR\fwriteRefusal\x12\x12\n" +

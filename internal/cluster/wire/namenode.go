@@ -1,7 +1,10 @@
 package wire
 
 import (
+	"bytes"
 	"time"
+
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // The filesystem's limits.
@@ -21,7 +24,12 @@ const (
 	MaxInline = 16 << 10
 	// MaxBatch bounds the items in one request or page.
 	MaxBatch = 1024
+	// MaxChecks covers a rename: two directories and two inodes.
+	MaxChecks = 4
 )
+
+// CallbackTerm is how long a poll lets a client trust its callbacks.
+const CallbackTerm = time.Second
 
 // NewTime is the wire form of t.
 func NewTime(t time.Time) *Time { return &Time{Seconds: t.Unix(), Nanos: uint32(t.Nanosecond())} }
@@ -51,4 +59,15 @@ func (e *Extent) Slice(from, to int64) *Extent {
 		part.Inline = e.Inline[from-e.Offset : to-e.Offset]
 	}
 	return part
+}
+
+// CheckName says why no directory can have a name, or returns nil.
+func CheckName(name []byte) error {
+	switch {
+	case len(name) > MaxName:
+		return errs.NameTooLong
+	case len(name) == 0 || string(name) == "." || string(name) == ".." || bytes.ContainsAny(name, "/\x00"):
+		return errs.Invalid.Errorf("%q cannot be a name", name)
+	}
+	return nil
 }

@@ -70,7 +70,7 @@ func (x Lock_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Lock_Type.Descriptor instead.
 func (Lock_Type) EnumDescriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38, 0}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43, 0}
 }
 
 // Call makes a mutation run exactly once: sent again, to any NameNode, it gets
@@ -84,7 +84,11 @@ type Call struct {
 	Floor uint64 `protobuf:"varint,3,opt,name=floor,proto3" json:"floor,omitempty"`
 	// The session's fence when the client made sure that the caller had not relied on
 	// a lost lock. If the session has lost a lock since, the call gets errs.LockLost.
-	Fence         *uint64 `protobuf:"varint,4,opt,name=fence,proto3,oneof" json:"fence,omitempty"`
+	Fence *uint64 `protobuf:"varint,4,opt,name=fence,proto3,oneof" json:"fence,omitempty"`
+	// Asks for callbacks; see PollRequest.
+	Holder uint64 `protobuf:"fixed64,5,opt,name=holder,proto3" json:"holder,omitempty"`
+	// At most MaxChecks. If one no longer holds, the call gets errs.Outdated.
+	Checks        []*Check `protobuf:"bytes,6,rep,name=checks,proto3" json:"checks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -147,6 +151,90 @@ func (x *Call) GetFence() uint64 {
 	return 0
 }
 
+func (x *Call) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *Call) GetChecks() []*Check {
+	if x != nil {
+		return x.Checks
+	}
+	return nil
+}
+
+// Check says what the caller's permission for a change was checked against.
+type Check struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Inode         uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	AccessVersion uint64                 `protobuf:"varint,2,opt,name=access_version,json=accessVersion,proto3" json:"access_version,omitempty"`
+	// If present, the inode must have this name in that directory.
+	Dir           uint64 `protobuf:"varint,3,opt,name=dir,proto3" json:"dir,omitempty"`
+	Name          []byte `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Check) Reset() {
+	*x = Check{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Check) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Check) ProtoMessage() {}
+
+func (x *Check) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Check.ProtoReflect.Descriptor instead.
+func (*Check) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Check) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *Check) GetAccessVersion() uint64 {
+	if x != nil {
+		return x.AccessVersion
+	}
+	return 0
+}
+
+func (x *Check) GetDir() uint64 {
+	if x != nil {
+		return x.Dir
+	}
+	return 0
+}
+
+func (x *Check) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
 type Time struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Seconds       int64                  `protobuf:"zigzag64,1,opt,name=seconds,proto3" json:"seconds,omitempty"`
@@ -157,7 +245,7 @@ type Time struct {
 
 func (x *Time) Reset() {
 	*x = Time{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[1]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -169,7 +257,7 @@ func (x *Time) String() string {
 func (*Time) ProtoMessage() {}
 
 func (x *Time) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[1]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -182,7 +270,7 @@ func (x *Time) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Time.ProtoReflect.Descriptor instead.
 func (*Time) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{1}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Time) GetSeconds() int64 {
@@ -230,14 +318,20 @@ type Attr struct {
 	// The layout that its data should have; absent for the cluster's default.
 	Policy *Layout `protobuf:"bytes,19,opt,name=policy,proto3" json:"policy,omitempty"`
 	// The policy was set here, not inherited.
-	OwnPolicy     bool `protobuf:"varint,20,opt,name=own_policy,json=ownPolicy,proto3" json:"own_policy,omitempty"`
+	OwnPolicy bool `protobuf:"varint,20,opt,name=own_policy,json=ownPolicy,proto3" json:"own_policy,omitempty"`
+	// The txid of the last change of its mode, owner, group, access ACL or capabilities; zero if there was none.
+	AccessVersion uint64 `protobuf:"varint,21,opt,name=access_version,json=accessVersion,proto3" json:"access_version,omitempty"`
+	// These two are only in replies. The caller has a callback on the inode; and on the
+	// names by which the call found it, or that the call changed.
+	Callback      bool `protobuf:"varint,22,opt,name=callback,proto3" json:"callback,omitempty"`
+	NameCallback  bool `protobuf:"varint,23,opt,name=name_callback,json=nameCallback,proto3" json:"name_callback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attr) Reset() {
 	*x = Attr{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[2]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -249,7 +343,7 @@ func (x *Attr) String() string {
 func (*Attr) ProtoMessage() {}
 
 func (x *Attr) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[2]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -262,7 +356,7 @@ func (x *Attr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attr.ProtoReflect.Descriptor instead.
 func (*Attr) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{2}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Attr) GetInode() uint64 {
@@ -405,6 +499,27 @@ func (x *Attr) GetOwnPolicy() bool {
 	return false
 }
 
+func (x *Attr) GetAccessVersion() uint64 {
+	if x != nil {
+		return x.AccessVersion
+	}
+	return 0
+}
+
+func (x *Attr) GetCallback() bool {
+	if x != nil {
+		return x.Callback
+	}
+	return false
+}
+
+func (x *Attr) GetNameCallback() bool {
+	if x != nil {
+		return x.NameCallback
+	}
+	return false
+}
+
 // Extent maps a range of a file to a block, to inline bytes, or, with neither
 // and only in a commit, to a hole.
 type Extent struct {
@@ -421,7 +536,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[3]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +548,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[3]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +561,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{3}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Extent) GetOffset() int64 {
@@ -496,7 +611,7 @@ type SessionInfo struct {
 
 func (x *SessionInfo) Reset() {
 	*x = SessionInfo{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[4]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -508,7 +623,7 @@ func (x *SessionInfo) String() string {
 func (*SessionInfo) ProtoMessage() {}
 
 func (x *SessionInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[4]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -521,7 +636,7 @@ func (x *SessionInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionInfo.ProtoReflect.Descriptor instead.
 func (*SessionInfo) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{4}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SessionInfo) GetHost() string {
@@ -557,7 +672,7 @@ type OpenSessionReply struct {
 
 func (x *OpenSessionReply) Reset() {
 	*x = OpenSessionReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[5]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +684,7 @@ func (x *OpenSessionReply) String() string {
 func (*OpenSessionReply) ProtoMessage() {}
 
 func (x *OpenSessionReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[5]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +697,7 @@ func (x *OpenSessionReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenSessionReply.ProtoReflect.Descriptor instead.
 func (*OpenSessionReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{5}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *OpenSessionReply) GetSession() uint64 {
@@ -615,7 +730,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[6]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +742,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[6]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +755,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{6}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SessionRequest) GetCall() *Call {
@@ -663,7 +778,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[7]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +790,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[7]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +803,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{7}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RenewRequest) GetSession() uint64 {
@@ -716,7 +831,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[8]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +843,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[8]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +856,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{8}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Lease) GetInode() uint64 {
@@ -774,7 +889,7 @@ type RenewReply struct {
 
 func (x *RenewReply) Reset() {
 	*x = RenewReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[9]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +901,7 @@ func (x *RenewReply) String() string {
 func (*RenewReply) ProtoMessage() {}
 
 func (x *RenewReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[9]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +914,7 @@ func (x *RenewReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewReply.ProtoReflect.Descriptor instead.
 func (*RenewReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{9}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RenewReply) GetRecalls() []*Lease {
@@ -843,7 +958,7 @@ type ClaimRequest struct {
 
 func (x *ClaimRequest) Reset() {
 	*x = ClaimRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[10]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +970,7 @@ func (x *ClaimRequest) String() string {
 func (*ClaimRequest) ProtoMessage() {}
 
 func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[10]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +983,7 @@ func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimRequest.ProtoReflect.Descriptor instead.
 func (*ClaimRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{10}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ClaimRequest) GetCall() *Call {
@@ -892,16 +1007,361 @@ func (x *ClaimRequest) GetUnclaim() []uint64 {
 	return nil
 }
 
+// Notice says that a name, or else an inode, has changed.
+type Notice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The inode, or the name's directory.
+	Inode uint64 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	Name  []byte `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The bytes of a regular file have changed.
+	Content bool `protobuf:"varint,3,opt,name=content,proto3" json:"content,omitempty"`
+	// Its access version has.
+	Access        bool `protobuf:"varint,4,opt,name=access,proto3" json:"access,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notice) Reset() {
+	*x = Notice{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notice) ProtoMessage() {}
+
+func (x *Notice) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notice.ProtoReflect.Descriptor instead.
+func (*Notice) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Notice) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *Notice) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *Notice) GetContent() bool {
+	if x != nil {
+		return x.Content
+	}
+	return false
+}
+
+func (x *Notice) GetAccess() bool {
+	if x != nil {
+		return x.Access
+	}
+	return false
+}
+
+// Recall ends a callback, because of the record with this txid.
+type Recall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 1, in the order in which the holder is to hear them.
+	Number        uint64  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	Txid          uint64  `protobuf:"varint,2,opt,name=txid,proto3" json:"txid,omitempty"`
+	Notice        *Notice `protobuf:"bytes,3,opt,name=notice,proto3" json:"notice,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recall) Reset() {
+	*x = Recall{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recall) ProtoMessage() {}
+
+func (x *Recall) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recall.ProtoReflect.Descriptor instead.
+func (*Recall) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Recall) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Recall) GetTxid() uint64 {
+	if x != nil {
+		return x.Txid
+	}
+	return 0
+}
+
+func (x *Recall) GetNotice() *Notice {
+	if x != nil {
+		return x.Notice
+	}
+	return nil
+}
+
+// PollRequest collects recalls and renews the term. The client may trust its callbacks
+// for wire.CallbackTerm from when it sent a request, once it has taken in the reply.
+type PollRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session uint64                 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
+	// Rises with each request of the session. A lower one is ignored.
+	Number uint64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// From the last reply.
+	Holder uint64 `protobuf:"fixed64,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	// The client has heard the recalls up to this one, and has finished with all but these:
+	Heard uint64 `protobuf:"varint,4,opt,name=heard,proto3" json:"heard,omitempty"`
+	// those whose old value its kernel may still give for a name, a stat or a read,
+	Undropped []uint64 `protobuf:"varint,5,rep,packed,name=undropped,proto3" json:"undropped,omitempty"`
+	// and those that have yet to reach mappings and the kernel's copy of an owner.
+	Unsettled []uint64 `protobuf:"varint,6,rep,packed,name=unsettled,proto3" json:"unsettled,omitempty"`
+	// For a new active: the client has dropped what the records up to this one changed,
+	Txid uint64 `protobuf:"varint,7,opt,name=txid,proto3" json:"txid,omitempty"`
+	// and its kernel may trust the rest for so long.
+	RemainingMs uint32 `protobuf:"varint,8,opt,name=remaining_ms,json=remainingMs,proto3" json:"remaining_ms,omitempty"`
+	// Hold the reply until there is a recall, or for a quarter of the term.
+	Wait bool `protobuf:"varint,9,opt,name=wait,proto3" json:"wait,omitempty"`
+	// The client has let its term go, and has no file open.
+	Resting       bool `protobuf:"varint,10,opt,name=resting,proto3" json:"resting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PollRequest) Reset() {
+	*x = PollRequest{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PollRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PollRequest) ProtoMessage() {}
+
+func (x *PollRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PollRequest.ProtoReflect.Descriptor instead.
+func (*PollRequest) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PollRequest) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+func (x *PollRequest) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *PollRequest) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *PollRequest) GetHeard() uint64 {
+	if x != nil {
+		return x.Heard
+	}
+	return 0
+}
+
+func (x *PollRequest) GetUndropped() []uint64 {
+	if x != nil {
+		return x.Undropped
+	}
+	return nil
+}
+
+func (x *PollRequest) GetUnsettled() []uint64 {
+	if x != nil {
+		return x.Unsettled
+	}
+	return nil
+}
+
+func (x *PollRequest) GetTxid() uint64 {
+	if x != nil {
+		return x.Txid
+	}
+	return 0
+}
+
+func (x *PollRequest) GetRemainingMs() uint32 {
+	if x != nil {
+		return x.RemainingMs
+	}
+	return 0
+}
+
+func (x *PollRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+func (x *PollRequest) GetResting() bool {
+	if x != nil {
+		return x.Resting
+	}
+	return false
+}
+
+type PollReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If it is not the request's, every callback is over and numbers start afresh.
+	Holder  uint64    `protobuf:"fixed64,1,opt,name=holder,proto3" json:"holder,omitempty"`
+	Recalls []*Recall `protobuf:"bytes,2,rep,name=recalls,proto3" json:"recalls,omitempty"`
+	// There are more recalls, so the term is not renewed.
+	More bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	// What the records up to this one changed has been recalled.
+	Txid uint64 `protobuf:"varint,4,opt,name=txid,proto3" json:"txid,omitempty"`
+	// As in RenewReply.
+	Fence         uint64 `protobuf:"varint,5,opt,name=fence,proto3" json:"fence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PollReply) Reset() {
+	*x = PollReply{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PollReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PollReply) ProtoMessage() {}
+
+func (x *PollReply) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PollReply.ProtoReflect.Descriptor instead.
+func (*PollReply) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *PollReply) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *PollReply) GetRecalls() []*Recall {
+	if x != nil {
+		return x.Recalls
+	}
+	return nil
+}
+
+func (x *PollReply) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *PollReply) GetTxid() uint64 {
+	if x != nil {
+		return x.Txid
+	}
+	return 0
+}
+
+func (x *PollReply) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
 type InodeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Inode         uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Inode uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	// Asks for callbacks; see PollRequest.
+	Holder uint64 `protobuf:"fixed64,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	// For GetAttr: wait until this record, which a recall has named, is applied.
+	After         uint64 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InodeRequest) Reset() {
 	*x = InodeRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[11]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -913,7 +1373,7 @@ func (x *InodeRequest) String() string {
 func (*InodeRequest) ProtoMessage() {}
 
 func (x *InodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[11]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -926,7 +1386,7 @@ func (x *InodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InodeRequest.ProtoReflect.Descriptor instead.
 func (*InodeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{11}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *InodeRequest) GetInode() uint64 {
@@ -936,18 +1396,34 @@ func (x *InodeRequest) GetInode() uint64 {
 	return 0
 }
 
+func (x *InodeRequest) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *InodeRequest) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
 type LookupRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Parent uint64                 `protobuf:"varint,1,opt,name=parent,proto3" json:"parent,omitempty"`
 	// Never "." or "..".
-	Name          []byte `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Name []byte `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Asks for callbacks. An absent name then gives an Attr with no inode, and no error.
+	Holder        uint64 `protobuf:"fixed64,3,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LookupRequest) Reset() {
 	*x = LookupRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[12]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1435,7 @@ func (x *LookupRequest) String() string {
 func (*LookupRequest) ProtoMessage() {}
 
 func (x *LookupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[12]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1448,7 @@ func (x *LookupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
 func (*LookupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{12}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LookupRequest) GetParent() uint64 {
@@ -989,6 +1465,13 @@ func (x *LookupRequest) GetName() []byte {
 	return nil
 }
 
+func (x *LookupRequest) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
 type Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          []byte                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -999,7 +1482,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[13]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1011,7 +1494,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[13]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1024,7 +1507,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{13}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Entry) GetName() []byte {
@@ -1047,14 +1530,16 @@ type ReadDirRequest struct {
 	// Entries come in byte order of name, from the first after this.
 	After []byte `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
 	// At most MaxBatch, which is also the default.
-	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Asks for callbacks; see PollRequest.
+	Holder        uint64 `protobuf:"fixed64,4,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadDirRequest) Reset() {
 	*x = ReadDirRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[14]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1551,7 @@ func (x *ReadDirRequest) String() string {
 func (*ReadDirRequest) ProtoMessage() {}
 
 func (x *ReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[14]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1564,7 @@ func (x *ReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadDirRequest.ProtoReflect.Descriptor instead.
 func (*ReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{14}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReadDirRequest) GetInode() uint64 {
@@ -1103,6 +1588,13 @@ func (x *ReadDirRequest) GetLimit() uint32 {
 	return 0
 }
 
+func (x *ReadDirRequest) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
 type ReadDirReply struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Dir           *Attr                  `protobuf:"bytes,1,opt,name=dir,proto3" json:"dir,omitempty"`
@@ -1114,7 +1606,7 @@ type ReadDirReply struct {
 
 func (x *ReadDirReply) Reset() {
 	*x = ReadDirReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[15]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1126,7 +1618,7 @@ func (x *ReadDirReply) String() string {
 func (*ReadDirReply) ProtoMessage() {}
 
 func (x *ReadDirReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[15]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1631,7 @@ func (x *ReadDirReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadDirReply.ProtoReflect.Descriptor instead.
 func (*ReadDirReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{15}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReadDirReply) GetDir() *Attr {
@@ -1186,7 +1678,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[16]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1690,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[16]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1703,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{16}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CreateRequest) GetCall() *Call {
@@ -1301,7 +1793,7 @@ type Changed struct {
 
 func (x *Changed) Reset() {
 	*x = Changed{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[17]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1313,7 +1805,7 @@ func (x *Changed) String() string {
 func (*Changed) ProtoMessage() {}
 
 func (x *Changed) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[17]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1326,7 +1818,7 @@ func (x *Changed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changed.ProtoReflect.Descriptor instead.
 func (*Changed) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{17}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Changed) GetAttr() *Attr {
@@ -1370,7 +1862,7 @@ type LinkRequest struct {
 
 func (x *LinkRequest) Reset() {
 	*x = LinkRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1874,7 @@ func (x *LinkRequest) String() string {
 func (*LinkRequest) ProtoMessage() {}
 
 func (x *LinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1887,7 @@ func (x *LinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkRequest.ProtoReflect.Descriptor instead.
 func (*LinkRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{18}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *LinkRequest) GetCall() *Call {
@@ -1438,7 +1930,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1942,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1955,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{19}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RemoveRequest) GetCall() *Call {
@@ -1509,7 +2001,7 @@ type RenameRequest struct {
 
 func (x *RenameRequest) Reset() {
 	*x = RenameRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1521,7 +2013,7 @@ func (x *RenameRequest) String() string {
 func (*RenameRequest) ProtoMessage() {}
 
 func (x *RenameRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1534,7 +2026,7 @@ func (x *RenameRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameRequest.ProtoReflect.Descriptor instead.
 func (*RenameRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{20}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RenameRequest) GetCall() *Call {
@@ -1602,7 +2094,7 @@ type AttrChange struct {
 
 func (x *AttrChange) Reset() {
 	*x = AttrChange{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1614,7 +2106,7 @@ func (x *AttrChange) String() string {
 func (*AttrChange) ProtoMessage() {}
 
 func (x *AttrChange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1627,7 +2119,7 @@ func (x *AttrChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttrChange.ProtoReflect.Descriptor instead.
 func (*AttrChange) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{21}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AttrChange) GetMode() uint32 {
@@ -1684,7 +2176,7 @@ type SetAttrRequest struct {
 
 func (x *SetAttrRequest) Reset() {
 	*x = SetAttrRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1696,7 +2188,7 @@ func (x *SetAttrRequest) String() string {
 func (*SetAttrRequest) ProtoMessage() {}
 
 func (x *SetAttrRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1709,7 +2201,7 @@ func (x *SetAttrRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAttrRequest.ProtoReflect.Descriptor instead.
 func (*SetAttrRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{22}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SetAttrRequest) GetCall() *Call {
@@ -1743,7 +2235,7 @@ type Xattr struct {
 
 func (x *Xattr) Reset() {
 	*x = Xattr{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +2247,7 @@ func (x *Xattr) String() string {
 func (*Xattr) ProtoMessage() {}
 
 func (x *Xattr) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +2260,7 @@ func (x *Xattr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Xattr.ProtoReflect.Descriptor instead.
 func (*Xattr) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{23}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Xattr) GetName() []byte {
@@ -1796,7 +2288,7 @@ type Xattrs struct {
 
 func (x *Xattrs) Reset() {
 	*x = Xattrs{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1808,7 +2300,7 @@ func (x *Xattrs) String() string {
 func (*Xattrs) ProtoMessage() {}
 
 func (x *Xattrs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1821,7 +2313,7 @@ func (x *Xattrs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Xattrs.ProtoReflect.Descriptor instead.
 func (*Xattrs) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{24}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Xattrs) GetAttr() *Attr {
@@ -1855,7 +2347,7 @@ type SetXattrRequest struct {
 
 func (x *SetXattrRequest) Reset() {
 	*x = SetXattrRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +2359,7 @@ func (x *SetXattrRequest) String() string {
 func (*SetXattrRequest) ProtoMessage() {}
 
 func (x *SetXattrRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +2372,7 @@ func (x *SetXattrRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetXattrRequest.ProtoReflect.Descriptor instead.
 func (*SetXattrRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{25}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SetXattrRequest) GetCall() *Call {
@@ -1940,14 +2432,16 @@ type ExtentsRequest struct {
 	// At most MaxBatch, which is also the default.
 	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	// Optional; it selects the fence in the reply.
-	Session       uint64 `protobuf:"varint,4,opt,name=session,proto3" json:"session,omitempty"`
+	Session uint64 `protobuf:"varint,4,opt,name=session,proto3" json:"session,omitempty"`
+	// Asks for callbacks; see PollRequest.
+	Holder        uint64 `protobuf:"fixed64,5,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExtentsRequest) Reset() {
 	*x = ExtentsRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1959,7 +2453,7 @@ func (x *ExtentsRequest) String() string {
 func (*ExtentsRequest) ProtoMessage() {}
 
 func (x *ExtentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1972,7 +2466,7 @@ func (x *ExtentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtentsRequest.ProtoReflect.Descriptor instead.
 func (*ExtentsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{26}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ExtentsRequest) GetInode() uint64 {
@@ -2003,6 +2497,13 @@ func (x *ExtentsRequest) GetSession() uint64 {
 	return 0
 }
 
+func (x *ExtentsRequest) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
 type ExtentsReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Attr  *Attr                  `protobuf:"bytes,1,opt,name=attr,proto3" json:"attr,omitempty"`
@@ -2019,7 +2520,7 @@ type ExtentsReply struct {
 
 func (x *ExtentsReply) Reset() {
 	*x = ExtentsReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2532,7 @@ func (x *ExtentsReply) String() string {
 func (*ExtentsReply) ProtoMessage() {}
 
 func (x *ExtentsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2545,7 @@ func (x *ExtentsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtentsReply.ProtoReflect.Descriptor instead.
 func (*ExtentsReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{27}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ExtentsReply) GetAttr() *Attr {
@@ -2097,7 +2598,7 @@ type AcquireRequest struct {
 
 func (x *AcquireRequest) Reset() {
 	*x = AcquireRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2109,7 +2610,7 @@ func (x *AcquireRequest) String() string {
 func (*AcquireRequest) ProtoMessage() {}
 
 func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2122,7 +2623,7 @@ func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireRequest.ProtoReflect.Descriptor instead.
 func (*AcquireRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{28}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *AcquireRequest) GetCall() *Call {
@@ -2158,7 +2659,7 @@ type AwaitLeaseRequest struct {
 
 func (x *AwaitLeaseRequest) Reset() {
 	*x = AwaitLeaseRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2170,7 +2671,7 @@ func (x *AwaitLeaseRequest) String() string {
 func (*AwaitLeaseRequest) ProtoMessage() {}
 
 func (x *AwaitLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2183,7 +2684,7 @@ func (x *AwaitLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitLeaseRequest.ProtoReflect.Descriptor instead.
 func (*AwaitLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{29}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *AwaitLeaseRequest) GetSession() uint64 {
@@ -2209,7 +2710,7 @@ type Awaited struct {
 
 func (x *Awaited) Reset() {
 	*x = Awaited{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +2722,7 @@ func (x *Awaited) String() string {
 func (*Awaited) ProtoMessage() {}
 
 func (x *Awaited) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2735,7 @@ func (x *Awaited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Awaited.ProtoReflect.Descriptor instead.
 func (*Awaited) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{30}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Awaited) GetReady() bool {
@@ -2257,7 +2758,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2269,7 +2770,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2282,7 +2783,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{31}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReleaseRequest) GetCall() *Call {
@@ -2332,7 +2833,7 @@ type AllocateRequest struct {
 
 func (x *AllocateRequest) Reset() {
 	*x = AllocateRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2344,7 +2845,7 @@ func (x *AllocateRequest) String() string {
 func (*AllocateRequest) ProtoMessage() {}
 
 func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2357,7 +2858,7 @@ func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocateRequest.ProtoReflect.Descriptor instead.
 func (*AllocateRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{32}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *AllocateRequest) GetCall() *Call {
@@ -2415,7 +2916,7 @@ type BlockEnd struct {
 
 func (x *BlockEnd) Reset() {
 	*x = BlockEnd{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2427,7 +2928,7 @@ func (x *BlockEnd) String() string {
 func (*BlockEnd) ProtoMessage() {}
 
 func (x *BlockEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2440,7 +2941,7 @@ func (x *BlockEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockEnd.ProtoReflect.Descriptor instead.
 func (*BlockEnd) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{33}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *BlockEnd) GetBlock() uint64 {
@@ -2487,14 +2988,17 @@ type CommitRequest struct {
 	// Give up the lease afterwards.
 	Release bool `protobuf:"varint,9,opt,name=release,proto3" json:"release,omitempty"`
 	// The extents hold bytes that the file already has, so no timestamp changes.
-	SameBytes     bool `protobuf:"varint,10,opt,name=same_bytes,json=sameBytes,proto3" json:"same_bytes,omitempty"`
+	SameBytes bool `protobuf:"varint,10,opt,name=same_bytes,json=sameBytes,proto3" json:"same_bytes,omitempty"`
+	// An unprivileged user wrote these bytes, so the file is no longer to run as its owner
+	// or its group. This comes before the change.
+	DropSetid     bool `protobuf:"varint,11,opt,name=drop_setid,json=dropSetid,proto3" json:"drop_setid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2506,7 +3010,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2519,7 +3023,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{34}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CommitRequest) GetCall() *Call {
@@ -2592,6 +3096,13 @@ func (x *CommitRequest) GetSameBytes() bool {
 	return false
 }
 
+func (x *CommitRequest) GetDropSetid() bool {
+	if x != nil {
+		return x.DropSetid
+	}
+	return false
+}
+
 // CloneRequest makes a range of a leased file share the source's committed
 // extents. It may do less than asked, and nothing if the source has inline
 // bytes there that cannot be inline in the target: the caller then copies.
@@ -2610,7 +3121,7 @@ type CloneRequest struct {
 
 func (x *CloneRequest) Reset() {
 	*x = CloneRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2622,7 +3133,7 @@ func (x *CloneRequest) String() string {
 func (*CloneRequest) ProtoMessage() {}
 
 func (x *CloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2635,7 +3146,7 @@ func (x *CloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneRequest.ProtoReflect.Descriptor instead.
 func (*CloneRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{35}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CloneRequest) GetCall() *Call {
@@ -2697,7 +3208,7 @@ type CloneReply struct {
 
 func (x *CloneReply) Reset() {
 	*x = CloneReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2709,7 +3220,7 @@ func (x *CloneReply) String() string {
 func (*CloneReply) ProtoMessage() {}
 
 func (x *CloneReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2722,7 +3233,7 @@ func (x *CloneReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneReply.ProtoReflect.Descriptor instead.
 func (*CloneReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{36}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CloneReply) GetAttr() *Attr {
@@ -2752,7 +3263,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2764,7 +3275,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2777,7 +3288,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{37}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Space) GetTotal() int64 {
@@ -2812,14 +3323,16 @@ type Lock struct {
 	First uint64 `protobuf:"varint,5,opt,name=first,proto3" json:"first,omitempty"`
 	Last  uint64 `protobuf:"varint,6,opt,name=last,proto3" json:"last,omitempty"`
 	// flock locks and record locks never meet.
-	Flock         bool `protobuf:"varint,7,opt,name=flock,proto3" json:"flock,omitempty"`
+	Flock bool `protobuf:"varint,7,opt,name=flock,proto3" json:"flock,omitempty"`
+	// A read lock that is shared within its session only, as it guards mapped memory.
+	Local         bool `protobuf:"varint,8,opt,name=local,proto3" json:"local,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2831,7 +3344,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2844,7 +3357,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Lock) GetType() Lock_Type {
@@ -2896,6 +3409,13 @@ func (x *Lock) GetFlock() bool {
 	return false
 }
 
+func (x *Lock) GetLocal() bool {
+	if x != nil {
+		return x.Local
+	}
+	return false
+}
+
 // SetLockRequest takes, changes or (NONE) drops a lock, and returns fresh
 // attributes, or fails with errs.Busy: then AwaitLock and ask again.
 type SetLockRequest struct {
@@ -2909,7 +3429,7 @@ type SetLockRequest struct {
 
 func (x *SetLockRequest) Reset() {
 	*x = SetLockRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2921,7 +3441,7 @@ func (x *SetLockRequest) String() string {
 func (*SetLockRequest) ProtoMessage() {}
 
 func (x *SetLockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2934,7 +3454,7 @@ func (x *SetLockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLockRequest.ProtoReflect.Descriptor instead.
 func (*SetLockRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{39}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *SetLockRequest) GetCall() *Call {
@@ -2960,18 +3480,21 @@ func (x *SetLockRequest) GetLock() *Lock {
 
 // LockQuery asks what stands in a lock's way. GetLock answers at once, with
 // type NONE if nothing does. AwaitLock changes nothing, so it can be abandoned:
-// it returns when the way is clear or after a second, or fails with errs.Deadlock.
+// it joins the queue, and returns when the lock is kept for the caller to take, or after
+// a second with the place kept, or fails with errs.Deadlock.
 type LockQuery struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Inode         uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
-	Lock          *Lock                  `protobuf:"bytes,2,opt,name=lock,proto3" json:"lock,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Inode uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	Lock  *Lock                  `protobuf:"bytes,2,opt,name=lock,proto3" json:"lock,omitempty"`
+	// For AwaitLock: give up the place instead.
+	Leave         bool `protobuf:"varint,3,opt,name=leave,proto3" json:"leave,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LockQuery) Reset() {
 	*x = LockQuery{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2983,7 +3506,7 @@ func (x *LockQuery) String() string {
 func (*LockQuery) ProtoMessage() {}
 
 func (x *LockQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2996,7 +3519,7 @@ func (x *LockQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockQuery.ProtoReflect.Descriptor instead.
 func (*LockQuery) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{40}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *LockQuery) GetInode() uint64 {
@@ -3013,6 +3536,13 @@ func (x *LockQuery) GetLock() *Lock {
 	return nil
 }
 
+func (x *LockQuery) GetLeave() bool {
+	if x != nil {
+		return x.Leave
+	}
+	return false
+}
+
 // LostLock says that a session's locks on a file were taken by force.
 type LostLock struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3024,7 +3554,7 @@ type LostLock struct {
 
 func (x *LostLock) Reset() {
 	*x = LostLock{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3036,7 +3566,7 @@ func (x *LostLock) String() string {
 func (*LostLock) ProtoMessage() {}
 
 func (x *LostLock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3049,7 +3579,7 @@ func (x *LostLock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLock.ProtoReflect.Descriptor instead.
 func (*LostLock) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{41}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *LostLock) GetInode() uint64 {
@@ -3075,7 +3605,7 @@ type LostLocksRequest struct {
 
 func (x *LostLocksRequest) Reset() {
 	*x = LostLocksRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3087,7 +3617,7 @@ func (x *LostLocksRequest) String() string {
 func (*LostLocksRequest) ProtoMessage() {}
 
 func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3100,7 +3630,7 @@ func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLocksRequest.ProtoReflect.Descriptor instead.
 func (*LostLocksRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{42}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *LostLocksRequest) GetSession() uint64 {
@@ -3123,7 +3653,7 @@ type LostLocksReply struct {
 
 func (x *LostLocksReply) Reset() {
 	*x = LostLocksReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3135,7 +3665,7 @@ func (x *LostLocksReply) String() string {
 func (*LostLocksReply) ProtoMessage() {}
 
 func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3148,7 +3678,7 @@ func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLocksReply.ProtoReflect.Descriptor instead.
 func (*LostLocksReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *LostLocksReply) GetFence() uint64 {
@@ -3176,16 +3706,23 @@ var File_internal_cluster_wire_namenode_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\n" +
-	"$internal/cluster/wire/namenode.proto\x12\asteadfs\x1a#internal/cluster/wire/storage.proto\"w\n" +
+	"$internal/cluster/wire/namenode.proto\x12\asteadfs\x1a#internal/cluster/wire/storage.proto\"\xb7\x01\n" +
 	"\x04Call\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x14\n" +
 	"\x05floor\x18\x03 \x01(\x04R\x05floor\x12\x19\n" +
-	"\x05fence\x18\x04 \x01(\x04H\x00R\x05fence\x88\x01\x01B\b\n" +
-	"\x06_fence\"6\n" +
+	"\x05fence\x18\x04 \x01(\x04H\x00R\x05fence\x88\x01\x01\x12\x16\n" +
+	"\x06holder\x18\x05 \x01(\x06R\x06holder\x12&\n" +
+	"\x06checks\x18\x06 \x03(\v2\x0e.steadfs.CheckR\x06checksB\b\n" +
+	"\x06_fence\"j\n" +
+	"\x05Check\x12\x14\n" +
+	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12%\n" +
+	"\x0eaccess_version\x18\x02 \x01(\x04R\raccessVersion\x12\x10\n" +
+	"\x03dir\x18\x03 \x01(\x04R\x03dir\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\fR\x04name\"6\n" +
 	"\x04Time\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x12R\aseconds\x12\x14\n" +
-	"\x05nanos\x18\x02 \x01(\rR\x05nanos\"\xba\x04\n" +
+	"\x05nanos\x18\x02 \x01(\rR\x05nanos\"\xa2\x05\n" +
 	"\x04Attr\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x10\n" +
@@ -3209,7 +3746,10 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"xattrBytes\x12'\n" +
 	"\x06policy\x18\x13 \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x1d\n" +
 	"\n" +
-	"own_policy\x18\x14 \x01(\bR\townPolicy\"\x89\x01\n" +
+	"own_policy\x18\x14 \x01(\bR\townPolicy\x12%\n" +
+	"\x0eaccess_version\x18\x15 \x01(\x04R\raccessVersion\x12\x1a\n" +
+	"\bcallback\x18\x16 \x01(\bR\bcallback\x12#\n" +
+	"\rname_callback\x18\x17 \x01(\bR\fnameCallback\"\x89\x01\n" +
 	"\x06Extent\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x03R\x06length\x12\x14\n" +
@@ -3243,19 +3783,50 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fClaimRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05claim\x18\x02 \x03(\x04R\x05claim\x12\x18\n" +
-	"\aunclaim\x18\x03 \x03(\x04R\aunclaim\"$\n" +
+	"\aunclaim\x18\x03 \x03(\x04R\aunclaim\"d\n" +
+	"\x06Notice\x12\x14\n" +
+	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\fR\x04name\x12\x18\n" +
+	"\acontent\x18\x03 \x01(\bR\acontent\x12\x16\n" +
+	"\x06access\x18\x04 \x01(\bR\x06access\"]\n" +
+	"\x06Recall\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
+	"\x04txid\x18\x02 \x01(\x04R\x04txid\x12'\n" +
+	"\x06notice\x18\x03 \x01(\v2\x0f.steadfs.NoticeR\x06notice\"\x8e\x02\n" +
+	"\vPollRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\x04R\asession\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x16\n" +
+	"\x06holder\x18\x03 \x01(\x06R\x06holder\x12\x14\n" +
+	"\x05heard\x18\x04 \x01(\x04R\x05heard\x12\x1c\n" +
+	"\tundropped\x18\x05 \x03(\x04R\tundropped\x12\x1c\n" +
+	"\tunsettled\x18\x06 \x03(\x04R\tunsettled\x12\x12\n" +
+	"\x04txid\x18\a \x01(\x04R\x04txid\x12!\n" +
+	"\fremaining_ms\x18\b \x01(\rR\vremainingMs\x12\x12\n" +
+	"\x04wait\x18\t \x01(\bR\x04wait\x12\x18\n" +
+	"\aresting\x18\n" +
+	" \x01(\bR\aresting\"\x8c\x01\n" +
+	"\tPollReply\x12\x16\n" +
+	"\x06holder\x18\x01 \x01(\x06R\x06holder\x12)\n" +
+	"\arecalls\x18\x02 \x03(\v2\x0f.steadfs.RecallR\arecalls\x12\x12\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x12\x12\n" +
+	"\x04txid\x18\x04 \x01(\x04R\x04txid\x12\x14\n" +
+	"\x05fence\x18\x05 \x01(\x04R\x05fence\"R\n" +
 	"\fInodeRequest\x12\x14\n" +
-	"\x05inode\x18\x01 \x01(\x04R\x05inode\";\n" +
+	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x16\n" +
+	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x14\n" +
+	"\x05after\x18\x03 \x01(\x04R\x05after\"S\n" +
 	"\rLookupRequest\x12\x16\n" +
 	"\x06parent\x18\x01 \x01(\x04R\x06parent\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\fR\x04name\">\n" +
+	"\x04name\x18\x02 \x01(\fR\x04name\x12\x16\n" +
+	"\x06holder\x18\x03 \x01(\x06R\x06holder\">\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12!\n" +
-	"\x04attr\x18\x02 \x01(\v2\r.steadfs.AttrR\x04attr\"R\n" +
+	"\x04attr\x18\x02 \x01(\v2\r.steadfs.AttrR\x04attr\"j\n" +
 	"\x0eReadDirRequest\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\fR\x05after\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\rR\x05limit\"m\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x16\n" +
+	"\x06holder\x18\x04 \x01(\x06R\x06holder\"m\n" +
 	"\fReadDirReply\x12\x1f\n" +
 	"\x03dir\x18\x01 \x01(\v2\r.steadfs.AttrR\x03dir\x12(\n" +
 	"\aentries\x18\x02 \x03(\v2\x0e.steadfs.EntryR\aentries\x12\x12\n" +
@@ -3326,12 +3897,13 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\vmust_create\x18\x05 \x01(\bR\n" +
 	"mustCreate\x12!\n" +
 	"\fmust_replace\x18\x06 \x01(\bR\vmustReplace\x12!\n" +
-	"\fclear_setgid\x18\a \x01(\bR\vclearSetgid\"n\n" +
+	"\fclear_setgid\x18\a \x01(\bR\vclearSetgid\"\x86\x01\n" +
 	"\x0eExtentsRequest\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x18\n" +
-	"\asession\x18\x04 \x01(\x04R\asession\"\xb0\x01\n" +
+	"\asession\x18\x04 \x01(\x04R\asession\x12\x16\n" +
+	"\x06holder\x18\x05 \x01(\x06R\x06holder\"\xb0\x01\n" +
 	"\fExtentsReply\x12!\n" +
 	"\x04attr\x18\x01 \x01(\v2\r.steadfs.AttrR\x04attr\x12)\n" +
 	"\aextents\x18\x02 \x03(\v2\x0f.steadfs.ExtentR\aextents\x12\x14\n" +
@@ -3363,7 +3935,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x12\x16\n" +
-	"\x06length\x18\x03 \x01(\x03R\x06length\"\xd8\x02\n" +
+	"\x06length\x18\x03 \x01(\x03R\x06length\"\xf7\x02\n" +
 	"\rCommitRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x14\n" +
@@ -3376,7 +3948,9 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\arelease\x18\t \x01(\bR\arelease\x12\x1d\n" +
 	"\n" +
 	"same_bytes\x18\n" +
-	" \x01(\bR\tsameBytesB\v\n" +
+	" \x01(\bR\tsameBytes\x12\x1d\n" +
+	"\n" +
+	"drop_setid\x18\v \x01(\bR\tdropSetidB\v\n" +
 	"\t_truncate\"\xca\x01\n" +
 	"\fCloneRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
@@ -3393,7 +3967,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x05Space\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x03R\x05total\x12\x12\n" +
 	"\x04free\x18\x02 \x01(\x03R\x04free\x12\x16\n" +
-	"\x06inodes\x18\x03 \x01(\x04R\x06inodes\"\xd7\x01\n" +
+	"\x06inodes\x18\x03 \x01(\x04R\x06inodes\"\xed\x01\n" +
 	"\x04Lock\x12&\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x12.steadfs.Lock.TypeR\x04type\x12\x18\n" +
 	"\asession\x18\x02 \x01(\x04R\asession\x12\x14\n" +
@@ -3401,7 +3975,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x03pid\x18\x04 \x01(\rR\x03pid\x12\x14\n" +
 	"\x05first\x18\x05 \x01(\x04R\x05first\x12\x12\n" +
 	"\x04last\x18\x06 \x01(\x04R\x04last\x12\x14\n" +
-	"\x05flock\x18\a \x01(\bR\x05flock\"%\n" +
+	"\x05flock\x18\a \x01(\bR\x05flock\x12\x14\n" +
+	"\x05local\x18\b \x01(\bR\x05local\"%\n" +
 	"\x04Type\x12\b\n" +
 	"\x04NONE\x10\x00\x12\b\n" +
 	"\x04READ\x10\x01\x12\t\n" +
@@ -3409,10 +3984,11 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x0eSetLockRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12!\n" +
-	"\x04lock\x18\x03 \x01(\v2\r.steadfs.LockR\x04lock\"D\n" +
+	"\x04lock\x18\x03 \x01(\v2\r.steadfs.LockR\x04lock\"Z\n" +
 	"\tLockQuery\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12!\n" +
-	"\x04lock\x18\x02 \x01(\v2\r.steadfs.LockR\x04lock\"4\n" +
+	"\x04lock\x18\x02 \x01(\v2\r.steadfs.LockR\x04lock\x12\x14\n" +
+	"\x05leave\x18\x03 \x01(\bR\x05leave\"4\n" +
 	"\bLostLock\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\",\n" +
@@ -3436,108 +4012,116 @@ func file_internal_cluster_wire_namenode_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_cluster_wire_namenode_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_cluster_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_internal_cluster_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(Lock_Type)(0),            // 0: steadfs.Lock.Type
 	(*Call)(nil),              // 1: steadfs.Call
-	(*Time)(nil),              // 2: steadfs.Time
-	(*Attr)(nil),              // 3: steadfs.Attr
-	(*Extent)(nil),            // 4: steadfs.Extent
-	(*SessionInfo)(nil),       // 5: steadfs.SessionInfo
-	(*OpenSessionReply)(nil),  // 6: steadfs.OpenSessionReply
-	(*SessionRequest)(nil),    // 7: steadfs.SessionRequest
-	(*RenewRequest)(nil),      // 8: steadfs.RenewRequest
-	(*Lease)(nil),             // 9: steadfs.Lease
-	(*RenewReply)(nil),        // 10: steadfs.RenewReply
-	(*ClaimRequest)(nil),      // 11: steadfs.ClaimRequest
-	(*InodeRequest)(nil),      // 12: steadfs.InodeRequest
-	(*LookupRequest)(nil),     // 13: steadfs.LookupRequest
-	(*Entry)(nil),             // 14: steadfs.Entry
-	(*ReadDirRequest)(nil),    // 15: steadfs.ReadDirRequest
-	(*ReadDirReply)(nil),      // 16: steadfs.ReadDirReply
-	(*CreateRequest)(nil),     // 17: steadfs.CreateRequest
-	(*Changed)(nil),           // 18: steadfs.Changed
-	(*LinkRequest)(nil),       // 19: steadfs.LinkRequest
-	(*RemoveRequest)(nil),     // 20: steadfs.RemoveRequest
-	(*RenameRequest)(nil),     // 21: steadfs.RenameRequest
-	(*AttrChange)(nil),        // 22: steadfs.AttrChange
-	(*SetAttrRequest)(nil),    // 23: steadfs.SetAttrRequest
-	(*Xattr)(nil),             // 24: steadfs.Xattr
-	(*Xattrs)(nil),            // 25: steadfs.Xattrs
-	(*SetXattrRequest)(nil),   // 26: steadfs.SetXattrRequest
-	(*ExtentsRequest)(nil),    // 27: steadfs.ExtentsRequest
-	(*ExtentsReply)(nil),      // 28: steadfs.ExtentsReply
-	(*AcquireRequest)(nil),    // 29: steadfs.AcquireRequest
-	(*AwaitLeaseRequest)(nil), // 30: steadfs.AwaitLeaseRequest
-	(*Awaited)(nil),           // 31: steadfs.Awaited
-	(*ReleaseRequest)(nil),    // 32: steadfs.ReleaseRequest
-	(*AllocateRequest)(nil),   // 33: steadfs.AllocateRequest
-	(*BlockEnd)(nil),          // 34: steadfs.BlockEnd
-	(*CommitRequest)(nil),     // 35: steadfs.CommitRequest
-	(*CloneRequest)(nil),      // 36: steadfs.CloneRequest
-	(*CloneReply)(nil),        // 37: steadfs.CloneReply
-	(*Space)(nil),             // 38: steadfs.Space
-	(*Lock)(nil),              // 39: steadfs.Lock
-	(*SetLockRequest)(nil),    // 40: steadfs.SetLockRequest
-	(*LockQuery)(nil),         // 41: steadfs.LockQuery
-	(*LostLock)(nil),          // 42: steadfs.LostLock
-	(*LostLocksRequest)(nil),  // 43: steadfs.LostLocksRequest
-	(*LostLocksReply)(nil),    // 44: steadfs.LostLocksReply
-	(*Layout)(nil),            // 45: steadfs.Layout
-	(*Block)(nil),             // 46: steadfs.Block
+	(*Check)(nil),             // 2: steadfs.Check
+	(*Time)(nil),              // 3: steadfs.Time
+	(*Attr)(nil),              // 4: steadfs.Attr
+	(*Extent)(nil),            // 5: steadfs.Extent
+	(*SessionInfo)(nil),       // 6: steadfs.SessionInfo
+	(*OpenSessionReply)(nil),  // 7: steadfs.OpenSessionReply
+	(*SessionRequest)(nil),    // 8: steadfs.SessionRequest
+	(*RenewRequest)(nil),      // 9: steadfs.RenewRequest
+	(*Lease)(nil),             // 10: steadfs.Lease
+	(*RenewReply)(nil),        // 11: steadfs.RenewReply
+	(*ClaimRequest)(nil),      // 12: steadfs.ClaimRequest
+	(*Notice)(nil),            // 13: steadfs.Notice
+	(*Recall)(nil),            // 14: steadfs.Recall
+	(*PollRequest)(nil),       // 15: steadfs.PollRequest
+	(*PollReply)(nil),         // 16: steadfs.PollReply
+	(*InodeRequest)(nil),      // 17: steadfs.InodeRequest
+	(*LookupRequest)(nil),     // 18: steadfs.LookupRequest
+	(*Entry)(nil),             // 19: steadfs.Entry
+	(*ReadDirRequest)(nil),    // 20: steadfs.ReadDirRequest
+	(*ReadDirReply)(nil),      // 21: steadfs.ReadDirReply
+	(*CreateRequest)(nil),     // 22: steadfs.CreateRequest
+	(*Changed)(nil),           // 23: steadfs.Changed
+	(*LinkRequest)(nil),       // 24: steadfs.LinkRequest
+	(*RemoveRequest)(nil),     // 25: steadfs.RemoveRequest
+	(*RenameRequest)(nil),     // 26: steadfs.RenameRequest
+	(*AttrChange)(nil),        // 27: steadfs.AttrChange
+	(*SetAttrRequest)(nil),    // 28: steadfs.SetAttrRequest
+	(*Xattr)(nil),             // 29: steadfs.Xattr
+	(*Xattrs)(nil),            // 30: steadfs.Xattrs
+	(*SetXattrRequest)(nil),   // 31: steadfs.SetXattrRequest
+	(*ExtentsRequest)(nil),    // 32: steadfs.ExtentsRequest
+	(*ExtentsReply)(nil),      // 33: steadfs.ExtentsReply
+	(*AcquireRequest)(nil),    // 34: steadfs.AcquireRequest
+	(*AwaitLeaseRequest)(nil), // 35: steadfs.AwaitLeaseRequest
+	(*Awaited)(nil),           // 36: steadfs.Awaited
+	(*ReleaseRequest)(nil),    // 37: steadfs.ReleaseRequest
+	(*AllocateRequest)(nil),   // 38: steadfs.AllocateRequest
+	(*BlockEnd)(nil),          // 39: steadfs.BlockEnd
+	(*CommitRequest)(nil),     // 40: steadfs.CommitRequest
+	(*CloneRequest)(nil),      // 41: steadfs.CloneRequest
+	(*CloneReply)(nil),        // 42: steadfs.CloneReply
+	(*Space)(nil),             // 43: steadfs.Space
+	(*Lock)(nil),              // 44: steadfs.Lock
+	(*SetLockRequest)(nil),    // 45: steadfs.SetLockRequest
+	(*LockQuery)(nil),         // 46: steadfs.LockQuery
+	(*LostLock)(nil),          // 47: steadfs.LostLock
+	(*LostLocksRequest)(nil),  // 48: steadfs.LostLocksRequest
+	(*LostLocksReply)(nil),    // 49: steadfs.LostLocksReply
+	(*Layout)(nil),            // 50: steadfs.Layout
+	(*Block)(nil),             // 51: steadfs.Block
 }
 var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
-	2,  // 0: steadfs.Attr.atime:type_name -> steadfs.Time
-	2,  // 1: steadfs.Attr.mtime:type_name -> steadfs.Time
-	2,  // 2: steadfs.Attr.ctime:type_name -> steadfs.Time
-	2,  // 3: steadfs.Attr.btime:type_name -> steadfs.Time
-	45, // 4: steadfs.Attr.policy:type_name -> steadfs.Layout
-	45, // 5: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
-	1,  // 6: steadfs.SessionRequest.call:type_name -> steadfs.Call
-	9,  // 7: steadfs.RenewReply.recalls:type_name -> steadfs.Lease
-	1,  // 8: steadfs.ClaimRequest.call:type_name -> steadfs.Call
-	3,  // 9: steadfs.Entry.attr:type_name -> steadfs.Attr
-	3,  // 10: steadfs.ReadDirReply.dir:type_name -> steadfs.Attr
-	14, // 11: steadfs.ReadDirReply.entries:type_name -> steadfs.Entry
-	1,  // 12: steadfs.CreateRequest.call:type_name -> steadfs.Call
-	3,  // 13: steadfs.Changed.attr:type_name -> steadfs.Attr
-	3,  // 14: steadfs.Changed.others:type_name -> steadfs.Attr
-	1,  // 15: steadfs.LinkRequest.call:type_name -> steadfs.Call
-	1,  // 16: steadfs.RemoveRequest.call:type_name -> steadfs.Call
-	1,  // 17: steadfs.RenameRequest.call:type_name -> steadfs.Call
-	2,  // 18: steadfs.AttrChange.atime:type_name -> steadfs.Time
-	2,  // 19: steadfs.AttrChange.mtime:type_name -> steadfs.Time
-	2,  // 20: steadfs.AttrChange.ctime:type_name -> steadfs.Time
-	1,  // 21: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
-	22, // 22: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
-	3,  // 23: steadfs.Xattrs.attr:type_name -> steadfs.Attr
-	24, // 24: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
-	1,  // 25: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
-	24, // 26: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
-	3,  // 27: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
-	4,  // 28: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
-	46, // 29: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
-	1,  // 30: steadfs.AcquireRequest.call:type_name -> steadfs.Call
-	1,  // 31: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
-	9,  // 32: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
-	1,  // 33: steadfs.AllocateRequest.call:type_name -> steadfs.Call
-	45, // 34: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
-	1,  // 35: steadfs.CommitRequest.call:type_name -> steadfs.Call
-	4,  // 36: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
-	34, // 37: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
-	22, // 38: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
-	1,  // 39: steadfs.CloneRequest.call:type_name -> steadfs.Call
-	3,  // 40: steadfs.CloneReply.attr:type_name -> steadfs.Attr
-	0,  // 41: steadfs.Lock.type:type_name -> steadfs.Lock.Type
-	1,  // 42: steadfs.SetLockRequest.call:type_name -> steadfs.Call
-	39, // 43: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
-	39, // 44: steadfs.LockQuery.lock:type_name -> steadfs.Lock
-	42, // 45: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	2,  // 0: steadfs.Call.checks:type_name -> steadfs.Check
+	3,  // 1: steadfs.Attr.atime:type_name -> steadfs.Time
+	3,  // 2: steadfs.Attr.mtime:type_name -> steadfs.Time
+	3,  // 3: steadfs.Attr.ctime:type_name -> steadfs.Time
+	3,  // 4: steadfs.Attr.btime:type_name -> steadfs.Time
+	50, // 5: steadfs.Attr.policy:type_name -> steadfs.Layout
+	50, // 6: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
+	1,  // 7: steadfs.SessionRequest.call:type_name -> steadfs.Call
+	10, // 8: steadfs.RenewReply.recalls:type_name -> steadfs.Lease
+	1,  // 9: steadfs.ClaimRequest.call:type_name -> steadfs.Call
+	13, // 10: steadfs.Recall.notice:type_name -> steadfs.Notice
+	14, // 11: steadfs.PollReply.recalls:type_name -> steadfs.Recall
+	4,  // 12: steadfs.Entry.attr:type_name -> steadfs.Attr
+	4,  // 13: steadfs.ReadDirReply.dir:type_name -> steadfs.Attr
+	19, // 14: steadfs.ReadDirReply.entries:type_name -> steadfs.Entry
+	1,  // 15: steadfs.CreateRequest.call:type_name -> steadfs.Call
+	4,  // 16: steadfs.Changed.attr:type_name -> steadfs.Attr
+	4,  // 17: steadfs.Changed.others:type_name -> steadfs.Attr
+	1,  // 18: steadfs.LinkRequest.call:type_name -> steadfs.Call
+	1,  // 19: steadfs.RemoveRequest.call:type_name -> steadfs.Call
+	1,  // 20: steadfs.RenameRequest.call:type_name -> steadfs.Call
+	3,  // 21: steadfs.AttrChange.atime:type_name -> steadfs.Time
+	3,  // 22: steadfs.AttrChange.mtime:type_name -> steadfs.Time
+	3,  // 23: steadfs.AttrChange.ctime:type_name -> steadfs.Time
+	1,  // 24: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
+	27, // 25: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
+	4,  // 26: steadfs.Xattrs.attr:type_name -> steadfs.Attr
+	29, // 27: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
+	1,  // 28: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
+	29, // 29: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
+	4,  // 30: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
+	5,  // 31: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
+	51, // 32: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
+	1,  // 33: steadfs.AcquireRequest.call:type_name -> steadfs.Call
+	1,  // 34: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
+	10, // 35: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
+	1,  // 36: steadfs.AllocateRequest.call:type_name -> steadfs.Call
+	50, // 37: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
+	1,  // 38: steadfs.CommitRequest.call:type_name -> steadfs.Call
+	5,  // 39: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
+	39, // 40: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
+	27, // 41: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
+	1,  // 42: steadfs.CloneRequest.call:type_name -> steadfs.Call
+	4,  // 43: steadfs.CloneReply.attr:type_name -> steadfs.Attr
+	0,  // 44: steadfs.Lock.type:type_name -> steadfs.Lock.Type
+	1,  // 45: steadfs.SetLockRequest.call:type_name -> steadfs.Call
+	44, // 46: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
+	44, // 47: steadfs.LockQuery.lock:type_name -> steadfs.Lock
+	47, // 48: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_namenode_proto_init() }
@@ -3547,15 +4131,15 @@ func file_internal_cluster_wire_namenode_proto_init() {
 	}
 	file_internal_cluster_wire_storage_proto_init()
 	file_internal_cluster_wire_namenode_proto_msgTypes[0].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[21].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[34].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[26].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[39].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_namenode_proto_rawDesc), len(file_internal_cluster_wire_namenode_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   44,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -40,9 +40,25 @@ type Use struct {
 	OrRuns bool
 }
 
+// Name is a name in a directory.
+type Name struct {
+	Dir  uint64
+	Name []byte
+}
+
+// Sight is something that an answer shows of the files, be it an error.
+type Sight struct {
+	// Attr is nil in an error. The NameNode marks in it the callbacks that it gives.
+	Attr *Attr
+	// Names are those that the answer says lead to it, or nowhere.
+	Names []Name
+	// Listed means that the answer shows which names the directory has.
+	Listed bool
+}
+
 // Spec describes a call that the active NameNode serves. The NameNode enforces all of
 // it before the call's handler runs.
-type Spec[Request any] struct {
+type Spec[Request, Reply any] struct {
 	// Role is the least that a caller's certificate must have.
 	Role   credentials.Role
 	Effect Effect
@@ -57,12 +73,17 @@ type Spec[Request any] struct {
 	Items func(*Request) int
 	// Grows reports whether the request adds to the state, which a full disk refuses.
 	Grows func(*Request) bool
+	// Shows lists what the answer lets the caller see, which waits until no other client
+	// can see an older state. The reply is nil for an error.
+	Shows func(*Request, *Reply) []Sight
 }
 
 // Op is a call that the active NameNode serves.
 type Op[Request, Reply any] struct {
 	rpc.Method[Request, Reply]
 	*Descriptor
+	// Shows is nil for a call that shows no file.
+	Shows func(*Request, *Reply) []Sight
 }
 
 // Descriptor is a Spec for code that handles calls of every type. None of its functions is nil.
@@ -83,7 +104,7 @@ type Descriptor struct {
 // Ops has every Op, by its method's name.
 var Ops = map[string]*Descriptor{}
 
-func declare[Request, Reply any](name string, s Spec[Request]) Op[Request, Reply] {
+func declare[Request, Reply any](name string, s Spec[Request, Reply]) Op[Request, Reply] {
 	if s.Effect == 0 || Ops[name] != nil {
 		panic(fmt.Sprintf("%s has no effect, or is declared twice", name))
 	}
@@ -98,7 +119,7 @@ func declare[Request, Reply any](name string, s Spec[Request]) Op[Request, Reply
 			return ids.Session(forAny(s.Session)(request)), s.Session != nil
 		},
 	}
-	return Op[Request, Reply]{rpc.Method[Request, Reply]{Name: name, Role: s.Role}, Ops[name]}
+	return Op[Request, Reply]{rpc.Method[Request, Reply]{Name: name, Role: s.Role}, Ops[name], s.Shows}
 }
 
 // forAny makes a function that gives the zero value if f is nil.
@@ -112,3 +133,14 @@ func forAny[Request, T any](f func(*Request) T) func(any) T {
 }
 
 func always[Request any](*Request) bool { return true }
+
+// HolderOf returns the holder for which a request asks for callbacks, or zero.
+func HolderOf(request any) ids.Holder {
+	switch r := request.(type) {
+	case interface{ GetHolder() uint64 }:
+		return ids.Holder(r.GetHolder())
+	case interface{ GetCall() *Call }:
+		return ids.Holder(r.GetCall().GetHolder())
+	}
+	return 0
+}

@@ -77,6 +77,7 @@ func addReport(s Scrape, r *wire.ClusterReport) {
 		s.With("method", method).Counter("namenode_method_calls_total", "Calls taken in the present epoch, by method.", count)
 	}
 	s.Counter("namenode_records_total", "Journal records written in the present epoch.", r.Records)
+	s.Gauge("callbacks", "Callbacks that clients hold, or have dropped unasked.", float64(r.Callbacks))
 	s.Gauge("feature_level", "The cluster's feature level.", float64(max(r.FeatureLevel, 1)))
 	states := map[string]float64{wire.DataNodeLive: 0, wire.DataNodeSilent: 0, wire.DataNodeDead: 0}
 	var troubled float64

@@ -26,7 +26,7 @@ func (a *admin) report(ctx context.Context, _ *wire.Empty) (*wire.ClusterReport,
 		report := &wire.ClusterReport{
 			Inodes: totals.Inodes, Blocks: totals.Blocks, Orphans: totals.Orphans,
 			DefaultPolicy: wire.NewLayout(a.policy), LeftBehind: a.LeftBehind(),
-			Terms: v.Terms(), Sessions: totals.Sessions, FeatureLevel: v.Level(),
+			Terms: v.Terms(), Sessions: totals.Sessions, FeatureLevel: v.Level(), Callbacks: uint64(a.callbacks.Count()),
 		}
 		report.CallsByMethod, report.Calls = a.calls.read()
 		if report.Records = a.pipeline.Records(); report.FeatureLevel < wire.FeatureLevel {

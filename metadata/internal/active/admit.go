@@ -16,7 +16,7 @@ import (
 // admit holds a call to its descriptor. What depends on the state is checked later, by
 // the pipeline, against the very state that the call reads or changes. A refusal is then
 // stored like any other result, and a call that has run is not refused when sent again.
-func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any) (context.Context, error) {
+func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any) (*pipeline.Call, error) {
 	if items := d.Items(request); items > wire.MaxBatch {
 		return nil, errs.TooBig.Errorf("a request has %d items: send at most %d at a time", items, wire.MaxBatch)
 	}
@@ -34,7 +34,7 @@ func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any) (con
 	if d.Grows(request) {
 		full = p.roomToGrow()
 	}
-	return pipeline.WithCall(ctx, &pipeline.Call{Label: d.Label, Squashed: peer.RootSquash, Admit: func(v state.View) (err error) {
+	return &pipeline.Call{Label: d.Label, Squashed: peer.RootSquash, Admit: func(v state.View) (err error) {
 		if d.Level > 0 && v.Level() < d.Level {
 			return errs.Unsupported.Errorf("%s needs feature level %d, and the cluster is at %d until these NameNodes have been upgraded and started: %s",
 				d.Label, d.Level, v.Level(), strings.Join(p.NotUpgraded(), ", "))
@@ -46,7 +46,7 @@ func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any) (con
 			err = v.Squash(d.Uses(request))
 		}
 		return cmp.Or(err, full)
-	}}), nil
+	}}, nil
 }
 
 func writable(v state.View) error {

@@ -23,7 +23,6 @@ type service struct {
 func Register(server *rpc.Server, current func() *Term) {
 	s := service{server, current}
 	query(s, wire.Lookup, state.View.Lookup)
-	query(s, wire.GetAttr, state.View.GetAttr)
 	query(s, wire.ReadDir, state.View.ReadDir)
 	query(s, wire.LostLocks, state.View.LostLocks)
 	query(s, wire.OpenFiles, state.View.OpenFiles)
@@ -43,6 +42,11 @@ func Register(server *rpc.Server, current func() *Term) {
 	command(s, wire.SettleHold, (*state.Tx).SettleHold)
 	command(s, wire.DropHold, (*state.Tx).DropHold)
 
+	ofParts := func(t *Term) *parts { return t.parts }
+	handle(s, wire.GetAttr, ofParts, (*parts).getAttr)
+	handle(s, wire.Poll, ofParts, (*parts).poll)
+	handle(s, wire.CloseSession, ofParts, (*parts).closeSession)
+
 	ofFiles := func(t *Term) *files { return t.files }
 	handle(s, wire.GetXattrs, ofFiles, (*files).getXattrs)
 	handle(s, wire.GetExtents, ofFiles, (*files).getExtents)
@@ -53,7 +57,6 @@ func Register(server *rpc.Server, current func() *Term) {
 	ofSessions := func(t *Term) *sessions.Table { return t.parts.sessions }
 	handle(s, wire.OpenSession, ofSessions, (*sessions.Table).Open)
 	handle(s, wire.Renew, ofSessions, (*sessions.Table).Renew)
-	handle(s, wire.CloseSession, ofSessions, (*sessions.Table).Close)
 	handle(s, wire.ListSessions, ofSessions, (*sessions.Table).List)
 	handle(s, wire.Evict, ofSessions, (*sessions.Table).Evict)
 	handle(s, wire.Acquire, ofSessions, (*sessions.Table).Acquire)
@@ -86,11 +89,12 @@ func handle[Part, Request, Reply any](s service, op wire.Op[Request, Reply], par
 			return nil, errs.NotActive
 		}
 		t.admin.calls[op.Label].Add(1)
-		ctx, err := t.parts.admit(ctx, op.Descriptor, r)
+		call, err := t.parts.admit(ctx, op.Descriptor, r)
 		if err != nil {
 			return nil, err
 		}
-		return serve(part(t), ctx, r)
+		ctx = pipeline.WithCall(ctx, call)
+		return coherently(ctx, t.parts, op, call, r, func() (*Reply, error) { return serve(part(t), ctx, r) })
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/store"
@@ -138,7 +139,7 @@ func TestTheFeatureLevelWaitsForEveryNameNode(t *testing.T) {
 		w.must(w.node.Store.Apply([]journal.Record{{Txid: w.node.Store.Applied() + 1, Data: data}}, nil))
 		w.term.Store(nil)
 		var highest atomic.Uint32
-		w.node.Apply = func(records []journal.Record, observe func([]byte)) error {
+		w.node.Apply = func(records []journal.Record, observe func(ids.Txid, *store.Record)) error {
 			for _, r := range records {
 				record, _ := store.Decode(r)
 				highest.Store(max(highest.Load(), record.Format))

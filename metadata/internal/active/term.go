@@ -1,12 +1,12 @@
 // Package active serves clients for one epoch.
 //
 // A Term only wires the parts and runs their periodic work. Package pipeline orders and
-// journals the changes, package sessions keeps sessions, leases and locks, and service.go
-// gives each declared call its handler. All that a term keeps in memory can be lost: the
+// journals the changes, package sessions keeps sessions, leases and locks, package
+// callbacks keeps caches true, and service.go gives each declared call its handler. All that a term keeps in memory can be lost: the
 // next one starts from the store.
 //
 // The order of locks is the pipeline's, then those of one other part: the sessions, the
-// block map or stagedFiles.
+// callbacks, the block map or stagedFiles.
 package active
 
 import (
@@ -27,6 +27,7 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
+	"github.com/steadfs/steadfs/metadata/internal/callbacks"
 	"github.com/steadfs/steadfs/metadata/internal/pipeline"
 	"github.com/steadfs/steadfs/metadata/internal/sessions"
 	"github.com/steadfs/steadfs/metadata/internal/state"
@@ -49,7 +50,9 @@ type NameNode struct {
 	Blocks  *blockmap.Map
 	Journal Journal
 	// Apply is Store.Apply, watched for stalls.
-	Apply func(records []journal.Record, observe func(key []byte)) error
+	Apply func(records []journal.Record, observe func(ids.Txid, *store.Record)) error
+	// History is fed by Apply.
+	History *callbacks.History
 	// LeftBehind lists the NameNodes that the journal was trimmed past.
 	LeftBehind func() []string
 	// NotUpgraded lists the NameNodes that keep the feature level from rising.
@@ -61,11 +64,12 @@ type NameNode struct {
 // parts is what the handlers share.
 type parts struct {
 	NameNode
-	epoch    ids.Epoch
-	policy   ids.Layout
-	pipeline *pipeline.Pipeline
-	sessions *sessions.Table
-	warden   *blockmap.Warden
+	epoch     ids.Epoch
+	policy    ids.Layout
+	pipeline  *pipeline.Pipeline
+	sessions  *sessions.Table
+	callbacks *callbacks.Table
+	warden    *blockmap.Warden
 }
 
 func (p *parts) roomToGrow() error { return cmp.Or(p.Journal.Full(), p.RefuseGrowth()) }
@@ -94,8 +98,11 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 	p, staged := &parts{NameNode: node, epoch: writer.Epoch(), policy: node.Config.Storage.Layout.Layout}, new(stagedFiles)
 	chores := &upkeep{p}
 	t = &Term{parts: p, files: &files{p, staged}, admin: &admin{p, chores, newCallCounts()}, compaction: &compaction{parts: p, staged: staged}}
+	if p.callbacks, err = p.inheritCallbacks(writer.Start()); err != nil {
+		return nil, err
+	}
 	p.pipeline, err = pipeline.Start(ctx, pipeline.Parts{
-		Store: node.Store, Writer: writer, Policy: p.policy,
+		Store: node.Store, Writer: writer, Policy: p.policy, Callbacks: p.callbacks,
 		Apply: func(records []journal.Record) error { return node.Apply(records, t.observe) },
 	})
 	if err != nil {
@@ -117,6 +124,7 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 	t.every(heartbeat/4, chores.keepBlocks)
 	t.every(heartbeat, chores.registerDataNodes)
 	t.every(softLimit/20, p.sessions.Expire)
+	t.every(softLimit/20, p.sweepCallbacks)
 	t.every(softLimit/20, chores.reclaim)
 	t.every(softLimit/20, chores.finishDeferred)
 	return t, nil
@@ -157,8 +165,14 @@ func (t *Term) wind() error {
 	return nil
 }
 
-// observe is told each key that has been applied.
-func (t *Term) observe(key []byte) {
+// observe is told of each record that has been applied.
+func (t *Term) observe(_ ids.Txid, record *store.Record) {
+	for _, w := range record.Writes {
+		t.observeKey(w.Key)
+	}
+}
+
+func (t *Term) observeKey(key []byte) {
 	switch table, number := state.ParseKey(key); table {
 	case state.BlockTable:
 		t.parts.warden.Changed(ids.Block(number))

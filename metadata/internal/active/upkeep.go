@@ -16,19 +16,26 @@ import (
 // upkeep is the work that the NameNode does unasked.
 type upkeep struct{ *parts }
 
-// reclaim frees the orphans that every live session has seen and none has claimed.
+// reclaim frees the orphans that every live session has seen, that none has claimed, and
+// that no silent one may have open.
 func (u *upkeep) reclaim() error {
 	for after, more := ids.Txid(0), true; more; {
 		var inodes []uint64
 		var seen ids.Txid
 		err := u.pipeline.Peek(func(v state.View) error {
 			if totals := v.Totals(); totals.Orphans > 0 && !totals.SafeMode {
-				seen = u.sessions.SeenByAll(v)
+				var silent []ids.Session
+				seen, silent = u.sessions.SeenByAll(v)
 				inodes, after = v.Orphans(after)
+				inodes = slices.DeleteFunc(inodes, func(inode uint64) bool {
+					return slices.ContainsFunc(silent, func(s ids.Session) bool { return u.callbacks.MayHaveOpen(s, ids.Inode(inode)) })
+				})
+			} else {
+				after = 0
 			}
 			return nil
 		})
-		if err != nil || len(inodes) == 0 {
+		if err != nil || len(inodes) == 0 && after == 0 {
 			return err
 		}
 		more = after != 0 && after < seen

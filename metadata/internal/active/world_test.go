@@ -20,7 +20,9 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/internal/testkit/simnet"
+	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
+	"github.com/steadfs/steadfs/metadata/internal/callbacks"
 	"github.com/steadfs/steadfs/metadata/internal/stopwatch"
 	"github.com/steadfs/steadfs/metadata/internal/store"
 )
@@ -106,9 +108,15 @@ func simulate(t *testing.T, test func(*world)) {
 		db, err := store.Open(vfs.NewMem(), "/", log, nil)
 		w.must(err)
 		w.node = NameNode{
-			Name: "nn1", Config: cfg, Log: log, Store: db, Blocks: blockmap.New(cfg, new(stopwatch.Stopwatch), log), Apply: db.Apply,
+			Name: "nn1", Config: cfg, Log: log, Store: db, Blocks: blockmap.New(cfg, new(stopwatch.Stopwatch), log), History: new(callbacks.History),
 			LeftBehind: func() []string { return nil }, RefuseGrowth: func() error { return nil },
 			NotUpgraded: func() []string { return map[bool][]string{true: {"nn2"}}[w.lagging.Load()] },
+		}
+		w.node.Apply = func(records []journal.Record, observe func(ids.Txid, *store.Record)) error {
+			return db.Apply(records, func(txid ids.Txid, r *store.Record) {
+				w.node.History.Add(txid, ids.Session(r.Session), r.Notices)
+				observe(txid, r)
+			})
 		}
 		network := simnet.New()
 		endpoint := rpc.Endpoint{Network: network.Host("nn1"), Cluster: "test"}

@@ -21,6 +21,11 @@ type Call struct {
 	Admit func(state.View) error
 	// Squashed means that the caller's certificate squashes root.
 	Squashed bool
+
+	// Txid is set to the state that the call last read or left. Replayed is set if that
+	// gave the result of an earlier run.
+	Txid     ids.Txid
+	Replayed bool
 }
 
 type callKey struct{}
@@ -73,7 +78,8 @@ func Read[Reply any](ctx context.Context, p *Pipeline, look func(state.View) (*R
 		return nil, err
 	}
 	err = p.Peek(func(v state.View) (err error) {
-		if err = callOf(ctx).Admit(v); err == nil {
+		call := callOf(ctx)
+		if call.Txid, err = v.Txid(), call.Admit(v); err == nil {
 			reply, err = look(v)
 		}
 		return err
@@ -85,19 +91,21 @@ func Read[Reply any](ctx context.Context, p *Pipeline, look func(state.View) (*R
 func Once[Reply any](ctx context.Context, p *Pipeline, id *wire.Call, run func(*state.Tx) (*Reply, error)) (*Reply, error) {
 	call := callOf(ctx)
 	var result *state.Result
-	err := p.mutate(&operation{label: call.Label, call: callID{ids.Session(id.GetSession()), id.GetSequence()}, run: func(tx *state.Tx) (err error) {
+	op := &operation{label: call.Label, call: callID{ids.Session(id.GetSession()), id.GetSequence()}, run: func(tx *state.Tx) (err error) {
 		result, err = tx.Once(id, func() (proto.Message, error) {
-			if err := call.admit(tx); err != nil {
+			if err := cmp.Or(tx.View().Verify(id.GetChecks()), call.admit(tx)); err != nil {
 				return nil, err
 			}
 			reply, err := run(tx)
 			return any(reply).(proto.Message), err
 		})
+		call.Replayed = tx.Replayed
 		return err
-	}})
-	if err != nil {
+	}}
+	if err := p.mutate(op); err != nil {
 		return nil, err
 	}
+	call.Txid = op.txid
 	reply := new(Reply)
 	return reply, result.Into(any(reply).(proto.Message))
 }
@@ -121,8 +129,17 @@ func (p *Pipeline) Background(label string, run func(*state.Tx) error) error {
 
 // Sleep waits for a time or for wake, and reports whether the call and the pipeline go on.
 func (p *Pipeline) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := p.Within(ctx)
 	defer cancel()
-	defer context.AfterFunc(p.life, cancel)()
 	return pace.SleepUntil(ctx, d, wake) && p.life.Err() == nil
+}
+
+// Within returns a context that also ends with the pipeline.
+func (p *Pipeline) Within(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(p.life, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }

@@ -3,7 +3,7 @@
 //
 // Changes run one at a time against the store plus an overlay of those in flight, and
 // each yields one journal record. A change is answered, even with an error, only after
-// all that it saw or wrote is applied. A read uses the store alone, and only after the
+// all that it saw or wrote is applied, and its recalls are over. A read uses the store alone, and only after the
 // journal has confirmed the epoch. Any failure of the journal or the store ends the
 // pipeline for good.
 //
@@ -15,6 +15,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -25,6 +26,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
+	"github.com/steadfs/steadfs/metadata/internal/callbacks"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 	"github.com/steadfs/steadfs/metadata/internal/store"
 )
@@ -50,6 +52,8 @@ type Parts struct {
 	Policy ids.Layout
 	// Apply puts committed records in the store.
 	Apply func([]journal.Record) error
+	// Callbacks is told of each record before it can be applied.
+	Callbacks *callbacks.Table
 }
 
 // Pipeline is safe for concurrent use.
@@ -85,6 +89,9 @@ type operation struct {
 	label string
 	call  callID
 	run   func(*state.Tx) error
+	// txid is the state that its last step left, and change that step's recalls, if any.
+	txid   ids.Txid
+	change *callbacks.Change
 }
 
 // Start returns a pipeline that ends with ctx at the latest. Call Stop.
@@ -135,6 +142,19 @@ func (p *Pipeline) Delay() time.Duration {
 	return time.Since(p.flying[0].sent)
 }
 
+// AwaitApplied returns once a record is in the store, if it is in flight, or when ctx ends.
+func (p *Pipeline) AwaitApplied(ctx context.Context, txid ids.Txid) {
+	p.mu.Lock()
+	var applied chan struct{}
+	if i := slices.IndexFunc(p.flying, func(f flight) bool { return f.Txid == txid }); i >= 0 {
+		applied = p.flying[i].applied
+	}
+	p.mu.Unlock()
+	if applied != nil {
+		p.Sleep(ctx, math.MaxInt64, applied)
+	}
+}
+
 // mutate runs an operation to its end, whether or not its caller stays.
 func (p *Pipeline) mutate(op *operation) error {
 	for {
@@ -143,6 +163,11 @@ func (p *Pipeline) mutate(op *operation) error {
 			select {
 			case <-applied:
 			case <-p.life.Done():
+				return p.over()
+			}
+		}
+		if op.change != nil {
+			if p.parts.Callbacks.Finish(p.life, op.change); p.life.Err() != nil {
 				return p.over()
 			}
 		}
@@ -161,7 +186,7 @@ func (p *Pipeline) mutate(op *operation) error {
 func (p *Pipeline) step(op *operation) (applied <-chan struct{}, wrote bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.life.Err() != nil {
+	if op.change = nil; p.life.Err() != nil {
 		return nil, false, p.over()
 	}
 	// Two copies of a long call must not interleave: one would undo the other's part.
@@ -180,7 +205,7 @@ func (p *Pipeline) step(op *operation) (applied <-chan struct{}, wrote bool, err
 	} else if again && op.call != (callID{}) {
 		p.long[op.call] = op
 	}
-	tx.Flush()
+	notices := tx.Flush()
 	if p.level < wire.FeatureLevel {
 		p.level = store.FormatOf(txn)
 	}
@@ -188,7 +213,7 @@ func (p *Pipeline) step(op *operation) (applied <-chan struct{}, wrote bool, err
 	if wrote = txn.Len() > 0; wrote && failure == nil {
 		failure = p.appendLocked(&store.Record{
 			Format: p.level, Operation: op.label, Session: uint64(op.call.session), Sequence: op.call.sequence,
-			UnixNanos: now.UnixNano(), Writes: txn.Writes(),
+			UnixNanos: now.UnixNano(), Writes: txn.Writes(), Notices: notices,
 		})
 		if errors.Is(failure, errs.TooBig) {
 			txn.Undo()
@@ -200,6 +225,9 @@ func (p *Pipeline) step(op *operation) (applied <-chan struct{}, wrote bool, err
 	if failure != nil {
 		p.end(failure)
 		return nil, false, p.over()
+	}
+	if op.txid = p.last; wrote {
+		op.change = p.parts.Callbacks.Register(p.last, op.call.session, notices)
 	}
 	if len(p.flying) > 0 {
 		applied = p.flying[len(p.flying)-1].applied

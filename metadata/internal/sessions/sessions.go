@@ -4,7 +4,7 @@
 // All of it can be lost. The next epoch gives every session a fresh period, and
 // waiters ask again.
 //
-// The order of locks is the pipeline's, then waits.locking, then one of Table.mu and waits.mu.
+// The order of locks is the pipeline's, then lockQueues.mu, then one of Table.mu and waits.mu.
 package sessions
 
 import (
@@ -32,9 +32,10 @@ type Table struct {
 	pipeline *pipeline.Pipeline
 	limits   config.Leases
 	// clock runs only while a holder could commit and renew.
-	clock *stopwatch.Stopwatch
-	log   *slog.Logger
-	waits waits
+	clock      *stopwatch.Stopwatch
+	log        *slog.Logger
+	waits      waits
+	lockQueues lockQueues
 
 	mu    sync.Mutex
 	known map[ids.Session]*presence
@@ -44,6 +45,7 @@ type Table struct {
 func New(p *pipeline.Pipeline, limits config.Leases, clock *stopwatch.Stopwatch, log *slog.Logger) *Table {
 	t := &Table{pipeline: p, limits: limits, clock: clock, log: log, known: map[ids.Session]*presence{}}
 	t.waits.init()
+	t.lockQueues.files = map[ids.Inode][]*locker{}
 	return t
 }
 
@@ -168,6 +170,7 @@ func (t *Table) Expire() error {
 	t.mu.Lock()
 	gone := maps.Clone(t.known)
 	t.mu.Unlock()
+	t.lockQueues.prune(t.clock.Now())
 	var all []*state.Session
 	err := t.pipeline.Peek(func(v state.View) error {
 		all = v.Sessions()
@@ -262,13 +265,16 @@ func (t *Table) Owner(ctx context.Context, id ids.Session) (name string, err err
 	return name, err
 }
 
-// SeenByAll is the txid up to which every live session has heard of the orphans.
-func (t *Table) SeenByAll(v state.View) ids.Txid {
-	seen := v.Txid()
+// SeenByAll is the txid up to which every live session has heard of the orphans. It also
+// returns the sessions that have lapsed while they may have had files open.
+func (t *Table) SeenByAll(v state.View) (seen ids.Txid, silent []ids.Session) {
+	seen = v.Txid()
 	for _, s := range v.Sessions() {
 		if id := ids.Session(s.Id); !s.Ended && !t.Lapsed(id) {
 			t.withPresence(id, func(p *presence) { seen = min(seen, p.orphansSeen) })
+		} else if !s.Ended && s.Cache != state.Cache_RESTING {
+			silent = append(silent, id)
 		}
 	}
-	return seen
+	return seen, silent
 }

@@ -6,13 +6,12 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/ids"
-	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // placeKept is how long a session keeps its place in a queue without asking again.
 const placeKept = 2 * hold
 
-// waits is who waits for a lease or a lock. It has at most an entry for each call
+// waits is who waits for a lease. It has at most an entry for each call
 // that is waiting or has just returned.
 type waits struct {
 	mu sync.Mutex
@@ -20,10 +19,6 @@ type waits struct {
 	// a lock on one of them changes.
 	changes [64]chan struct{}
 	queues  map[ids.Inode][]place
-
-	// locking guards lockers. It is held while looking for a deadlock.
-	locking sync.Mutex
-	lockers map[*wire.LockQuery]struct{}
 }
 
 type place struct {
@@ -32,7 +27,7 @@ type place struct {
 }
 
 func (w *waits) init() {
-	w.queues, w.lockers = map[ids.Inode][]place{}, map[*wire.LockQuery]struct{}{}
+	w.queues = map[ids.Inode][]place{}
 }
 
 // change returns a channel that closes no later than the inode's next change.

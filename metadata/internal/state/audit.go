@@ -170,6 +170,10 @@ func (a *audit) holdings() {
 			a.check(a.has(lockIndex.key(l.Session, field(key, 0))), "a lock on inode %d is not listed under its session", field(key, 0))
 		}
 	}
+	for key := range a.Scan(lockPageTable.within()) {
+		listed := slices.ContainsFunc(a.lockList(field(key, 0)).Pages, func(p *LockPage) bool { return p.Number == field(key, 1) })
+		a.check(listed, "inode %d has a page of locks that it does not list", field(key, 0))
+	}
 	for key := range a.Scan(claimIndex.within()) {
 		a.check(a.has(claimTable.key(field(key, 1), field(key, 0))), "session %d lists a claim on inode %d that it lacks", field(key, 0), field(key, 1))
 	}
@@ -184,7 +188,7 @@ func (a *audit) owners() {
 		owner  Table
 		tables []Table
 	}{
-		{inodeTable, []Table{EntryTable, xattrTable, extentTable, LeaseTable, LockTable, claimTable, rewriteTable}},
+		{inodeTable, []Table{EntryTable, xattrTable, extentTable, LeaseTable, LockTable, lockPageTable, claimTable, rewriteTable}},
 		{BlockTable, []Table{referenceTable}},
 		{sessionTable, []Table{OpenBlockTable, resultTable, leaseIndex, lockIndex, claimIndex, lostLockTable}},
 	} {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -36,6 +37,11 @@ func (tx *Tx) Commit(r *wire.CommitRequest, p *Progress) (*wire.Changed, error) 
 	if r.Truncate != nil || len(r.Extents) > 0 || r.Size > n.Attr.Size {
 		if tx.touch(n); !r.SameBytes {
 			tx.modified(n)
+		}
+		// The writer may be in the file's group, so a setgid bit that grants nothing is left.
+		if mode := (access.User{UID: access.Nobody, GID: n.Attr.Gid}).WithoutSetid(access.File{Mode: n.Attr.Mode, GID: n.Attr.Gid}); r.DropSetid && !r.SameBytes && mode != n.Attr.Mode {
+			n.Attr.Mode = mode
+			tx.setAccess(n)
 		}
 		if err := tx.write(n, r, p); err != nil {
 			return nil, err

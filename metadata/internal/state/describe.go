@@ -31,6 +31,7 @@ var descriptions = map[Table]struct {
 	LeaseTable:     {"lease", 1, (*StoredLease)(nil)},
 	leaseIndex:     {"session-lease", 2, nil},
 	LockTable:      {"locks", 1, (*Locks)(nil)},
+	lockPageTable:  {"lock-page", 2, (*Locks)(nil)},
 	lockIndex:      {"session-locks", 2, nil},
 	lostLockTable:  {"lost-lock", 2, nil},
 	orphanTable:    {"orphan", 2, nil},

@@ -160,7 +160,7 @@ func (tx *Tx) TrimOverhang() error {
 	}
 	n, err := tx.inode(inode)
 	if err == nil {
-		tx.touch(n)
+		tx.show(n)
 	} else {
 		n = &Inode{Attr: &wire.Attr{Inode: inode}, Extents: wire.MaxFileSize} // freed: nobody keeps its counts
 	}

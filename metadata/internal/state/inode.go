@@ -63,9 +63,18 @@ func (tx *Tx) touch(n *Inode) {
 	n.Attr.Version = uint64(tx.txid)
 }
 
+// show marks a change that users can see, so that copies of the inode are recalled.
+func (tx *Tx) show(n *Inode) {
+	tx.touch(n)
+	tx.seen[ids.Inode(n.number())] = true
+}
+
+// setAccess marks a change of who may do what.
+func (tx *Tx) setAccess(n *Inode) { n.Attr.AccessVersion = uint64(tx.txid) }
+
 // changed marks a change of attributes.
 func (tx *Tx) changed(n *Inode) {
-	tx.touch(n)
+	tx.show(n)
 	n.Attr.Ctime = tx.now
 }
 
@@ -123,6 +132,9 @@ func (tx *Tx) change(n *Inode, c *wire.AttrChange) error {
 	tx.changed(n)
 	a := n.Attr
 	a.Atime, a.Mtime, a.Ctime = cmp.Or(c.Atime, a.Atime), cmp.Or(c.Mtime, a.Mtime), cmp.Or(c.Ctime, a.Ctime)
+	if cmp.Or(c.Mode, c.Uid, c.Gid) != nil {
+		tx.setAccess(n)
+	}
 	if c.Uid != nil {
 		a.Uid = *c.Uid
 	}
@@ -139,4 +151,21 @@ func (tx *Tx) change(n *Inode, c *wire.AttrChange) error {
 // Policy is the layout that an inode's data should have.
 func (n *Inode) Policy(fallback ids.Layout) ids.Layout {
 	return cmp.Or(n.Attr.Policy.Value(), fallback)
+}
+
+// Verify fails with errs.Outdated unless all that a caller checked is still so.
+func (v View) Verify(checks []*wire.Check) error {
+	if len(checks) > wire.MaxChecks {
+		return errs.TooBig.Errorf("a call has %d checks: send at most %d", len(checks), wire.MaxChecks)
+	}
+	for _, c := range checks {
+		if len(c.Name) > 0 && v.child(c.Dir, c.Name) != c.Inode {
+			return errs.Outdated
+		}
+		// A missing inode is left for the call itself to report.
+		if n, err := v.Inode(c.Inode); err == nil && n.Attr.AccessVersion != c.AccessVersion {
+			return errs.Outdated
+		}
+	}
+	return nil
 }

@@ -27,6 +27,7 @@ const (
 	LeaseTable     Table = 'l'             // inode -> Lease
 	leaseIndex     Table = 'L'             // session, inode
 	LockTable      Table = 'k'             // inode -> Locks
+	lockPageTable  Table = 'P'             // inode, page -> Locks
 	lockIndex      Table = 'K'             // session, inode
 	lostLockTable  Table = 'F'             // session, txid -> inode
 	orphanTable    Table = 'o'             // txid, inode

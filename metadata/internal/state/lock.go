@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -10,26 +11,42 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
-func (v View) locks(inode uint64) []*wire.Lock {
-	all := new(Locks)
-	v.load(LockTable.key(inode), all)
-	return all.Locks
-}
-
 func sameOwner(a, b *wire.Lock) bool {
 	return a.Session == b.Session && a.Owner == b.Owner && a.Flock == b.Flock
 }
 
 func overlap(a, b *wire.Lock) bool { return a.First <= b.Last && b.First <= a.Last }
 
-func conflict(held, wanted *wire.Lock) bool {
-	return wanted.Type != wire.Lock_NONE && held.Flock == wanted.Flock && !sameOwner(held, wanted) &&
-		overlap(held, wanted) && (held.Type == wire.Lock_WRITE || wanted.Type == wire.Lock_WRITE)
+// Conflict reports whether one lock stands in the way of another.
+func Conflict(held, wanted *wire.Lock) bool {
+	exclusive := held.Type == wire.Lock_WRITE || wanted.Type == wire.Lock_WRITE || (held.Local || wanted.Local) && held.Session != wanted.Session
+	return wanted.Type != wire.Lock_NONE && held.Flock == wanted.Flock && !sameOwner(held, wanted) && overlap(held, wanted) && exclusive
 }
 
 // Blockers returns the locks that stand in the way of wanted.
 func (v View) Blockers(inode ids.Inode, wanted *wire.Lock) []*wire.Lock {
-	return slices.DeleteFunc(v.locks(uint64(inode)), func(held *wire.Lock) bool { return !conflict(held, wanted) })
+	return slices.DeleteFunc(v.locksNear(uint64(inode), nearTo(wanted)).locks, func(held *wire.Lock) bool { return !Conflict(held, wanted) })
+}
+
+// sharedMemory has the read locks by which known programs say that they use a file as
+// memory that they share. Machines cannot share memory.
+var sharedMemory = []struct {
+	suffix string
+	at     uint64
+}{
+	{"-shm", 128},   // SQLite in WAL mode
+	{"lock.mdb", 0}, // LMDB
+	{".mdb-lock", 0},
+}
+
+// Classify marks a wanted lock as local if it guards shared memory.
+func (v View) Classify(inode ids.Inode, wanted *wire.Lock) {
+	for _, known := range sharedMemory {
+		if wanted.GetType() == wire.Lock_READ && !wanted.Flock && wanted.First == known.at && wanted.Last == known.at {
+			n, _ := v.Inode(uint64(inode))
+			wanted.Local = wanted.Local || bytes.HasSuffix(n.GetName(), []byte(known.suffix))
+		}
+	}
 }
 
 // SetLock answers wire.SetLock. Locks of a session that has lapsed do not stand
@@ -53,11 +70,11 @@ func (tx *Tx) SetLock(r *wire.SetLockRequest, lapsed func(ids.Session) bool) (*w
 			tx.dropLocks(r.Inode, held.Session)
 		}
 	}
-	locks := withLock(tx.view.locks(r.Inode), wanted)
-	if len(locks) > wire.MaxLocks {
+	part := tx.view.locksNear(r.Inode, nearTo(wanted))
+	if part.locks = withLock(part.locks, wanted); part.count() > wire.MaxLocks {
 		return nil, errs.NoLocks.Errorf("a file has at most %d locked ranges", wire.MaxLocks)
 	}
-	tx.putLocks(r.Inode, wanted.Session, locks)
+	tx.putLocks(part, wanted.Session)
 	return tx.reply(n), nil
 }
 
@@ -68,7 +85,7 @@ func withLock(locks []*wire.Lock, wanted *wire.Lock) []*wire.Lock {
 	for _, held := range locks {
 		adjacent := (wanted.First > 0 && held.Last == wanted.First-1) || (held.First > 0 && wanted.Last == held.First-1)
 		switch {
-		case sameOwner(held, wanted) && held.Type == wanted.Type && (adjacent || overlap(held, wanted)):
+		case sameOwner(held, wanted) && held.Type == wanted.Type && held.Local == wanted.Local && (adjacent || overlap(held, wanted)):
 			wanted.First, wanted.Last = min(wanted.First, held.First), max(wanted.Last, held.Last)
 		case !sameOwner(held, wanted) || !overlap(held, wanted):
 			kept = append(kept, held)
@@ -88,22 +105,4 @@ func withLock(locks []*wire.Lock, wanted *wire.Lock) []*wire.Lock {
 		return kept
 	}
 	return append(kept, wanted)
-}
-
-// putLocks stores a file's locks after a change to those of one session.
-func (tx *Tx) putLocks(inode, session uint64, locks []*wire.Lock) {
-	if len(locks) == 0 {
-		tx.txn.Delete(LockTable.key(inode))
-	} else {
-		tx.put(LockTable.key(inode), &Locks{Locks: locks})
-	}
-	if slices.ContainsFunc(locks, func(l *wire.Lock) bool { return l.Session == session }) {
-		tx.txn.Set(lockIndex.key(session, inode), nil)
-	} else {
-		tx.txn.Delete(lockIndex.key(session, inode))
-	}
-}
-
-func (tx *Tx) dropLocks(inode, session uint64) {
-	tx.putLocks(inode, session, slices.DeleteFunc(tx.view.locks(inode), func(l *wire.Lock) bool { return l.Session == session }))
 }

@@ -3,22 +3,13 @@ package state
 import (
 	"bytes"
 	"cmp"
+	"slices"
 	"syscall"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
-
-func checkName(name []byte) error {
-	switch {
-	case len(name) > wire.MaxName:
-		return errs.NameTooLong
-	case len(name) == 0 || string(name) == "." || string(name) == ".." || bytes.ContainsAny(name, "/\x00"):
-		return errs.Invalid.Errorf("%q cannot be a name", name)
-	}
-	return nil
-}
 
 // child is the inode that a name stands for, or zero.
 func (v View) child(parent uint64, name []byte) uint64 {
@@ -38,7 +29,7 @@ func (v View) directory(number uint64) (*Inode, error) {
 
 // Lookup answers wire.Lookup.
 func (v View) Lookup(r *wire.LookupRequest) (*wire.Attr, error) {
-	if err := checkName(r.Name); err != nil {
+	if err := wire.CheckName(r.Name); err != nil {
 		return nil, err
 	}
 	if number := v.child(r.Parent, r.Name); number != 0 {
@@ -52,6 +43,9 @@ func (v View) Lookup(r *wire.LookupRequest) (*wire.Attr, error) {
 	if dir.Orphaned != 0 {
 		// The caller's path is out of date: another directory may have the name by now.
 		return nil, errs.Stale.Errorf("directory %d has been removed", r.Parent)
+	}
+	if r.Holder != 0 {
+		return new(wire.Attr), nil
 	}
 	return nil, errs.NotFound
 }
@@ -97,7 +91,7 @@ func (tx *Tx) slot(parent uint64, name []byte) (slot, error) {
 	case dir.Orphaned != 0:
 		return slot{}, errs.NotFound
 	}
-	if err := checkName(name); err != nil {
+	if err := wire.CheckName(name); err != nil {
 		return slot{}, err
 	}
 	s := slot{dir: dir, name: name}
@@ -119,9 +113,16 @@ func (tx *Tx) freeSlot(parent uint64, name []byte) (slot, error) {
 	return s, err
 }
 
+func (tx *Tx) showName(s slot) {
+	if !slices.ContainsFunc(tx.renamed, func(n *wire.Notice) bool { return n.Inode == s.dir.number() && bytes.Equal(n.Name, s.name) }) {
+		tx.renamed = append(tx.renamed, &wire.Notice{Inode: s.dir.number(), Name: s.name})
+	}
+}
+
 // attach gives n a name that is free, or has been detached.
 func (tx *Tx) attach(s slot, n *Inode) {
 	tx.txn.Set(EntryTable.named(s.dir.number(), s.name), encodeNumber(n.number()))
+	tx.showName(s)
 	tx.modified(s.dir)
 	tx.changed(n)
 	s.dir.Attr.Entries++
@@ -135,6 +136,7 @@ func (tx *Tx) attach(s slot, n *Inode) {
 // detach takes a name away, leaving its inode's own count of links alone.
 func (tx *Tx) detach(s slot) {
 	tx.txn.Delete(EntryTable.named(s.dir.number(), s.name))
+	tx.showName(s)
 	tx.modified(s.dir)
 	tx.changed(s.inode)
 	s.dir.Attr.Entries--

@@ -91,9 +91,7 @@ func (tx *Tx) free(n *Inode) {
 	for _, x := range tx.view.xattrs(n) {
 		tx.txn.Delete(xattrTable.named(inode, x.Name))
 	}
-	for _, lock := range tx.view.locks(inode) {
-		tx.putLocks(inode, lock.Session, nil)
-	}
+	tx.dropAllLocks(inode)
 	if n.Rewrite {
 		tx.txn.Delete(rewriteTable.key(inode))
 	}

@@ -38,7 +38,7 @@ func (tx *Tx) SetPolicy(r *wire.SetPolicyRequest) (*wire.Attr, error) {
 // adopt gives an inode a policy, and has what it holds follow.
 func (tx *Tx) adopt(n *Inode, policy *wire.Layout) {
 	old := n.Policy(tx.policy)
-	tx.touch(n)
+	tx.show(n)
 	n.Attr.Policy = policy
 	if n.isDir() {
 		tx.txn.Set(spreadTable.key(n.number()), nil)

@@ -94,6 +94,7 @@ func (tx *Tx) Once(call *wire.Call, run func() (proto.Message, error)) (*Result,
 	}
 	key, result := resultTable.key(s.Id, call.Sequence), new(Result)
 	if tx.view.load(key, result) {
+		tx.Replayed = true
 		return result, nil
 	}
 	tx.session, tx.sessions[ids.Session(s.Id)] = s, s
@@ -166,4 +167,13 @@ func (tx *Tx) EndSession(id ids.Session) error {
 	tx.txn.Delete(sessionTable.key(n))
 	tx.editTotals().Sessions--
 	return nil
+}
+
+// SetCache records what a new active must assume of a session, unless that has ended.
+func (tx *Tx) SetCache(id ids.Session, cache Cache) error {
+	s, err := tx.view.Session(id)
+	if err == nil && s.Cache != cache {
+		tx.editSession(s.Id).Cache = cache
+	}
+	return err
 }

@@ -38,6 +38,9 @@ type View struct{ store.Reader }
 // Tx changes a state. Inodes, blocks, sessions and totals are edited in memory
 // and written once, by Flush.
 type Tx struct {
+	// Replayed means that Once has found the result of an earlier run.
+	Replayed bool
+
 	view View
 	txn  *store.Txn
 	txid ids.Txid
@@ -54,24 +57,33 @@ type Tx struct {
 	blocks   map[ids.Block]*Block
 	sessions map[ids.Session]*Session
 	held     holdEdits
+	// seen has the inodes whose change clients can see, and renamed the names.
+	seen    map[ids.Inode]bool
+	renamed []*wire.Notice
 }
 
 // Begin starts a change that will have txid.
 func Begin(txn *store.Txn, txid ids.Txid, now time.Time, policy ids.Layout) *Tx {
 	return &Tx{
 		view: View{txn}, txn: txn, txid: txid, now: wire.NewTime(now), policy: policy,
-		inodes: map[ids.Inode]*Inode{}, blocks: map[ids.Block]*Block{}, sessions: map[ids.Session]*Session{},
+		inodes: map[ids.Inode]*Inode{}, blocks: map[ids.Block]*Block{}, sessions: map[ids.Session]*Session{}, seen: map[ids.Inode]bool{},
 	}
 }
 
 // View reads the state that the change started from.
 func (tx *Tx) View() View { return tx.view }
 
-// Flush completes the write set.
-func (tx *Tx) Flush() {
-	for _, n := range slices.Sorted(maps.Keys(tx.inodes)) {
-		tx.put(inodeTable.key(uint64(n)), tx.inodes[n])
+// Flush completes the write set, and says what clients can see to have changed.
+func (tx *Tx) Flush() (notices []*wire.Notice) {
+	for _, number := range slices.Sorted(maps.Keys(tx.inodes)) {
+		n := tx.inodes[number]
+		if tx.put(inodeTable.key(uint64(number)), n); tx.seen[number] {
+			notices = append(notices, &wire.Notice{
+				Inode: uint64(number), Content: n.isFile() && n.Attr.ContentVersion == uint64(tx.txid), Access: n.Attr.AccessVersion == uint64(tx.txid),
+			})
+		}
 	}
+	notices = append(notices, tx.renamed...)
 	for _, id := range slices.Sorted(maps.Keys(tx.blocks)) {
 		if b := tx.blocks[id]; b.Sealed() && b.Live == 0 && b.Died == 0 && !tx.keep(b, tx.txid) {
 			tx.txn.Delete(BlockTable.key(b.Id))
@@ -88,6 +100,7 @@ func (tx *Tx) Flush() {
 		tx.put(totalsTable.key(), tx.totals)
 	}
 	tx.forget()
+	return notices
 }
 
 // Undo takes back every change.
@@ -97,7 +110,8 @@ func (tx *Tx) Undo() {
 }
 
 func (tx *Tx) forget() {
-	tx.totals, tx.held = nil, holdEdits{}
+	tx.totals, tx.held, tx.renamed = nil, holdEdits{}, nil
+	clear(tx.seen)
 	clear(tx.inodes)
 	clear(tx.blocks)
 	clear(tx.sessions)

@@ -24,6 +24,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Cache is what a new active must assume of a session's callbacks.
+type Cache int32
+
+const (
+	// It trusts none, and has no file open.
+	Cache_RESTING Cache = 0
+	// It may be trusting some.
+	Cache_LIVE Cache = 1
+	// Its term has run out, but it may have files open.
+	Cache_SILENT Cache = 2
+)
+
+// Enum value maps for Cache.
+var (
+	Cache_name = map[int32]string{
+		0: "RESTING",
+		1: "LIVE",
+		2: "SILENT",
+	}
+	Cache_value = map[string]int32{
+		"RESTING": 0,
+		"LIVE":    1,
+		"SILENT":  2,
+	}
+)
+
+func (x Cache) Enum() *Cache {
+	p := new(Cache)
+	*p = x
+	return p
+}
+
+func (x Cache) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Cache) Descriptor() protoreflect.EnumDescriptor {
+	return file_metadata_internal_state_values_proto_enumTypes[0].Descriptor()
+}
+
+func (Cache) Type() protoreflect.EnumType {
+	return &file_metadata_internal_state_values_proto_enumTypes[0]
+}
+
+func (x Cache) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Cache.Descriptor instead.
+func (Cache) EnumDescriptor() ([]byte, []int) {
+	return file_metadata_internal_state_values_proto_rawDescGZIP(), []int{0}
+}
+
 type Totals struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The allocation marks: the highest numbers given out.
@@ -382,6 +435,7 @@ type Session struct {
 	// The table of lost locks has all that it lost after unlisted_until and up to listed_until.
 	UnlistedUntil uint64 `protobuf:"varint,8,opt,name=unlisted_until,json=unlistedUntil,proto3" json:"unlisted_until,omitempty"`
 	ListedUntil   uint64 `protobuf:"varint,9,opt,name=listed_until,json=listedUntil,proto3" json:"listed_until,omitempty"`
+	Cache         Cache  `protobuf:"varint,10,opt,name=cache,proto3,enum=steadfs.state.Cache" json:"cache,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +531,13 @@ func (x *Session) GetListedUntil() uint64 {
 		return x.ListedUntil
 	}
 	return 0
+}
+
+func (x *Session) GetCache() Cache {
+	if x != nil {
+		return x.Cache
+	}
+	return Cache_RESTING
 }
 
 type Result struct {
@@ -591,9 +652,12 @@ func (x *StoredLease) GetGrant() uint64 {
 	return 0
 }
 
+// Locks is a file's locks, or one page of them.
 type Locks struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Locks         []*wire.Lock           `protobuf:"bytes,1,rep,name=locks,proto3" json:"locks,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Locks []*wire.Lock           `protobuf:"bytes,1,rep,name=locks,proto3" json:"locks,omitempty"`
+	// The rest, if there are many.
+	Pages         []*LockPage `protobuf:"bytes,2,rep,name=pages,proto3" json:"pages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -635,6 +699,90 @@ func (x *Locks) GetLocks() []*wire.Lock {
 	return nil
 }
 
+func (x *Locks) GetPages() []*LockPage {
+	if x != nil {
+		return x.Pages
+	}
+	return nil
+}
+
+type LockPage struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// No lock in it reaches outside this range.
+	First         uint64   `protobuf:"varint,2,opt,name=first,proto3" json:"first,omitempty"`
+	Last          uint64   `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
+	Count         uint32   `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	Sessions      []uint64 `protobuf:"varint,5,rep,packed,name=sessions,proto3" json:"sessions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LockPage) Reset() {
+	*x = LockPage{}
+	mi := &file_metadata_internal_state_values_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LockPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LockPage) ProtoMessage() {}
+
+func (x *LockPage) ProtoReflect() protoreflect.Message {
+	mi := &file_metadata_internal_state_values_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LockPage.ProtoReflect.Descriptor instead.
+func (*LockPage) Descriptor() ([]byte, []int) {
+	return file_metadata_internal_state_values_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *LockPage) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *LockPage) GetFirst() uint64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *LockPage) GetLast() uint64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
+func (x *LockPage) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *LockPage) GetSessions() []uint64 {
+	if x != nil {
+		return x.Sessions
+	}
+	return nil
+}
+
 type DataNode struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -647,7 +795,7 @@ type DataNode struct {
 
 func (x *DataNode) Reset() {
 	*x = DataNode{}
-	mi := &file_metadata_internal_state_values_proto_msgTypes[7]
+	mi := &file_metadata_internal_state_values_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -659,7 +807,7 @@ func (x *DataNode) String() string {
 func (*DataNode) ProtoMessage() {}
 
 func (x *DataNode) ProtoReflect() protoreflect.Message {
-	mi := &file_metadata_internal_state_values_proto_msgTypes[7]
+	mi := &file_metadata_internal_state_values_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -672,7 +820,7 @@ func (x *DataNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DataNode.ProtoReflect.Descriptor instead.
 func (*DataNode) Descriptor() ([]byte, []int) {
-	return file_metadata_internal_state_values_proto_rawDescGZIP(), []int{7}
+	return file_metadata_internal_state_values_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DataNode) GetName() string {
@@ -744,7 +892,7 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\tplacement\x18\b \x03(\tR\tplacement\x12\x16\n" +
 	"\x06packed\x18\t \x01(\bR\x06packed\x12\x12\n" +
 	"\x04died\x18\n" +
-	" \x01(\x04R\x04died\"\x86\x02\n" +
+	" \x01(\x04R\x04died\"\xb2\x02\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04info\x18\x02 \x01(\v2\x14.steadfs.SessionInfoR\x04info\x12\x14\n" +
@@ -755,7 +903,9 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\x05ended\x18\x06 \x01(\bR\x05ended\x12\x14\n" +
 	"\x05owner\x18\a \x01(\tR\x05owner\x12%\n" +
 	"\x0eunlisted_until\x18\b \x01(\x04R\runlistedUntil\x12!\n" +
-	"\flisted_until\x18\t \x01(\x04R\vlistedUntil\"S\n" +
+	"\flisted_until\x18\t \x01(\x04R\vlistedUntil\x12*\n" +
+	"\x05cache\x18\n" +
+	" \x01(\x0e2\x14.steadfs.state.CacheR\x05cache\"S\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05reply\x18\x01 \x01(\fR\x05reply\x12\x1d\n" +
 	"\n" +
@@ -763,14 +913,26 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\x05error\x18\x03 \x01(\fR\x05error\"=\n" +
 	"\vStoredLease\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x14\n" +
-	"\x05grant\x18\x02 \x01(\x04R\x05grant\",\n" +
+	"\x05grant\x18\x02 \x01(\x04R\x05grant\"[\n" +
 	"\x05Locks\x12#\n" +
-	"\x05locks\x18\x01 \x03(\v2\r.steadfs.LockR\x05locks\"h\n" +
+	"\x05locks\x18\x01 \x03(\v2\r.steadfs.LockR\x05locks\x12-\n" +
+	"\x05pages\x18\x02 \x03(\v2\x17.steadfs.state.LockPageR\x05pages\"~\n" +
+	"\bLockPage\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x14\n" +
+	"\x05first\x18\x02 \x01(\x04R\x05first\x12\x12\n" +
+	"\x04last\x18\x03 \x01(\x04R\x04last\x12\x14\n" +
+	"\x05count\x18\x04 \x01(\rR\x05count\x12\x1a\n" +
+	"\bsessions\x18\x05 \x03(\x04R\bsessions\"h\n" +
 	"\bDataNode\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04rack\x18\x03 \x01(\tR\x04rack\x12\x1a\n" +
-	"\bdraining\x18\x04 \x01(\bR\bdrainingB4Z2github.com/steadfs/steadfs/metadata/internal/stateb\x06proto3"
+	"\bdraining\x18\x04 \x01(\bR\bdraining**\n" +
+	"\x05Cache\x12\v\n" +
+	"\aRESTING\x10\x00\x12\b\n" +
+	"\x04LIVE\x10\x01\x12\n" +
+	"\n" +
+	"\x06SILENT\x10\x02B4Z2github.com/steadfs/steadfs/metadata/internal/stateb\x06proto3"
 
 var (
 	file_metadata_internal_state_values_proto_rawDescOnce sync.Once
@@ -784,32 +946,37 @@ func file_metadata_internal_state_values_proto_rawDescGZIP() []byte {
 	return file_metadata_internal_state_values_proto_rawDescData
 }
 
-var file_metadata_internal_state_values_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_metadata_internal_state_values_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_metadata_internal_state_values_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_metadata_internal_state_values_proto_goTypes = []any{
-	(*Totals)(nil),           // 0: steadfs.state.Totals
-	(*Inode)(nil),            // 1: steadfs.state.Inode
-	(*Block)(nil),            // 2: steadfs.state.Block
-	(*Session)(nil),          // 3: steadfs.state.Session
-	(*Result)(nil),           // 4: steadfs.state.Result
-	(*StoredLease)(nil),      // 5: steadfs.state.StoredLease
-	(*Locks)(nil),            // 6: steadfs.state.Locks
-	(*DataNode)(nil),         // 7: steadfs.state.DataNode
-	(*wire.Attr)(nil),        // 8: steadfs.Attr
-	(*wire.Layout)(nil),      // 9: steadfs.Layout
-	(*wire.SessionInfo)(nil), // 10: steadfs.SessionInfo
-	(*wire.Lock)(nil),        // 11: steadfs.Lock
+	(Cache)(0),               // 0: steadfs.state.Cache
+	(*Totals)(nil),           // 1: steadfs.state.Totals
+	(*Inode)(nil),            // 2: steadfs.state.Inode
+	(*Block)(nil),            // 3: steadfs.state.Block
+	(*Session)(nil),          // 4: steadfs.state.Session
+	(*Result)(nil),           // 5: steadfs.state.Result
+	(*StoredLease)(nil),      // 6: steadfs.state.StoredLease
+	(*Locks)(nil),            // 7: steadfs.state.Locks
+	(*LockPage)(nil),         // 8: steadfs.state.LockPage
+	(*DataNode)(nil),         // 9: steadfs.state.DataNode
+	(*wire.Attr)(nil),        // 10: steadfs.Attr
+	(*wire.Layout)(nil),      // 11: steadfs.Layout
+	(*wire.SessionInfo)(nil), // 12: steadfs.SessionInfo
+	(*wire.Lock)(nil),        // 13: steadfs.Lock
 }
 var file_metadata_internal_state_values_proto_depIdxs = []int32{
-	8,  // 0: steadfs.state.Inode.attr:type_name -> steadfs.Attr
-	9,  // 1: steadfs.state.Block.layout:type_name -> steadfs.Layout
-	9,  // 2: steadfs.state.Block.policy:type_name -> steadfs.Layout
-	10, // 3: steadfs.state.Session.info:type_name -> steadfs.SessionInfo
-	11, // 4: steadfs.state.Locks.locks:type_name -> steadfs.Lock
-	5,  // [5:5] is the sub-list for method output_type
-	5,  // [5:5] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	10, // 0: steadfs.state.Inode.attr:type_name -> steadfs.Attr
+	11, // 1: steadfs.state.Block.layout:type_name -> steadfs.Layout
+	11, // 2: steadfs.state.Block.policy:type_name -> steadfs.Layout
+	12, // 3: steadfs.state.Session.info:type_name -> steadfs.SessionInfo
+	0,  // 4: steadfs.state.Session.cache:type_name -> steadfs.state.Cache
+	13, // 5: steadfs.state.Locks.locks:type_name -> steadfs.Lock
+	8,  // 6: steadfs.state.Locks.pages:type_name -> steadfs.state.LockPage
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_metadata_internal_state_values_proto_init() }
@@ -822,13 +989,14 @@ func file_metadata_internal_state_values_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_metadata_internal_state_values_proto_rawDesc), len(file_metadata_internal_state_values_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   8,
+			NumEnums:      1,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_metadata_internal_state_values_proto_goTypes,
 		DependencyIndexes: file_metadata_internal_state_values_proto_depIdxs,
+		EnumInfos:         file_metadata_internal_state_values_proto_enumTypes,
 		MessageInfos:      file_metadata_internal_state_values_proto_msgTypes,
 	}.Build()
 	File_metadata_internal_state_values_proto = out.File

@@ -63,6 +63,9 @@ func (tx *Tx) SetXattr(r *wire.SetXattrRequest) (*wire.Changed, error) {
 		return nil, errs.NoSpace.Errorf("an inode holds at most %d xattrs", maxXattrs)
 	}
 	tx.changed(n)
+	if r.ClearSetgid || name == accessACL || name == "security.capability" {
+		tx.setAccess(n)
+	}
 	if r.ClearSetgid {
 		n.Attr.Mode &^= syscall.S_ISGID
 	}

@@ -9,6 +9,7 @@
 package store
 
 import (
+	wire "github.com/steadfs/steadfs/internal/cluster/wire"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -25,13 +26,15 @@ const (
 
 // Record is a write set. Only format and writes affect the state.
 type Record struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Operation     string                 `protobuf:"bytes,2,opt,name=operation,proto3" json:"operation,omitempty"`
-	Session       uint64                 `protobuf:"varint,3,opt,name=session,proto3" json:"session,omitempty"`
-	Sequence      uint64                 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	UnixNanos     int64                  `protobuf:"zigzag64,5,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
-	Writes        []*Write               `protobuf:"bytes,6,rep,name=writes,proto3" json:"writes,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Format    uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Operation string                 `protobuf:"bytes,2,opt,name=operation,proto3" json:"operation,omitempty"`
+	Session   uint64                 `protobuf:"varint,3,opt,name=session,proto3" json:"session,omitempty"`
+	Sequence  uint64                 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	UnixNanos int64                  `protobuf:"zigzag64,5,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	Writes    []*Write               `protobuf:"bytes,6,rep,name=writes,proto3" json:"writes,omitempty"`
+	// What clients can see to have changed. A new active recalls by them.
+	Notices       []*wire.Notice `protobuf:"bytes,7,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -108,6 +111,13 @@ func (x *Record) GetWrites() []*Write {
 	return nil
 }
 
+func (x *Record) GetNotices() []*wire.Notice {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
 type Write struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -172,7 +182,7 @@ var File_metadata_internal_store_record_proto protoreflect.FileDescriptor
 
 const file_metadata_internal_store_record_proto_rawDesc = "" +
 	"\n" +
-	"$metadata/internal/store/record.proto\x12\rsteadfs.store\"\xc1\x01\n" +
+	"$metadata/internal/store/record.proto\x12\rsteadfs.store\x1a$internal/cluster/wire/namenode.proto\"\xec\x01\n" +
 	"\x06Record\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1c\n" +
 	"\toperation\x18\x02 \x01(\tR\toperation\x12\x18\n" +
@@ -180,7 +190,8 @@ const file_metadata_internal_store_record_proto_rawDesc = "" +
 	"\bsequence\x18\x04 \x01(\x04R\bsequence\x12\x1d\n" +
 	"\n" +
 	"unix_nanos\x18\x05 \x01(\x12R\tunixNanos\x12,\n" +
-	"\x06writes\x18\x06 \x03(\v2\x14.steadfs.store.WriteR\x06writes\"G\n" +
+	"\x06writes\x18\x06 \x03(\v2\x14.steadfs.store.WriteR\x06writes\x12)\n" +
+	"\anotices\x18\a \x03(\v2\x0f.steadfs.NoticeR\anotices\"G\n" +
 	"\x05Write\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x16\n" +
@@ -200,16 +211,18 @@ func file_metadata_internal_store_record_proto_rawDescGZIP() []byte {
 
 var file_metadata_internal_store_record_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_metadata_internal_store_record_proto_goTypes = []any{
-	(*Record)(nil), // 0: steadfs.store.Record
-	(*Write)(nil),  // 1: steadfs.store.Write
+	(*Record)(nil),      // 0: steadfs.store.Record
+	(*Write)(nil),       // 1: steadfs.store.Write
+	(*wire.Notice)(nil), // 2: steadfs.Notice
 }
 var file_metadata_internal_store_record_proto_depIdxs = []int32{
 	1, // 0: steadfs.store.Record.writes:type_name -> steadfs.store.Write
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	2, // 1: steadfs.store.Record.notices:type_name -> steadfs.Notice
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_metadata_internal_store_record_proto_init() }

@@ -168,8 +168,8 @@ func Decode(r journal.Record) (*Record, error) {
 }
 
 // Apply stores the committed records that follow Applied, all at once, and then
-// shows observe, unless it is nil, each key that they wrote.
-func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error {
+// shows observe, unless it is nil, each of them.
+func (s *Store) Apply(records []journal.Record, observe func(ids.Txid, *Record)) error {
 	db, err := s.use()
 	if err != nil {
 		return err
@@ -177,7 +177,7 @@ func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error 
 	defer db.users.Done()
 	batch := db.NewBatch()
 	defer func() { _ = batch.Close() }()
-	txid, epoch, written, err := s.addRecords(batch, s.Applied(), s.epoch, records)
+	txid, epoch, decoded, err := s.addRecords(batch, s.Applied(), s.epoch, records)
 	if err != nil {
 		return err
 	}
@@ -192,16 +192,16 @@ func (s *Store) Apply(records []journal.Record, observe func(key []byte)) error 
 	s.epoch = epoch
 	s.applied.Store(uint64(txid))
 	if observe != nil {
-		for _, key := range written {
-			observe(key)
+		for i, record := range decoded {
+			observe(records[i].Txid, record)
 		}
 	}
 	return nil
 }
 
 // addRecords puts into a batch the records that follow one of this txid and epoch.
-// It returns the txid and epoch of the last, and the keys that they write.
-func (s *Store) addRecords(batch *pebble.Batch, txid ids.Txid, epoch ids.Epoch, records []journal.Record) (_ ids.Txid, _ ids.Epoch, written [][]byte, _ error) {
+// It returns the txid and epoch of the last, and the records decoded.
+func (s *Store) addRecords(batch *pebble.Batch, txid ids.Txid, epoch ids.Epoch, records []journal.Record) (_ ids.Txid, _ ids.Epoch, decoded []*Record, _ error) {
 	for _, r := range records {
 		if txid++; r.Txid != txid {
 			return 0, 0, nil, errs.Internal.Errorf("the journal gave record %d where %d was due", r.Txid, txid)
@@ -223,11 +223,11 @@ func (s *Store) addRecords(batch *pebble.Batch, txid ids.Txid, epoch ids.Epoch, 
 		}
 		for _, w := range record.Writes {
 			w.addTo(batch)
-			written = append(written, w.Key)
 		}
+		decoded = append(decoded, record)
 	}
 	_ = batch.Set(appliedKey, binary.BigEndian.AppendUint64(nil, uint64(txid)), nil)
-	return txid, epoch, written, nil
+	return txid, epoch, decoded, nil
 }
 
 // addTo cannot fail, as the batch has no index.

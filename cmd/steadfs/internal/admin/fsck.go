@@ -109,7 +109,7 @@ func (f fsckFlags) clearAway(ctx context.Context, o *operator, checker *fsck.Che
 			return err
 		}
 	}
-	client, err := vfs.Connect(ctx, o.env, vfs.Options{CacheTime: -1, Timeout: 4 * control.Patience})
+	client, err := vfs.Connect(ctx, o.env, vfs.Options{Uncached: true, Timeout: 4 * control.Patience})
 	if err != nil {
 		return err
 	}

@@ -84,7 +84,7 @@ func (m *mounting) addFlags(wait time.Duration) {
 	flags.StringArrayVarP(&m.options, "options", "o", nil, "mount `OPTIONS`, as in fstab: ro, allow_other, noexec, ...")
 	flags.StringVarP(&m.namespace, "namespace", "N", "", "mount in the mount namespace of this `PID`, or of this file")
 	flags.DurationVar(&m.client.Timeout, "timeout", 0, "fail a call with EIO after it has waited so long (default: wait for ever)")
-	flags.DurationVar(&m.client.CacheTime, "cache-time", time.Second, "how long names and attributes are trusted; 0 turns the caches off")
+	flags.DurationVar(&m.fuse.CacheTime, "cache-time", time.Second, "the most that the kernel keeps a name or attributes without asking the mount")
 	flags.DurationVar(&m.wait, "wait", wait, "how long to wait for an active NameNode before giving up on mounting")
 	flags.BoolVar(&m.fuse.Debug, "debug", false, "log every request and reply")
 	flags.StringVar(&m.log, "log", "", "the `FILE` that a detached mount logs to")
@@ -92,7 +92,7 @@ func (m *mounting) addFlags(wait time.Duration) {
 }
 
 func (m *mounting) run(given string) (err error) {
-	if m.client.Timeout < 0 || m.client.CacheTime < 0 || m.wait <= 0 {
+	if m.client.Timeout < 0 || m.fuse.CacheTime < 0 || m.wait <= 0 {
 		return cli.ExitWith(cli.ExitUsage, errors.New("--timeout and --cache-time cannot be negative, and --wait must be positive: write them like 30s"))
 	}
 	if m.env, err = cli.ClientEnv(m.cmd); err != nil {
@@ -192,9 +192,7 @@ func (m *mounting) connect() (*vfs.Client, error) {
 	ctx, cancel := context.WithTimeout(m.cmd.Context(), m.wait)
 	defer cancel()
 	options := m.client
-	if options.Mountpoint = m.path; options.CacheTime == 0 {
-		options.CacheTime = -1
-	}
+	options.Mountpoint = m.path
 	client, err := vfs.Connect(ctx, m.env, options)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("%w: %w\nStart it with 'steadfs up' or 'steadfs node', or see 'steadfs doctor'", errUnreachable, err)

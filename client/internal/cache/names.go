@@ -1,0 +1,276 @@
+package cache
+
+import (
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+)
+
+const (
+	// MaxListing is the largest directory whose listing is kept.
+	MaxListing = 64 * wire.MaxBatch
+	// A listing is worth fetching after this many lookups in one directory, and one more
+	// for every entriesPerLookup entries that it has.
+	minLookups       = 4
+	entriesPerLookup = 32
+)
+
+// Child is what a name leads to. The zero Child means that the name is absent.
+type Child struct {
+	Inode ids.Inode
+	// Type is the type bits of its mode.
+	Type uint32
+}
+
+// ChildOf describes the inode that has these attributes, which are nil for none.
+func ChildOf(attr *wire.Attr) Child {
+	return Child{ids.Inode(attr.GetInode()), attr.GetMode() & syscall.S_IFMT}
+}
+
+// Entry is a name in a listing.
+type Entry struct {
+	Name string
+	Child
+}
+
+// directory is the names that have callbacks of their own. That it has all the names up
+// to some point rests on the callback on its inode.
+type directory struct {
+	names map[string]Child
+	// It has every name up to listedUntil, or every name if it is complete.
+	listedUntil string
+	complete    bool
+	// sorted is nil until a complete directory is listed, and again after a change.
+	sorted  []Entry
+	lookups uint64
+}
+
+func (d *directory) unlist() {
+	if d != nil {
+		*d = directory{names: d.names}
+	}
+}
+
+func (c *Cache) dirLocked(number ids.Inode) *directory {
+	d := c.dirs[number]
+	if d == nil {
+		d = &directory{names: map[string]Child{}}
+		c.dirs[number] = d
+		c.names++ // an empty one takes room too
+		c.trimLocked(d)
+	}
+	return d
+}
+
+// trimLocked drops whole directories, and last of all the names of the one in use.
+func (c *Cache) trimLocked(inUse *directory) {
+	if c.names <= maxNames {
+		return
+	}
+	for number, d := range c.dirs {
+		if d != inUse {
+			c.names -= 1 + len(d.names)
+			delete(c.dirs, number)
+			return
+		}
+	}
+	c.names -= len(inUse.names)
+	*inUse = directory{names: map[string]Child{}}
+}
+
+func (c *Cache) setLocked(dir ids.Inode, name string, child Child) {
+	d := c.dirLocked(dir)
+	if old, had := d.names[name]; !had {
+		c.names++
+	} else if old == child {
+		return
+	}
+	d.names[name], d.sorted = child, nil
+	c.trimLocked(d)
+}
+
+func (c *Cache) dropNameLocked(dir ids.Inode, name string) {
+	d := c.dirs[dir]
+	if d.unlist(); d != nil {
+		if _, had := d.names[name]; had {
+			c.names--
+			delete(d.names, name)
+		}
+	}
+}
+
+// putNameLocked reports whether it has kept the name. attr has no inode if it is absent.
+func (c *Cache) putNameLocked(t Ticket, dir ids.Inode, name string, attr *wire.Attr) bool {
+	kept := attr.NameCallback && !c.overtakenLocked(t, subject{dir, name}, 0)
+	if kept {
+		c.setLocked(dir, name, ChildOf(attr))
+	}
+	if attr.Inode != 0 {
+		c.putLocked(t, attr)
+	}
+	return kept
+}
+
+// PutLookup takes in the answer to a lookup. It reports whether a listing of the
+// directory would now be cheaper than more lookups.
+func (c *Cache) PutLookup(t Ticket, dir ids.Inode, name string, attr *wire.Attr) (list bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	known, ok := c.inodes[dir]
+	if !c.putNameLocked(t, dir, name, attr) || !ok || known.attr.Entries > MaxListing {
+		return false
+	}
+	d := c.dirLocked(dir)
+	if d.lookups++; d.lookups < minLookups+known.attr.Entries/entriesPerLookup {
+		return false
+	}
+	d.lookups = 0
+	return true
+}
+
+// Lookup reports whether it knows a name: with its inode's attributes, or with nil that it is absent.
+func (c *Cache) Lookup(dir ids.Inode, name string) (attr *wire.Attr, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	d := c.dirs[dir]
+	if !c.liveLocked() || d == nil || c.changing[subject{dir, name}] > 0 {
+		return nil, false
+	}
+	child, has := d.names[name]
+	if child.Inode == 0 {
+		return nil, has || d.complete
+	}
+	attr = c.inodes[child.Inode].attr
+	return attr, attr != nil
+}
+
+// TrustName is Trust for a name that leads to an inode, or to zero for none.
+func (c *Cache) TrustName(dir ids.Inode, name string, to ids.Inode) uptime.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if d := c.dirs[dir]; d != nil {
+		if child, has := d.names[name]; has && child.Inode == to {
+			return c.promiseLocked()
+		}
+	}
+	return 0
+}
+
+// PutPage takes in the part of a listing that follows a name.
+func (c *Cache) PutPage(t Ticket, after string, page *wire.ReadDirReply) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	dir := ids.Inode(page.Dir.Inode)
+	whole, before := c.putLocked(t, page.Dir), c.dirs[dir]
+	if before == nil && whole {
+		before = c.dirLocked(dir)
+	}
+	var count int
+	if before != nil {
+		count = len(before.names)
+	}
+	for _, e := range page.Entries {
+		whole = c.putNameLocked(t, dir, string(e.Name), e.Attr) && whole
+	}
+	// Making room may have cost the directory its callback or its names.
+	d := c.dirs[dir]
+	if !whole || d != before || len(d.names) < max(count, len(page.Entries)) || c.inodes[dir].attr.GetVersion() != page.Dir.Version || page.Dir.Entries > MaxListing || after > d.listedUntil {
+		return
+	}
+	if page.More {
+		d.listedUntil = max(d.listedUntil, string(page.Entries[len(page.Entries)-1].Name))
+	} else {
+		d.complete = true
+	}
+}
+
+// Listing returns a directory's attributes and its entries in byte order, or nil if it lacks any.
+func (c *Cache) Listing(dir ids.Inode) (*wire.Attr, []Entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	d := c.dirs[dir]
+	if !c.liveLocked() || d == nil || !d.complete {
+		return nil, nil
+	}
+	if d.sorted == nil {
+		d.sorted = make([]Entry, 0, len(d.names))
+		for name, child := range d.names {
+			if child.Inode != 0 {
+				d.sorted = append(d.sorted, Entry{name, child})
+			}
+		}
+		slices.SortFunc(d.sorted, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
+	}
+	return c.inodes[dir].attr, d.sorted
+}
+
+// Name is a name in a directory.
+type Name struct {
+	Dir  ids.Inode
+	Name string
+}
+
+// Changing comes before a change that the client makes, which recalls nothing from it.
+// Until Changed, the names are left to the NameNode, which may already be showing them to others.
+func (c *Cache) Changing(names []Name) Ticket {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, n := range names {
+		c.changing[subject{n.Dir, n.Name}]++
+	}
+	return Ticket{uint64(c.holder), c.sequence}
+}
+
+// Changed takes in the answer to that change, which is nil if it failed. children is
+// what each of the names now leads to.
+func (c *Cache) Changed(t Ticket, changed *wire.Changed, names []Name, children []Child) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, attr := range append([]*wire.Attr{changed.GetAttr()}, changed.GetOthers()...) {
+		if attr != nil {
+			c.putLocked(t, attr)
+			c.markLocked(subject{inode: ids.Inode(attr.Inode)}, ids.Txid(attr.Version))
+		}
+	}
+	for i, n := range names {
+		s := subject{n.Dir, n.Name}
+		if c.changing[s]--; c.changing[s] == 0 {
+			delete(c.changing, s)
+		}
+		if changed == nil {
+			continue
+		}
+		if changed.Attr.NameCallback && !c.overtakenLocked(t, s, 0) {
+			c.setLocked(n.Dir, n.Name, children[i])
+		} else {
+			c.dropNameLocked(n.Dir, n.Name)
+		}
+		c.markLocked(s, unknownTxid)
+	}
+}
+
+// Recall drops what a notice names.
+func (c *Cache) Recall(txid ids.Txid, n *wire.Notice) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := subject{ids.Inode(n.Inode), string(n.Name)}
+	if c.markLocked(s, txid); s.name == "" {
+		c.dropLocked(s.inode)
+	} else {
+		c.dropNameLocked(s.inode, s.name)
+	}
+}
+
+// HasName reports whether there is a callback on a name.
+func (c *Cache) HasName(dir ids.Inode, name string) (has bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if d := c.dirs[dir]; d != nil {
+		_, has = d.names[name]
+	}
+	return has
+}

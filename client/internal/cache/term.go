@@ -1,0 +1,48 @@
+package cache
+
+import (
+	"time"
+
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+)
+
+// restAfter is how long after its last use a cache lets its term go. Every copy that a
+// kernel was given has run out by then.
+const restAfter = 2 * wire.CallbackTerm
+
+// adopt drops everything unless the callbacks are still those of this holder, and reports whether it has.
+func (c *Cache) adopt(holder ids.Holder) (reset bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if holder == c.holder {
+		return false
+	}
+	c.holder, c.inodes, c.dirs, c.names, c.xattrBytes = holder, map[ids.Inode]inode{}, map[ids.Inode]*directory{}, 0, 0
+	c.newer, c.older = map[subject]mark{}, nil // a new epoch may use the txids of lost records again
+	return true
+}
+
+func (c *Cache) renew(until uptime.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.until = until
+}
+
+func (c *Cache) remaining() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return max(c.until.Sub(uptime.Now()), 0)
+}
+
+// rest ends the term if the cache is not in use, and reports whether it has.
+func (c *Cache) rest() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if uptime.Since(c.used) < restAfter {
+		return false
+	}
+	c.until = 0
+	return true
+}

@@ -1,0 +1,98 @@
+package vfs
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/steadfs/steadfs/client/internal/session"
+)
+
+// fileTable is the inodes that are open, and which of them are claimed as orphans.
+type fileTable struct {
+	client *Client
+	// handles counts the open Handles and Dirs.
+	handles atomic.Int64
+
+	mu   sync.Mutex
+	open map[Inode]*openFile
+}
+
+type openFile struct {
+	*file
+	holds int
+	// claimed is the session in which it is a claimed orphan.
+	claimed *session.Session
+}
+
+// get returns nil unless the inode is open.
+func (t *fileTable) get(inode Inode) *file {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if o := t.open[inode]; o != nil {
+		return o.file
+	}
+	return nil
+}
+
+func (t *fileTable) all() []*file {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	files := make([]*file, 0, len(t.open))
+	for _, o := range t.open {
+		files = append(files, o.file)
+	}
+	return files
+}
+
+// hold keeps an inode open until drop.
+func (t *fileTable) hold(inode Inode) *file {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	o := t.open[inode]
+	if o == nil {
+		o = &openFile{file: newFile(t.client, inode)}
+		t.open[inode] = o
+	}
+	o.holds++
+	return o.file
+}
+
+// drop must be called without the file's mutex.
+func (t *fileTable) drop(f *file) {
+	t.mu.Lock()
+	o := t.open[f.inode]
+	o.holds--
+	last := o.holds == 0
+	if last {
+		delete(t.open, f.inode)
+	}
+	t.mu.Unlock()
+	if !last {
+		return
+	}
+	if o.claimed != nil {
+		t.client.releases.addOrphan(o.claimed, f.inode)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.forgetExtents()
+}
+
+// noteClaims returns the inodes that are open, and has each released when it is closed.
+func (t *fileTable) noteClaims(s *session.Session, inodes []uint64) (open []uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, inode := range inodes {
+		if o := t.open[Inode(inode)]; o != nil {
+			o.claimed = s
+			open = append(open, inode)
+		}
+	}
+	return open
+}
+
+// Keep stops an inode from going when it loses its last name, until release.
+func (c *Client) Keep(inode Inode) (release func()) {
+	f := c.files.hold(inode)
+	return func() { c.files.drop(f) }
+}

@@ -1,0 +1,270 @@
+package fuse
+
+import (
+	"hash/maphash"
+	"maps"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+)
+
+const (
+	// slack is how long the kernel may take to act on a reply, whose timeouts count from then.
+	slack = 100 * time.Millisecond
+	// foughtFor is how long after another client's change the kernel is given no copy of a
+	// name, nor of its directory's files. Dropping one waits for this mount's own calls in
+	// that directory, which may be waiting for the other client.
+	foughtFor = 10 * time.Second
+	// Inodes share so many slots. Nothing that the kernel has of one without a slot is trusted.
+	slots = 256 << 10
+	// minPrune is how many copies there may be before those that have run out are looked for.
+	minPrune = 4 << 10
+)
+
+// copies tracks what the kernel has been given. Its maps hold what was given in the last
+// second or two, and what is open. Its mutex comes after a vfs file's, and before the cache's.
+type copies struct {
+	client    *vfs.Client
+	cacheTime time.Duration
+	// late is told of a copy that reached the kernel too late for its timeout.
+	late func(subject)
+
+	mu     sync.Mutex
+	timed  map[subject]*timedCopy
+	fought map[subject]uptime.Time
+	// pruneAt is the size of timed and fought at which to prune them.
+	pruneAt int
+	// replies has, by request, what is on its way to the kernel.
+	replies map[uint64]*reply
+	open    map[vfs.Inode]*openInode
+	slots   *[slots]slot
+}
+
+// subject is an inode's attributes, or with a name an entry in that directory.
+type subject struct {
+	inode vfs.Inode
+	name  string
+}
+
+// timedCopy is a copy that the kernel uses without asking, for a time.
+type timedCopy struct {
+	// unsent counts the replies with it that are not yet written. The last was written at sent.
+	unsent      int
+	sent, until uptime.Time
+	// version is a txid that it is known to include.
+	version uint64
+	// named is until when a name of the inode is used without asking.
+	named uptime.Time
+}
+
+func (k *timedCopy) live(now uptime.Time) bool {
+	return k != nil && (k.unsent > 0 || now.Before(k.until))
+}
+
+type reply struct {
+	gifts []gift
+	// asksFor is the open file whose attributes it will give, if any.
+	asksFor *openInode
+}
+
+type gift struct {
+	subject
+	copy    *timedCopy
+	timeout time.Duration
+	trusted uptime.Time
+}
+
+// slot is what the kernel keeps of an inode with no time limit.
+type slot struct {
+	inode vfs.Inode
+	// pages is a version that none of its pages is older than; zero if that is not known.
+	pages uint64
+	// access sums up the mode, owner and ACL that it was last given. Until doubted it may
+	// have checked a permission against others.
+	access  uint64
+	doubted uptime.Time
+	xattrs  bool
+	// oldACL means that it may have an older ACL, which it drops when it next asks for
+	// attributes to check a permission.
+	oldACL bool
+}
+
+func newCopies(client *vfs.Client, cacheTime time.Duration, late func(subject)) *copies {
+	return &copies{
+		client: client, cacheTime: cacheTime, late: late, pruneAt: minPrune, slots: new([slots]slot),
+		timed: map[subject]*timedCopy{}, fought: map[subject]uptime.Time{}, replies: map[uint64]*reply{}, open: map[vfs.Inode]*openInode{},
+	}
+}
+
+func (c *copies) slotLocked(inode vfs.Inode) *slot {
+	s := &c.slots[inode%slots]
+	if s.inode != inode {
+		*s = slot{inode: inode}
+	}
+	return s
+}
+
+func (c *copies) replyLocked(r *request) *reply {
+	if c.replies[r.unique] == nil {
+		c.replies[r.unique] = new(reply)
+	}
+	return c.replies[r.unique]
+}
+
+func (c *copies) copyLocked(s subject, now uptime.Time) *timedCopy {
+	if len(c.timed)+len(c.fought) >= c.pruneAt {
+		maps.DeleteFunc(c.timed, func(_ subject, k *timedCopy) bool { return !k.live(now) && !now.Before(k.named) })
+		maps.DeleteFunc(c.fought, func(_ subject, until uptime.Time) bool { return until.Before(now) })
+		c.pruneAt = max(2*(len(c.timed)+len(c.fought)), minPrune)
+	}
+	k := c.timed[s]
+	if k == nil {
+		k = new(timedCopy)
+		c.timed[s] = k
+	}
+	return k
+}
+
+// giveLocked returns a copy's timeout, which never outlasts the client's own trust in it. A
+// frozen mount sends no notice, so that is all that makes its kernel's copies go.
+func (c *copies) giveLocked(r *request, s subject, version uint64, trusted, now uptime.Time) time.Duration {
+	timeout := min(trusted.Sub(now)-slack, c.cacheTime)
+	if timeout <= 0 {
+		return 0
+	}
+	k, reply := c.copyLocked(s, now), c.replyLocked(r)
+	if !k.live(now) || version < k.version {
+		k.version = version
+	}
+	k.unsent++
+	reply.gifts = append(reply.gifts, gift{s, k, timeout, trusted})
+	return timeout
+}
+
+// replied follows the writing of a reply.
+func (c *copies) replied(unique uint64) {
+	c.mu.Lock()
+	reply := c.replies[unique]
+	if reply == nil {
+		c.mu.Unlock()
+		return
+	}
+	delete(c.replies, unique)
+	var late []subject
+	now := uptime.Now()
+	for _, g := range reply.gifts {
+		g.copy.unsent--
+		g.copy.sent, g.copy.until = now, max(g.copy.until, now.Add(g.timeout+slack))
+		if now.Add(g.timeout).After(g.trusted) {
+			late = append(late, g.subject)
+		}
+	}
+	c.mu.Unlock()
+	for _, s := range late {
+		c.late(s)
+	}
+}
+
+// giving says how attributes come to the kernel.
+type giving int
+
+const (
+	byGetAttr giving = iota
+	byLookup
+	// byChange is in the reply to a change of an existing inode. The kernel takes those in
+	// even if a notice has overtaken them, so they get no timeout.
+	byChange
+)
+
+func accessOf(a *vfs.Attr) uint64 {
+	var acl uint64
+	if a.HasXattrs {
+		acl = a.AccessVersion
+	}
+	return maphash.Comparable(accessSeed, [4]uint64{uint64(a.Mode), uint64(a.UID), uint64(a.GID), acl})
+}
+
+var accessSeed = maphash.MakeSeed()
+
+// giveAttr returns the timeout of attributes that go in a request's reply. It may adjust them.
+func (c *copies) giveAttr(r *request, a *vfs.Attr, how giving) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.giveAttrLocked(r, a, how, uptime.Now())
+}
+
+func (c *copies) giveAttrLocked(r *request, a *vfs.Attr, how giving, now uptime.Time) time.Duration {
+	s := c.slotLocked(a.Inode)
+	if access := accessOf(a); access != s.access {
+		if s.access != 0 && how != byChange {
+			s.doubted = now.Add(time.Second)
+		}
+		s.access, s.oldACL, s.xattrs = access, s.oldACL || s.xattrs || a.HasXattrs, a.HasXattrs
+	}
+	s.oldACL = s.oldACL && how != byLookup
+	if whole := c.open[a.Inode].adjust(a); !whole || how == byChange || s.oldACL {
+		return 0
+	}
+	return c.giveLocked(r, subject{inode: a.Inode}, a.Version, c.client.Trust(a), now)
+}
+
+// giveEntry returns the timeouts of a name and of its inode's attributes, which are nil if it is absent.
+func (c *copies) giveEntry(r *request, name subject, a *vfs.Attr, how giving) (entry, attr time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now, child := uptime.Now(), new(vfs.Attr)
+	if a != nil {
+		child, attr = a, c.giveAttrLocked(r, a, how, now)
+	}
+	if now.Before(c.fought[name]) || now.Before(c.fought[subject{inode: name.inode}]) && !isDir(child) {
+		return 0, attr
+	}
+	if entry = c.giveLocked(r, name, child.Version, c.client.TrustName(name.inode, name.name, child.Inode), now); entry > 0 && a != nil {
+		k := c.copyLocked(subject{inode: a.Inode}, now)
+		k.named = max(k.named, now.Add(entry+slack))
+	}
+	return entry, attr
+}
+
+// gaveACL follows the kernel's asking for an inode's access ACL.
+func (c *copies) gaveACL(inode vfs.Inode) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.slotLocked(inode).oldACL = false
+}
+
+// checkedByKernel reports whether the kernel's checks of permissions were against these attributes.
+func (c *copies) checkedByKernel(a *vfs.Attr) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.slotLocked(a.Inode)
+	return s.access == accessOf(a) && s.doubted.Before(uptime.Now())
+}
+
+// moving comes before a rename, after which the kernel's copy of one name serves for the
+// other. It reports whether there is such a copy.
+func (c *copies) moving(from, to subject) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now, source := uptime.Now(), c.timed[from]
+	if !source.live(now) {
+		return false
+	}
+	k := c.copyLocked(to, now)
+	k.until, k.version = max(k.until, source.until), 0
+	return true
+}
+
+// removed follows this mount's own removal of a name, which the kernel forgets by itself.
+func (c *copies) removed(name subject) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if k := c.timed[name]; k != nil {
+		k.until = 0
+	}
+}
+
+func isDir(a *vfs.Attr) bool { return a.Mode&syscall.S_IFMT == syscall.S_IFDIR }

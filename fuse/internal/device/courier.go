@@ -1,0 +1,209 @@
+package device
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
+)
+
+// A thread that waits in the kernel for a request of the mount cannot be killed, and keeps
+// its process's descriptors open. If that process were the one that answers, killing it
+// would leave the mount hanging for good. So such errands are run by the courier: this
+// binary in a second process, started when first needed. It has a descriptor of its own on
+// the connection, and if the server dies it fails requests until its errands are done.
+//
+// An errand is a packet of an id, a kind and a body. Its answer is the id and an errno.
+const (
+	errandNotice byte = iota
+	errandRefresh
+
+	courierName = "steadfs-notices"
+	// maxErrands each hold a thread of the courier's.
+	maxErrands = 256
+	// cloneDevice is the kernel's FUSE_DEV_IOC_CLONE.
+	cloneDevice = 0x8004e500
+)
+
+func init() {
+	if os.Args[0] == courierName {
+		runCourier(os.Args[1:])
+		syscall.Exit(0)
+	}
+}
+
+type courier struct {
+	device int
+	mount  mountpoint.Mount
+	// room has a token for each errand under way.
+	room chan struct{}
+
+	mu sync.Mutex
+	// line is nil while no courier runs.
+	line    *os.File
+	stopped bool
+	lastID  uint64
+	waiting map[uint64]chan error
+	running sync.WaitGroup
+}
+
+func (c *courier) init(device int, mount mountpoint.Mount) {
+	c.device, c.mount, c.room, c.waiting = device, mount, make(chan struct{}, maxErrands), map[uint64]chan error{}
+}
+
+// send returns when the errand is done or ctx ends.
+func (c *courier) send(ctx context.Context, kind byte, body []byte) error {
+	select {
+	case c.room <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	line, id, answer, err := c.begin()
+	if err != nil {
+		<-c.room
+		return err
+	}
+	_, _ = line.Write(append(append(binary.NativeEndian.AppendUint64(nil, id), kind), body...)) // listen reports a courier that has gone
+	select {
+	case err := <-answer:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *courier) begin() (line *os.File, id uint64, answer chan error, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stopped {
+		return nil, 0, nil, unix.ENODEV
+	}
+	if c.line == nil {
+		if err := c.startLocked(); err != nil {
+			return nil, 0, nil, fmt.Errorf("cannot start the process that sends the kernel notices: %w", err)
+		}
+	}
+	c.lastID++
+	c.waiting[c.lastID] = make(chan error, 1)
+	return c.line, c.lastID, c.waiting[c.lastID], nil
+}
+
+func (c *courier) startLocked() error {
+	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	clone := os.NewFile(uintptr(fd), "/dev/fuse")
+	defer func() { _ = clone.Close() }()
+	if err := unix.IoctlSetPointerInt(fd, cloneDevice, c.device); err != nil {
+		return err
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	_ = unix.SetNonblock(pair[0], true) // only so that reading takes no thread
+	line, far := os.NewFile(uintptr(pair[0]), "courier"), os.NewFile(uintptr(pair[1]), "server")
+	defer func() { _ = far.Close() }()
+	process := &exec.Cmd{
+		Path: "/proc/self/exe", Args: append([]string{courierName}, c.mount.Words()...), Dir: "/",
+		ExtraFiles: []*os.File{far, clone}, SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+	}
+	if err := process.Start(); err != nil {
+		return errors.Join(err, line.Close())
+	}
+	c.line = line
+	c.running.Go(func() {
+		c.listen(line)
+		_ = process.Wait() // its errands have been failed already
+	})
+	return nil
+}
+
+func (c *courier) listen(line *os.File) {
+	for {
+		var answer struct{ ID, Errno uint64 }
+		err := binary.Read(line, binary.NativeEndian, &answer)
+		c.mu.Lock()
+		if err != nil {
+			for id := range c.waiting {
+				c.finishLocked(id, unix.EPIPE)
+			}
+			c.line = nil
+			c.mu.Unlock()
+			_ = line.Close()
+			return
+		}
+		c.finishLocked(answer.ID, unix.Errno(answer.Errno))
+		c.mu.Unlock()
+	}
+}
+
+func (c *courier) finishLocked(id uint64, errno unix.Errno) {
+	if errno != 0 {
+		c.waiting[id] <- errno
+	}
+	close(c.waiting[id])
+	delete(c.waiting, id)
+	<-c.room
+}
+
+func (c *courier) stop() {
+	c.mu.Lock()
+	if c.stopped = true; c.line != nil {
+		_ = c.line.Close()
+	}
+	c.mu.Unlock()
+	c.running.Wait()
+}
+
+// runCourier returns once the server has gone and no errand is under way.
+func runCourier(mountWords []string) {
+	const line, device = 3, 4
+	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP) // the server needs it while it stops
+	var errands sync.WaitGroup
+	for {
+		packet := make([]byte, 512)
+		n, err := unix.Read(line, packet)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if n <= 0 {
+			break
+		}
+		errands.Go(func() {
+			var err error
+			if body := packet[9:n]; packet[8] == errandNotice {
+				_, err = unix.Write(device, body)
+			} else {
+				err = mountpoint.Refresh(mountWords, binary.NativeEndian.Uint64(body))
+			}
+			errno, known := errors.AsType[unix.Errno](err)
+			if err != nil && !known {
+				errno = unix.EIO
+			}
+			_, _ = unix.Write(line, binary.NativeEndian.AppendUint64(packet[:8], uint64(errno))) // the server may have gone
+		})
+	}
+	go func() {
+		request := make([]byte, MaxRequest+headroom)
+		for {
+			if _, err := unix.Read(device, request); errors.Is(err, unix.ENODEV) {
+				return
+			} else if err == nil {
+				_, _ = unix.Write(device, failure((*gofuse.InHeader)(unsafe.Pointer(&request[0])).Unique, unix.ENOTCONN)) // some want no reply
+			}
+		}
+	}()
+	errands.Wait()
+}

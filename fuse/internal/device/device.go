@@ -1,0 +1,193 @@
+// Package device moves requests and replies over /dev/fuse, and sends the kernel notices.
+//
+// go-fuse decodes and dispatches. The loop is our own so that the filesystem can learn when
+// a reply has reached the kernel: a notice that is sent before that would miss the copy.
+// Notices that can wait for a request are sent by another process; see courier.go.
+package device
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
+)
+
+const (
+	// MaxRequest is the most that one read or write carries.
+	MaxRequest = 1 << 20
+	// headroom is for the headers of a request or a reply.
+	headroom = 4 << 10
+	// small serves all but long reads and writes, so a request that waits holds little memory.
+	small = 16 << 10
+	// maxIdle bounds the threads that wait for a request.
+	maxIdle = 3
+
+	// RootAlias stands for the root in a request about a name that go-fuse would keep for itself.
+	RootAlias    = 1 << 63
+	reservedName = ".go-fuse-epoll-hack\x00"
+)
+
+// The kernel's numbers for the requests that the loop must know.
+const (
+	opGetXattr    = 22
+	opListXattr   = 23
+	opRead        = 15
+	opInit        = 26
+	opReadDir     = 28
+	opIoctl       = 39
+	opReadDirPlus = 44
+)
+
+// Device is one mount's connection.
+type Device struct {
+	fd       int
+	protocol *gofuse.ProtocolServer
+	replied  func(unique uint64)
+	courier  courier
+
+	idle           atomic.Int32
+	readers        sync.WaitGroup
+	ready          chan struct{}
+	started, ended func()
+	flags          atomic.Uint64
+
+	// closing keeps a notice from being written to a descriptor that has been reused.
+	closing sync.RWMutex
+	closed  bool
+}
+
+var (
+	smallBuffers = sync.Pool{New: func() any { return new([small]byte) }}
+	largeBuffers = sync.Pool{New: func() any { return new([MaxRequest + headroom]byte) }}
+)
+
+// New takes over a mount's descriptor. replied is told of each reply that the kernel has
+// been given, and ended of the end of the connection. Call Serve.
+func New(fd int, mount mountpoint.Mount, fs gofuse.RawFileSystem, options *gofuse.MountOptions, replied func(unique uint64), ended func()) *Device {
+	d := &Device{fd: fd, protocol: gofuse.NewProtocolServer(fs, options), replied: replied, ready: make(chan struct{})}
+	d.courier.init(fd, mount)
+	started := sync.OnceFunc(func() { close(d.ready) })
+	d.started, d.ended = started, sync.OnceFunc(func() {
+		started()
+		ended()
+	})
+	return d
+}
+
+// Serve returns once the filesystem has been unmounted and every request has ended.
+func (d *Device) Serve() {
+	d.idle.Add(1)
+	d.readers.Go(d.read)
+	d.readers.Wait()
+	d.StopCourier()
+	d.closing.Lock()
+	defer d.closing.Unlock()
+	d.closed = true
+	_ = unix.Close(d.fd)
+}
+
+// AwaitInit reports whether the kernel and the filesystem have agreed on their features.
+func (d *Device) AwaitInit() bool {
+	<-d.ready
+	return d.flags.Load() != 0
+}
+
+// Has reports whether a capability was agreed on.
+func (d *Device) Has(capability uint64) bool { return d.flags.Load()&capability != 0 }
+
+// read answers each request on the goroutine that read it, having made sure that another reads on.
+func (d *Device) read() {
+	for {
+		large := largeBuffers.Get().(*[MaxRequest + headroom]byte)
+		n, err := unix.Read(d.fd, large[:])
+		// ENOENT means that the request was interrupted before it was read.
+		for errors.Is(err, unix.EINTR) || errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOENT) {
+			n, err = unix.Read(d.fd, large[:])
+		}
+		if err != nil {
+			d.ended()
+			return
+		}
+		if d.idle.Add(-1) == 0 {
+			d.idle.Add(1)
+			d.readers.Go(d.read)
+		}
+		if n > small {
+			d.answer(large[:n])
+			largeBuffers.Put(large)
+		} else {
+			in := smallBuffers.Get().(*[small]byte)
+			copy(in[:], large[:n])
+			largeBuffers.Put(large)
+			d.answer(in[:n])
+			smallBuffers.Put(in)
+		}
+		if d.idle.Add(1) > maxIdle {
+			d.idle.Add(-1)
+			return
+		}
+	}
+}
+
+func (d *Device) answer(in []byte) {
+	header := (*gofuse.InHeader)(unsafe.Pointer(&in[0]))
+	if header.NodeId == gofuse.FUSE_ROOT_ID && bytes.Contains(in, []byte(reservedName)) {
+		header.NodeId = RootAlias
+	}
+	var out []byte
+	if replySize(header) > small-headroom/2 {
+		buffer := largeBuffers.Get().(*[MaxRequest + headroom]byte)
+		defer largeBuffers.Put(buffer)
+		out = buffer[:]
+	} else {
+		buffer := smallBuffers.Get().(*[small]byte)
+		defer smallBuffers.Put(buffer)
+		out = buffer[:]
+	}
+	n, status := d.protocol.HandleRequest([][]byte{in}, [][]byte{out})
+	if !status.Ok() {
+		n = copy(out, failure(header.Unique, unix.Errno(status)))
+	}
+	if n == 0 {
+		return
+	}
+	if header.Opcode == opInit {
+		agreed := (*gofuse.InitOut)(unsafe.Pointer(&out[unsafe.Sizeof(gofuse.OutHeader{})]))
+		d.flags.Store(agreed.Flags64())
+		defer d.started()
+	}
+	_, _ = unix.Write(d.fd, out[:n]) // it fails only if the request or the connection has gone
+	d.replied(header.Unique)
+}
+
+// replySize is the most that a request wants back, beyond the fixed part of its reply.
+func replySize(header *gofuse.InHeader) uint32 {
+	switch header.Opcode {
+	case opRead, opReadDir, opReadDirPlus:
+		return (*gofuse.ReadIn)(unsafe.Pointer(header)).Size
+	case opGetXattr, opListXattr:
+		return (*gofuse.GetXAttrIn)(unsafe.Pointer(header)).Size
+	case opIoctl:
+		return (*gofuse.IoctlIn)(unsafe.Pointer(header)).OutSize
+	}
+	return 0
+}
+
+// message lays out a reply, or a notice, which has no unique and a positive status.
+func message(unique uint64, status int32, body any, tail string) []byte {
+	header := gofuse.OutHeader{Length: uint32(binary.Size(gofuse.OutHeader{}) + binary.Size(body) + len(tail)), Status: status, Unique: unique}
+	b, _ := binary.Append(nil, binary.NativeEndian, header) // both are of fixed size
+	b, _ = binary.Append(b, binary.NativeEndian, body)
+	return append(b, tail...)
+}
+
+func failure(unique uint64, errno unix.Errno) []byte {
+	return message(unique, -int32(errno), struct{}{}, "")
+}

@@ -1,0 +1,58 @@
+package proc
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Writes counts the system calls that write which a thread has finished. So it stays the
+// same for all the requests that the kernel makes of one such call.
+type Writes struct {
+	Thread uint32
+	fd     int
+}
+
+// OpenWrites fails for a thread that cannot be read. Close the result.
+func OpenWrites(thread uint32) (*Writes, error) {
+	fd, err := unix.Open(fmt.Sprintf("/proc/%d/task/%[1]d/io", thread), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &Writes{thread, fd}, nil
+}
+
+// Count reports false once the thread has ended.
+func (w *Writes) Count() (uint64, bool) {
+	var text [256]byte
+	n, err := unix.Pread(w.fd, text[:], 0)
+	if err != nil {
+		return 0, false
+	}
+	count, err := strconv.ParseUint(strings.Join(field(string(text[:n]), "syscw"), ""), 10, 64)
+	return count, err == nil
+}
+
+// Close ends its use.
+func (w *Writes) Close() { _ = unix.Close(w.fd) }
+
+// WriteFlags returns the flags of the pwritev2 that a thread is in, or zero.
+func WriteFlags(thread uint32) uint64 {
+	const tries, flagsArgument = 1000, 6
+	for range tries {
+		call := strings.Fields(read(thread, "syscall"))
+		if len(call) == 1 { // it has sent its request, but is not yet asleep
+			time.Sleep(20 * time.Microsecond)
+			continue
+		}
+		if len(call) <= flagsArgument || call[0] != strconv.Itoa(unix.SYS_PWRITEV2) {
+			break
+		}
+		flags, _ := strconv.ParseUint(call[flagsArgument], 0, 64) // the kernel writes numbers
+		return flags
+	}
+	return 0
+}

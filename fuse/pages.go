@@ -1,0 +1,161 @@
+package fuse
+
+import (
+	"context"
+	"errors"
+	"math"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/steadfs/steadfs/client/vfs"
+)
+
+// openInode is what the kernel may have of an inode that is open. The mutex of copies guards it.
+//
+// Pages have no timeout. Those of a file that is not open are judged when it next is; those
+// of an open one go when it is recalled.
+type openInode struct {
+	handles int
+	// readers counts the handles through which pages can be read, and mappers those
+	// through which a mapping can dirty them.
+	readers, mappers int
+	// writing counts the writes under way, which may hold a page while they wait for the lease.
+	writing int
+	// pagedUntil is an offset from which it has no page.
+	pagedUntil int64
+	// foreign, size and mtime are from the attributes that it was last given.
+	foreign uint64
+	size    int64
+	mtime   time.Time
+	// oldSize, unless negative, is the size before a direct write whose pages are yet to be dropped.
+	oldSize int64
+	// padded means that it was told of a block that the file does not have.
+	padded bool
+}
+
+var pageSize = int64(os.Getpagesize())
+
+// adjust changes attributes for the sake of the kernel's pages, and reports whether they may be kept.
+func (o *openInode) adjust(a *vfs.Attr) bool {
+	if o == nil {
+		return true
+	}
+	// A mapping may have stores that we have not seen, and tar skips a file with no blocks.
+	if o.mappers > 0 && a.Allocated == 0 && a.Size > 0 && o.pagedUntil > 0 {
+		a.Allocated, o.padded = 1, true
+	}
+	// The last page has zeros past the old end, which a larger size would show.
+	if o.oldSize >= 0 {
+		a.Size = min(a.Size, o.oldSize)
+	}
+	o.size, o.mtime = a.Size, a.Mtime
+	return o.oldSize < 0
+}
+
+// opened counts a handle, and reports whether the kernel's pages are current.
+func (c *copies) opened(a *vfs.Attr, reader, mapper bool) (current bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	current = a.ForeignVersion != 0 && c.slotLocked(a.Inode).pages == a.ForeignVersion
+	o := c.open[a.Inode]
+	if o == nil {
+		o = &openInode{foreign: a.ForeignVersion, size: a.Size, mtime: a.Mtime, oldSize: -1, pagedUntil: a.Size + min(a.Size, pageSize)}
+		c.open[a.Inode] = o
+	}
+	o.count(1, reader, mapper)
+	return current
+}
+
+func (o *openInode) count(n int, reader, mapper bool) {
+	if o.handles += n; reader {
+		o.readers += n
+	}
+	if mapper {
+		o.mappers += n
+	}
+}
+
+// released uncounts a handle. pages is a version that no page is older than, or zero. It
+// reports whether the kernel's attributes are to be dropped.
+func (c *copies) released(inode vfs.Inode, reader, mapper bool, pages uint64) (dropAttrs bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	o := c.open[inode]
+	if o.count(-1, reader, mapper); o.handles == 0 {
+		delete(c.open, inode)
+	}
+	c.slotLocked(inode).pages = pages
+	if dropAttrs = o.padded && o.mappers == 0; dropAttrs {
+		o.padded = false
+	}
+	return dropAttrs
+}
+
+// withOpen runs f under the mutex, if the inode is open.
+func (c *copies) withOpen(inode vfs.Inode, f func(*openInode)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if o := c.open[inode]; o != nil {
+		f(o)
+	}
+}
+
+// paging comes before a request that leaves pages up to an offset. It reports whether they
+// are the first of a file that a mapping can store to.
+func (c *copies) paging(inode vfs.Inode, until int64) (first bool) {
+	c.withOpen(inode, func(o *openInode) {
+		first, o.pagedUntil = o.pagedUntil == 0 && o.mappers > 0, max(o.pagedUntil, min(until, math.MaxInt64-pageSize)+pageSize)
+	})
+	return first
+}
+
+// dropPages has the kernel write back and drop its pages from an offset on, if it may have
+// any, and its attributes in any case. The request that calls it must hold no page.
+func (fs *filesystem) dropPages(ctx context.Context, inode vfs.Inode, from int64) error {
+	var had int64
+	from -= from % pageSize
+	fs.copies.withOpen(inode, func(o *openInode) { had, o.pagedUntil = o.pagedUntil, min(o.pagedUntil, from) })
+	if had <= from {
+		_ = fs.device.DropAttrs(inode) // it fails if the kernel has none
+		return nil
+	}
+	err := fs.device.DropPages(ctx, inode, from)
+	if err != nil && !errors.Is(err, syscall.ENOENT) {
+		fs.copies.paging(inode, had)
+		return err
+	}
+	return nil
+}
+
+// dropPagesSoon is for a request that cannot wait.
+func (fs *filesystem) dropPagesSoon(inode vfs.Inode) {
+	fs.copies.paging(inode, math.MaxInt64)
+	fs.background(func() { _ = fs.dropPages(fs.life, inode, 0) }) // it fails only as the mount ends
+}
+
+// collectStores has the kernel send what mappings have stored in a file.
+func (fs *filesystem) collectStores(ctx context.Context, inode vfs.Inode) error {
+	var mapped bool
+	if fs.copies.withOpen(inode, func(o *openInode) { mapped = o.mappers > 0 && o.pagedUntil > 0 }); !mapped {
+		return nil
+	}
+	return fs.dropPages(ctx, inode, 0)
+}
+
+// revalidate drops an open file's pages if another client has changed it. The kernel does so
+// by itself when it is given another size or mtime, so if it is being given these
+// attributes, that is left to it.
+func (fs *filesystem) revalidate(ctx context.Context, a *vfs.Attr, beingGiven bool) error {
+	var stale bool
+	fs.copies.withOpen(a.Inode, func(o *openInode) {
+		stale = o.foreign < a.ForeignVersion && (!beingGiven || o.size == a.Size && o.mtime.Equal(a.Mtime))
+	})
+	if stale {
+		if err := fs.dropPages(ctx, a.Inode, 0); err != nil {
+			return err
+		}
+	}
+	fs.copies.withOpen(a.Inode, func(o *openInode) { o.foreign = max(o.foreign, a.ForeignVersion) })
+	return nil
+}

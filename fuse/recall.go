@@ -1,0 +1,173 @@
+package fuse
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+)
+
+// retryEvery spaces out looks at a reply that the kernel has yet to take in.
+const retryEvery = 200 * time.Microsecond
+
+// kernel passes the client's recalls on.
+type kernel struct{ *filesystem }
+
+var _ vfs.Kernel = kernel{}
+
+// Recall implements vfs.Kernel.
+func (k kernel) Recall(r vfs.Recall, dropped, settled func()) {
+	s := subject{r.Inode, r.Name}
+	timed, pages, owner := k.copies.recalled(s, r)
+	if timed == nil && !pages && !owner {
+		settled()
+		return
+	}
+	if timed == nil {
+		dropped()
+	}
+	k.background(func() {
+		defer settled()
+		if timed != nil {
+			k.dropCopy(s, timed)
+			dropped()
+		}
+		if pages {
+			k.recallPages(r.Inode)
+		}
+		if owner {
+			k.refreshOwner(r)
+		}
+	})
+}
+
+// recalled says what the kernel has that a recall concerns: a copy with a timeout, pages, an owner.
+func (c *copies) recalled(s subject, r vfs.Recall) (timed *timedCopy, pages, owner bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := uptime.Now()
+	k, open := c.copyLocked(s, now), c.open[s.inode] != nil
+	if k.live(now) && k.version < uint64(r.Txid) {
+		timed = k
+	}
+	if s.name != "" {
+		c.fought[s], c.fought[subject{inode: s.inode}] = now.Add(foughtFor), now.Add(foughtFor)
+		return timed, false, false
+	}
+	return timed, r.Content && open, r.Access && (open || now.Before(k.named))
+}
+
+// dropCopy returns once the kernel has dropped a copy, or its timeout has passed.
+func (fs *filesystem) dropCopy(s subject, k *timedCopy) {
+	for c, began := fs.copies, uptime.Now(); ; {
+		c.mu.Lock()
+		was := *k
+		c.mu.Unlock()
+		if !was.live(uptime.Now()) {
+			return
+		}
+		if was.unsent == 0 {
+			err, settledIn := error(nil), uptime.Since(was.sent) > slack
+			if s.name == "" {
+				err = fs.device.DropAttrs(s.inode)
+			} else {
+				ctx, cancel := context.WithTimeout(fs.life, -uptime.Since(was.until))
+				err = fs.device.DropName(ctx, s.inode, s.name)
+				cancel()
+			}
+			// A kernel that has nothing may merely not have taken in the reply yet.
+			if err == nil || errors.Is(err, syscall.ENOENT) && settledIn {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				if k.sent == was.sent && k.until == was.until {
+					k.until = 0
+				}
+				return
+			}
+		}
+		if !pace.Sleep(fs.life, min(max(retryEvery, uptime.Since(began)/4), slack)) {
+			return
+		}
+	}
+}
+
+// recallPages drops an open file's pages, and with them any older size that is on its way.
+func (fs *filesystem) recallPages(inode vfs.Inode) {
+	// A notice would make the kernel ignore their answers, and go on with what it had before.
+	for asking := fs.copies.askingFor(inode, nil); len(asking) > 0 && pace.Sleep(fs.life, retryEvery); {
+		asking = fs.copies.askingFor(inode, asking)
+	}
+	done := make(chan struct{})
+	fs.background(func() {
+		defer close(done)
+		_ = fs.dropPages(fs.life, inode, 0) // it fails only as the mount ends
+	})
+	// A write may hold a page while it waits for the lease, which the change's maker has.
+	for writing := false; !writing && pace.SleepUntil(fs.life, 10*retryEvery, done); {
+		select {
+		case <-done:
+			return
+		default:
+			fs.copies.withOpen(inode, func(o *openInode) { writing = o.writing > 0 })
+		}
+	}
+}
+
+// asking notes a request for an inode's attributes.
+func (c *copies) asking(r *request, inode vfs.Inode) {
+	c.withOpen(inode, func(o *openInode) { c.replyLocked(r).asksFor = o })
+}
+
+// askingFor lists the requests for an open file's attributes that are not yet answered,
+// among some unless those are nil.
+func (c *copies) askingFor(inode vfs.Inode, among []uint64) (uniques []uint64) {
+	c.withOpen(inode, func(o *openInode) {
+		for unique, reply := range c.replies {
+			if reply.asksFor == o && (among == nil || slices.Contains(among, unique)) {
+				uniques = append(uniques, unique)
+			}
+		}
+	})
+	return uniques
+}
+
+// refreshOwner brings the kernel's copy of a mode and an owner up to date. Failing that, it
+// waits until a path to the inode must be looked up again.
+func (fs *filesystem) refreshOwner(r vfs.Recall) {
+	if _, err := fs.client.AwaitChange(fs.life, r); err != nil || fs.device.Refresh(fs.life, r.Inode) == nil {
+		return
+	}
+	fs.copies.mu.Lock()
+	named := fs.copies.copyLocked(subject{inode: r.Inode}, uptime.Now()).named
+	fs.copies.mu.Unlock()
+	pace.Sleep(fs.life, -uptime.Since(named))
+}
+
+// Reset implements vfs.Kernel.
+func (k kernel) Reset() {
+	k.copies.mu.Lock()
+	open := slices.Collect(maps.Keys(k.copies.open))
+	k.copies.mu.Unlock()
+	k.background(func() {
+		for _, inode := range open {
+			// Each of these fails only if the inode or the mount has gone.
+			if attr, err := k.client.GetAttr(k.life, inode); err == nil {
+				if _ = k.revalidate(k.life, &attr, false); !k.copies.checkedByKernel(&attr) {
+					_ = k.device.Refresh(k.life, inode)
+				}
+			}
+		}
+	})
+}
+
+// dropLate takes back a copy whose reply was held up, as by a pause of this process.
+func (fs *filesystem) dropLate(s subject) {
+	kernel{fs}.Recall(vfs.Recall{Inode: s.inode, Name: s.name, Txid: math.MaxUint64}, func() {}, func() {})
+}

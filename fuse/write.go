@@ -1,0 +1,192 @@
+package fuse
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"syscall"
+
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/fuse/internal/proc"
+)
+
+// maxSegments is how many pieces of the caller's memory the kernel puts in one direct request.
+const maxSegments = 256
+
+func (fs *filesystem) Write(cancel <-chan struct{}, in *gofuse.WriteIn, data []byte) (uint32, gofuse.Status) {
+	r := fs.admit(&request{interrupted: cancel, once: in.Flags&syscall.O_DSYNC != 0}, &in.InHeader)
+	defer r.end()
+	if err := fs.write(r, in, data); err != nil {
+		return 0, r.status(err)
+	}
+	fs.requests.counts.written.Add(uint64(len(data)))
+	return uint32(len(data)), gofuse.OK
+}
+
+func (fs *filesystem) write(ctx context.Context, in *gofuse.WriteIn, data []byte) error {
+	f, inode := fs.files.get(in.Fh), vfs.Inode(in.NodeId)
+	fs.copies.withOpen(inode, func(o *openInode) { o.writing++ })
+	defer fs.copies.withOpen(inode, func(o *openInode) { o.writing-- })
+	if in.WriteFlags&gofuse.WRITE_CACHE != 0 {
+		return f.Write(ctx, data, int64(in.Offset)) // from a mapping, whatever the handle's flags
+	}
+	// Capabilities go before the bytes change, and again if taking the lease has shown new ones.
+	if err := fs.dropCapabilities(ctx, f); err != nil {
+		return err
+	}
+	if err := fs.put(ctx, f, in, data); err != nil {
+		return err
+	}
+	if err := fs.dropCapabilities(ctx, f); err != nil {
+		return err
+	}
+	if in.WriteFlags&gofuse.WRITE_KILL_SUIDGID != 0 {
+		if err := fs.dropSetid(ctx, f.Handle, &in.Caller); err != nil {
+			return err
+		}
+	}
+	// The kernel sends no fsync of its own after direct I/O.
+	if in.Flags&syscall.O_DSYNC != 0 {
+		return f.Sync(ctx)
+	}
+	return nil
+}
+
+// dropCapabilities does what the kernel leaves out for direct I/O, and for what another mount has set.
+func (fs *filesystem) dropCapabilities(ctx context.Context, f *openFile) error {
+	attr := f.Attr()
+	if !attr.HasXattrs || f.stripped.Load() == attr.AccessVersion+1 {
+		return nil
+	}
+	err := fs.client.DropCapabilities(ctx, attr.Inode)
+	if err == nil {
+		f.stripped.Store(attr.AccessVersion + 1)
+	}
+	return err
+}
+
+// put buffers a write where its caller meant it, and keeps the kernel's pages true.
+//
+// The kernel works out an append's offset from its own copy of the size, and does not say
+// that a call has RWF_APPEND or RWF_NOAPPEND. That matters only if the offset is not the end
+// and either the descriptor appends or another client has written; then /proc tells.
+func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, data []byte) error {
+	inode, given, direct := vfs.Inode(in.NodeId), int64(in.Offset), f.direct || in.Flags&syscall.O_DIRECT != 0
+	appends, sure, hidden := in.Flags&syscall.O_APPEND != 0, false, false
+	if !direct {
+		fs.copies.paging(inode, given+int64(len(data)))
+	}
+	piece := vfs.Piece{Unprivileged: in.WriteFlags&gofuse.WRITE_KILL_SUIDGID != 0, Unsure: func(size int64, foreign uint64) bool {
+		if !sure && size != given && (appends || foreign != f.version) {
+			return true
+		}
+		if direct {
+			fs.copies.withOpen(inode, func(o *openInode) {
+				if hidden = o.readers > 0 && o.oldSize < 0; hidden {
+					o.oldSize = size
+				}
+			})
+		}
+		return false
+	}}
+	var offset int64
+	for followed := false; ; f.shared.Store(true) {
+		if sure = f.shared.Load(); sure {
+			flags := proc.WriteFlags(in.Pid)
+			appends = (appends || flags&unix.RWF_APPEND != 0) && flags&unix.RWF_NOAPPEND == 0
+		}
+		if piece.Offset = given; appends {
+			piece.Offset = vfs.AtEnd
+		}
+		if appends && !followed {
+			followed = true
+			// The kernel cuts a call into several requests: by the caller's buffers, or at the end of a page.
+			piece.Continues, piece.Unfinished = f.record.follow(in.Pid, len(data) >= maxSegments || !direct && (given+int64(len(data)))%pageSize == 0)
+		}
+		var err error
+		if offset, err = f.Put(ctx, data, piece); err == nil {
+			break
+		} else if !errors.Is(err, vfs.ErrUnsure) {
+			return errors.Join(err, fs.showWrite(ctx, inode, math.MaxInt64, hidden))
+		}
+	}
+	if !direct && offset != given {
+		fs.dropPagesSoon(inode)
+	}
+	if !direct {
+		return nil
+	}
+	return fs.showWrite(ctx, inode, offset, hidden)
+}
+
+// showWrite drops the pages that a reader may have fetched just before a direct write,
+// and only then lets the new size be seen.
+func (fs *filesystem) showWrite(ctx context.Context, inode vfs.Inode, offset int64, hidden bool) (err error) {
+	var read bool
+	if fs.copies.withOpen(inode, func(o *openInode) { read = o.readers > 0 && o.pagedUntil > offset-offset%pageSize }); read {
+		err = fs.dropPages(ctx, inode, offset)
+	}
+	if hidden {
+		fs.copies.withOpen(inode, func(o *openInode) { o.oldSize = -1 })
+	}
+	return err
+}
+
+// record follows the system call that is appending through a handle.
+type record struct {
+	mu     sync.Mutex
+	writes *proc.Writes
+	// open means that more may follow the last request, which came at this count.
+	open  bool
+	count uint64
+}
+
+// follow reports whether a request continues the same call as the last. If more may follow
+// it, it returns a function that reports whether that is still so.
+func (r *record) follow(thread uint32, mayBeCut bool) (continues bool, unfinished func() bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	same := r.writes != nil && r.writes.Thread == thread
+	wasOpen := r.open && same
+	if r.open = false; !wasOpen && !mayBeCut {
+		return false, nil
+	}
+	if !same {
+		r.closeLocked()
+		if r.writes, _ = proc.OpenWrites(thread); r.writes == nil {
+			return false, nil // nothing can be known of this caller
+		}
+	}
+	writes := r.writes
+	count, alive := writes.Count()
+	continues = wasOpen && alive && count == r.count
+	if r.count, r.open = count, mayBeCut && alive; !r.open {
+		return continues, nil
+	}
+	return continues, func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.writes != writes {
+			return false
+		}
+		now, alive := writes.Count()
+		return alive && now == count
+	}
+}
+
+func (r *record) closeLocked() {
+	if r.writes != nil {
+		r.writes.Close()
+		r.writes = nil
+	}
+}
+
+func (r *record) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closeLocked()
+}

@@ -1,0 +1,180 @@
+package callbacks
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+const (
+	// pollHold leaves a holder at least half of its term at any time.
+	pollHold = wire.CallbackTerm / 4
+	// pollPage keeps the recalls that a holder may be working on within one request.
+	pollPage = wire.MaxBatch
+)
+
+// Poll answers wire.Poll, once the epoch is confirmed and the session found to be alive.
+func (t *Table) Poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply, error) {
+	h, wake, err := t.hear(r)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.note(h, r.Resting); err != nil {
+		return nil, err
+	}
+	if wake != nil {
+		pace.SleepUntil(ctx, pollHold, wake)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	reply := &wire.PollReply{Holder: uint64(h.id), Txid: uint64(t.txid)}
+	for _, queued := range h.queue {
+		if reply.Holder != r.Holder || queued.Number > r.Heard {
+			if reply.More = len(reply.Recalls) == pollPage; reply.More {
+				break
+			}
+			reply.Recalls = append(reply.Recalls, queued.Recall)
+		}
+	}
+	return reply, nil
+}
+
+// hear takes in a poll. wake is nil if the poll is to be answered at once.
+func (t *Table) hear(r *wire.PollRequest) (h *holder, wake <-chan struct{}, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h, now := t.holderLocked(ids.Session(r.Session)), time.Now()
+	if r.Number < h.lastPoll {
+		return nil, nil, errs.Fenced.Errorf("poll %d of session %d was overtaken", r.Number, r.Session)
+	}
+	first, current := h.lastPoll == 0, ids.Holder(r.Holder) == h.id
+	if h.lastPoll, h.expires = r.Number, now.Add(term); r.Resting {
+		h.expires = now
+	}
+	if first {
+		t.checkInLocked(h, r, now)
+	}
+	if !current {
+		return h, nil, nil
+	}
+	// A client asks again for its open files as soon as it has a new holder.
+	h.known = h.known || !now.Before(h.blind)
+	h.queue = slices.DeleteFunc(h.queue, func(queued *recall) bool {
+		if queued.Number <= r.Heard && !slices.Contains(r.Undropped, queued.Number) {
+			if queued.reachLocked(dropped); !slices.Contains(r.Unsettled, queued.Number) {
+				queued.reachLocked(settled)
+			}
+		}
+		return queued.stage == settled
+	})
+	if r.Wait && (len(h.queue) == 0 || h.queue[len(h.queue)-1].Number <= r.Heard) {
+		wake = h.wake
+	}
+	return h, wake, nil
+}
+
+// checkInLocked takes over what an earlier active promised a holder. It is told what has
+// changed since it last heard, and of every change for as long as its kernel may have copies.
+func (t *Table) checkInLocked(h *holder, r *wire.PollRequest, now time.Time) {
+	if remaining := min(time.Duration(r.RemainingMs)*time.Millisecond, wire.CallbackTerm); remaining > 0 {
+		missed, complete := t.history.since(ids.Txid(r.Txid), h.session)
+		if !complete {
+			return // its term must run out
+		}
+		h.blind, t.blind[h] = now.Add(remaining+wire.CallbackTerm/10), struct{}{}
+		c := new(Change)
+		for _, m := range missed {
+			k := t.keyOf(m.notice)
+			if queued := t.queueLocked(h, m.txid, k, m.notice, now); queued != nil {
+				queued.deadline = h.blind
+				c.keys, c.recalls = append(c.keys, k), append(c.recalls, queued)
+			}
+		}
+		c.keys = slices.Compact(slices.Sorted(slices.Values(c.keys)))
+		t.openLocked(c)
+		t.catchUps = append(t.catchUps, c)
+	}
+	if h.checkIn != nil {
+		h.checkIn.reachLocked(settled)
+	}
+}
+
+// note brings the journal into line with whether a holder's term runs.
+func (t *Table) note(h *holder, resting bool) error {
+	h.journaling.Lock()
+	defer h.journaling.Unlock()
+	cache := state.Cache_SILENT
+	t.mu.Lock()
+	if time.Now().Before(h.expires) {
+		cache = state.Cache_LIVE
+	} else if resting || h.journaled == state.Cache_RESTING {
+		cache = state.Cache_RESTING
+	}
+	t.mu.Unlock()
+	if cache == h.journaled && !resting {
+		return nil
+	}
+	if err := t.journal(h.session, cache); err != nil {
+		return err
+	}
+	h.journaled = cache
+	return nil
+}
+
+// Leave forgets a session whose client says that it trusts nothing any more.
+func (t *Table) Leave(session ids.Session) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h := t.holders[session]
+	if h == nil {
+		return
+	}
+	for _, r := range h.queue {
+		r.reachLocked(settled)
+	}
+	if h.checkIn != nil {
+		h.checkIn.reachLocked(settled)
+	}
+	t.unseatLocked(h)
+	delete(t.holders, session)
+	delete(t.blind, h)
+}
+
+// Sweep journals which holders have gone silent, so that no later epoch waits for them,
+// and frees what is over. alive reports whether a session has yet to end.
+func (t *Table) Sweep(alive func(ids.Session) bool) error {
+	const collectAtOnce = 4 << 10
+	t.mu.Lock()
+	now := time.Now()
+	lapsed := slices.DeleteFunc(slices.Collect(maps.Values(t.holders)), func(h *holder) bool { return now.Before(h.expires) })
+	t.catchUps = slices.DeleteFunc(t.catchUps, func(c *Change) bool {
+		over := len(c.appendUnfinished(nil, anyKey, settled, now)) == 0
+		if over {
+			t.closeLocked(c)
+		}
+		return over
+	})
+	for t.collectLocked(collectAtOnce) {
+		t.mu.Unlock() // lets calls in
+		runtime.Gosched()
+		t.mu.Lock()
+	}
+	t.mu.Unlock()
+	for _, h := range lapsed {
+		if !alive(h.session) {
+			t.Leave(h.session)
+		} else if err := t.note(h, false); err != nil && !errors.Is(err, errs.Expired) {
+			return err
+		}
+	}
+	return nil
+}
