@@ -209,7 +209,7 @@ func TestCallsEndWithTheirContext(t *testing.T) {
 
 	soon, stop := context.WithTimeout(ctx, 20*time.Millisecond)
 	defer stop()
-	fails(t, second(c.Stat(soon, "f")), context.DeadlineExceeded)
+	fails(t, c.Mkdir(soon, "d", 0o755), context.DeadlineExceeded)
 	cancel()
 	fails(t, second(f.Write([]byte("x"))), context.Canceled)
 	fails(t, f.Close(), context.Canceled)

@@ -110,8 +110,8 @@ func (t *Table) checkInLocked(h *holder, r *wire.PollRequest, now time.Time) {
 
 // note brings the journal into line with whether a holder's term runs.
 func (t *Table) note(h *holder, resting bool) error {
-	h.journaling.Lock()
-	defer h.journaling.Unlock()
+	h.journaling <- struct{}{}
+	defer func() { <-h.journaling }()
 	cache := state.Cache_SILENT
 	t.mu.Lock()
 	if time.Now().Before(h.expires) {

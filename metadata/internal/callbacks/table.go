@@ -80,8 +80,8 @@ type holder struct {
 	queue                []*recall
 	wake                 chan struct{}
 
-	// journaling is held while the session's state.Cache is written, and guards journaled.
-	journaling sync.Mutex
+	// journaling holds a token while the session's state.Cache is written, and guards journaled.
+	journaling chan struct{}
 	journaled  state.Cache
 }
 
@@ -149,7 +149,7 @@ func (t *Table) keyOf(n *wire.Notice) key {
 func (t *Table) holderLocked(session ids.Session) *holder {
 	h := t.holders[session]
 	if h == nil {
-		h = &holder{session: session, wake: make(chan struct{})}
+		h = &holder{session: session, wake: make(chan struct{}), journaling: make(chan struct{}, 1)}
 		t.holders[session] = h
 		t.seatLocked(h)
 	}
