@@ -167,6 +167,22 @@ func TestReadsStopGoingRoundWhatIsUsual(t *testing.T) {
 	})
 }
 
+func TestAReadThatWaitsForAFrozenNodeNoticesAnothersReturn(t *testing.T) {
+	simulate(t, 3, nil, func(c *cluster) {
+		b, data := c.store(replicated, 100)
+		c.freeze("dn0")
+		c.stop("dn1")
+		c.stop("dn2")
+		started, read := time.Now(), make(chan error)
+		go func() { read <- c.client.Read(c.t.Context(), b, 0, make([]byte, len(data))) }()
+		time.Sleep(500 * time.Millisecond)
+		c.start("dn2")
+		if err := <-read; err != nil || time.Since(started) > time.Second {
+			t.Errorf("after %v: %v", time.Since(started), err)
+		}
+	})
+}
+
 func TestReadUsesShunnedNodesWhenItMustAndForgives(t *testing.T) {
 	simulate(t, 5, nil, func(c *cluster) {
 		b, data := c.store(rs32, stripe)

@@ -18,6 +18,9 @@ import (
 // others in their place. It counts looks, so a pause of this process blames nobody.
 const lookEvery = 50 * time.Millisecond
 
+// retryAfter is when a node that was away is asked again by a read that still waits.
+const retryAfter = 250 * time.Millisecond
+
 // Validate refuses a description of a block that nothing else here can trust.
 func Validate(b *wire.Block) error {
 	l := b.GetLayout().Value()
@@ -88,6 +91,7 @@ type source struct {
 	doubted bool
 	asked   chunk.Span
 	err     error
+	failed  time.Time
 }
 
 type request struct {
@@ -125,7 +129,7 @@ func (p *Pool) newGather(b *wire.Block, want []chunk.Span) *gather {
 		return s.column
 	}
 	slices.SortStableFunc(g.sources, func(a, b *source) int { return rank(a) - rank(b) })
-	g.answers = make(chan answer, 2*len(g.sources)) // each is asked at most twice
+	g.answers = make(chan answer, 2*len(g.sources)) // each has at most two requests under way
 	return g
 }
 
@@ -155,21 +159,31 @@ func (g *gather) run(caller context.Context, sink Sink) error {
 		case a := <-g.answers:
 			a.request.ended, a.request.buffer = true, a.buffer
 			if a.err != nil {
-				a.request.err = a.err
+				a.request.err, a.request.failed = a.err, time.Now()
 			} else {
 				g.pool.reads.Note(time.Since(a.request.started))
 			}
 		case <-hedge.C:
-			unusual := g.pool.reads.Unusual()
-			for _, r := range g.requests {
-				if r.waited += lookEvery; !r.ended && r.waited > unusual {
-					r.slow, r.doubted = true, true
-				}
-			}
+			g.look()
 		case <-caller.Done():
 		}
 	}
 	return caller.Err()
+}
+
+// look gives up hope of slow nodes, and takes it up again of those that were away.
+func (g *gather) look() {
+	unusual := g.pool.reads.Unusual()
+	for _, r := range g.requests {
+		if r.waited += lookEvery; !r.ended && r.waited > unusual {
+			r.slow, r.doubted = true, true
+		}
+	}
+	for _, s := range g.sources {
+		if errors.Is(s.err, errs.Unavailable) && time.Since(s.failed) >= retryAfter {
+			s.err, s.asked, s.doubted = nil, chunk.Span{}, true
+		}
+	}
 }
 
 // expected reports whether span of a column has come or should soon.

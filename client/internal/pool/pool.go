@@ -72,6 +72,13 @@ func New(client *blocks.Client, sealIdle time.Duration, log *slog.Logger) *Pool 
 	return p
 }
 
+// Patient makes writes wait for a slow node until it fails, for work in the background
+// that has no use for a narrower block. Call it before any write. It returns p.
+func (p *Pool) Patient() *Pool {
+	p.spare = rate.NewLimiter(0, 0)
+	return p
+}
+
 // Close drops the open blocks, which the end of their session seals.
 func (p *Pool) Close() {
 	p.mu.Lock()

@@ -24,8 +24,8 @@ const (
 	proofLasts = 2 * time.Second
 	// probeLimit is how long a probe must have had no answer, for that.
 	probeLimit = 500 * time.Millisecond
-	// probeLasts is how long a probe goes on for a node that is not avoided.
-	probeLasts  = 2 * time.Second
+	// probeLasts is how long a probe goes on at least, which lets the NameNode find out too.
+	probeLasts  = 4 * time.Second
 	probeRedial = 100 * time.Millisecond
 )
 
@@ -94,12 +94,12 @@ func (p *Pool) clear(b *block) {
 	}
 }
 
-// avoided lists the nodes that have lately failed.
+// avoided lists the nodes that have lately failed, or have not answered since.
 func (p *Pool) avoided() (nodes []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for node, s := range p.suspects {
-		if time.Now().Before(s.until) {
+		if time.Now().Before(s.until) || p.probes[node] != nil {
 			nodes = append(nodes, string(node))
 		}
 	}
