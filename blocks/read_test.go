@@ -183,6 +183,20 @@ func TestAReadThatWaitsForAFrozenNodeNoticesAnothersReturn(t *testing.T) {
 	})
 }
 
+func TestAReadOfAMovedBlockDoesNotWaitForAFrozenNode(t *testing.T) {
+	for _, l := range []ids.Layout{rs32, replicated} {
+		simulate(t, 5, nil, func(c *cluster) {
+			b, data := c.store(l, 100)
+			b.Id++
+			c.freeze("dn0")
+			started := time.Now()
+			if err := c.client.Read(c.t.Context(), b, 0, data); err == nil || errors.Is(err, errs.Corrupt) || time.Since(started) > 350*time.Millisecond {
+				t.Errorf("after %v: %v", time.Since(started), err)
+			}
+		})
+	}
+}
+
 func TestReadUsesShunnedNodesWhenItMustAndForgives(t *testing.T) {
 	simulate(t, 5, nil, func(c *cluster) {
 		b, data := c.store(rs32, stripe)

@@ -152,7 +152,7 @@ func (g *gather) run(caller context.Context, sink Sink) error {
 			return nil
 		}
 		g.plan(ctx)
-		if !slices.ContainsFunc(g.requests, func(r *request) bool { return !r.ended }) || time.Since(started) >= Patience {
+		if !g.worthWaiting() || time.Since(started) >= Patience {
 			return g.failure()
 		}
 		select {
@@ -169,6 +169,13 @@ func (g *gather) run(caller context.Context, sink Sink) error {
 		}
 	}
 	return caller.Err()
+}
+
+// worthWaiting reports whether an answer may yet help. A slow node is not waited for
+// once a live one has shown that the block has moved: the caller can find out where to.
+func (g *gather) worthWaiting() bool {
+	moved := slices.ContainsFunc(g.sources, func(s *source) bool { return !s.at.GetSilent() && errors.Is(s.err, errs.NotFound) })
+	return slices.ContainsFunc(g.requests, func(r *request) bool { return !r.ended && (!r.slow || !moved) })
 }
 
 // look gives up hope of slow nodes, and takes it up again of those that were away.
