@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	pebblefs "github.com/cockroachdb/pebble/v2/vfs"
-
 	"github.com/steadfs/steadfs/blocks"
 	"github.com/steadfs/steadfs/client/compactor"
 	"github.com/steadfs/steadfs/ha"
@@ -61,7 +59,7 @@ func newCluster(r *run) *cluster {
 	for i := range pick(dice, 2, 2, 3) {
 		n := add(config.RoleNameNode, fmt.Sprint("nn", i+1), runNameNode)
 		zkfc := add(config.RoleZKFC, "zkfc-"+n.host, plain(ha.Run))
-		n.state, zkfc.name, zkfc.disk = pebblefs.NewCrashableMem(), n.name, c.electionDisk
+		n.state, zkfc.name, zkfc.disk = c.newStateFS(), n.name, c.electionDisk
 		c.config.NameNodes = append(c.config.NameNodes, config.NameNode{Name: n.name, Address: n.address(), ZKFCAddress: zkfc.address(), Dir: "/data"})
 	}
 	for i := range pick(dice, 3, 3, 5) {

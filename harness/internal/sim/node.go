@@ -162,7 +162,18 @@ func (n *node) losePower() {
 
 func (n *node) wipe() {
 	if n.bury(); n.state != nil {
-		n.state = pebblefs.NewCrashableMem()
+		n.state = n.newStateFS()
 	}
 	n.disk = memdisk.New()
+}
+
+// newStateFS has a NameNode's directory, which the NameNode makes durable on its other disk.
+func (c *cluster) newStateFS() *pebblefs.MemFS {
+	fs := pebblefs.NewCrashableMem()
+	root, err := fs.OpenDir("/")
+	if err == nil {
+		err = errors.Join(fs.MkdirAll("/data", 0o700), root.Sync(), root.Close())
+	}
+	c.Check("story", err)
+	return fs
 }

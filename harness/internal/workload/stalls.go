@@ -52,6 +52,8 @@ type Timing struct {
 	Failover time.Duration
 	// SoftLimit is for how long, within one epoch, a silent session keeps a lock or lease.
 	SoftLimit time.Duration
+	// pace is the workloads' own.
+	pace time.Duration
 }
 
 // TimingOf is the Timing of a cluster.
@@ -67,6 +69,8 @@ func TimingOf(cfg *config.Config, epochs []time.Duration) Timing {
 func (h *history) Explain(timing Timing) []report.Stall {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	timing.pace = h.options.Pace
+	slices.SortStableFunc(h.ailments, func(a, b Ailment) int { return cmp.Compare(a.From, b.From) })
 	stalls, err := explain(h.calls, h.ailments, timing)
 	h.t.Check("liveness", err)
 	return stalls
@@ -87,7 +91,11 @@ func explain(calls []*call, ailments []Ailment, timing Timing) (stalls []report.
 		hindrances := hindrancesOf(c, ailments, timing)
 		s := report.Stall{Op: c.Op, Mount: c.Mount, At: c.Start.Seconds(), Seconds: (c.End - c.Start).Seconds(), Cause: causeOf(c, hindrances, ailments)}
 		stalls = append(stalls, s)
-		if from, lasted := longestUnhindered(c, hindrances); lasted > max(livenessLimit, worst) {
+		limit := livenessLimit
+		if c.Op == opRead || c.Op == opSwap {
+			limit += 3 * timing.pace / 2 // each of three mounts may pause for half a pace under the lock
+		}
+		if from, lasted := longestUnhindered(c, hindrances); lasted > max(limit, worst) {
 			worst, failure = lasted, fmt.Errorf("all that it needs was well for %.1f s from %.2f s, and yet %s", lasted.Seconds(), from.Seconds(), s)
 		}
 	}
@@ -118,7 +126,7 @@ func hindrancesOf(c *call, ailments []Ailment, timing Timing) (all []hindrance) 
 		}
 		// A mount's earlier life may have left a lease on a file that only it writes.
 		if leased := c.Op == opWriteFile && (a.Role == Everything || a.Node == c.Mount); leased || shares && (a.Role == config.RoleMount || a.Role == Everything) {
-			add(a.From, timing.forfeited(a), "a lock or lease kept through %s of %s", a.Kind, a.Node)
+			add(a.From, timing.forfeited(a, ailments), "a lock or lease kept through %s of %s", a.Kind, a.Node)
 		}
 	}
 	slices.SortStableFunc(all, func(a, b hindrance) int { return cmp.Compare(a.from, b.from) })
@@ -136,12 +144,22 @@ func (t Timing) replaced(a Ailment, ailments []Ailment) (end time.Duration, besi
 	return end, besides
 }
 
-// forfeited is when a session that has died in an ailment must have lost what others want.
-func (t Timing) forfeited(a Ailment) time.Duration {
-	end := a.Until + t.SoftLimit
+// forfeited is when a session that has died in an ailment must have lost what others
+// want. Its clock starts again with each epoch, and may stop while a NameNode ails.
+func (t Timing) forfeited(a Ailment, ailments []Ailment) time.Duration {
+	after := func(start time.Duration) time.Duration {
+		end := start + t.SoftLimit
+		for _, other := range ailments {
+			if stops := other.Role == config.RoleNameNode || other.Role == Everything; stops && other.From < end && other.Until > start {
+				end += other.Until - max(other.From, start)
+			}
+		}
+		return end
+	}
+	end := after(a.Until)
 	for _, began := range t.Epochs {
 		if began > a.Until && began < end+t.Failover {
-			end = began + t.SoftLimit
+			end = after(began)
 		}
 	}
 	return end

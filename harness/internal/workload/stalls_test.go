@@ -30,6 +30,7 @@ func TestStallsGetCausesAndAVerdict(t *testing.T) {
 		{opSwap, 5 * s, []Ailment{ail(config.RoleMount, "other", true, s)}, nil, "a lock or lease kept through freeze of other", true},
 		{opSwap, 7 * s, []Ailment{ail(config.RoleMount, "other", true, s)}, nil, "a lock or lease kept through freeze of other", false},
 		{opSwap, 7 * s, []Ailment{ail(config.RoleMount, "other", true, s)}, []time.Duration{3 * s}, "a lock or lease kept through freeze of other", true},
+		{opSwap, 7 * s, []Ailment{ail(config.RoleNameNode, "nn1", false, 3*s), ail(config.RoleMount, "other", true, s)}, nil, "a lock or lease kept through freeze of other", true},
 		{opLookup, 3 * s, []Ailment{lostActive}, nil, "the failover after freeze of nn1", true},
 		{opLookup, 6 * s, []Ailment{lostActive}, nil, "the failover after freeze of nn1", false},
 		{opLookup, 6 * s, []Ailment{lostActive, ail(Election, "zookeeper", true, 4*s)}, nil, "the failover after freeze of nn1, with freeze of zookeeper", true},
