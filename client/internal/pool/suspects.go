@@ -155,7 +155,8 @@ func (p *Pool) proven(ctx context.Context, nodes []string) (proven []string) {
 	}
 	p.mu.Unlock()
 	for i, pr := range probes {
-		if pr == nil || !pace.SleepUntil(ctx, probeLimit-time.Since(pr.began), pr.ended) {
+		// It always gets a moment more, in case it was this process that stood still.
+		if pr == nil || !pace.SleepUntil(ctx, max(probeLimit-time.Since(pr.began), lookEvery), pr.ended) {
 			continue
 		}
 		select {
