@@ -54,7 +54,7 @@ type timedCopy struct {
 	// unsent counts the replies with it that are not yet written. The last was written at sent.
 	unsent      int
 	sent, until uptime.Time
-	// version is a txid that it is known to include.
+	// version is a txid that it is known to include. Of a name none is known.
 	version uint64
 	// named is until when a name of the inode is used without asking.
 	named uptime.Time
@@ -222,7 +222,7 @@ func (c *copies) giveEntry(r *request, name subject, a *vfs.Attr, how giving) (e
 	if now.Before(c.fought[name]) || now.Before(c.fought[subject{inode: name.inode}]) && !isDir(child) {
 		return 0, attr
 	}
-	if entry = c.giveLocked(r, name, child.Version, c.client.TrustName(name.inode, name.name, child.Inode), now); entry > 0 && a != nil {
+	if entry = c.giveLocked(r, name, 0, c.client.TrustName(name.inode, name.name, child.Inode), now); entry > 0 && a != nil {
 		k := c.copyLocked(subject{inode: a.Inode}, now)
 		k.named = max(k.named, now.Add(entry+slack))
 	}
@@ -254,7 +254,7 @@ func (c *copies) moving(from, to subject) bool {
 		return false
 	}
 	k := c.copyLocked(to, now)
-	k.until, k.version = max(k.until, source.until), 0
+	k.until = max(k.until, source.until)
 	return true
 }
 

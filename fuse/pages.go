@@ -22,8 +22,9 @@ type openInode struct {
 	readers, mappers int
 	// writing counts the writes under way, which may hold a page while they wait for the lease.
 	writing int
-	// pagedUntil is an offset from which it has no page.
+	// pagedUntil is an offset from which it has no page, once the drops that are under way have ended.
 	pagedUntil int64
+	dropping   int
 	// foreign, size and mtime are from the attributes that it was last given.
 	foreign uint64
 	size    int64
@@ -35,6 +36,11 @@ type openInode struct {
 }
 
 var pageSize = int64(os.Getpagesize())
+
+// pagedFrom reports whether the kernel may have a page at or after an offset.
+func (o *openInode) pagedFrom(offset int64) bool {
+	return o.dropping > 0 || o.pagedUntil > offset-offset%pageSize
+}
 
 // adjust changes attributes for the sake of the kernel's pages, and reports whether they may be kept.
 func (o *openInode) adjust(a *vfs.Attr) bool {
@@ -114,12 +120,23 @@ func (c *copies) paging(inode vfs.Inode, until int64) (first bool) {
 // any, and its attributes in any case. The request that calls it must hold no page.
 func (fs *filesystem) dropPages(ctx context.Context, inode vfs.Inode, from int64) error {
 	var had int64
+	var dropping *openInode
 	from -= from % pageSize
-	fs.copies.withOpen(inode, func(o *openInode) { had, o.pagedUntil = o.pagedUntil, min(o.pagedUntil, from) })
-	if had <= from {
+	fs.copies.withOpen(inode, func(o *openInode) {
+		if had = o.pagedUntil; o.pagedFrom(from) {
+			dropping, o.pagedUntil = o, min(had, from)
+			o.dropping++
+		}
+	})
+	if dropping == nil {
 		_ = fs.device.DropAttrs(inode) // it fails if the kernel has none
 		return nil
 	}
+	defer func() {
+		fs.copies.mu.Lock()
+		defer fs.copies.mu.Unlock()
+		dropping.dropping--
+	}()
 	err := fs.device.DropPages(ctx, inode, from)
 	if err != nil && !errors.Is(err, syscall.ENOENT) {
 		fs.copies.paging(inode, had)
@@ -137,7 +154,7 @@ func (fs *filesystem) dropPagesSoon(inode vfs.Inode) {
 // collectStores has the kernel send what mappings have stored in a file.
 func (fs *filesystem) collectStores(ctx context.Context, inode vfs.Inode) error {
 	var mapped bool
-	if fs.copies.withOpen(inode, func(o *openInode) { mapped = o.mappers > 0 && o.pagedUntil > 0 }); !mapped {
+	if fs.copies.withOpen(inode, func(o *openInode) { mapped = o.mappers > 0 && o.pagedFrom(0) }); !mapped {
 		return nil
 	}
 	return fs.dropPages(ctx, inode, 0)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math"
 	"slices"
 	"syscall"
 	"time"
@@ -61,6 +60,9 @@ func (c *copies) recalled(s subject, r vfs.Recall) (timed *timedCopy, pages, own
 		c.fought[s], c.fought[subject{inode: s.inode}] = now.Add(foughtFor), now.Add(foughtFor)
 		return timed, false, false
 	}
+	if slot := &c.slots[s.inode%slots]; r.Content && slot.inode == s.inode {
+		slot.pages = 0 // an open that is under way must not keep them
+	}
 	return timed, r.Content && open, r.Access && (open || now.Before(k.named))
 }
 
@@ -79,7 +81,7 @@ func (fs *filesystem) dropCopy(s subject, k *timedCopy) {
 				err = fs.device.DropAttrs(s.inode)
 			} else {
 				ctx, cancel := context.WithTimeout(fs.life, -uptime.Since(was.until))
-				err = fs.device.DropName(ctx, s.inode, s.name)
+				err = fs.device.DropName(ctx, s.inode, s.name, false)
 				cancel()
 			}
 			// A kernel that has nothing may merely not have taken in the reply yet.
@@ -167,7 +169,17 @@ func (k kernel) Reset() {
 	})
 }
 
-// dropLate takes back a copy whose reply was held up, as by a pause of this process.
+// dropLate takes back a copy that may be good, but that no callback covers for all of its
+// timeout, as when this process was paused before it wrote the reply.
 func (fs *filesystem) dropLate(s subject) {
-	kernel{fs}.Recall(vfs.Recall{Inode: s.inode, Name: s.name, Txid: math.MaxUint64}, func() {}, func() {})
+	fs.background(func() {
+		// The kernel may take in the reply after the first notice. Either fails if it has no copy.
+		for _, after := range []time.Duration{0, retryEvery, slack} {
+			if pace.Sleep(fs.life, after); s.name == "" {
+				_ = fs.device.DropAttrs(s.inode)
+			} else {
+				_ = fs.device.DropName(fs.life, s.inode, s.name, true)
+			}
+		}
+	})
 }

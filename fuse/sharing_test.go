@@ -322,3 +322,26 @@ func TestNoNameIsReserved(t *testing.T) {
 	must(t, os.Remove(mounts+"/b"+name))
 	fails(t, second(os.Stat(mounts+"/a"+name)), unix.ENOENT)
 }
+
+func TestAModeThatRidesWithWritesYieldsToANewOwner(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	dir := newDir(t)
+	must(t, unix.Chmod(dir.a, 0o777))
+	file, written, taken := dir.join("file"), make(chan error, 1), make(chan struct{})
+	go func() {
+		<-written
+		written <- errors.Join(os.Chown(file.b, 0, 0), unix.Chmod(file.b, 0o600))
+		close(taken)
+	}()
+	must(t, as(alice, alice, func() error {
+		f, err := os.Create(file.a)
+		if err == nil {
+			err = errors.Join(second(f.WriteString("x")), unix.Fchmod(fd(f), 0o4755))
+		}
+		written <- nil
+		<-taken
+		return errors.Join(err, <-written, f.Close())
+	}))
+	equal(t, lstat(t, file.b).Mode&0o7777, 0o600)
+}

@@ -127,7 +127,7 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 // and only then lets the new size be seen.
 func (fs *filesystem) showWrite(ctx context.Context, inode vfs.Inode, offset int64, hidden bool) (err error) {
 	var read bool
-	if fs.copies.withOpen(inode, func(o *openInode) { read = o.readers > 0 && o.pagedUntil > offset-offset%pageSize }); read {
+	if fs.copies.withOpen(inode, func(o *openInode) { read = o.readers > 0 && o.pagedFrom(offset) }); read {
 		err = fs.dropPages(ctx, inode, offset)
 	}
 	if hidden {

@@ -27,6 +27,8 @@ type batch struct {
 	delta  *delta.Delta
 	change *wire.AttrChange
 	clone  *wire.CloneRequest // instead of the other two
+	// checked is the access version against which a change that rides in it was allowed.
+	checked *uint64
 	// dropSetid means that an unprivileged user wrote some of it.
 	dropSetid bool
 	dirty     bool // false while it only keeps a committed tail

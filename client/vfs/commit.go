@@ -62,7 +62,7 @@ func (b *batch) store() (*attempt, error) {
 	plan := b.delta.Plan(b.stripe, b.size)
 	a := &attempt{request: &wire.CommitRequest{
 		Inode: uint64(f.inode), Grant: uint64(b.lease.grant),
-		Truncate: plan.Truncate, Extents: plan.Extents, Size: plan.Size, SameBytes: b.delta.Staged(), DropSetid: b.dropSetid,
+		Truncate: plan.Truncate, Extents: plan.Extents, Size: plan.Size, SameBytes: b.delta.Staged(), DropSetid: b.dropSetid, AccessVersion: b.checked,
 	}}
 	if b.change.Ctime != nil {
 		a.request.Change = b.change

@@ -22,7 +22,7 @@ func (b *batch) fail(err error) {
 	}
 	f.mu.Unlock()
 	if s := b.lease.session; cmp.Or(rode.Mode, rode.Uid, rode.Gid) != nil && !errors.Is(err, errs.Fenced) {
-		_, failure := wire.Commit.Call(s.Context(), s, &wire.CommitRequest{Inode: uint64(f.inode), Grant: uint64(b.lease.grant), Change: rode})
+		_, failure := wire.Commit.Call(s.Context(), s, &wire.CommitRequest{Inode: uint64(f.inode), Grant: uint64(b.lease.grant), Change: rode, AccessVersion: b.checked})
 		f.client.logRefusal(s, "cannot set the attributes that rode with lost writes", failure)
 	}
 	f.mu.Lock()

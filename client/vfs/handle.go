@@ -203,6 +203,8 @@ func (f *file) ride(caller thread, change Change) (Attr, bool) {
 	if caller == unknownThread || caller != f.maker || f.lease == nil || f.lease.recalled || f.lease.void() || len(f.queue) >= maxQueue {
 		return Attr{}, false
 	}
-	change.addTo(f.dirtyLocked().change).Ctime = wire.NewTime(time.Now())
+	b := f.dirtyLocked()
+	b.checked = cmp.Or(b.checked, new(f.attr.AccessVersion))
+	change.addTo(b.change).Ctime = wire.NewTime(time.Now())
 	return f.viewLocked(), true
 }

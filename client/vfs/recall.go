@@ -2,8 +2,10 @@ package vfs
 
 import (
 	"context"
+	"errors"
 
 	"github.com/steadfs/steadfs/client/internal/cache"
+	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -69,17 +71,18 @@ func (a above) Recall(r *wire.Recall, dropped, settled func()) {
 
 // Reset asks for the open files again. The NameNode thus knows which a client may have
 // open, should it go silent.
-func (a above) Reset() {
+func (a above) Reset(reopened func()) {
 	if k := a.kernel.Load(); k != nil {
 		(*k).Reset()
 	}
-	if files := a.files.all(); len(files) > 0 {
-		a.spawn(func() {
-			for _, f := range files {
-				_, _ = a.GetAttr(a.life, f.inode) // whoever uses it next gets the error
+	a.spawn(func() {
+		for _, f := range a.files.all() {
+			if _, err := a.GetAttr(a.life, f.inode); err != nil && !errors.Is(err, errs.Stale) {
+				return
 			}
-		})
-	}
+		}
+		reopened()
+	})
 }
 
 func (c *Client) tellKernel(r Recall, dropped, settled func()) {

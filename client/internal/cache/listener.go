@@ -33,8 +33,9 @@ type Above interface {
 	// Recall gets each recall that the cache has obeyed. It must not wait. It calls dropped
 	// once no name, stat or read gives the old value, and then settled once nothing does.
 	Recall(r *wire.Recall, dropped, settled func())
-	// Reset says that the callbacks are over, with no word of what has changed. It must not wait.
-	Reset()
+	// Reset says that the callbacks are over, with no word of what has changed. It must not
+	// wait. It calls reopened once it has asked again for the files that are open.
+	Reset(reopened func())
 }
 
 // Listener polls for recalls and renews the term while the cache is in use.
@@ -52,6 +53,8 @@ type Listener struct {
 	// unfinished has the recalls of the present holder that have not settled.
 	unfinished map[uint64]*unfinished
 	refused    bool
+	// reopened is the holder for which Above has last reported so.
+	reopened ids.Holder
 }
 
 type unfinished struct {
@@ -171,6 +174,7 @@ func (l *Listener) report(ctx context.Context, request *wire.PollRequest) {
 	case <-l.progress:
 	default:
 	}
+	request.Reopened = uint64(l.reopened) == request.Holder
 	for number, u := range l.unfinished {
 		if request.Unsettled = append(request.Unsettled, number); !u.dropped {
 			request.Undropped, request.Txid = append(request.Undropped, number), min(request.Txid, u.txid-1)
@@ -183,7 +187,7 @@ func (l *Listener) reset(holder ids.Holder) {
 		l.mu.Lock()
 		clear(l.unfinished)
 		l.mu.Unlock()
-		l.above.Reset()
+		l.above.Reset(func() { l.edit(func() { l.reopened = holder }) })
 	}
 }
 

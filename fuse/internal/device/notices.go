@@ -36,8 +36,14 @@ func (d *Device) DropPages(ctx context.Context, inode ids.Inode, from int64) err
 }
 
 // DropName makes the kernel look a name up again. It waits for requests in that directory.
-func (d *Device) DropName(ctx context.Context, dir ids.Inode, name string) error {
-	return d.courier.send(ctx, errandNotice, message(0, invalidateEntry, gofuse.NotifyInvalEntryOut{Parent: uint64(dir), NameLen: uint32(len(name))}, name+"\x00"))
+// Unless the name may still be good, what is mounted below it is detached too.
+func (d *Device) DropName(ctx context.Context, dir ids.Inode, name string, mayBeGood bool) error {
+	const expireOnly = 1
+	notice := gofuse.NotifyInvalEntryOut{Parent: uint64(dir), NameLen: uint32(len(name))}
+	if mayBeGood {
+		notice.Flags = expireOnly
+	}
+	return d.courier.send(ctx, errandNotice, message(0, invalidateEntry, notice, name+"\x00"))
 }
 
 // Refresh makes the kernel fetch an inode's attributes now. It decides who may change a

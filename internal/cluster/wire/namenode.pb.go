@@ -1163,7 +1163,9 @@ type PollRequest struct {
 	// Hold the reply until there is a recall, or for a quarter of the term.
 	Wait bool `protobuf:"varint,9,opt,name=wait,proto3" json:"wait,omitempty"`
 	// The client has let its term go, and has no file open.
-	Resting       bool `protobuf:"varint,10,opt,name=resting,proto3" json:"resting,omitempty"`
+	Resting bool `protobuf:"varint,10,opt,name=resting,proto3" json:"resting,omitempty"`
+	// It has asked, as this holder, for every file that it had open before.
+	Reopened      bool `protobuf:"varint,11,opt,name=reopened,proto3" json:"reopened,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1264,6 +1266,13 @@ func (x *PollRequest) GetWait() bool {
 func (x *PollRequest) GetResting() bool {
 	if x != nil {
 		return x.Resting
+	}
+	return false
+}
+
+func (x *PollRequest) GetReopened() bool {
+	if x != nil {
+		return x.Reopened
 	}
 	return false
 }
@@ -2991,7 +3000,10 @@ type CommitRequest struct {
 	SameBytes bool `protobuf:"varint,10,opt,name=same_bytes,json=sameBytes,proto3" json:"same_bytes,omitempty"`
 	// An unprivileged user wrote these bytes, so the file is no longer to run as its owner
 	// or its group. This comes before the change.
-	DropSetid     bool `protobuf:"varint,11,opt,name=drop_setid,json=dropSetid,proto3" json:"drop_setid,omitempty"`
+	DropSetid bool `protobuf:"varint,11,opt,name=drop_setid,json=dropSetid,proto3" json:"drop_setid,omitempty"`
+	// What the permission for the change was checked against. If the file has another access
+	// version by now, its mode, owner and group stay as they are.
+	AccessVersion *uint64 `protobuf:"varint,12,opt,name=access_version,json=accessVersion,proto3,oneof" json:"access_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3101,6 +3113,13 @@ func (x *CommitRequest) GetDropSetid() bool {
 		return x.DropSetid
 	}
 	return false
+}
+
+func (x *CommitRequest) GetAccessVersion() uint64 {
+	if x != nil && x.AccessVersion != nil {
+		return *x.AccessVersion
+	}
+	return 0
 }
 
 // CloneRequest makes a range of a leased file share the source's committed
@@ -3792,7 +3811,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x06Recall\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x12'\n" +
-	"\x06notice\x18\x03 \x01(\v2\x0f.steadfs.NoticeR\x06notice\"\x8e\x02\n" +
+	"\x06notice\x18\x03 \x01(\v2\x0f.steadfs.NoticeR\x06notice\"\xaa\x02\n" +
 	"\vPollRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x16\n" +
@@ -3804,7 +3823,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fremaining_ms\x18\b \x01(\rR\vremainingMs\x12\x12\n" +
 	"\x04wait\x18\t \x01(\bR\x04wait\x12\x18\n" +
 	"\aresting\x18\n" +
-	" \x01(\bR\aresting\"\x8c\x01\n" +
+	" \x01(\bR\aresting\x12\x1a\n" +
+	"\breopened\x18\v \x01(\bR\breopened\"\x8c\x01\n" +
 	"\tPollReply\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\x06R\x06holder\x12)\n" +
 	"\arecalls\x18\x02 \x03(\v2\x0f.steadfs.RecallR\arecalls\x12\x12\n" +
@@ -3935,7 +3955,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x12\x16\n" +
-	"\x06length\x18\x03 \x01(\x03R\x06length\"\xf7\x02\n" +
+	"\x06length\x18\x03 \x01(\x03R\x06length\"\xb6\x03\n" +
 	"\rCommitRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x14\n" +
@@ -3950,8 +3970,10 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"same_bytes\x18\n" +
 	" \x01(\bR\tsameBytes\x12\x1d\n" +
 	"\n" +
-	"drop_setid\x18\v \x01(\bR\tdropSetidB\v\n" +
-	"\t_truncate\"\xca\x01\n" +
+	"drop_setid\x18\v \x01(\bR\tdropSetid\x12*\n" +
+	"\x0eaccess_version\x18\f \x01(\x04H\x01R\raccessVersion\x88\x01\x01B\v\n" +
+	"\t_truncateB\x11\n" +
+	"\x0f_access_version\"\xca\x01\n" +
 	"\fCloneRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x14\n" +

@@ -127,7 +127,7 @@ var (
 	})
 	// Poll writes a record only when a session starts or stops using its cache.
 	Poll = declare("NameNode.Poll", Spec[PollRequest, PollReply]{
-		Role: credentials.ReadOnly, Effect: Tends,
+		Role: credentials.ReadOnly, Effect: Tends, Level: LevelHolds,
 		Session: func(r *PollRequest) uint64 { return r.Session },
 		Items:   func(r *PollRequest) int { return max(len(r.Undropped), len(r.Unsettled)) },
 	})

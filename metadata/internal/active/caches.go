@@ -2,9 +2,11 @@ package active
 
 import (
 	"context"
+	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/callbacks"
 	"github.com/steadfs/steadfs/metadata/internal/pipeline"
@@ -53,6 +55,14 @@ func (p *parts) closeSession(ctx context.Context, r *wire.SessionRequest) (*wire
 		p.callbacks.Leave(ids.Session(r.Call.GetSession()))
 	}
 	return reply, err
+}
+
+func (p *parts) evict(ctx context.Context, r *wire.EvictRequest) (*wire.Empty, error) {
+	// A barred session must be ended, so this waits whether or not the caller does.
+	if !pace.Sleep(p.pipeline.Life(), time.Until(p.callbacks.Bar(ids.Session(r.Session)))) {
+		return nil, errCutShort
+	}
+	return p.sessions.Evict(ctx, r)
 }
 
 func (p *parts) getAttr(ctx context.Context, r *wire.InodeRequest) (*wire.Attr, error) {

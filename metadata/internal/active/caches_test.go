@@ -36,7 +36,7 @@ func (w *world) holder() *holder {
 // poll reports that all it had heard is done, and returns the new recalls' subjects.
 func (h *holder) poll() (subjects []string) {
 	r := &h.last
-	r.Session, r.Number = h.id, r.Number+1
+	r.Session, r.Number, r.Reopened = h.id, r.Number+1, true
 	reply := ask(h.world, wire.Poll, r)
 	if reply.Holder != r.Holder {
 		r.Holder, r.Heard = reply.Holder, 0

@@ -44,6 +44,7 @@ func Register(server *rpc.Server, current func() *Term) {
 
 	ofParts := func(t *Term) *parts { return t.parts }
 	handle(s, wire.GetAttr, ofParts, (*parts).getAttr)
+	handle(s, wire.Evict, ofParts, (*parts).evict)
 	handle(s, wire.Poll, ofParts, (*parts).poll)
 	handle(s, wire.CloseSession, ofParts, (*parts).closeSession)
 
@@ -58,7 +59,6 @@ func Register(server *rpc.Server, current func() *Term) {
 	handle(s, wire.OpenSession, ofSessions, (*sessions.Table).Open)
 	handle(s, wire.Renew, ofSessions, (*sessions.Table).Renew)
 	handle(s, wire.ListSessions, ofSessions, (*sessions.Table).List)
-	handle(s, wire.Evict, ofSessions, (*sessions.Table).Evict)
 	handle(s, wire.Acquire, ofSessions, (*sessions.Table).Acquire)
 	handle(s, wire.AwaitLease, ofSessions, (*sessions.Table).AwaitLease)
 	handle(s, wire.RecoverLease, ofSessions, (*sessions.Table).RecoverLease)

@@ -91,7 +91,7 @@ func (t *Table) queueLocked(h *holder, txid ids.Txid, k key, n *wire.Notice, now
 func (t *Table) Register(txid ids.Txid, by ids.Session, notices []*wire.Notice) *Change {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.txid = txid; len(notices) == 0 {
+	if len(notices) == 0 {
 		return nil
 	}
 	c, now := Change{txid: txid, by: by}, time.Now()

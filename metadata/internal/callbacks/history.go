@@ -42,6 +42,13 @@ func (h *History) Add(txid ids.Txid, by ids.Session, notices []*wire.Notice) {
 	}
 }
 
+// applied is the last record added. Unlike one that is in flight, its txid is never used again.
+func (h *History) applied() ids.Txid {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.last
+}
+
 // since returns, oldest first, what others than a session changed after a txid, with one
 // notice for each inode and name. It reports whether it reaches so far back.
 func (h *History) since(txid ids.Txid, except ids.Session) (missed []pastNotice, complete bool) {

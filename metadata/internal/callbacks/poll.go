@@ -36,7 +36,7 @@ func (t *Table) Poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply,
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	reply := &wire.PollReply{Holder: uint64(h.id), Txid: uint64(t.txid)}
+	reply := &wire.PollReply{Holder: uint64(h.id), Txid: uint64(t.history.applied())}
 	for _, queued := range h.queue {
 		if reply.Holder != r.Holder || queued.Number > r.Heard {
 			if reply.More = len(reply.Recalls) == pollPage; reply.More {
@@ -56,6 +56,9 @@ func (t *Table) hear(r *wire.PollRequest) (h *holder, wake <-chan struct{}, err 
 	if r.Number < h.lastPoll {
 		return nil, nil, errs.Fenced.Errorf("poll %d of session %d was overtaken", r.Number, r.Session)
 	}
+	if h.barred {
+		return nil, nil, errs.Busy.Errorf("session %d is being evicted", r.Session)
+	}
 	first, current := h.lastPoll == 0, ids.Holder(r.Holder) == h.id
 	if h.lastPoll, h.expires = r.Number, now.Add(term); r.Resting {
 		h.expires = now
@@ -66,8 +69,7 @@ func (t *Table) hear(r *wire.PollRequest) (h *holder, wake <-chan struct{}, err 
 	if !current {
 		return h, nil, nil
 	}
-	// A client asks again for its open files as soon as it has a new holder.
-	h.known = h.known || !now.Before(h.blind)
+	h.known = h.known || r.Reopened
 	h.queue = slices.DeleteFunc(h.queue, func(queued *recall) bool {
 		if queued.Number <= r.Heard && !slices.Contains(r.Undropped, queued.Number) {
 			if queued.reachLocked(dropped); !slices.Contains(r.Unsettled, queued.Number) {
@@ -128,6 +130,16 @@ func (t *Table) note(h *holder, resting bool) error {
 	}
 	h.journaled = cache
 	return nil
+}
+
+// Bar renews a session's term no more, and returns when that ends. A session must not be
+// ended by force before then, as a new active waits only for those that exist.
+func (t *Table) Bar(session ids.Session) time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h := t.holderLocked(session)
+	h.barred = true
+	return h.expires
 }
 
 // Leave forgets a session whose client says that it trusts nothing any more.

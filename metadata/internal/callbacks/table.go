@@ -72,7 +72,8 @@ type holder struct {
 	// expires is when its term runs out. Until blind it is told of every change.
 	expires, blind time.Time
 	// known means that it has an entry on every file that it may have open.
-	known bool
+	known  bool
+	barred bool
 	// checkIn is awaited from a holder that the last epoch left live.
 	checkIn *recall
 
@@ -107,9 +108,7 @@ type Table struct {
 	// count is the length of the holders' keys. garbage has those of seats that are gone.
 	count   int
 	garbage [][]key
-	// txid is the last record registered.
-	txid   ids.Txid
-	recent recent
+	recent  recent
 	// open has the changes that some holder has yet to finish with, by the keys that they changed.
 	open     map[key][]*Change
 	catchUps []*Change
@@ -119,7 +118,7 @@ type Table struct {
 // commits what later epochs must assume of a session.
 func New(txid ids.Txid, history *History, sessions []*state.Session, journal func(ids.Session, state.Cache) error) *Table {
 	t := &Table{
-		history: history, journal: journal, seed: maphash.MakeSeed(), limit: MaxCallbacks, txid: txid, recent: recent{floor: txid},
+		history: history, journal: journal, seed: maphash.MakeSeed(), limit: MaxCallbacks, recent: recent{floor: txid},
 		holders: map[ids.Session]*holder{}, byID: map[ids.Holder]*holder{}, seats: map[seat]*holder{}, blind: map[*holder]struct{}{},
 		first: map[key]entry{}, rest: map[key][]entry{}, open: map[key][]*Change{},
 	}
