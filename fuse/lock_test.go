@@ -90,6 +90,27 @@ func TestCloseFreesLocksBeforeTheNextAttempt(t *testing.T) {
 	}
 }
 
+func TestAQueryFindsNoLockAfterItsLastClose(t *testing.T) {
+	file := newFile(t, nil)
+	asker := open(t, file.a, os.O_RDWR)
+	ask := func() int16 {
+		query := unix.Flock_t{Type: unix.F_WRLCK}
+		must(t, unix.FcntlFlock(asker.Fd(), unix.F_OFD_GETLK, &query))
+		return query.Type
+	}
+	for round := range 30 {
+		holder := open(t, file.a, os.O_RDWR)
+		must(t, lockRange(holder, unix.F_OFD_SETLK, unix.F_WRLCK, 0, 10))
+		if round == 0 { // closing a duplicate is not the last close
+			duplicate, err := unix.FcntlInt(holder.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+			must(t, errors.Join(err, unix.Close(duplicate)))
+		}
+		equal(t, ask(), unix.F_WRLCK)
+		must(t, holder.Close())
+		equal(t, ask(), unix.F_UNLCK)
+	}
+}
+
 func TestRecordLocksSplitAndReportTheirHolder(t *testing.T) {
 	file := newFile(t, nil)
 	a, b := open(t, file.a, os.O_RDWR), open(t, file.b, os.O_RDWR)

@@ -159,9 +159,28 @@ func (f *file) unlock(match func(locker, *holding) bool) <-chan struct{} {
 // GetLock returns a lock that stands in the way, or one of type Unlock. PID is
 // zero for a holder on another client.
 func (h *Handle) GetLock(ctx context.Context, lock Lock) (Lock, error) {
-	c := h.file.client
-	ctx, cancel := c.bound(ctx)
+	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
+	locks := &h.file.locks
+	closes := locks.countCloses()
+	held, err := h.getLock(ctx, lock)
+	if err != nil || held.Type == Unlock {
+		return held, err
+	}
+	// As in SetLock, its holder's last close may have returned already.
+	holder := locks.holding(locker{held.Owner, held.Flock})
+	locks.awaitReleases(ctx, func(other *holding) bool { return other == holder })
+	if locks.countCloses() == closes {
+		return held, nil
+	}
+	if err := await(ctx, locks.inTurn(nil, func() {})); err != nil {
+		return Lock{}, err
+	}
+	return h.getLock(ctx, lock)
+}
+
+func (h *Handle) getLock(ctx context.Context, lock Lock) (Lock, error) {
+	c := h.file.client
 	s, err := c.sessions.Current(ctx)
 	if err != nil {
 		return Lock{}, err

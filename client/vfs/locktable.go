@@ -20,7 +20,7 @@ type lockTable struct {
 	mu      sync.Mutex
 	holders map[locker]*holding
 	changed event
-	closes  uint64        // counts those that may have dropped locks
+	closes  uint64        // rises when a close may drop locks, and when a holding goes
 	asking  []locker      // those with a call queued
 	turn    chan struct{} // closed when the last call queued has ended
 }
@@ -37,6 +37,7 @@ func (t *lockTable) set(who locker, h *holding) {
 	defer t.mu.Unlock()
 	t.everyFile.replace(t.holders[who], h)
 	if t.changed.fire(); h == nil {
+		t.closes++
 		delete(t.holders, who)
 	} else if t.holders == nil {
 		t.holders = map[locker]*holding{who: h}
