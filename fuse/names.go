@@ -18,12 +18,14 @@ func (fs *filesystem) Lookup(cancel <-chan struct{}, header *gofuse.InHeader, na
 	if name == "." || name == ".." {
 		return r.status(fs.lookupHandle(r, name == "..", out))
 	}
+	fs.awaitMove(r)
 	attr, err := fs.client.Lookup(r, r.inode, name)
 	if err == nil {
 		err = fs.revalidate(r, &attr, true)
 	}
 	switch {
 	case err == nil:
+		fs.followMove(r, name, &attr)
 		fs.fillEntry(r, name, out, &attr, byLookup)
 	case errors.Is(err, errs.NotFound):
 		timeout, _ := fs.copies.giveEntry(r, subject{r.inode, name}, nil, byLookup)
@@ -151,6 +153,9 @@ func (fs *filesystem) Rename(cancel <-chan struct{}, in *gofuse.RenameIn, name, 
 	})
 	if err == nil && mode != vfs.Exchange {
 		fs.copies.removed(from)
+	}
+	if err == nil && from.inode != to.inode {
+		fs.reparented(r, from, to)
 	}
 	for _, s := range moved {
 		if err == nil && !fs.client.HasName(s.inode, s.name) { // another client has changed it already

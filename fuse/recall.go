@@ -39,7 +39,7 @@ func (k kernel) Recall(r vfs.Recall, dropped, settled func()) {
 			dropped()
 		}
 		if pages {
-			k.recallPages(r.Inode)
+			k.recallPages(r)
 		}
 		if owner {
 			k.refreshOwner(r)
@@ -101,7 +101,8 @@ func (fs *filesystem) dropCopy(s subject, k *timedCopy) {
 }
 
 // recallPages drops an open file's pages, and with them any older size that is on its way.
-func (fs *filesystem) recallPages(inode vfs.Inode) {
+func (fs *filesystem) recallPages(r vfs.Recall) {
+	inode := r.Inode
 	// A notice would make the kernel ignore their answers, and go on with what it had before.
 	for asking := fs.copies.askingFor(inode, nil); len(asking) > 0 && pace.Sleep(fs.life, retryEvery); {
 		asking = fs.copies.askingFor(inode, asking)
@@ -110,6 +111,7 @@ func (fs *filesystem) recallPages(inode vfs.Inode) {
 	fs.background(func() {
 		defer close(done)
 		_ = fs.dropPages(fs.life, inode, 0) // it fails only as the mount ends
+		fs.refreshSize(r)
 	})
 	// A write may hold a page while it waits for the lease, which the change's maker has.
 	for writing := false; !writing && pace.SleepUntil(fs.life, 10*retryEvery, done); {
@@ -120,6 +122,24 @@ func (fs *filesystem) recallPages(inode vfs.Inode) {
 			fs.copies.withOpen(inode, func(o *openInode) { writing = o.writing > 0 })
 		}
 	}
+}
+
+// refreshSize tells the kernel that an open file has grown. It does not ask before it
+// splices or copies from a file, or faults in a page, but goes by the size that it has.
+func (fs *filesystem) refreshSize(r vfs.Recall) {
+	if !fs.copies.beingRead(r.Inode) {
+		return
+	}
+	// This also gets the callback by which the next change is heard of.
+	attr, err := fs.client.AwaitChange(fs.life, r)
+	if err == nil && attr.Size > 0 {
+		_ = fs.device.Refresh(fs.life, r.Inode) // only root can
+	}
+}
+
+func (c *copies) beingRead(inode vfs.Inode) (read bool) {
+	c.withOpen(inode, func(o *openInode) { read = o.readers > 0 })
+	return read
 }
 
 // asking notes a request for an inode's attributes.
@@ -161,7 +181,7 @@ func (k kernel) Reset() {
 		for _, inode := range open {
 			// Each of these fails only if the inode or the mount has gone.
 			if attr, err := k.client.GetAttr(k.life, inode); err == nil {
-				if _ = k.revalidate(k.life, &attr, false); !k.copies.checkedByKernel(&attr) {
+				if _ = k.revalidate(k.life, &attr, false); !k.copies.checkedByKernel(&attr) || k.copies.beingRead(inode) {
 					_ = k.device.Refresh(k.life, inode)
 				}
 			}

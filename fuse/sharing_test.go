@@ -132,6 +132,45 @@ func TestARewriteWithTheSameSizeAndTimeIsSeen(t *testing.T) {
 	}
 }
 
+func TestAMappingSeesAWriteThatFollowsAnotherChange(t *testing.T) {
+	t.Parallel()
+	file := newFile(t, []byte("old"))
+	memory, err := unix.Mmap(fd(open(t, file.slow, os.O_RDONLY)), 0, 3, unix.PROT_READ, unix.MAP_SHARED)
+	must(t, err)
+	defer func() { must(t, unix.Munmap(memory)) }()
+	sameBytes(t, memory, []byte("old"))
+	must(t, os.Link(file.a, file.a+"2"))
+	f := open(t, file.a, os.O_WRONLY)
+	must(t, errors.Join(second(f.WriteString("new")), f.Sync()))
+	sameBytes(t, memory, []byte("new"))
+}
+
+func TestCopiesFromAnOpenFileGetWhatAnotherMountHasAdded(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	file := newFile(t, nil)
+	from, to, writer := open(t, file.slow, os.O_RDONLY), open(t, file.slow+"2", os.O_WRONLY|os.O_CREATE), open(t, file.a, os.O_WRONLY)
+	for range 3 {
+		must(t, errors.Join(second(writer.WriteString("a")), writer.Sync()))
+		must(t, second(unix.CopyFileRange(fd(from), nil, fd(to), nil, 100, 0)))
+		must(t, errors.Join(second(writer.WriteString("b")), writer.Sync()))
+		must(t, second(unix.Sendfile(fd(to), fd(from), nil, 100)))
+	}
+	holds(t, to.Name(), []byte("ababab"))
+}
+
+func TestADirectoryThatAnotherMountHasMovedCanBeMovedOn(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	dir := newDir(t)
+	must(t, errors.Join(os.MkdirAll(dir.a+"/x/d", 0o755), os.Mkdir(dir.a+"/y", 0o755)))
+	open(t, dir.slow+"/x/d", unix.O_DIRECTORY)
+	for range 10 {
+		must(t, unix.Rename(dir.a+"/x/d", dir.a+"/y/d"))
+		must(t, unix.Rename(dir.slow+"/y/d", dir.slow+"/x/d"))
+	}
+}
+
 func TestAppendsOfEveryKindStayWhole(t *testing.T) {
 	t.Parallel()
 	const lines = 60

@@ -186,7 +186,7 @@ func runCourier(mountWords []string) {
 			if body := packet[9:n]; packet[8] == errandNotice {
 				_, err = unix.Write(device, body)
 			} else {
-				err = mountpoint.Refresh(mountWords, binary.NativeEndian.Uint64(body))
+				err = mountpoint.Refresh(mountWords, binary.NativeEndian.Uint64(body), string(body[8:]))
 			}
 			errno, known := errors.AsType[unix.Errno](err)
 			if err != nil && !known {

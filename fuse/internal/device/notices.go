@@ -48,11 +48,14 @@ func (d *Device) DropName(ctx context.Context, dir ids.Inode, name string, mayBe
 
 // Refresh makes the kernel fetch an inode's attributes now. It decides who may change a
 // mode or remove a name by the owner that it last heard of, however long ago. Only root can do this.
-func (d *Device) Refresh(ctx context.Context, inode ids.Inode) error {
+func (d *Device) Refresh(ctx context.Context, inode ids.Inode) error { return d.LookUp(ctx, inode, "") }
+
+// LookUp makes the kernel look up a name now. Only root can do this.
+func (d *Device) LookUp(ctx context.Context, dir ids.Inode, name string) error {
 	if os.Geteuid() != 0 {
 		return unix.EPERM
 	}
-	return d.courier.send(ctx, errandRefresh, binary.NativeEndian.AppendUint64(nil, uint64(inode)))
+	return d.courier.send(ctx, errandRefresh, append(binary.NativeEndian.AppendUint64(nil, uint64(dir)), name...))
 }
 
 // StopCourier waits for the notices that are under way, and refuses more.

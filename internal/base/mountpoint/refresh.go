@@ -10,9 +10,9 @@ import (
 // Words describes the mount for Refresh in another process.
 func (m Mount) Words() []string { return []string{m.path, strconv.FormatUint(m.device, 10), m.ns.name} }
 
-// Refresh has the kernel fetch the attributes of one of a mount's inodes. Only root may,
-// and never the process that serves the mount.
-func Refresh(words []string, inode uint64) error {
+// Refresh has the kernel fetch the attributes of one of a mount's inodes, or look up a
+// name in it if one is given. Only root may, and never the process that serves the mount.
+func Refresh(words []string, inode uint64, name string) error {
 	// fuseHandle is the kernel's FILEID_INO64_GEN: the two halves of a node id, and a generation.
 	const fuseHandle = 0x81
 	handle, _ := binary.Append(nil, binary.NativeEndian, [3]uint32{uint32(inode >> 32), uint32(inode), 0}) // it is of fixed size
@@ -39,6 +39,6 @@ func Refresh(words []string, inode uint64) error {
 			return err
 		}
 		defer func() { _ = unix.Close(fd) }()
-		return unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, new(unix.Statx_t))
+		return unix.Statx(fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, new(unix.Statx_t))
 	})
 }

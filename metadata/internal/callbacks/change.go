@@ -155,6 +155,9 @@ func (t *Table) takeLocked(k key, n *wire.Notice, by ids.Session) (told []*holde
 	if n.Access {
 		broken |= onAccess
 	}
+	if n.Content {
+		broken |= onContent
+	}
 	t.editLocked(k, func(e entry) entry {
 		h := t.seats[e.seat()]
 		if h != nil && h.session == by {

@@ -110,10 +110,10 @@ func (s *showing) hide(k, of key) {
 func (s *showing) giveInode(k key) bool {
 	last := s.recent.get(k)
 	if last.any <= s.Txid {
-		s.giveLocked(s.holder, k, onAny|onAccess)
+		s.giveLocked(s.holder, k, onAny|onAccess|onContent)
 		return true
 	}
-	s.giveLocked(s.holder, k, onAccess)
+	s.giveLocked(s.holder, k, onAccess|onContent)
 	// The answer is good for this call alone. But pages and owners stay in a kernel until
 	// it is told, so the change that has overtaken them recalls them too.
 	txid := max(last.content, last.access)
