@@ -1,14 +1,14 @@
 package fuse_test
 
 import (
-	"encoding/binary"
 	"fmt"
-	"math"
 	"os"
 	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/internal/testkit/model"
 )
 
 const (
@@ -18,16 +18,13 @@ const (
 	defaultACL = "system.posix_acl_default"
 )
 
-// acl gives the owner and one more user their permissions, and the rest others.
-func acl(owner uint16, user uint32, users, others uint16) []byte {
-	type entry struct {
-		Tag, Permissions uint16
-		ID               uint32
-	}
-	const nobody = math.MaxUint32
-	value, _ := binary.Append([]byte{2, 0, 0, 0}, binary.LittleEndian,
-		[]entry{{0x01, owner, nobody}, {0x02, users, user}, {0x04, others, nobody}, {0x10, users | others, nobody}, {0x20, others, nobody}})
-	return value
+var acl = model.ACL
+
+func xattrs(t *testing.T, path string) map[string]string {
+	t.Helper()
+	all, err := model.Xattrs(path)
+	must(t, err)
+	return all
 }
 
 func TestTimesKeepNanoseconds(t *testing.T) {

@@ -7,13 +7,14 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/internal/testkit/model"
 )
 
 const patience = 30 * time.Second
@@ -139,18 +140,4 @@ func reads(t *testing.T, f *os.File, want []byte) {
 	sameBytes(t, got[:n], want)
 }
 
-// as runs work on a thread with a user's ids and no other group. The thread
-// ends with it.
-func as(uid, gid int, work func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		for _, call := range [][2]int{{unix.SYS_SETGROUPS, 0}, {unix.SYS_SETGID, gid}, {unix.SYS_SETUID, uid}} {
-			if _, _, errno := unix.RawSyscall(uintptr(call[0]), uintptr(call[1]), 0, 0); errno != 0 {
-				panic(errno)
-			}
-		}
-		done <- work()
-	}()
-	return <-done
-}
+var as = model.As
