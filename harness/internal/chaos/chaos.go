@@ -50,11 +50,9 @@ func run(t *rig.T, duration time.Duration) {
 
 // endure keeps the workloads going through some faults, and runs every checker.
 func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
-	const uncached = "--cache-time=0"
-	o.DataNodes, o.Quick, o.MountFlags = 6, true, []string{uncached}
+	o.DataNodes, o.Quick = 6, true
 	c := t.Cluster(o)
-	mounts := []*workload.Mount{workOn(c.Mount), workOn(c.AddMount(uncached)), workOn(c.AddMount())}
-	mounts[2].CachesNames = true
+	mounts := []*workload.Mount{workOn(c.Mount), workOn(c.AddMount()), workOn(c.AddMount())}
 	empty := c.Stored()
 	t.Must(os.Mkdir(c.Mount.Path(workDir), 0o755))
 	// The pace leaves the cluster processor time in which to heal.
@@ -74,7 +72,7 @@ func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
 
 	c.CheckSound()
 	t.Step("checking the history against what a new mount sees")
-	load.Judge(workOn(c.AddMount(uncached)))
+	load.Judge(workOn(c.AddMount()))
 	checkTidy(t, c, backups, empty, busy)
 }
 

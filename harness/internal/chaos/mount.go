@@ -2,7 +2,9 @@ package chaos
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -45,6 +47,46 @@ func (d directory) Open(path string, flags int) (workload.File, error) {
 		return nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
 	return file{os.NewFile(uintptr(fd), path)}, nil
+}
+
+func (d directory) Chmod(path string, mode uint32) error { return unix.Fchmodat(int(d), path, mode, 0) }
+
+func (d directory) SetTimes(path string, to time.Time) error {
+	at := unix.NsecToTimespec(to.UnixNano())
+	return unix.UtimesNanoAt(int(d), path, []unix.Timespec{at, at}, 0)
+}
+
+func (d directory) Stat(path string) (mode uint32, mtime time.Time, err error) {
+	var stat unix.Stat_t
+	err = unix.Fstatat(int(d), path, &stat, 0)
+	return stat.Mode, time.Unix(stat.Mtim.Unix()), err
+}
+
+// below is for the calls that take no directory.
+func (d directory) below(path string) string { return fmt.Sprintf("/proc/self/fd/%d/%s", d, path) }
+
+func (d directory) SetXattr(path, name string, value []byte) error {
+	return unix.Setxattr(d.below(path), name, value, 0)
+}
+
+func (d directory) GetXattr(path, name string) ([]byte, error) {
+	value := make([]byte, 64)
+	n, err := unix.Getxattr(d.below(path), name, value)
+	if errors.Is(err, unix.ENODATA) {
+		return nil, nil
+	}
+	return value[:max(n, 0)], err
+}
+
+func (d directory) List(path string) ([]string, error) {
+	fd, err := unix.Openat(int(d), path, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]byte, 4<<10)
+	n, err := unix.Getdents(fd, entries)
+	_, _, names := unix.ParseDirent(entries[:max(n, 0)], -1, nil)
+	return names, errors.Join(err, unix.Close(fd))
 }
 
 type file struct{ *os.File }

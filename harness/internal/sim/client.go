@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -92,6 +93,59 @@ func (r root) Rename(from, to string, replace bool) error {
 
 func (r root) Unlink(path string) error {
 	return r.in(path, func(dir vfs.Inode, name string) error { return r.client.Remove(r.ctx, dir, name, false) })
+}
+
+// on runs do on what a name in the root leads to.
+func (r root) on(name string, do func(vfs.Attr) error) error {
+	attr, err := r.client.Lookup(r.ctx, vfs.Root, name)
+	if err != nil {
+		return err
+	}
+	return do(attr)
+}
+
+func (r root) List(name string) (names []string, err error) {
+	err = r.on(name, func(attr vfs.Attr) error {
+		dir := r.client.OpenDir(attr.Inode)
+		defer dir.Release()
+		return dir.Read(r.ctx, 0, func(e vfs.Entry) bool {
+			names = append(names, e.Name)
+			return true
+		})
+	})
+	return names, err
+}
+
+func (r root) Stat(name string) (mode uint32, mtime time.Time, err error) {
+	attr, err := r.client.Lookup(r.ctx, vfs.Root, name)
+	return attr.Mode, attr.Mtime, err
+}
+
+func (r root) set(name string, change vfs.Change) error {
+	return r.on(name, func(attr vfs.Attr) error {
+		_, err := r.client.SetAttr(r.ctx, attr.Inode, change)
+		return err
+	})
+}
+
+func (r root) Chmod(name string, mode uint32) error { return r.set(name, vfs.Change{Mode: &mode}) }
+
+func (r root) SetTimes(name string, to time.Time) error {
+	return r.set(name, vfs.Change{Atime: &to, Mtime: &to})
+}
+
+func (r root) SetXattr(name, xattr string, value []byte) error {
+	return r.on(name, func(attr vfs.Attr) error { return r.client.SetXattr(r.ctx, attr.Inode, xattr, value, vfs.XattrOptions{}) })
+}
+
+func (r root) GetXattr(name, xattr string) (value []byte, err error) {
+	err = r.on(name, func(attr vfs.Attr) (err error) {
+		if value, err = r.client.GetXattr(r.ctx, attr.Inode, xattr); errors.Is(err, errs.NoAttribute) {
+			return nil
+		}
+		return err
+	})
+	return value, err
 }
 
 var owners atomic.Uint64

@@ -12,7 +12,7 @@ import (
 
 // names fights over a few names in a directory. Each is a symbolic link to a
 // number, so that a read tells which call made it.
-type names struct{ rota }
+type names struct{ series [2]rota }
 
 const (
 	nameCount = 4
@@ -22,25 +22,26 @@ const (
 	opMove    = "move"
 	opRemove  = "remove"
 	opLookup  = "lookup"
+	// opList gets a bit for each name that exists.
+	opList = "list"
 
 	refusedExists  = "EEXIST"
 	refusedMissing = "ENOENT"
 )
 
-var nameOps = []string{opCreate, opReplace, opMove, opRemove, opLookup}
+var nameOps = []string{opCreate, opReplace, opMove, opRemove, opLookup, opList}
 
-func (n *names) step(w *worker) {
+// use makes one call in a series of directories. A watcher only looks, so it answers from
+// its caches, and carries on where a change would wait: at a deposed NameNode, for one.
+func (n *names) use(w *worker, series int, watcher bool) {
 	c := &call{Op: nameOps[w.dice.IntN(len(nameOps))], Name: w.dice.IntN(nameCount)}
 	c.To = (c.Name + 1 + w.dice.IntN(nameCount-1)) % nameCount
-	c.Value, c.Object = n.next("names")
-	w.do(c, c.onNames)
-}
-
-// watch only looks, so it carries on where a change would wait: at a NameNode
-// that has been deposed, for one.
-func (n *names) watch(w *worker) {
-	c := &call{Op: opLookup, Name: w.dice.IntN(nameCount)}
-	_, c.Object = n.next("names")
+	if c.Value, c.Object = n.series[series].next(fmt.Sprint("names", series)); watcher && c.Op != opList {
+		c.Op = opLookup
+	}
+	if c.Op == opLookup || c.Op == opList {
+		c.Value = 0
+	}
 	w.do(c, c.onNames)
 }
 
@@ -73,6 +74,16 @@ func (c *call) onNames(d Directory) (err error) {
 		if value, err = d.Readlink(name); err == nil {
 			c.Got, err = strconv.ParseInt(value, 10, 64)
 		}
+	case opList:
+		var listed []string
+		if listed, err = d.List(c.Object); errors.Is(err, fs.ErrNotExist) {
+			err = nil // nobody has made the directory yet
+		}
+		for _, name := range listed {
+			if number, err := strconv.Atoi(name); err == nil {
+				c.Got |= 1 << number
+			}
+		}
 	}
 	switch {
 	case errors.Is(err, fs.ErrExist):
@@ -82,7 +93,7 @@ func (c *call) onNames(d Directory) (err error) {
 	case errors.Is(err, unix.ESTALE):
 		c.Void = true // the link went between the kernel's lookup and its call, twice running
 	default:
-		c.Void = err != nil && c.Op == opLookup
+		c.Void = err != nil && (c.Op == opLookup || c.Op == opList)
 		return err
 	}
 	return nil
@@ -101,10 +112,22 @@ func (n *names) check(w *worker) {
 // directoryState is what each name leads to; zero if it does not exist.
 type directoryState [nameCount]int64
 
+func (s directoryState) listing() (bits int64) {
+	for name, value := range s {
+		if value != 0 {
+			bits |= 1 << name
+		}
+	}
+	return bits
+}
+
 var namesModel = porcupine.Model{
 	Init: func() any { return directoryState{} },
 	Step: func(state, input, _ any) (bool, any) {
 		s, c := state.(directoryState), input.(*call)
+		if c.Op == opList {
+			return c.Got == s.listing(), s
+		}
 		exists := c.Op == opCreate && s[c.Name] != 0 || c.Op == opMove && s[c.To] != 0
 		missing := c.Op != opCreate && c.Op != opReplace && s[c.Name] == 0
 		switch {

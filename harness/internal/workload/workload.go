@@ -28,8 +28,6 @@ type Run interface {
 // Mount is a place from which calls are made.
 type Mount struct {
 	Name string
-	// CachesNames means that a name may be a second old, and so is not linearizable.
-	CachesNames bool
 	// Enter opens the directory to work in, for the mount's present life.
 	Enter func() (Directory, error)
 }
@@ -43,6 +41,14 @@ type Directory interface {
 	Rename(from, to string, replace bool) error
 	Unlink(path string) error
 	Open(path string, flags int) (File, error)
+	// List returns the names in a small directory, from one read of it.
+	List(path string) ([]string, error)
+	Stat(path string) (mode uint32, mtime time.Time, err error)
+	Chmod(path string, mode uint32) error
+	SetTimes(path string, to time.Time) error
+	SetXattr(path, name string, value []byte) error
+	// GetXattr returns nothing for an xattr that is absent.
+	GetXattr(path, name string) ([]byte, error)
 }
 
 // File is an open file. Write is used only with O_APPEND.
@@ -66,8 +72,6 @@ type Options struct {
 
 // workload is one kind of use, by many workers at once.
 type workload interface {
-	// step does a little work.
-	step(w *worker)
 	// check runs once the faults have stopped, with a worker on a new mount.
 	check(w *worker)
 }
@@ -80,23 +84,24 @@ type Load struct {
 	workers   []func()
 }
 
-// Start sets a worker of each workload going on each mount.
+// Start sets a worker of each workload going on each mount. No object has two workers on
+// one mount, whose kernel may show the old state while its own change is under way.
 func Start(t Run, mounts []*Mount, options Options) *Load {
-	names := new(names)
-	l := &Load{history: &history{t: t, options: options}, workloads: []workload{names, new(registers), new(appends), newFiles(mounts)}}
+	names, attributes, registers, appends, files := new(names), new(attributes), new(registers), new(appends), newFiles(mounts)
+	l := &Load{history: &history{t: t, options: options}, workloads: []workload{names, attributes, registers, appends, files}}
 	var working context.Context
 	working, l.stop = context.WithCancel(context.Background())
 	employ := func(mount *Mount, step func(*worker)) {
 		w := &worker{history: l.history, mount: mount, dice: t.Dice(uint64(100 + len(l.workers)))}
 		l.workers = append(l.workers, t.Go(func() { w.repeat(working, step) }))
 	}
-	for _, mount := range mounts {
-		for _, load := range l.workloads[1:] {
-			employ(mount, load.step)
+	for i, mount := range mounts {
+		for _, step := range []func(*worker){attributes.step, registers.step, appends.step, files.step} {
+			employ(mount, step)
 		}
-		if !mount.CachesNames {
-			employ(mount, names.step)
-			employ(mount, names.watch)
+		for series := range names.series {
+			// The last mounts each watch one series. The first is never a victim.
+			employ(mount, func(w *worker) { names.use(w, series, i == len(mounts)-1-series) })
 		}
 	}
 	return l
