@@ -226,7 +226,7 @@ func TestASecondMountFindsAWALDatabaseLocked(t *testing.T) {
 		return strings.TrimSpace(string(out))
 	}
 	equal(t, sql(db.a, "pragma journal_mode=wal; create table t(n)"), "wal")
-	first := exec.Command("sqlite3", db.a)
+	first := exec.Command("sqlite3", "-cmd", ".timeout 30000", db.a) // the polls below lock it too
 	orders, err := first.StdinPipe()
 	must(t, err)
 	must(t, first.Start())
