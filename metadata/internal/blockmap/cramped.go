@@ -58,6 +58,9 @@ func (k *Warden) roomyNodes(wanted int) bool {
 		if working++; !n.shortOfRoom() {
 			roomy++
 		}
+		if roomy == wanted {
+			break
+		}
 	}
 	return roomy >= min(wanted, working)
 }
@@ -92,8 +95,10 @@ func (k *Warden) Freeing(id ids.Block, b *state.Block) bool {
 	if b != nil {
 		return slices.ContainsFunc(k.holders(b), func(h holder) bool { return readable(h) && !h.recovered(b) })
 	}
-	return slices.ContainsFunc(k.nodes, func(n *node) bool {
-		_, held := n.shards[id]
-		return held && k.liveness(n) == live
-	})
+	for n := range k.table.of(id) {
+		if k.liveness(n) == live {
+			return true
+		}
+	}
+	return false
 }

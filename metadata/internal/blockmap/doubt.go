@@ -20,8 +20,8 @@ func (k *Warden) Doubt() (doubt *wire.Doubt, complete bool) {
 	doubt = new(wire.Doubt)
 	for id, known := range k.unknown {
 		before := doubt.Shards
-		for _, n := range k.nodes {
-			if s, held := n.shard(id, k.hints[id]); held && (known == 0 || int64(s.length) > known) {
+		for _, s := range k.table.of(id) {
+			if known == 0 || int64(s.length) > known {
 				doubt.Shards++
 				doubt.Bytes += int64(s.length) - known
 			}

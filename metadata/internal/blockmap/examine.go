@@ -56,7 +56,7 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 		return
 	}
 	missing := r.missing(b, hs)
-	if len(missing) > 0 && len(r.targets(b, hs)) > 0 {
+	if len(missing) > 0 && r.hasTarget(b, hs) {
 		r.needy[id] = hs.tolerance(b)
 	} else if !r.busy(id) && !r.shed(b, hs) {
 		if delete(r.moving, id); len(missing) == 0 {
@@ -67,21 +67,21 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 
 // discard deletes a dead block's shards, or a living one's condemned shards.
 func (r *round) discard(id ids.Block, isDead, resting bool) {
-	remaining, hint := false, r.hints[id]
-	for _, n := range r.nodes {
-		s, held := n.shard(id, hint)
-		if !held || (!isDead && !r.isCondemned(id, n)) {
-			delete(r.condemned, slot{id, n})
-		} else if !r.cautious && !resting {
+	for n := range r.condemned[id] {
+		if _, held := r.table.get(id, n); !held || (!isDead && !r.isCondemned(id, n)) {
+			r.condemned.unset(id, n)
+		}
+	}
+	remaining := false
+	for n, s := range r.table.of(id) {
+		if remaining = true; (isDead || r.isCondemned(id, n)) && !r.cautious && !resting {
 			r.give(n, wire.Order_DELETE, &wire.Block{Id: uint64(id)}, s)
 		}
-		if isDead {
-			delete(r.verified, slot{id, n})
-		}
-		remaining = remaining || held
 	}
-	if isDead && !remaining {
-		delete(r.failures, id)
+	if isDead {
+		if delete(r.verified, id); !remaining {
+			delete(r.failures, id)
+		}
 	}
 }
 
@@ -125,11 +125,11 @@ func (r *round) shed(b *state.Block, hs holders) (acted bool) {
 			continue
 		}
 		acted = true
-		if r.verified[slot{id, kept.node}] != kept.instance {
+		if r.verified[id][kept.node] != kept.instance {
 			r.give(kept.node, wire.Order_VERIFY, hs.describe(b), kept.shard)
 			continue
 		}
-		if delete(r.verified, slot{id, kept.node}); !whole {
+		if r.verified.unset(id, kept.node); !whole {
 			r.give(h.node, wire.Order_REBUILD, hs.describe(b), shard{column: missing[0]})
 			break
 		}

@@ -1,6 +1,7 @@
 package blockmap
 
 import (
+	"cmp"
 	"math/bits"
 	"slices"
 	"time"
@@ -43,21 +44,30 @@ func (k *Warden) holders(b *state.Block) holders {
 		changed = k.sealed[id] // every overwrite and delete still commits it, but makes no shard
 	}
 	changed = max(changed, k.started, k.clock.Now()-2*k.grace())
-	var found holders
-	hint := k.hints[id]
-	for _, n := range k.nodes {
-		s, ok := n.shard(id, hint)
-		column := slices.Index(b.Placement, string(n.name))
-		switch {
-		case ok && !k.isCondemned(id, n):
+	found := make(holders, 0, layout.Shards())
+	for n, s := range k.table.of(id) {
+		if !k.isCondemned(id, n) {
 			short := s.state == wire.Shard_SEALED && int64(s.length) < layout.ShardLength(b.Length)
 			good := s.state != wire.Shard_BAD && !short && int(s.column) < layout.Shards()
 			found = append(found, holder{node: n, shard: s, liveness: k.liveness(n), good: good, excused: k.excuses(n)})
-		case !ok && column >= 0 && (b.Length == 0 || !n.reported || n.heard < changed+k.grace()):
+		}
+	}
+	for column, name := range b.Placement {
+		i, known := k.search(ids.Node(name))
+		if !known || found.has(k.nodes[i]) {
+			continue
+		}
+		n := k.nodes[i]
+		if _, held := k.table.get(id, n); !held && (b.Length == 0 || !n.reported || n.heard < changed+k.grace()) {
 			found = append(found, holder{node: n, shard: shard{column: ids.Column(column)}, liveness: k.liveness(n), presumed: true, good: true, excused: k.excuses(n)})
 		}
 	}
+	slices.SortFunc(found, func(a, b holder) int { return cmp.Compare(a.name, b.name) })
 	return found
+}
+
+func (hs holders) has(n *node) bool {
+	return slices.ContainsFunc(hs, func(h holder) bool { return h.node == n })
 }
 
 // columnSet has a bit for each column.

@@ -11,7 +11,6 @@ package blockmap
 import (
 	"context"
 	"log/slog"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -46,9 +45,9 @@ type Map struct {
 	mu     sync.Mutex
 	nodes  []*node // by name
 	warden *Warden
-	// hints joins the bits of the nodes that hold each block. Nodes share bits, so
-	// it only rules nodes out, which spares a large cluster a look in most of their maps.
-	hints map[ids.Block]uint64
+	table  shardTable
+	// pools has at most one for the blocks that reclaim space, and one for the others.
+	pools map[bool]*pool
 	// highest is the highest block that any node has reported.
 	highest ids.Block
 }
@@ -63,7 +62,6 @@ const (
 
 type node struct {
 	name          ids.Node
-	bit           uint64
 	address, rack string
 	// registered means that the committed state has it: it may hold shards.
 	registered, draining bool
@@ -74,26 +72,14 @@ type node struct {
 	heard      time.Duration
 	lastBeat   time.Duration
 	connection context.Context
-	// reported means that shards began with a whole report.
-	reported bool
-	shards   map[ids.Block]shard
-	// report counts the whole reports that it has begun; arriving means that the last has yet to end.
-	report   uint32
-	arriving bool
-}
-
-type shard struct {
-	instance   ids.Instance
-	generation ids.Generation
-	length     int32
-	report     uint32 // the last that had it
-	column     ids.Column
-	state      wire.Shard_State
+	// reported means that a whole report has ended; arriving that the last has yet to.
+	reported, arriving bool
+	tally
 }
 
 // New returns a map that expects the configured DataNodes. The caller winds clock.
 func New(cfg *config.Config, clock *stopwatch.Stopwatch, log *slog.Logger) *Map {
-	m := &Map{cfg: cfg.Storage, clock: clock, log: log, hints: map[ids.Block]uint64{}}
+	m := &Map{cfg: cfg.Storage, clock: clock, log: log, table: shardTable{pages: map[pageNumber][]entry{}}, pools: map[bool]*pool{}}
 	for _, d := range cfg.DataNodes {
 		n := m.ensure(d.Name)
 		n.address, n.rack, n.configured = d.Address, d.Rack, true
@@ -108,7 +94,8 @@ func (m *Map) search(name ids.Node) (int, bool) {
 func (m *Map) ensure(name ids.Node) *node {
 	i, found := m.search(name)
 	if !found {
-		m.nodes = slices.Insert(m.nodes, i, &node{name: name, bit: 1 << (len(m.nodes) % 64), shards: map[ids.Block]shard{}})
+		m.nodes = slices.Insert(m.nodes, i, &node{name: name})
+		m.table.enrol(m.nodes[i])
 	}
 	return m.nodes[i]
 }
@@ -155,7 +142,8 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 	n := m.ensure(ids.Node(r.Node))
 	switch {
 	case r.Sequence == 0:
-		n.report, n.arriving = n.report+1, true
+		n.arriving = true
+		m.table.beginReport(n)
 		m.warden.dropOrders(n)
 	case r.Stream != n.beat.GetStream() || r.Sequence != n.beat.GetSequence()+1:
 		return &wire.HeartbeatReply{Restart: true}, nil
@@ -164,8 +152,11 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 		m.record(n, s)
 	}
 	if r.Reported && n.arriving {
-		m.finishReport(n)
+		n.arriving, n.reported = false, true
+		m.table.finishReport(n)
+		m.warden.markAll()
 	}
+	m.table.tidy()
 	results := r.Results
 	r.Shards, r.Results = nil, nil
 	if r.Trouble != "" && n.beat.GetTrouble() == "" {
@@ -175,6 +166,7 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 		n.heard = m.clock.Now()
 	}
 	n.lastBeat = m.clock.Now()
+	m.review(n)
 	return m.warden.exchange(n, results), nil
 }
 
@@ -182,52 +174,15 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 func (m *Map) record(n *node, s *wire.Shard) {
 	id := ids.Block(s.Block)
 	if s.State == wire.Shard_GONE {
-		m.forget(n, id)
+		m.table.remove(id, n)
 		m.warden.mark(id)
 		return
 	}
-	old, known := n.shards[id]
-	news := shard{ids.Instance(s.Instance), ids.Generation(s.Generation), int32(min(s.Length, math.MaxInt32)), n.report, ids.Column(s.Column), s.State}
-	n.shards[id] = news
-	if !known {
-		m.hints[id] |= n.bit
-		m.highest = max(m.highest, id)
-	}
+	m.highest = max(m.highest, id)
 	// A whole report mostly repeats what is known, and a sweep follows it anyway.
-	if old.report = n.report; !known || old != news || !n.arriving {
+	if same := m.table.put(n, s); !same || !n.arriving {
 		m.warden.mark(id)
 	}
-}
-
-// finishReport forgets the shards that a whole report has left out.
-func (m *Map) finishReport(n *node) {
-	n.arriving, n.reported = false, true
-	for id, s := range n.shards {
-		if s.report != n.report {
-			m.forget(n, id)
-		}
-	}
-	m.warden.markAll()
-}
-
-// forget follows a node's loss of a block.
-func (m *Map) forget(loser *node, id ids.Block) {
-	delete(loser.shards, id)
-	for _, n := range m.nodes {
-		if _, held := n.shard(id, loser.bit); held {
-			return
-		}
-	}
-	if m.hints[id] &^= loser.bit; m.hints[id] == 0 {
-		delete(m.hints, id)
-	}
-}
-
-func (n *node) shard(id ids.Block, hint uint64) (s shard, held bool) {
-	if hint&n.bit != 0 {
-		s, held = n.shards[id]
-	}
-	return s, held
 }
 
 // HighestEpoch is the highest that any DataNode has seen.
@@ -252,6 +207,7 @@ func (m *Map) Learn(registered []*state.DataNode) (outdated []*state.DataNode) {
 			n.address, n.rack = r.Address, r.Rack
 		}
 		n.registered, n.draining = true, r.Draining
+		m.review(n)
 		current[n] = n.address == r.Address && n.rack == r.Rack
 	}
 	for _, n := range m.nodes {

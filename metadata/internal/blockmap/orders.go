@@ -144,7 +144,7 @@ func (k *Warden) conclude(n *node, o *order, failed string) {
 	id := o.block()
 	if k.noteMove(n, o, failed); failed == "" {
 		if o.Kind == wire.Order_VERIFY {
-			k.verified[slot{id, n}] = ids.Instance(o.Instance)
+			k.verified.set(id, n, ids.Instance(o.Instance))
 		}
 		k.mark(id)
 		return
@@ -155,19 +155,33 @@ func (k *Warden) conclude(n *node, o *order, failed string) {
 	k.markLater(id, pause)
 }
 
-// slot names a node's shard of a block.
-type slot struct {
-	block ids.Block
-	node  *node
+// instances names at most one instance for each block and node.
+type instances map[ids.Block]map[*node]ids.Instance
+
+func (is instances) set(id ids.Block, n *node, instance ids.Instance) {
+	if is[id] == nil {
+		is[id] = map[*node]ids.Instance{}
+	}
+	is[id][n] = instance
+}
+
+func (is instances) unset(id ids.Block, n *node) {
+	if delete(is[id], n); len(is[id]) == 0 {
+		delete(is, id)
+	}
 }
 
 // condemn orders a surplus shard deleted. It counts as gone from now on.
 func (k *Warden) condemn(id ids.Block, h holder) {
-	k.condemned[slot{id, h.node}] = h.instance
+	k.condemned.set(id, h.node, h.instance)
 	k.give(h.node, wire.Order_DELETE, &wire.Block{Id: uint64(id)}, h.shard)
 }
 
 func (k *Warden) isCondemned(id ids.Block, n *node) bool {
-	instance, ok := k.condemned[slot{id, n}]
-	return ok && instance == n.shards[id].instance
+	instance, ok := k.condemned[id][n]
+	if !ok {
+		return false
+	}
+	s, _ := k.table.get(id, n)
+	return instance == s.instance
 }

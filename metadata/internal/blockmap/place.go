@@ -15,8 +15,6 @@ const fullBelow = 4 << 20
 // working reports whether a node would take shards if it had room.
 func (n *node) working(l liveness) bool { return l == live && !n.beat.Unwritable && !n.draining }
 
-func (m *Map) takesShards(n *node) bool { return n.working(m.liveness(n)) && n.beat.Free >= fullBelow }
-
 // Wish describes a new block.
 type Wish struct {
 	Layout ids.Layout
@@ -25,9 +23,20 @@ type Wish struct {
 	Reclaims bool
 }
 
-// plan returns the layout that a new block gets, and the nodes that it can use.
-// Only the absence of nodes lowers its tolerance of loss: their being full does not.
+func (w Wish) allows(n *node) bool { return !slices.Contains(w.Avoid, string(n.name)) }
+
+// plan returns the layout that a new block gets, and enough nodes that it can use.
 func (m *Map) plan(w Wish) (ids.Layout, []*node, error) {
+	enough := max(w.Layout.Shards(), 2) // narrow says whether a lone node will do
+	if usable := m.first(m.pool(w.Reclaims), enough, w.allows); len(usable) == enough {
+		return w.Layout, usable, nil
+	}
+	return m.narrow(w)
+}
+
+// narrow is plan for when few nodes can take data, and looks at why the others cannot.
+// Only the absence of nodes lowers a block's tolerance of loss: their being full does not.
+func (m *Map) narrow(w Wish) (ids.Layout, []*node, error) {
 	var usable []*node
 	full, awaited, now := 0, 0, m.clock.Now()
 	for _, n := range m.nodes {
@@ -35,9 +44,9 @@ func (m *Map) plan(w Wish) (ids.Layout, []*node, error) {
 		case liveness == silent && !n.draining && (n.beat == nil || n.beat.Free >= fullBelow):
 			awaited++
 		case !n.working(liveness):
-		case n.beat.Free < fullBelow && (!w.Reclaims || n.beat.ReclaimRoom < fullBelow):
+		case n.full(w.Reclaims):
 			full++
-		case !slices.Contains(w.Avoid, string(n.name)):
+		case w.allows(n):
 			usable = append(usable, n)
 		default:
 			awaited++
@@ -99,9 +108,13 @@ func (k *Warden) Place(w Wish) (ids.Layout, []string, error) {
 	}
 	var chosen []*node
 	var names []string
+	taken := func(n *node) bool { return slices.Contains(chosen, n) }
 	for range layout.Shards() {
-		n := k.choose(usable, chosen)
-		usable = slices.DeleteFunc(usable, func(other *node) bool { return other == n })
+		n := k.pick(k.pool(w.Reclaims), chosen, func(n *node) bool { return w.allows(n) && !taken(n) })
+		if n == nil { // nodes have fallen silent since the plan
+			usable = slices.DeleteFunc(usable, taken)
+			n = k.choose(usable, chosen)
+		}
 		chosen, names = append(chosen, n), append(names, string(n.name))
 	}
 	return layout, names, nil
@@ -119,7 +132,7 @@ func (k *Warden) choose(candidates, others []*node) *node {
 			best, least, weight = n, crowd, 0
 		}
 		if crowd == least {
-			room := float64(max(n.beat.Free, 1))
+			room := n.room()
 			if weight += room; k.random.Float64()*weight <= room {
 				best = n
 			}

@@ -99,7 +99,7 @@ func (k *Warden) even(b *state.Block, shifted map[*node]int64) bool {
 	after := func(n *node, change int64) float64 {
 		return float64(n.beat.Used+shifted[n]+change) / float64(max(n.beat.Capacity, 1))
 	}
-	targets := slices.DeleteFunc(k.targets(b, hs), func(n *node) bool { return !k.worklist(n).mayRebuild() })
+	targets := k.first(k.pool(false), len(k.nodes), func(n *node) bool { return k.isTarget(n, b, hs) && k.worklist(n).mayRebuild() })
 	if len(targets) == 0 || hs.columns(readable).count() != len(hs) || len(hs) != b.Layout.Value().Shards() {
 		return false
 	}

@@ -39,28 +39,27 @@ func (k *Warden) missing(b *state.Block, hs holders) (columns []ids.Column) {
 	return columns
 }
 
-// targets lists the nodes that could take a shard of a block: those with none, or
-// with a damaged one.
-func (k *Warden) targets(b *state.Block, hs holders) (nodes []*node) {
+// isTarget reports whether a node could take a shard of a block: it has none, or a
+// damaged one.
+func (k *Warden) isTarget(n *node, b *state.Block, hs holders) bool {
 	id := ids.Block(b.Id)
-	for _, n := range k.nodes {
-		occupied := slices.ContainsFunc(hs, func(h holder) bool { return h.node == n && h.good })
-		if k.hasRoom(n, b) && !occupied && !k.isCondemned(id, n) && !k.busyWith(n, id) {
-			nodes = append(nodes, n)
-		}
-	}
-	return nodes
+	occupied := slices.ContainsFunc(hs, func(h holder) bool { return h.node == n && h.good })
+	return k.hasRoom(n, b) && !occupied && !k.isCondemned(id, n) && !k.busyWith(n, id)
+}
+
+func (k *Warden) hasTarget(b *state.Block, hs holders) bool {
+	return len(k.first(k.pool(false), 1, func(n *node) bool { return k.isTarget(n, b, hs) })) > 0
 }
 
 func (k *Warden) hasRoom(n *node, b *state.Block) bool {
-	return k.takesShards(n) && n.beat.Free >= b.Layout.Value().ShardLength(b.Length)
+	return k.takes(n, false) && n.beat.Free >= b.Layout.Value().ShardLength(b.Length)
 }
 
 // mostEndangered returns the blocks to rebuild next, in order.
 func (k *Warden) mostEndangered() []ids.Block {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if !slices.ContainsFunc(k.nodes, func(n *node) bool { return k.takesShards(n) && k.worklist(n).mayRebuild() }) {
+	if !slices.ContainsFunc(k.nodes, func(n *node) bool { return k.takes(n, false) && k.worklist(n).mayRebuild() }) {
 		return nil
 	}
 	byTolerance := map[int][]ids.Block{}
@@ -86,42 +85,49 @@ func (r *round) repair(id ids.Block, b *state.Block) {
 	hs := r.holders(b)
 	var chosen []*node
 	for _, column := range r.missing(b, hs) {
-		targets := r.targetsFor(b, hs, column)
-		if len(targets) == 0 {
+		target, exists := r.targetFor(b, hs, column, append(hs.nodes(column), chosen...))
+		if !exists {
 			continue
 		}
-		targets = slices.DeleteFunc(targets, func(n *node) bool { return !r.worklist(n).mayRebuild() })
-		if len(targets) == 0 {
+		if target == nil {
 			return
 		}
-		target := r.choose(targets, append(hs.nodes(column), chosen...))
 		chosen = append(chosen, target)
 		r.give(target, wire.Order_REBUILD, hs.describe(b), shard{column: column})
 	}
 	delete(r.needy, id)
 }
 
-// targetsFor narrows targets for one column. A damaged shard is replaced by its
-// own column, as it may hold the only copy of some of its chunks.
-func (k *Warden) targetsFor(b *state.Block, hs holders, column ids.Column) []*node {
-	var inPlace, empty []*node
-	id := ids.Block(b.Id)
-	for _, n := range k.targets(b, hs) {
-		if s, held := n.shards[id]; held && s.column == column {
-			inPlace = append(inPlace, n)
-		} else if !held || hs.columns(readable).has(s.column) {
-			empty = append(empty, n)
+// targetFor chooses where to rebuild a column. The node is nil if those that suit best
+// have too much to do. A damaged shard is replaced by its own column, as it may hold the
+// only copy of some of its chunks.
+func (k *Warden) targetFor(b *state.Block, hs holders, column ids.Column, others []*node) (_ *node, exists bool) {
+	id, p := ids.Block(b.Id), k.pool(false)
+	failing := k.failures[id].node
+	var inPlace []*node
+	for _, h := range hs {
+		if !h.presumed && h.column == column && k.isTarget(h.node, b, hs) {
+			inPlace = append(inPlace, h.node)
 		}
 	}
-	notFailing := func(nodes []*node) []*node {
-		return slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return n == k.failures[id].node })
+	empty := func(n *node) bool {
+		s, held := k.table.get(id, n)
+		return k.isTarget(n, b, hs) && (!held || s.column != column && hs.columns(readable).has(s.column))
 	}
-	for _, nodes := range [][]*node{notFailing(inPlace), notFailing(empty), inPlace} {
-		if len(nodes) > 0 {
-			return nodes
-		}
+	busy := func(n *node) bool { return !k.worklist(n).mayRebuild() }
+	nodes := slices.DeleteFunc(slices.Clone(inPlace), func(n *node) bool { return n == failing })
+	switch {
+	case len(nodes) > 0:
+	case len(k.first(p, 1, func(n *node) bool { return n != failing && empty(n) })) > 0:
+		return k.pick(p, others, func(n *node) bool { return n != failing && empty(n) && !busy(n) }), true
+	case len(inPlace) > 0:
+		nodes = inPlace
+	case failing != nil && empty(failing):
+		nodes = []*node{failing}
+	default:
+		return nil, false
 	}
-	return empty
+	return k.choose(slices.DeleteFunc(nodes, busy), others), true
 }
 
 // nodes lists the holders of the other columns.
@@ -154,6 +160,6 @@ func (k *Warden) Stranded(b *state.Block, achievable ids.Layout) bool {
 	id, hs := ids.Block(b.Id), k.holders(b)
 	staying := hs.columns(func(h holder) bool { return expected(h) && !h.draining }).count()
 	draining := slices.ContainsFunc(hs, func(h holder) bool { return h.draining && readable(h) })
-	return hs.tolerance(b) >= 0 && !k.busy(id) && len(k.targets(b, hs)) == 0 &&
+	return hs.tolerance(b) >= 0 && !k.busy(id) && !k.hasTarget(b, hs) &&
 		(staying-int(b.Layout.Data) < achievable.Parity || (draining && achievable.Parity >= int(b.Layout.Parity)))
 }

@@ -42,9 +42,9 @@ type Warden struct {
 	sweeping, sweepWanted bool
 	cursor                ids.Block
 	swept                 time.Duration
-	// The state does not list dead blocks, so a sweep also goes through the shards of
-	// each of unswept. strays is what is left of one node's.
-	unswept    []*node
+	// The state does not list dead blocks, so a sweep also goes through the table's
+	// pages. strays is what is left of those that it has taken out of unswept.
+	unswept    []pageNumber
 	strays     []ids.Block
 	conditions map[*node]condition
 
@@ -63,7 +63,7 @@ type Warden struct {
 	orders              map[ids.Block][]*order // the same orders as in work
 	lastOrder           uint64
 	failures            map[ids.Block]failure
-	verified, condemned map[slot]ids.Instance
+	verified, condemned instances
 
 	// moving holds the node that each block being rebalanced is leaving, and
 	// balanced is the last block that Rebalance looked at.
@@ -89,7 +89,7 @@ func (m *Map) Watch(epoch ids.Epoch) *Warden {
 		Map: m, epoch: epoch, random: rand.New(rand.NewPCG(uint64(epoch), 0)), started: m.clock.Now(), sweepWanted: true,
 		changed: map[ids.Block]time.Duration{}, dirty: map[ids.Block]struct{}{}, later: map[ids.Block]time.Duration{},
 		conditions: map[*node]condition{}, weak: map[ids.Block]int{}, needy: map[ids.Block]int{}, work: map[*node]*worklist{},
-		failures: map[ids.Block]failure{}, verified: map[slot]ids.Instance{}, condemned: map[slot]ids.Instance{},
+		failures: map[ids.Block]failure{}, verified: instances{}, condemned: instances{},
 		sealed: map[ids.Block]time.Duration{}, moving: map[ids.Block]*node{}, setbacks: map[*node]setback{}, orders: map[ids.Block][]*order{},
 		unknown: map[ids.Block]int64{},
 	}
@@ -221,7 +221,7 @@ func (k *Warden) notice() {
 	}
 	k.sweeping, k.sweepWanted, k.cursor, k.swept = true, false, 0, now
 	k.expireOrders()
-	k.unswept = slices.Clone(k.nodes)
+	k.unswept = k.table.pageNumbers()
 }
 
 // round is one pass over a view.
@@ -263,7 +263,7 @@ func (r *round) sweep() {
 	}
 	r.mu.Lock()
 	for len(r.strays) < roundSize && len(r.unswept) > 0 {
-		r.strays, r.unswept = slices.AppendSeq(r.strays, maps.Keys(r.unswept[0].shards)), r.unswept[1:]
+		r.strays, r.unswept = r.table.appendBlocks(r.strays, r.unswept[0]), r.unswept[1:]
 	}
 	next := r.strays[:min(len(r.strays), roundSize)]
 	r.strays = r.strays[len(next):]
@@ -285,11 +285,11 @@ func (k *Warden) Report(report *wire.ClusterReport) {
 		if n.retired() {
 			continue
 		}
-		empty := n.reported && len(n.shards) == 0
+		empty := n.reported && n.shards == 0
 		replaced := k.liveness(n) == dead && !examining && len(k.weak) == 0
 		report.Datanodes = append(report.Datanodes, &wire.DataNodeReport{
 			Name: string(n.name), Address: n.address, Rack: n.rack, State: string(k.liveness(n)), Draining: n.draining,
-			Capacity: n.beat.GetCapacity(), Used: n.beat.GetUsed(), Free: n.beat.GetFree(), Shards: uint64(len(n.shards)),
+			Capacity: n.beat.GetCapacity(), Used: n.beat.GetUsed(), Free: n.beat.GetFree(), Shards: uint64(n.shards),
 			FailedDisks: n.beat.GetFailedDisks(), Unwritable: n.beat.GetUnwritable(), Drained: n.draining && (empty || replaced),
 			Trouble: k.trouble(n),
 		})
