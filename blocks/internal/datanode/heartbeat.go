@@ -186,6 +186,7 @@ func (r *reporter) compose(feed *store.Feed) (request *wire.HeartbeatRequest, dr
 		Free:        usage.Free,
 		ReclaimRoom: usage.ReclaimRoom,
 		Ballast:     usage.Ballast,
+		Shortens:    true,
 		Volume:      usage.Volume,
 		Unwritable:  usage.Unwritable,
 		FailedDisks: uint32(len(usage.Failed)),

@@ -512,7 +512,9 @@ type HeartbeatRequest struct {
 	Ballast int64 `protobuf:"varint,17,opt,name=ballast,proto3" json:"ballast,omitempty"`
 	// Why it cannot serve its shards now, and the cure; empty if it can. A node
 	// with trouble counts as one that sends no heartbeats.
-	Trouble       string `protobuf:"bytes,20,opt,name=trouble,proto3" json:"trouble,omitempty"`
+	Trouble string `protobuf:"bytes,20,opt,name=trouble,proto3" json:"trouble,omitempty"`
+	// It lends its ballast, and can cut a sealed shard so that a crash does no harm.
+	Shortens      bool `protobuf:"varint,21,opt,name=shortens,proto3" json:"shortens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -671,6 +673,13 @@ func (x *HeartbeatRequest) GetTrouble() string {
 		return x.Trouble
 	}
 	return ""
+}
+
+func (x *HeartbeatRequest) GetShortens() bool {
+	if x != nil {
+		return x.Shortens
+	}
+	return false
 }
 
 type HeartbeatReply struct {
@@ -916,7 +925,7 @@ const file_internal_cluster_wire_storage_proto_rawDesc = "" +
 	"\n" +
 	"\x06SEALED\x10\x01\x12\a\n" +
 	"\x03BAD\x10\x02\x12\b\n" +
-	"\x04GONE\x10\x03\"\x88\x04\n" +
+	"\x04GONE\x10\x03\"\xa4\x04\n" +
 	"\x10HeartbeatRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
@@ -938,7 +947,8 @@ const file_internal_cluster_wire_storage_proto_rawDesc = "" +
 	"\x06volume\x18\x0f \x01(\tR\x06volume\x12!\n" +
 	"\freclaim_room\x18\x10 \x01(\x03R\vreclaimRoom\x12\x18\n" +
 	"\aballast\x18\x11 \x01(\x03R\aballast\x12\x18\n" +
-	"\atrouble\x18\x14 \x01(\tR\atrouble\"h\n" +
+	"\atrouble\x18\x14 \x01(\tR\atrouble\x12\x1a\n" +
+	"\bshortens\x18\x15 \x01(\bR\bshortens\"h\n" +
 	"\x0eHeartbeatReply\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\arestart\x18\x02 \x01(\bR\arestart\x12&\n" +

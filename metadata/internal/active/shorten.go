@@ -28,7 +28,11 @@ func (c *compaction) cramped(v state.View, b *state.Block, budget *int) bool {
 		return false
 	}
 	stripe, waste := b.Layout.Value().StripeSize(), b.Length-b.Live
-	switch c.warden.Pressure(b) {
+	pressure := c.warden.Pressure(b)
+	if pressure != blockmap.Roomy && !c.warden.CanShorten(b) {
+		return false
+	}
+	switch pressure {
 	case blockmap.Tight:
 		return waste >= max(stripe, b.Length/4)
 	case blockmap.Short:
@@ -61,7 +65,7 @@ func (c *compaction) shorten(ctx context.Context, r *wire.ShortenRequest) (*wire
 	var length int64
 	reply, err := pipeline.Read(ctx, c.pipeline, func(v state.View) (*wire.ShortenReply, error) {
 		b := v.Block(id)
-		if b != nil && !v.Shortenable(b) {
+		if b != nil && (!v.Shortenable(b) || !c.warden.CanShorten(b)) {
 			return new(wire.ShortenReply), nil
 		}
 		if freeing := c.warden.Freeing(id, b); freeing || b == nil {

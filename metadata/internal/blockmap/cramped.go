@@ -65,6 +65,18 @@ func (k *Warden) roomyNodes(wanted int) bool {
 	return roomy >= min(wanted, working)
 }
 
+// CanShorten reports whether each of a block's nodes has said that it can take part in
+// shortening. A dead one is not waited for: if it returns, its own cut waits instead.
+func (k *Warden) CanShorten(b *state.Block) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.holders(b).canShorten()
+}
+
+func (hs holders) canShorten() bool {
+	return !slices.ContainsFunc(hs, func(h holder) bool { return h.liveness != dead && !h.beat.GetShortens() })
+}
+
 // Beside returns a node for each column of a copy of a block's end, and the bytes
 // that may be copied before the block is shortened. They are the block's own nodes,
 // so the cut gives each as much room as the copy took.
@@ -72,6 +84,9 @@ func (k *Warden) Beside(b *state.Block) (nodes []string, step int64, err error) 
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	layout, hs := b.Layout.Value(), k.holders(b)
+	if !hs.canShorten() {
+		return nil, 0, errs.NoSpace.Errorf("a DataNode of block %d has not said that it can shorten blocks: start or upgrade it", b.Id)
+	}
 	step = ids.MaxBlockLength
 	for column := range ids.Column(layout.Shards()) {
 		i := slices.IndexFunc(hs, func(h holder) bool { return h.column == column && h.good && h.working(h.liveness) })

@@ -88,7 +88,8 @@ func (r *round) discard(id ids.Block, isDead, resting bool) {
 // recover has each shard of a sealed block adopt its generation and length.
 func (r *round) recover(b *state.Block, hs holders) {
 	for _, h := range hs {
-		if !h.presumed && h.good && !h.recovered(b) {
+		shortens := h.state == wire.Shard_SEALED && int64(h.length) > b.Layout.Value().ShardLength(b.Length)
+		if !h.presumed && h.good && !h.recovered(b) && (!shortens || h.beat.GetShortens()) {
 			r.give(h.node, wire.Order_SEAL, &wire.Block{Id: b.Id, Layout: b.Layout, Generation: b.Generation, Length: b.Length, Sealed: true}, h.shard)
 		}
 	}

@@ -395,3 +395,47 @@ func TestRebalanceOverlooksADeadHolder(t *testing.T) {
 		}
 	})
 }
+
+func TestShorteningWaitsForEveryHolderToSupportIt(t *testing.T) {
+	simulate(t, 7, func(w *world) {
+		old := w.nodes[0]
+		old.old = true
+		b, elsewhere := w.store(0, 1, 2, 3, 4), w.store(1, 2, 3, 4, 5)
+		want := func(b *state.Block, can bool, when string) {
+			if _, _, err := w.warden.Beside(b); w.warden.CanShorten(b) != can || (err == nil) != can {
+				w.t.Fatalf("%s: CanShorten is %v, and Beside gives %v", when, w.warden.CanShorten(b), err)
+			}
+		}
+		w.run(time.Second)
+		want(b, false, "with an old holder")
+		want(elsewhere, true, "with an old node that is no holder")
+		old.down = true
+		w.run(2 * time.Second)
+		want(b, false, "while the old holder is silent")
+		old.down, old.old, old.sequence = false, false, 0
+		w.run(step)
+		want(b, true, "after its upgrade")
+	})
+}
+
+func TestAnOldNodeThatReturnsIsNotToldToCutASealedShard(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		b, old := w.store(0, 1, 2, 3, 4), w.nodes[0]
+		old.old = true
+		w.run(time.Second)
+		old.down = true
+		if w.run(2 * deadAfter); !w.warden.CanShorten(b) {
+			w.t.Fatal("a dead node is waited for")
+		}
+		b.Length, b.Generation, old.down = b.Length/2, b.Generation+1, false
+		w.warden.Changed(ids.Block(b.Id))
+		w.run(2 * time.Second)
+		if w.wantOrders(wire.Order_SEAL, 4); old.shards[b.Id].Length != shardSize {
+			w.t.Fatalf("the old node has %v", old.shards[b.Id])
+		}
+		old.old, old.sequence = false, 0
+		if w.run(time.Second); old.shards[b.Id].Length != shardSize/2 {
+			w.t.Fatalf("after its upgrade it has %v", old.shards[b.Id])
+		}
+	})
+}

@@ -62,6 +62,8 @@ type dataNode struct {
 	trouble             string
 	capacity            int64
 	down, draining      bool
+	// old has not said that it can shorten blocks.
+	old bool
 	// idle leaves orders undone, and failing fails them.
 	idle, failing bool
 	shards        map[uint64]*wire.Shard
@@ -135,6 +137,7 @@ func (w *world) heartbeat(n *dataNode) {
 	r := &wire.HeartbeatRequest{
 		Node: n.name, Address: n.address, Rack: n.rack, Stream: 1, Sequence: n.sequence, Reported: true, Results: n.results,
 		Epoch: n.epoch, Capacity: n.capacity, Used: n.used(), Free: n.capacity - n.used(), Trouble: n.trouble,
+		Ballast: 16 << 20, Shortens: !n.old,
 	}
 	if n.sequence == 0 {
 		n.told = map[uint64]*wire.Shard{}
