@@ -28,6 +28,7 @@ var bugs = []bug{
 		{"journal/confirm.go", "if ids.Epoch(state.Promised) > w.epoch {", "if ids.Epoch(state.Promised) > w.epoch && false {"},
 	}},
 	{name: "open-znodes", scenario: "zookeeper-access", edits: []edit{{"ha/internal/election/zkaccess.go", "zk.WorldACL(zk.PermRead)...", "zk.WorldACL(zk.PermAll)..."}}},
+	{name: "one-journalnode-deposes", scenario: "silent-active", edits: []edit{{"journal/suspicion.go", "if voters > len(latest)/2 {", "if voters > 0 {"}}},
 	{name: "no-journal-sync", edits: []edit{{"journal/internal/store/store.go", "s.file.Sync()", "error(nil)"}}},
 	{name: "no-shard-sync", edits: []edit{{"blocks/internal/store/append.go", "a.shard.file.Sync()", "error(nil)"}}},
 	{name: "no-retry-deduplication", edits: []edit{{"metadata/internal/state/session.go", "if tx.view.load(key, result) {", "if false {"}}},
