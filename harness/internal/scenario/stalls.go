@@ -53,6 +53,7 @@ func stalls() []stall {
 	network, disks, ensemble := rig.Options{Network: true}, rig.Options{Disks: true}, rig.Options{Ensemble: true}
 	return []stall{
 		{name: "active-killed", fault: "the active is killed", failsOver: true, inflict: kill},
+		{name: "active-killed-ten-mounts", fault: "the active is killed while ten mounts hold callbacks", failsOver: true, prepare: holdCallbacks, inflict: kill},
 		{name: "active-stopped", fault: "the active gets SIGTERM", failsOver: true, inflict: stop},
 		{name: "handover", fault: "haadmin fails over", failsOver: true, inflict: handOver},
 		{name: "million-files", fault: "the active of a million files is killed, stopped or handed over, by turns", failsOver: true, prepare: createMillion,
