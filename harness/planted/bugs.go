@@ -5,7 +5,9 @@ type bug struct {
 	name string
 	// scenario is the harness scenario that must catch the bug. Without one, the simulation must.
 	scenario string
-	edits    []edit
+	// test, in place of either, is a package's folder and the name of a Go test in it.
+	test  string
+	edits []edit
 }
 
 // edit replaces the one occurrence of right in a file, named from the module's root.
@@ -36,4 +38,14 @@ var bugs = []bug{
 	{name: "commit-on-one-journalnode", edits: []edit{{"journal/writer.go", "matched[(len(matched)-1)/2]", "matched[len(matched)-1]"}}},
 	{name: "no-lease-fencing", edits: []edit{{"metadata/internal/state/lease.go", "(!tx.holds(inode, grant) || grant < tx.session.Fence)", "false"}}},
 	{name: "no-checksum-check", edits: []edit{{"blocks/internal/chunk/chunk.go", " || binary.BigEndian.Uint32(frames[Size:]) != sum(place, first, frames)", " || place == nil"}}},
+	{name: "change-shown-early", edits: []edit{{"metadata/internal/callbacks/show.go", "await(ctx, hiding, wait)", "await(ctx, hiding[:0], wait)"}}},
+	{name: "term-never-ends", edits: []edit{{"client/internal/cache/cache.go", "return c.used.Before(c.until)", "return c.until != 0"}}},
+	{name: "kernel-outlasts-term", scenario: "silent-reader", edits: []edit{{"fuse/copies.go", "return timeout\n", "return time.Minute\n"}}},
+	{name: "change-answered-early", test: "metadata/internal/active TestNobodySeesAChangeUntilEveryHolderHasDropped", edits: []edit{{"metadata/internal/callbacks/change.go", "await(ctx, waiting, settled)", "await(ctx, waiting, dropped)"}}},
+	{name: "overtaken-reply-kept", test: "client/internal/cache TestAllThatItGivesIsTrue", edits: []edit{{"client/internal/cache/cache.go", " || m.sequence > t.sequence && uint64(m.txid) > version", ""}}},
+	{name: "callback-on-old-value", test: "metadata/internal/active TestAValueThatIsAboutToChangeGetsNoCallback", edits: []edit{{"metadata/internal/callbacks/show.go", "if last.any <= s.Txid {", "if true {"}}},
+	{name: "new-active-waits-for-none", test: "metadata/internal/active TestANewActiveWaitsForHoldersAndTellsThemWhatTheyMissed", edits: []edit{{"metadata/internal/callbacks/table.go", "t.checkIns = append(t.checkIns, h.checkIn)", ""}}},
+	{name: "old-permission-trusted", test: "metadata/internal/active TestAChangeThatWasCheckedAgainstAnOldCopyIsRefused", edits: []edit{{"metadata/internal/state/inode.go", "n.Attr.AccessVersion != c.AccessVersion {", "n.Attr.AccessVersion != c.AccessVersion && false {"}}},
+	{name: "full-table-forgets", test: "metadata/internal/callbacks TestAFullTableRecallsItsOldestHolder", edits: []edit{{"metadata/internal/callbacks/table.go", "h.blind, t.blind[h] = h.expires, struct{}{}", ""}}},
+	{name: "lock-queue-jumped", test: "metadata/internal/active TestWaitersGetALockInOrder", edits: []edit{{"metadata/internal/sessions/locks.go", "return clashes(wanted)", "return false"}}},
 }

@@ -1,5 +1,5 @@
 // Command planted shows that the checkers can fail. It builds the product with
-// one bug at a time, and runs the bug's scenario, or seeds of the simulation, until
+// one bug at a time, and runs the bug's scenario or test, or seeds of the simulation, until
 // a checker catches it.
 //
 // A bug exists only in a build overlay: no source file and no shipped binary has
@@ -7,6 +7,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -53,6 +54,9 @@ func run(names []string) (err error) {
 }
 
 func hunt(dir string, b bug) error {
+	if b.test != "" {
+		return huntByTest(dir, b)
+	}
 	if b.scenario != "" {
 		return huntByScenario(dir, b)
 	}
@@ -78,7 +82,7 @@ func hunt(dir string, b bug) error {
 }
 
 // build returns the path of a program that has the bug: steadfs if the bug names a
-// scenario, and the simulation if not.
+// scenario, its test if it names one, and the simulation if not.
 func build(dir string, b bug) (string, error) {
 	texts, err := b.apply(".")
 	if err != nil {
@@ -88,7 +92,8 @@ func build(dir string, b bug) (string, error) {
 	if b.scenario != "" {
 		return binary, overlay.Build(binary, "./cmd/steadfs", texts, "build")
 	}
-	return binary, overlay.Build(binary, "./harness/internal/sim", texts, "test", "-c", "-vet=off")
+	pkg, _, _ := strings.Cut(cmp.Or(b.test, "harness/internal/sim"), " ")
+	return binary, overlay.Build(binary, "./"+pkg, texts, "test", "-c", "-vet=off")
 }
 
 // apply returns the files that have the bug. root is the module's.
