@@ -127,7 +127,7 @@ func (fs *filesystem) recallPages(r vfs.Recall) {
 // refreshSize tells the kernel that an open file has grown. It does not ask before it
 // splices or copies from a file, or faults in a page, but goes by the size that it has.
 func (fs *filesystem) refreshSize(r vfs.Recall) {
-	if !fs.copies.beingRead(r.Inode) {
+	if !r.Resized || !fs.copies.beingRead(r.Inode) {
 		return
 	}
 	// This also gets the callback by which the next change is heard of.

@@ -17,8 +17,8 @@ type Recall struct {
 	Inode Inode
 	Name  string
 	Txid  ids.Txid
-	// Content means that a file's bytes have changed, and Access its AccessVersion.
-	Content, Access bool
+	// Content means that a file's bytes have changed, Resized perhaps its size too, and Access its AccessVersion.
+	Content, Resized, Access bool
 }
 
 // Kernel keeps copies of what the client gives, for no longer than Trust and TrustName allow.
@@ -66,7 +66,7 @@ func (a above) Busy() bool { return a.files.handles.Load() > 0 }
 
 func (a above) Recall(r *wire.Recall, dropped, settled func()) {
 	n := r.Notice
-	a.tellKernel(Recall{Inode(n.Inode), string(n.Name), ids.Txid(r.Txid), n.Content, n.Access}, dropped, settled)
+	a.tellKernel(Recall{Inode(n.Inode), string(n.Name), ids.Txid(r.Txid), n.Content, n.Resized, n.Access}, dropped, settled)
 }
 
 // Reset asks for the open files again. The NameNode thus knows which a client may have

@@ -1016,7 +1016,9 @@ type Notice struct {
 	// The bytes of a regular file have changed.
 	Content bool `protobuf:"varint,3,opt,name=content,proto3" json:"content,omitempty"`
 	// Its access version has.
-	Access        bool `protobuf:"varint,4,opt,name=access,proto3" json:"access,omitempty"`
+	Access bool `protobuf:"varint,4,opt,name=access,proto3" json:"access,omitempty"`
+	// With content: its size may have too.
+	Resized       bool `protobuf:"varint,5,opt,name=resized,proto3" json:"resized,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1075,6 +1077,13 @@ func (x *Notice) GetContent() bool {
 func (x *Notice) GetAccess() bool {
 	if x != nil {
 		return x.Access
+	}
+	return false
+}
+
+func (x *Notice) GetResized() bool {
+	if x != nil {
+		return x.Resized
 	}
 	return false
 }
@@ -3802,12 +3811,13 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fClaimRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05claim\x18\x02 \x03(\x04R\x05claim\x12\x18\n" +
-	"\aunclaim\x18\x03 \x03(\x04R\aunclaim\"d\n" +
+	"\aunclaim\x18\x03 \x03(\x04R\aunclaim\"~\n" +
 	"\x06Notice\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\fR\x04name\x12\x18\n" +
 	"\acontent\x18\x03 \x01(\bR\acontent\x12\x16\n" +
-	"\x06access\x18\x04 \x01(\bR\x06access\"]\n" +
+	"\x06access\x18\x04 \x01(\bR\x06access\x12\x18\n" +
+	"\aresized\x18\x05 \x01(\bR\aresized\"]\n" +
 	"\x06Recall\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x12'\n" +

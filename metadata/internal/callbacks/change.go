@@ -158,6 +158,9 @@ func (t *Table) takeLocked(k key, n *wire.Notice, by ids.Session) (told []*holde
 	if n.Content {
 		broken |= onContent
 	}
+	if n.Resized {
+		broken |= onResize
+	}
 	t.editLocked(k, func(e entry) entry {
 		h := t.seats[e.seat()]
 		if h != nil && h.session == by {

@@ -71,6 +71,7 @@ func (h *History) since(txid ids.Txid, except ids.Session) (missed []pastNotice,
 			merged[s] = &wire.Notice{Inode: s.inode, Name: p.notice.Name}
 			missed = append(missed, pastNotice{p.txid, p.by, merged[s]})
 		}
+		merged[s].Resized = merged[s].Resized || p.notice.Resized
 		merged[s].Content, merged[s].Access = merged[s].Content || p.notice.Content, merged[s].Access || p.notice.Access
 	}
 	slices.Reverse(missed)

@@ -110,17 +110,17 @@ func (s *showing) hide(k, of key) {
 func (s *showing) giveInode(k key) bool {
 	last := s.recent.get(k)
 	if last.any <= s.Txid {
-		s.giveLocked(s.holder, k, onAny|onAccess|onContent)
+		s.giveLocked(s.holder, k, onAny|onAccess|onContent|onResize)
 		return true
 	}
-	s.giveLocked(s.holder, k, onAccess|onContent)
+	s.giveLocked(s.holder, k, onAccess|onContent|onResize)
 	// The answer is good for this call alone. But pages and owners stay in a kernel until
 	// it is told, so the change that has overtaken them recalls them too.
 	txid := max(last.content, last.access)
 	if txid <= s.Txid {
 		return false
 	}
-	n := &wire.Notice{Inode: uint64(k), Content: last.content > s.Txid, Access: last.access > s.Txid}
+	n := &wire.Notice{Inode: uint64(k), Content: last.content > s.Txid, Resized: last.content > s.Txid, Access: last.access > s.Txid}
 	i := slices.IndexFunc(s.open[k], func(c *Change) bool { return c.txid == txid })
 	if i >= 0 && s.open[k][i].by == s.holder.session {
 		return false

@@ -55,8 +55,9 @@ const (
 	onAny entry = 1 << iota
 	// onAccess outlasts other recalls, as a kernel uses its copy of an owner without asking.
 	onAccess
-	// onContent does too, as it uses its pages and its copy of a size in the same way.
+	// onContent and onResize do too, as it uses its pages and its copy of a size in the same way.
 	onContent
+	onResize
 	entryBits = iota
 )
 

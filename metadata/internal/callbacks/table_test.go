@@ -91,16 +91,16 @@ func TestAFullTableRecallsItsOldestHolder(t *testing.T) {
 	})
 }
 
-func TestACallbackOnContentOutlastsOtherRecalls(t *testing.T) {
+func TestCallbacksOnContentAndSizeOutlastOtherRecalls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		table := newTable()
 		c := join(t, table, 1)
 		c.look(1, 5, 1)
 		for i, step := range []struct {
-			content bool
-			recalls int
-		}{{false, 1}, {false, 0}, {true, 1}, {true, 0}} {
-			table.Register(ids.Txid(2+i), 2, []*wire.Notice{{Inode: 5, Content: step.content}})
+			content, resized bool
+			recalls          int
+		}{{false, false, 1}, {false, false, 0}, {true, false, 1}, {true, false, 0}, {true, true, 1}, {true, true, 0}} {
+			table.Register(ids.Txid(2+i), 2, []*wire.Notice{{Inode: 5, Content: step.content, Resized: step.resized}})
 			if _, recalls := c.poll(); recalls != step.recalls {
 				t.Errorf("change %d made %d recalls", i, recalls)
 			}

@@ -77,11 +77,15 @@ func (tx *Tx) View() View { return tx.view }
 func (tx *Tx) Flush() (notices []*wire.Notice) {
 	for _, number := range slices.Sorted(maps.Keys(tx.inodes)) {
 		n := tx.inodes[number]
-		if tx.put(inodeTable.key(uint64(number)), n); tx.seen[number] {
-			notices = append(notices, &wire.Notice{
-				Inode: uint64(number), Content: n.isFile() && n.Attr.ContentVersion == uint64(tx.txid), Access: n.Attr.AccessVersion == uint64(tx.txid),
-			})
+		if tx.seen[number] {
+			notice := &wire.Notice{Inode: uint64(number), Access: n.Attr.AccessVersion == uint64(tx.txid)}
+			if notice.Content = n.isFile() && n.Attr.ContentVersion == uint64(tx.txid); notice.Content {
+				old, err := tx.view.Inode(notice.Inode)
+				notice.Resized = err != nil || old.Attr.Size != n.Attr.Size
+			}
+			notices = append(notices, notice)
 		}
+		tx.put(inodeTable.key(uint64(number)), n)
 	}
 	notices = append(notices, tx.renamed...)
 	for _, id := range slices.Sorted(maps.Keys(tx.blocks)) {
