@@ -31,7 +31,7 @@ import (
 )
 
 const (
-	// MaxCallbacks bounds the table, at about 40 bytes each. When it is full, the holder
+	// MaxCallbacks bounds the table, at 20 to 60 bytes each: 600 MiB. When it is full, the holder
 	// that has had its callbacks longest loses them all.
 	MaxCallbacks = 10 << 20
 	// maxEach is well above what one client caches. Those that a client has dropped unasked count too.
