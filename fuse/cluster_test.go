@@ -37,6 +37,9 @@ import (
 // puts the client under the race detector.
 const serveVariable = "STEADFS_TEST_SERVE"
 
+// writeBehindVariable runs every test with write-behind.
+const writeBehindVariable = "STEADFS_TEST_WRITE_BEHIND"
+
 // cacheTimes names the mounts. "slow" lets its kernel keep copies for as long as
 // it may, and "uncached" lets it keep none.
 var cacheTimes = map[string]time.Duration{"a": time.Second, "b": time.Second, "slow": time.Hour, "uncached": 0}
@@ -147,7 +150,7 @@ func serve(dir string) (err error) {
 	defer func() { err = errors.Join(err, clearMounts(dir)) }()
 	for name, cacheTime := range cacheTimes {
 		path := filepath.Join(dir, name)
-		client, err := vfs.Connect(ctx, env(ids.Node(name)), vfs.Options{Mountpoint: path})
+		client, err := vfs.Connect(ctx, env(ids.Node(name)), vfs.Options{Mountpoint: path, RideCreates: true, WriteBehind: os.Getenv(writeBehindVariable) != ""})
 		if err = errors.Join(err, os.Mkdir(path, 0o755)); err != nil {
 			return err
 		}

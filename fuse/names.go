@@ -40,7 +40,7 @@ func (fs *filesystem) Lookup(cancel <-chan struct{}, header *gofuse.InHeader, na
 
 // lookupHandle finds the inode of a file handle, or its parent, as for an NFS server.
 func (fs *filesystem) lookupHandle(r *request, parent bool, out *gofuse.EntryOut) error {
-	attr, err := fs.client.GetAttr(r, r.inode)
+	attr, err := fs.client.Find(r, r.inode)
 	if err == nil && attr.Links == 0 {
 		err = errs.Stale
 	}
@@ -176,8 +176,11 @@ func (fs *filesystem) ReleaseDir(in *gofuse.ReleaseIn) {
 	fs.dirs.remove(in.Fh).Release()
 }
 
-// FsyncDir has nothing to do: a change of names is durable when it returns.
-func (fs *filesystem) FsyncDir(<-chan struct{}, *gofuse.FsyncIn) gofuse.Status { return gofuse.OK }
+func (fs *filesystem) FsyncDir(cancel <-chan struct{}, in *gofuse.FsyncIn) gofuse.Status {
+	r := fs.begin(cancel, &in.InHeader)
+	defer r.end()
+	return r.status(fs.client.SyncDir(r, r.inode))
+}
 
 func dirEntry(e *vfs.Entry) gofuse.DirEntry {
 	return gofuse.DirEntry{Name: e.Name, Mode: e.Attr.Mode, Ino: uint64(e.Attr.Inode), Off: e.Next}

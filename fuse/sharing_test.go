@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -383,4 +384,69 @@ func TestAModeThatRidesWithWritesYieldsToANewOwner(t *testing.T) {
 		return errors.Join(err, <-written, f.Close())
 	}))
 	equal(t, lstat(t, file.b).Mode&0o7777, 0o600)
+}
+
+func TestShortAppendsFromTwoMountsAllLand(t *testing.T) {
+	t.Parallel()
+	file := newFile(t, nil)
+	const each = 100
+	var want []string
+	var appending sync.WaitGroup
+	for _, path := range []string{file.a, file.b} {
+		var lines []string
+		for i := range each {
+			lines = append(lines, fmt.Sprintln(path, i))
+		}
+		want = append(want, lines...)
+		appending.Go(func() {
+			for _, line := range lines {
+				f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+				if err == nil {
+					err = errors.Join(second(f.WriteString(line)), f.Close())
+				}
+				if err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	appending.Wait()
+	got, err := os.ReadFile(file.a)
+	must(t, err)
+	slices.Sort(want)
+	equal(t, slices.Sorted(strings.Lines(string(got))), want)
+}
+
+func TestAnUnclosedAppendKeepsThePlaceWhereItWasRead(t *testing.T) {
+	t.Parallel()
+	file := newFile(t, []byte("old,"))
+	f := open(t, file.b, os.O_WRONLY|os.O_APPEND)
+	must(t, second(f.WriteString("mine,")))
+	holds(t, file.b, []byte("old,mine,"))
+	other := open(t, file.a, os.O_WRONLY|os.O_APPEND)
+	must(t, errors.Join(second(other.WriteString("theirs")), other.Sync(), f.Sync()))
+	holds(t, file.b, []byte("old,mine,theirs"))
+}
+
+func TestAnUnclosedAppendComesBeforeLaterWrites(t *testing.T) {
+	t.Parallel()
+	for flag, want := range map[int]string{os.O_APPEND: "old,first,second", os.O_TRUNC: "second"} {
+		file := newFile(t, []byte("old,"))
+		first := open(t, file.b, os.O_WRONLY|os.O_APPEND)
+		must(t, second(first.WriteString("first,")))
+		later := open(t, file.a, os.O_WRONLY|flag)
+		must(t, errors.Join(second(later.WriteString("second")), later.Sync(), first.Sync()))
+		holds(t, file.a, []byte(want))
+	}
+}
+
+func TestAnUnclosedNewFileKeepsItsDirectory(t *testing.T) {
+	t.Parallel()
+	dir := newDir(t)
+	must(t, errors.Join(os.Mkdir(dir.b+"/d", 0o755), os.Mkdir(dir.b+"/e", 0o755)))
+	f := open(t, dir.b+"/d/f", os.O_WRONLY|os.O_CREATE)
+	must(t, os.WriteFile(dir.a+"/other", nil, 0o644)) // takes the parent's names from b
+	fails(t, unix.Rmdir(dir.b+"/d"), unix.ENOTEMPTY)
+	fails(t, unix.Rename(dir.b+"/e", dir.b+"/d"), unix.ENOTEMPTY)
+	must(t, f.Sync())
 }

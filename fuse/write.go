@@ -93,9 +93,10 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 		}
 		return false
 	}}
+	piece.Loose = appends && !f.reader && in.Flags&syscall.O_DSYNC == 0 && f.MayAppendLoosely()
 	var offset int64
 	for followed := false; ; f.shared.Store(true) {
-		if sure = f.shared.Load(); sure {
+		if sure = f.shared.Load() || piece.Loose; sure {
 			flags := proc.WriteFlags(in.Pid)
 			appends = (appends || flags&unix.RWF_APPEND != 0) && flags&unix.RWF_NOAPPEND == 0
 		}

@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -51,6 +52,8 @@ type Attr struct {
 
 	// committed is the version that lies under any buffered changes.
 	committed uint64
+	// pinned means that it shows changes which the client has decided by itself.
+	pinned bool
 }
 
 func localTime(t *wire.Time) time.Time { return time.Unix(t.GetSeconds(), int64(t.GetNanos())) }
@@ -115,15 +118,23 @@ func (a *Attr) apply(w *wire.AttrChange) {
 }
 
 // view lays an open file's buffered changes over attributes from the NameNode or the cache.
-func (c *Client) view(attr *wire.Attr) Attr {
+func (c *Client) view(attr *wire.Attr) (a Attr) {
 	f := c.files.get(Inode(attr.Inode))
-	if f == nil {
-		return newAttr(attr)
+	if f != nil {
+		f.mu.Lock()
+		defer f.mu.Unlock()
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.learnLocked(attr)
-	return f.viewLocked()
+	pinned := c.ahead.attr(Inode(attr.Inode))
+	if attr = cmp.Or(pinned, attr); f == nil {
+		a = newAttr(attr)
+	} else {
+		f.learnLocked(attr)
+		a = f.viewLocked()
+	}
+	if a.pinned = pinned != nil; a.pinned {
+		a.Version = 0
+	}
+	return a
 }
 
 // GetAttr returns an inode's attributes.
@@ -134,8 +145,23 @@ func (c *Client) GetAttr(ctx context.Context, inode Inode) (Attr, error) {
 	return c.fetchAttr(ctx, inode, 0)
 }
 
+// Find is GetAttr for an inode that no name has led to, as from a file handle.
+func (c *Client) Find(ctx context.Context, inode Inode) (Attr, error) {
+	if c.cached(ctx, inode) == nil {
+		ctx, cancel := c.bound(ctx)
+		defer cancel()
+		if _, err := wire.GetAttr.Call(ctx, c.nameNodes, &wire.InodeRequest{Inode: uint64(inode), ByNumber: true}); err != nil {
+			return Attr{}, err
+		}
+	}
+	return c.GetAttr(ctx, inode)
+}
+
 // cached returns nil unless the cache has an inode.
 func (c *Client) cached(ctx context.Context, inode Inode) *wire.Attr {
+	if attr := c.ahead.attr(inode); attr != nil && c.cache.Live() {
+		return attr
+	}
 	attr := c.cache.Attr(inode)
 	if attr == nil {
 		c.wake(ctx)
@@ -152,6 +178,9 @@ func (c *Client) cached(ctx context.Context, inode Inode) *wire.Attr {
 func (c *Client) fetchAttr(ctx context.Context, inode Inode, after ids.Txid) (Attr, error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
+	if err := c.ahead.settle(ctx, inode); err != nil {
+		return Attr{}, err
+	}
 	ticket := c.cache.Ticket()
 	attr, err := wire.GetAttr.Call(ctx, c.nameNodes, &wire.InodeRequest{Inode: uint64(inode), Holder: ticket.Holder, After: uint64(after)})
 	if err != nil {
@@ -172,15 +201,21 @@ func (c *Client) forgetIfGone(inode Inode, err error) error {
 // SetAttr changes attributes. For a file that the caller has just made and has yet to
 // commit, the change rides in that commit.
 func (c *Client) SetAttr(ctx context.Context, inode Inode, change Change) (Attr, error) {
+	request, leased := &wire.SetAttrRequest{Inode: uint64(inode), Change: change.addTo(&wire.AttrChange{})}, false
 	if f := c.files.get(inode); f != nil {
-		if attr, ok := f.ride(threadOf(ctx), change); ok {
+		var attr Attr
+		var rode bool
+		if attr, rode, leased = f.ride(threadOf(ctx), change); rode {
 			return attr, nil
 		}
+	}
+	var decided *wire.Attr
+	if c.writeBehind && !leased && c.decide(ctx, func(d *decision) { decided = d.setAttr(request) }) {
+		return c.view(decided), nil
 	}
 	if err := c.commit(ctx, inode); err != nil {
 		return Attr{}, err
 	}
-	request := &wire.SetAttrRequest{Inode: uint64(inode), Change: change.addTo(&wire.AttrChange{})}
 	attr, err := mutate(ctx, c, wire.SetAttr, request, naming{})
 	return attr, c.forgetIfGone(inode, err)
 }

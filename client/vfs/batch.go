@@ -27,6 +27,15 @@ type batch struct {
 	delta  *delta.Delta
 	change *wire.AttrChange
 	clone  *wire.CloneRequest // instead of the other two
+	// create makes the file in the same call, and rider is its pin.
+	create *step
+	rider  *pin
+	// The file's mutex guards these: the create has left without the batch, or no longer can.
+	createGone, createKept bool
+	// entry is the batch's place in the log, with write-behind.
+	entry *entry
+	// closing means that its file's one writer is probably done, so that the lease can go with it.
+	closing bool
 	// checked is the access version against which a change that rides in it was allowed.
 	checked *uint64
 	// dropSetid means that an unprivileged user wrote some of it.
@@ -66,6 +75,9 @@ func (f *file) dirtyLocked() *batch {
 		b.dirty = true
 		f.armLocked(b, commitAfter)
 	}
+	if f.client.writeBehind {
+		f.client.dirty.add(f)
+	}
 	return f.filling
 }
 
@@ -94,6 +106,7 @@ func (f *file) dropFillingLocked() {
 	f.filling.timer.Stop()
 	f.filling.delta.Free()
 	f.filling = nil
+	f.client.dirty.remove(f)
 }
 
 // submitLocked starts committing the batch being filled. It returns the last
@@ -107,6 +120,7 @@ func (f *file) submitLocked(rule tailRule) *batch {
 	b.timer.Stop()
 	f.enqueueLocked(b)
 	f.filling = nil
+	f.client.dirty.remove(f)
 	f.carryTailLocked(b, rule)
 	f.background(func() { b.run(last) })
 	return b
@@ -122,6 +136,14 @@ func (f *file) lastLocked() *batch {
 func (f *file) enqueueLocked(b *batch) {
 	b.size, b.policy = f.sizeLocked(), f.attr.Policy.Value()
 	b.stripe = max(f.client.pool.Stripe(b.lease.session, pool.Kind{Policy: b.policy}), minStripe)
+	if c := f.client; b.clone == nil && c.writeBehind {
+		var after *entry
+		if last := f.lastLocked(); last != nil {
+			after = last.entry
+		}
+		b.entry = newEntry(b.lease.session)
+		c.changeLog.reserve(b.entry, after)
+	}
 	f.queue, f.maker = append(f.queue, b), unknownThread
 }
 
@@ -156,5 +178,7 @@ func (f *file) failLocked(err error) {
 	f.stamp++
 	// Part of the commit may have been applied.
 	f.client.cache.Drop(f.inode)
-	f.releaseLocked()
+	if f.lease != nil {
+		f.releaseLocked()
+	}
 }

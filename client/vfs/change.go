@@ -1,12 +1,14 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -34,13 +36,43 @@ func WithChecks(ctx context.Context, checked ...Checked) context.Context {
 type naming struct {
 	names    []cache.Name
 	children func(*wire.Changed) []cache.Child
+	// wish, unless nil, makes the request ask for its directory.
+	wish func(*session.Session)
 }
 
 // send makes a change for a caller that relied on no lost lock, and brings the cache up
 // to date. It returns what the caller had heard of lost locks.
 func send[Request any](ctx context.Context, c *Client, s *session.Session, op wire.Op[Request, wire.Changed], request *Request, n naming) (changed *wire.Changed, vouched session.Vouched, err error) {
 	checks, _ := ctx.Value(checksKey{}).([]*wire.Check)
-	ticket := c.cache.Changing(n.names)
+	ticket, sent := c.cache.Changing(n.names), uptime.Now()
+	unlinks := op.Descriptor == wire.Remove.Descriptor || op.Descriptor == wire.Rename.Descriptor
+	// From here on nothing is decided about these names, and what has been goes first.
+	var used []Inode
+	for _, use := range op.Uses(request) {
+		used = append(used, Inode(use.Inode))
+	}
+	for _, name := range n.names {
+		child, known := c.ahead.name(name)
+		if !known {
+			child = c.cache.Child(name)
+		}
+		if used = append(used, child.Inode); child.Inode == 0 && !known && unlinks {
+			used = append(used, c.ahead.pinned()...) // it may lead to any of them
+		}
+	}
+	if len(n.names) > 0 {
+		c.ahead.expose(used...)
+	}
+	if err = cmp.Or(c.catchUp(s.Context()), c.ahead.settle(s.Context(), used...), c.changeLog.report(false)); err != nil {
+		c.cache.Changed(ticket, cache.Outcome{Names: n.names})
+		return nil, vouched, s.Explain(err)
+	}
+	if ticket = c.cache.Ticket(); n.wish != nil {
+		n.wish(s)
+		if create, ok := any(request).(*wire.CreateRequest); ok && create.WantInodes {
+			defer c.ahead.asked()
+		}
+	}
 	changed, err = vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) {
 		vouched = v
 		return op.Call(s.Context(), v.With(session.Terms{Holder: ticket.Holder, Checks: checks}), request)
@@ -49,7 +81,10 @@ func send[Request any](ctx context.Context, c *Client, s *session.Session, op wi
 	if err == nil && n.children != nil {
 		children = n.children(changed)
 	}
-	c.cache.Changed(ticket, changed, n.names, children)
+	c.cache.Changed(ticket, cache.Outcome{Changed: changed, Names: n.names, Children: children})
+	if c.ahead.take(s, sent, changed); err == nil && len(n.names) > 0 {
+		c.ahead.expose(Inode(changed.Attr.Inode))
+	}
 	for _, other := range changed.GetOthers() {
 		c.view(other)
 	}

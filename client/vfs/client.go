@@ -11,8 +11,12 @@
 // it was written under. If one fails, all above it are dropped and every handle
 // then open for writing fails from then on.
 //
+// In a directory that it has exclusively the client decides changes by itself: see
+// decide.go. They lie over the cache (ahead.go) until the log has committed them (changelog.go).
+//
 // No mutex is held across a wait. The order of locks is a file's or a lockTable's,
-// never both, then one of the leaves: the fileTable's, the cache's, releases', holdings',
+// never both, then ahead's, then one of the leaves: the changeLog's, the fileTable's,
+// dirtyFiles', the cache's, releases', holdings',
 // unreported's, cookies' and spawning.
 package vfs
 
@@ -31,6 +35,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/cluster/nameservice"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -53,6 +58,12 @@ type Options struct {
 	Timeout time.Duration
 	// Uncached asks the NameNode every time, and takes no callbacks.
 	Uncached bool
+	// RideCreates lets a new file's name become durable with the file's first commit, in a
+	// directory that no other client is using. Others see it at once all the same.
+	RideCreates bool
+	// WriteBehind lets other changes in such directories return before they are durable too,
+	// and implies RideCreates. Sync and SyncDir then wait for all that came before them.
+	WriteBehind bool
 }
 
 // Client is one session with a cluster, and the next when that expires. It is
@@ -69,20 +80,27 @@ type Client struct {
 	stopListening func()
 	kernel        atomic.Pointer[Kernel]
 	// squashed means that the NameNode may refuse what the callers' own checks allow.
-	squashed    bool
-	cookies     cookies
-	files       fileTable
-	releases    releases
-	writeBudget *pages.Budget
-	readBudget  *pages.Budget
-	extentCount atomic.Int64
-	holdings    holdings
-	unreported  unreported
-	changes     chan struct{} // a token for each change in flight
-	claiming    chan struct{} // held while claims change
-	life        context.Context
-	end         context.CancelFunc
-	running     sync.WaitGroup
+	squashed bool
+	// decides and writeBehind are RideCreates and WriteBehind, where they can be had.
+	decides, writeBehind bool
+	ahead                ahead
+	changeLog            changeLog
+	dirty                dirtyFiles
+	cookies              cookies
+	files                fileTable
+	releases             releases
+	writeBudget          *pages.Budget
+	readBudget           *pages.Budget
+	extentCount          atomic.Int64
+	holdings             holdings
+	// undone is unreported for changes of names and attributes, whose inodes may never be synced.
+	undone     unreported
+	unreported unreported
+	changes    chan struct{} // a token for each change in flight
+	claiming   chan struct{} // held while claims change
+	life       context.Context
+	end        context.CancelFunc
+	running    sync.WaitGroup
 	// spawning keeps work from being added to running once life has ended.
 	spawning sync.Mutex
 }
@@ -101,12 +119,16 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 		releases:    releases{waiting: make(chan struct{}, 1), urgent: make(chan struct{}, 1)},
 	}
 	c.files.client, c.files.open = c, map[Inode]*openFile{}
+	mayWrite := true
 	if bundle := env.Endpoint().Credentials; bundle != nil {
-		c.squashed = bundle.Certificate().RootSquash
+		c.squashed, mayWrite = bundle.Certificate().RootSquash, bundle.Certificate().Role.Covers(credentials.Client)
 	}
+	c.decides = (options.RideCreates || options.WriteBehind) && mayWrite && !c.squashed && !options.Uncached
+	c.writeBehind, c.changeLog.client = options.WriteBehind && c.decides, c
+	c.ahead.init(c)
 	var err error
 	c.sessions, err = session.Open(ctx, c.nameNodes, session.Options{
-		Mountpoint: options.Mountpoint, Log: c.log, Recalled: c.recallLeases, Orphaned: c.orphaned,
+		Mountpoint: options.Mountpoint, WriteBehind: c.writeBehind, Log: c.log, Recalled: c.recallLeases, Orphaned: c.orphaned,
 	})
 	if err != nil {
 		c.nameNodes.Close()
@@ -141,6 +163,7 @@ func (c *Client) Shutdown(ctx context.Context) error {
 	for _, f := range c.files.all() {
 		lost = errors.Join(lost, f.commit(ctx))
 	}
+	lost = errors.Join(lost, c.barrier(ctx))
 	c.stopListening() // the end of the session says that nothing is trusted any more
 	ctx, cancel = context.WithTimeout(c.life, closeSessionWait)
 	defer cancel()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/delta"
 	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/client/internal/ranges"
@@ -34,17 +35,30 @@ func (b *batch) run(before *batch) {
 	defer b.delta.Free()
 	for {
 		a, err := b.store()
-		if before != nil {
+		// The log keeps its own entries in order, and fails those that follow a failure.
+		if before != nil && (err != nil || b.entry == nil || before.entry == nil) {
+			if b.entry != nil && err != nil {
+				b.withdraw(err)
+			}
+			b.file.client.changeLog.hurry()
 			if <-before.done; before.err != nil {
 				a.done(before.err)
+				b.withdraw(before.err)
 				b.err = before.err
 				return
 			}
 		}
-		if err == nil && b.clone != nil {
+		switch {
+		case err != nil:
+			b.withdraw(err)
+		case b.clone != nil:
 			err = b.sendClone()
-		} else if err == nil {
-			err = b.sendCommit(a)
+		case b.entry != nil || len(b.creating()) > 0:
+			err = b.logCommit(a)
+		default:
+			if err = b.awaitCreate(); err == nil {
+				err = b.sendCommit(a)
+			}
 		}
 		a.done(err)
 		if errors.Is(err, errs.Sealed) {
@@ -57,12 +71,68 @@ func (b *batch) run(before *batch) {
 	}
 }
 
+// withdraw gives up the batch's place in the log, if it has one.
+func (b *batch) withdraw(why error) {
+	if log := &b.file.client.changeLog; b.entry != nil {
+		log.withdraw(b.entry, b.creating(), why)
+	} else if b.sendCreate(); b.rider != nil { // the file exists, whatever becomes of its bytes
+		<-b.rider.done
+	}
+}
+
+// creating returns the step that makes the file, if that is still for the batch to send.
+func (b *batch) creating() []*step {
+	if b.create == nil {
+		return nil
+	}
+	b.file.mu.Lock()
+	defer b.file.mu.Unlock()
+	if b.createGone || b.create.pin == nil {
+		return nil
+	}
+	b.createKept = true
+	return []*step{b.create}
+}
+
+// sendCreate lets a create go by itself, so that it need not wait for the DataNodes.
+func (b *batch) sendCreate() {
+	f := b.file
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if b.create != nil && !b.createGone && !b.createKept {
+		b.createGone = true
+		f.background(func() { _ = f.client.changeLog.offer(newEntry(b.lease.session), []*step{b.create}) }) // the batch reports a failure
+	}
+}
+
+func (b *batch) awaitCreate() error {
+	if b.rider == nil {
+		return nil
+	}
+	if <-b.rider.done; !b.rider.made {
+		return errs.Fenced.Errorf("new file %d could not be made: its directory was taken from this client", b.file.inode)
+	}
+	return nil
+}
+
+func (b *batch) logCommit(a *attempt) error {
+	var sent uptime.Time
+	return b.file.client.changeLog.offer(cmp.Or(b.entry, newEntry(b.lease.session)), append(b.creating(), &step{
+		method: wire.Commit.Name, request: a.request,
+		prepare: func() {
+			sent = uptime.Now()
+			b.prepare(a)
+		},
+		apply: func(changed *wire.Changed) { b.committed(a, changed, sent) },
+	}))
+}
+
 func (b *batch) store() (*attempt, error) {
 	f := b.file
 	plan := b.delta.Plan(b.stripe, b.size)
 	a := &attempt{request: &wire.CommitRequest{
-		Inode: uint64(f.inode), Grant: uint64(b.lease.grant),
-		Truncate: plan.Truncate, Extents: plan.Extents, Size: plan.Size, SameBytes: b.delta.Staged(), DropSetid: b.dropSetid, AccessVersion: b.checked,
+		Inode:    uint64(f.inode),
+		Truncate: plan.Truncate, Extents: plan.Extents, Size: plan.Size, SameBytes: b.delta.Staged(), DropSetid: b.dropSetid,
 	}}
 	if b.change.Ctime != nil {
 		a.request.Change = b.change
@@ -114,41 +184,60 @@ func (a *attempt) add(spans []ranges.Span, stored *pool.Stored) {
 	}
 }
 
-func (b *batch) sendCommit(a *attempt) error {
+// prepare completes a commit just before it is sent.
+func (b *batch) prepare(a *attempt) {
 	f := b.file
 	f.mu.Lock()
-	// A recalled lease that has been used takes no more changes.
-	a.request.Release = b.lease.recalled && b.lease.used && len(f.queue) == 1 && f.filling == nil && b.lease.unfinished == nil
+	defer f.mu.Unlock()
+	// A lease that is recalled and has been used, or whose file is closed, takes no more changes.
+	if a.request.Release = f.lease == b.lease && (f.leavingLocked() || b.closing && f.wanting == 0) && b.lease.unfinished == nil && f.lastLocked() == b && f.filling == nil; a.request.Release {
+		b.lease.recalled, b.lease.used, b.lease.turnEnds = true, true, 0
+	}
 	if b.change.Ctime != nil && localTime(f.attr.Ctime).After(localTime(b.change.Ctime)) {
 		b.change.Ctime = f.attr.Ctime // a rename, say, has come in between
 	}
-	f.mu.Unlock()
-	s, ticket, sent := b.lease.session, f.client.cache.Ticket(), uptime.Now()
+	a.request.Grant, a.request.AccessVersion = uint64(b.lease.grant), b.checked
+}
+
+func (b *batch) sendCommit(a *attempt) error {
+	b.prepare(a)
+	c, s := b.file.client, b.lease.session
+	ticket, sent := c.cache.Ticket(), uptime.Now()
 	changed, err := wire.Commit.Call(s.Context(), s.With(session.Terms{Holder: ticket.Holder}), a.request)
-	if err != nil {
-		return err
+	if err == nil {
+		b.committed(a, changed, sent)
+		c.cache.Changed(ticket, cache.Outcome{Changed: changed})
 	}
+	return err
+}
+
+// committed takes in the answer to a commit that was sent at a time.
+func (b *batch) committed(a *attempt, changed *wire.Changed, sent uptime.Time) {
+	f := b.file
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if changed.Attr.ContentVersion >= f.attr.ContentVersion {
 		f.extents.Apply(a.request, a.named)
 		f.countExtents()
 	}
-	if changed.Attr.Mode != f.viewLocked().Mode { // the NameNode has dropped a setid bit
+	expected := newAttr(f.attr)
+	if expected.apply(b.change); changed.Attr.Mode != expected.Mode { // the NameNode has dropped a setid bit, or kept another's mode
 		defer f.client.recallOwn(changed, nil)
 	}
 	f.merge(changed.Attr)
-	f.client.cache.Changed(ticket, changed, nil, nil)
+	f.client.ahead.committed(changed.Attr)
 	if a.request.Release {
 		f.lease = nil
 	}
 	f.dequeueLocked(b, sent)
-	return nil
 }
 
 // sendClone fails only if the lease is over; a refusal loses nothing.
 func (b *batch) sendClone() error {
 	f, s, ticket := b.file, b.lease.session, b.file.client.cache.Ticket()
+	f.mu.Lock()
+	b.clone.Grant = uint64(b.lease.grant)
+	f.mu.Unlock()
 	reply, err := wire.Clone.Call(s.Context(), s.With(session.Terms{Holder: ticket.Holder}), b.clone)
 	if errors.Is(err, errs.Fenced) || errors.Is(err, errs.Expired) {
 		return err
@@ -156,7 +245,7 @@ func (b *batch) sendClone() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if b.cloned, b.cloneErr = reply.GetLength(), err; err == nil {
-		f.client.cache.Changed(ticket, &wire.Changed{Attr: reply.Attr}, nil, nil)
+		f.client.cache.Changed(ticket, cache.Outcome{Changed: &wire.Changed{Attr: reply.Attr}})
 		f.learnLocked(reply.Attr)
 	}
 	f.dequeueLocked(b, b.lease.confirmed)

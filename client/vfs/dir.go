@@ -126,7 +126,8 @@ func (d *Dir) Read(ctx context.Context, cookie uint64, add func(Entry) bool) err
 	entries := from(d.page.entries, after)
 	for i, listed := range entries {
 		e := Entry{Name: listed.Name, Attr: Attr{Inode: listed.Inode, Mode: listed.Type}, Next: c.cookies.add(listed.Name)}
-		if attr, _ := c.cache.Lookup(dir, listed.Name); Inode(attr.GetInode()) == listed.Inode {
+		_, pinned := c.ahead.name(cache.Name{Dir: dir, Name: listed.Name})
+		if attr, _ := c.cache.Lookup(dir, listed.Name); Inode(attr.GetInode()) == listed.Inode && !pinned {
 			e.Attr, e.Current = c.view(attr), true
 		}
 		if !add(e) {
@@ -172,7 +173,9 @@ func (d *Dir) resolve(ctx context.Context, cookie uint64) (string, error) {
 }
 
 func (c *Client) page(ctx context.Context, dir Inode, after string) (*page, error) {
-	c.wake(ctx)
+	if err := c.beforeListing(ctx, dir); err != nil {
+		return nil, err
+	}
 	if attr, entries := c.cache.Listing(dir); attr != nil {
 		return &page{max(Inode(attr.Parent), Root), after, from(entries, after), false}, nil
 	}
@@ -185,6 +188,13 @@ func (c *Client) page(ctx context.Context, dir Inode, after string) (*page, erro
 		p.entries[i] = cache.Entry{Name: string(e.Name), Child: cache.ChildOf(e.Attr)}
 	}
 	return p, nil
+}
+
+func (c *Client) beforeListing(ctx context.Context, dir Inode) error {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	c.wake(ctx)
+	return c.ahead.settle(ctx, dir)
 }
 
 func (c *Client) fetchPage(ctx context.Context, dir Inode, after string) (*wire.ReadDirReply, error) {
@@ -201,7 +211,9 @@ func (c *Client) fetchPage(ctx context.Context, dir Inode, after string) (*wire.
 
 // List returns a page of the entries whose names come after a name, in byte order. All are Current.
 func (c *Client) List(ctx context.Context, dir Inode, after string) (entries []Entry, more bool, err error) {
-	c.wake(ctx)
+	if err := c.beforeListing(ctx, dir); err != nil {
+		return nil, false, err
+	}
 	if attr, listed := c.cache.Listing(dir); attr != nil {
 		listed = from(listed, after)
 		wanted := min(len(listed), wire.MaxBatch)

@@ -2,6 +2,8 @@ package vfs
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
@@ -13,24 +15,38 @@ import (
 func (c *Client) CommitAll(ctx context.Context) map[Inode]error {
 	files := c.files.all()
 	last := make([]*batch, len(files))
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
 	for i, f := range files {
 		f.mu.Lock()
+		f.placeLocked(true)
 		last[i] = f.submitLocked(finishTail)
 		f.mu.Unlock()
 	}
-	ctx, cancel := c.bound(ctx)
-	defer cancel()
 	lost := map[Inode]error{}
 	for i, f := range files {
 		if err := f.outcome(ctx, last[i]); err != nil {
 			lost[f.inode] = err
 		}
 	}
+	if err := c.barrier(ctx); err != nil && (c.changeLog.hurry() != nil || ctx.Err() == nil || !errors.Is(err, ctx.Err())) {
+		lost[Root] = fmt.Errorf("changes of names may be lost: %w", err)
+	}
 	return lost
 }
 
 // outcome waits for a file's last batch, which may be nil.
 func (f *file) outcome(ctx context.Context, last *batch) error {
+	if last == nil { // a loose append may have become one, or be about to
+		_ = f.place(ctx, true) // what it came to is read below
+		f.mu.Lock()
+		loose := f.loose != nil
+		last = f.submitLocked(finishTail)
+		f.mu.Unlock()
+		if loose {
+			return errs.Unavailable.Errorf("the cluster has not answered")
+		}
+	}
 	if last != nil {
 		_ = await(ctx, last.done) // a batch that has ended counts, even if ctx has too
 		select {

@@ -3,6 +3,7 @@ package vfs
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -16,18 +17,25 @@ import (
 func (b *batch) fail(err error) {
 	f := b.file
 	f.mu.Lock()
+	if !slices.Contains(f.queue, b) { // it has gone with an earlier one
+		f.mu.Unlock()
+		return
+	}
+	grant, checked := b.lease.grant, b.checked
 	rode := new(wire.AttrChange)
 	for layer := range f.layersLocked() {
 		rode.Mode, rode.Uid, rode.Gid = cmp.Or(layer.change.Mode, rode.Mode), cmp.Or(layer.change.Uid, rode.Uid), cmp.Or(layer.change.Gid, rode.Gid)
 	}
 	f.mu.Unlock()
-	if s := b.lease.session; cmp.Or(rode.Mode, rode.Uid, rode.Gid) != nil && !errors.Is(err, errs.Fenced) {
-		_, failure := wire.Commit.Call(s.Context(), s, &wire.CommitRequest{Inode: uint64(f.inode), Grant: uint64(b.lease.grant), Change: rode, AccessVersion: b.checked})
+	if s := b.lease.session; cmp.Or(rode.Mode, rode.Uid, rode.Gid) != nil && !errors.Is(err, errs.Fenced) && grant != 0 && !f.client.writeBehind {
+		_, failure := wire.Commit.Call(s.Context(), s, &wire.CommitRequest{Inode: uint64(f.inode), Grant: uint64(grant), Change: rode, AccessVersion: checked})
 		f.client.logRefusal(s, "cannot set the attributes that rode with lost writes", failure)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.failLocked(err)
+	if slices.Contains(f.queue, b) {
+		f.failLocked(err)
+	}
 }
 
 // maxUnreported bounds the files whose lost writes are remembered. All are logged.

@@ -19,6 +19,7 @@ type file struct {
 	committed
 	queue   []*batch // oldest first
 	filling *batch
+	loose   *loose // instead of both
 	// stamp changes whenever the bytes do.
 	stamp uint64
 	// maker has created the file and has yet to commit it, so it will hear how that goes.
@@ -94,6 +95,10 @@ func (f *file) viewLocked() Attr {
 			a.apply(b.change)
 			a.Version, a.ContentVersion = 0, 0
 		}
+	}
+	if l := f.loose; l != nil {
+		a.apply(&wire.AttrChange{Mtime: l.written, Ctime: l.written})
+		a.Size, a.Version, a.ContentVersion = l.sizeOn(a.Size), 0, 0
 	}
 	return a
 }

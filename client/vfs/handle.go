@@ -28,8 +28,10 @@ type Handle struct {
 	flushed  atomic.Pointer[time.Time]
 	released atomic.Bool
 
-	// err, which the file's mutex guards, is why writes to the file were lost or are refused.
-	err error
+	// The file's mutex guards these. err is why writes to the file were lost or are refused,
+	// and leased says that the handle has asked for the lease.
+	err    error
+	leased bool
 }
 
 // OpenOptions adjusts Open. The zero value opens for reading.
@@ -88,6 +90,13 @@ func (f *file) open(ctx context.Context, options OpenOptions) (*Handle, error) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	for a := f.placeLocked(false); a != nil; a = f.placeLocked(false) {
+		f.mu.Unlock()
+		err := await(ctx, a.done)
+		if f.mu.Lock(); err != nil {
+			return nil, err
+		}
+	}
 	return f.newHandleLocked(ctx, v, options.Write), nil
 }
 
@@ -135,7 +144,7 @@ func (h *Handle) failure() error {
 // one was opened, or earlier if no call has reported them yet.
 func (h *Handle) Sync(ctx context.Context) error {
 	err := h.settle(ctx, h.file.sync)
-	return cmp.Or(err, h.file.client.unreported.take(h.file.inode))
+	return cmp.Or(err, h.file.client.unreported.take(h.file.inode), h.file.client.undone.take(h.file.inode), h.file.client.changeLog.report(true))
 }
 
 func (h *Handle) settle(ctx context.Context, commit func(context.Context) error) error {
@@ -158,6 +167,10 @@ func (h *Handle) Flush(ctx context.Context, owner uint64) error {
 	h.flushed.Store(new(time.Now()))
 	f.mu.Lock()
 	if h.write {
+		// A shell closes a descriptor before the first write too.
+		if b := f.filling; b != nil && b.create != nil && b.delta.Held() > 0 && f.writers == 1 {
+			b.closing = true
+		}
 		f.maker = unknownThread
 	}
 	f.mu.Unlock()
@@ -168,7 +181,7 @@ func (h *Handle) Flush(ctx context.Context, owner uint64) error {
 	}
 	var err error
 	if h.write {
-		err = h.settle(ctx, f.commit)
+		err = h.settle(ctx, f.flush)
 	}
 	if unlocked != nil {
 		err = errors.Join(err, await(ctx, unlocked))
@@ -189,22 +202,33 @@ func (h *Handle) Release() {
 	if delete(f.handles, h); h.write {
 		f.writers--
 		f.maker = unknownThread
+		f.placeLocked(true)
 		f.settleLocked()
 	}
 	f.mu.Unlock()
 	f.client.files.drop(f)
 }
 
-// ride buffers a change of a new file's attributes: its first commit is sure to follow,
-// and the caller is the one who will be told if that fails.
-func (f *file) ride(caller thread, change Change) (Attr, bool) {
+// ride buffers a change of attributes in a commit that is sure to follow. The file must be
+// new, and the caller the one who will be told if that fails; or it must be private. It also
+// reports whether the file has the lease.
+func (f *file) ride(caller thread, change Change) (_ Attr, rode, leased bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if caller == unknownThread || caller != f.maker || f.lease == nil || f.lease.recalled || f.lease.void() || len(f.queue) >= maxQueue {
-		return Attr{}, false
+	if f.lease == nil || f.lease.recalled || f.lease.void() || len(f.queue) >= maxQueue {
+		return Attr{}, false, f.lease != nil
+	}
+	private := f.client.writeBehind && f.attr.XattrBytes == 0 && f.client.ahead.isPrivate(f.inode)
+	if !private && (caller == unknownThread || caller != f.maker) {
+		return Attr{}, false, true
 	}
 	b := f.dirtyLocked()
-	b.checked = cmp.Or(b.checked, new(f.attr.AccessVersion))
-	change.addTo(b.change).Ctime = wire.NewTime(time.Now())
-	return f.viewLocked(), true
+	// Nobody else can change a file that is private or not yet committed.
+	if !private && (b.rider == nil || f.lease.grant != 0) {
+		b.checked = cmp.Or(b.checked, new(f.attr.AccessVersion))
+	}
+	if change.addTo(b.change).Ctime = wire.NewTime(time.Now()); caller != f.maker {
+		f.submitLocked(keepTail) // no close need follow
+	}
+	return f.viewLocked(), true, true
 }

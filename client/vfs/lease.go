@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
@@ -16,10 +17,14 @@ import (
 // trustLease is less than the shortest time in which a lease can be taken by force.
 const trustLease = 400 * time.Millisecond
 
+// appendTurn is the longest that a busy appender keeps a lease which another wants. Handing
+// it over takes a few milliseconds.
+const appendTurn = 20 * time.Millisecond
+
 // lease is one grant of the right to write a file.
 type lease struct {
 	session   *session.Session
-	grant     ids.Grant
+	grant     ids.Grant   // zero until the create that asks for it is committed
 	confirmed uptime.Time // when it was last known to stand
 	used      bool
 	recalled  bool
@@ -28,12 +33,15 @@ type lease struct {
 	// unfinished, unless nil, reports whether the system call of the last append may have
 	// more to append. The lease is not given up before then.
 	unfinished func() bool
-	watched    bool
+	// An appender keeps it until turnEnds, for as long as writes keeps rising.
+	turnEnds uptime.Time
+	writes   int
+	watched  bool
 }
 
 // void reports whether commits under the lease are sure to fail.
 func (l *lease) void() bool {
-	return l.session.Context().Err() != nil || l.session.Fence() > ids.Txid(l.grant)
+	return l.session.Context().Err() != nil || l.grant != 0 && l.session.Fence() > ids.Txid(l.grant)
 }
 
 type acquisition struct {
@@ -41,13 +49,21 @@ type acquisition struct {
 	err  error
 }
 
-// acquireLocked starts asking for the lease on h's behalf.
-func (f *file) acquireLocked(h *Handle) *acquisition {
+// acquireLocked starts asking for the lease on h's behalf. With last, it is only for a loose append.
+func (f *file) acquireLocked(h *Handle, last bool) *acquisition {
 	a := &acquisition{done: make(chan struct{})}
-	f.acquiring = a
+	f.acquiring, h.leased = a, true
+	begun := f.loose != nil
 	f.background(func() {
 		defer close(a.done)
-		changed, err := f.acquire(h)
+		var changed *wire.Changed
+		var err error
+		if last {
+			err = f.commitLoose(h)
+		}
+		if !last || errors.Is(err, errs.Busy) {
+			changed, err = f.acquire(h, begun)
+		}
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.acquiring, a.err = nil, err
@@ -58,24 +74,31 @@ func (f *file) acquireLocked(h *Handle) *acquisition {
 			f.learnLocked(changed.Attr)
 			f.takeLeaseLocked(h.session, ids.Grant(changed.Grant))
 		}
+		if f.tightenLocked(err); last {
+			f.submitLocked(finishTail)
+		}
+		f.settleLocked()
 	})
 	return a
 }
 
 // acquire waits its turn for as long as anyone wants the lease.
-func (f *file) acquire(h *Handle) (*wire.Changed, error) {
+func (f *file) acquire(h *Handle, begun bool) (*wire.Changed, error) {
 	s := h.session
+	if err := f.client.ahead.settle(s.Context(), f.inode); err != nil {
+		return nil, s.Explain(err)
+	}
 	for ready := true; ; {
 		if ready {
 			ticket := f.client.cache.Ticket()
-			changed, err := wire.Acquire.Call(s.Context(), s.With(session.Terms{Holder: ticket.Holder}), &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence)})
-			if f.client.cache.Changed(ticket, changed, nil, nil); !errors.Is(err, errs.Busy) {
+			changed, err := wire.Acquire.Call(s.Context(), s.With(session.Terms{Holder: ticket.Holder}), &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence), Begun: begun})
+			if f.client.cache.Changed(ticket, cache.Outcome{Changed: changed}); !errors.Is(err, errs.Busy) {
 				return changed, err
 			}
 		}
 		turn, err := wire.AwaitLease.Call(s.Context(), s, &wire.AwaitLeaseRequest{Session: uint64(s.ID()), Inode: uint64(f.inode)})
 		f.mu.Lock()
-		wanted := f.wanting > 0
+		wanted := f.wanting > 0 || begun
 		f.mu.Unlock()
 		if ready = turn.GetReady(); err != nil || !ready && !wanted {
 			return nil, err
@@ -86,21 +109,24 @@ func (f *file) acquire(h *Handle) (*wire.Changed, error) {
 func (f *file) takeLeaseLocked(s *session.Session, grant ids.Grant) {
 	recalled := f.client.releases.isRecalled(f.inode, grant) // a recall can overtake its lease
 	f.lease = &lease{session: s, grant: grant, confirmed: uptime.Now(), recalled: recalled}
-	f.settleLocked()
 }
 
 // leavingLocked reports whether the lease is to go once all is committed. A
 // recalled lease first serves one write, so that racing writers all advance.
 func (f *file) leavingLocked() bool {
-	return f.writers == 0 || f.lease.recalled && (f.lease.used || f.wanting == 0)
+	return f.writers == 0 || f.lease.recalled && (f.lease.used || f.wanting == 0) && f.lease.turnEnds == 0
 }
 
 // settleLocked gives up a lease that is no longer needed or is wanted back.
 func (f *file) settleLocked() {
-	if f.lease == nil || !f.leavingLocked() {
+	l := f.lease
+	if l != nil && l.recalled && l.turnEnds != 0 && l.turnEnds.Before(uptime.Now()) {
+		l.turnEnds = 0
+	}
+	if l == nil || !f.leavingLocked() && (!l.recalled || l.turnEnds == 0) {
 		return
 	}
-	if l := f.lease; l.unfinished != nil && f.writers > 0 {
+	if (l.unfinished != nil || l.turnEnds != 0) && f.writers > 0 {
 		if !l.watched {
 			l.watched = true
 			f.background(func() { f.awaitAppend(l) })
@@ -109,15 +135,25 @@ func (f *file) settleLocked() {
 	}
 	if f.submitLocked(finishTail); len(f.queue) == 0 {
 		f.releaseLocked()
+	} else if l.recalled {
+		f.client.changeLog.hurry()
 	}
 }
 
-// awaitAppend gives up a lease once the append that is under way has ended. A caller that
+// awaitAppend gives up a lease once its turn is over, or its writer has paused, and the
+// append that is under way has ended. A caller that
 // stops in the middle of one keeps others waiting no longer than appendPatience.
 func (f *file) awaitAppend(l *lease) {
-	const appendPatience, pollEvery = time.Second, 100 * time.Microsecond
+	const appendPatience, pollEvery, idleAfter = time.Second, 100 * time.Microsecond, 500 * time.Microsecond
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	for seen := -1; l.turnEnds.After(uptime.Now()) && f.client.life.Err() == nil && (l.writes != seen || len(f.queue) > 0); {
+		seen = l.writes
+		f.mu.Unlock()
+		pace.Sleep(f.client.life, idleAfter)
+		f.mu.Lock()
+	}
+	l.turnEnds = 0
 	for began := time.Now(); l.unfinished != nil && time.Since(began) < appendPatience; {
 		unfinished := l.unfinished
 		f.mu.Unlock()
@@ -143,6 +179,9 @@ func (c *Client) recallLeases(_ *session.Session, leases []*wire.Lease) {
 		recalled[Inode(l.Inode)] = ids.Grant(l.Grant)
 	}
 	c.releases.setRecalled(recalled)
+	for inode := range recalled {
+		c.ahead.leave(inode)
+	}
 	for inode, grant := range recalled {
 		if f := c.files.get(inode); f != nil {
 			f.mu.Lock()
@@ -169,5 +208,6 @@ func (f *file) checkLease(ctx context.Context, s *session.Session) error {
 	}
 	last := f.submitLocked(finishTail)
 	f.mu.Unlock()
+	f.client.changeLog.hurry()
 	return await(ctx, last.done)
 }

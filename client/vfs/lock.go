@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
@@ -131,9 +132,12 @@ func (h *Handle) setLock(ctx context.Context, lock Lock) error {
 }
 
 func (f *file) sendLock(s *session.Session, with func(session.Terms) rpc.Caller, lock Lock) (*wire.Changed, error) {
+	if err := f.client.ahead.settle(s.Context(), f.inode); err != nil {
+		return nil, s.Explain(err)
+	}
 	ticket := f.client.cache.Ticket()
 	changed, err := wire.SetLock.Call(s.Context(), with(session.Terms{Holder: ticket.Holder}), &wire.SetLockRequest{Inode: uint64(f.inode), Lock: lock.wire(s)})
-	if f.client.cache.Changed(ticket, changed, nil, nil); err == nil {
+	if f.client.cache.Changed(ticket, cache.Outcome{Changed: changed}); err == nil {
 		f.client.view(changed.Attr)
 	}
 	return changed, err

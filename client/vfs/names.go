@@ -1,17 +1,25 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // Lookup finds a name, which is never "." or "..".
 func (c *Client) Lookup(ctx context.Context, dir Inode, name string) (Attr, error) {
+	if child, known := c.ahead.name(cache.Name{Dir: dir, Name: name}); known && c.cache.Live() && wire.CheckName([]byte(name)) == nil {
+		if child.Inode == 0 {
+			return Attr{}, errs.NotFound
+		}
+		return c.GetAttr(ctx, child.Inode)
+	}
 	attr, known := c.cache.Lookup(dir, name)
 	if !known {
 		c.wake(ctx)
@@ -33,6 +41,11 @@ func (c *Client) Lookup(ctx context.Context, dir Inode, name string) (Attr, erro
 func (c *Client) fetchName(ctx context.Context, dir Inode, name string) (*wire.Attr, error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
+	if _, pinned := c.ahead.name(cache.Name{Dir: dir, Name: name}); pinned {
+		if err := c.ahead.settle(ctx, dir); err != nil {
+			return nil, err
+		}
+	}
 	ticket := c.cache.Ticket()
 	attr, err := wire.Lookup.Call(ctx, c.nameNodes, &wire.LookupRequest{Parent: uint64(dir), Name: []byte(name), Holder: ticket.Holder})
 	if err != nil || !c.cache.PutLookup(ticket, dir, name, attr) {
@@ -53,7 +66,7 @@ func gives(dir Inode, name string) naming {
 	if name == "" {
 		return naming{}
 	}
-	return naming{[]cache.Name{{Dir: dir, Name: name}}, func(c *wire.Changed) []cache.Child { return []cache.Child{cache.ChildOf(c.Attr)} }}
+	return naming{names: []cache.Name{{Dir: dir, Name: name}}, children: func(c *wire.Changed) []cache.Child { return []cache.Child{cache.ChildOf(c.Attr)} }}
 }
 
 // Node describes an inode to be made.
@@ -75,7 +88,65 @@ func (n Node) request(dir Inode, name string) *wire.CreateRequest {
 
 // Make creates an inode of any type, or fails with errs.Exists.
 func (c *Client) Make(ctx context.Context, dir Inode, name string, node Node) (Attr, error) {
-	return mutate(ctx, c, wire.Create, node.request(dir, name), gives(dir, name))
+	request := node.request(dir, name)
+	var decided *wire.Attr
+	if c.writeBehind && c.decide(ctx, func(d *decision) {
+		var s *step
+		if s, decided = d.create(request); !d.unfit {
+			d.log(s)
+		}
+	}) {
+		return c.view(decided), nil
+	}
+	return mutate(ctx, c, wire.Create, request, c.creating(request))
+}
+
+// creating is the naming of a create that the NameNode decides.
+func (c *Client) creating(r *wire.CreateRequest) naming {
+	n := gives(Inode(r.Parent), string(r.Name))
+	// Without write-behind, a directory is of use only for making files.
+	if kind := r.Mode & modeType; c.writeBehind || r.Lease || kind == modeDir {
+		n.wish = func(s *session.Session) { r.Exclusive, r.WantInodes = c.ahead.wishes(s, Inode(r.Parent), true) }
+	}
+	return n
+}
+
+// createRider makes a file whose create rides with its first commit, or returns nil.
+func (c *Client) createRider(ctx context.Context, request *wire.CreateRequest) *Handle {
+	var (
+		f       *file
+		create  *step
+		attr    *wire.Attr
+		vouched session.Vouched
+	)
+	if !c.decide(ctx, func(d *decision) {
+		if create, attr = d.create(request); !d.unfit {
+			// Nobody else knows of the file yet, so its mutex can be taken out of order.
+			f, vouched = c.files.hold(Inode(attr.Inode)), d.vouched
+			f.mu.Lock()
+			create.pin.rider = f
+		}
+	}) {
+		return nil
+	}
+	defer f.mu.Unlock()
+	f.attr, f.lease = attr, &lease{session: vouched.Session, confirmed: uptime.Now()}
+	h, l, b := f.newHandleLocked(ctx, vouched, true), f.lease, f.dirtyLocked()
+	f.maker, b.create, b.rider = h.opener, create, create.pin
+	create.apply = func(changed *wire.Changed) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		l.grant, l.recalled = ids.Grant(changed.Grant), l.recalled || c.releases.isRecalled(f.inode, ids.Grant(changed.Grant))
+		if !c.writeBehind { // others may reach the file before its first commit does
+			b.checked = new(changed.Attr.AccessVersion)
+		}
+		f.merge(changed.Attr)
+		c.ahead.committed(changed.Attr)
+	}
+	if !c.writeBehind { // creates commit in any order, and the directory's time must not go back
+		create.prepare = func() { create.time = cmp.Or(c.ahead.attr(Inode(request.Parent)).GetMtime(), create.time) }
+	}
+	return h
 }
 
 // Create makes a regular file and opens it, or fails with errs.Exists. With an
@@ -83,10 +154,15 @@ func (c *Client) Make(ctx context.Context, dir Inode, name string, node Node) (A
 func (c *Client) Create(ctx context.Context, dir Inode, name string, node Node, write bool) (*Handle, error) {
 	request := node.request(dir, name)
 	request.Mode, request.Lease = node.Mode&^modeType|modeRegular, write
+	if write && name != "" {
+		if h := c.createRider(ctx, request); h != nil {
+			return h, nil
+		}
+	}
 	var changed *wire.Changed
 	return detach(ctx, c, func(s *session.Session) (_ *Handle, err error) {
 		var vouched session.Vouched
-		if changed, vouched, err = send(ctx, c, s, wire.Create, request, gives(dir, name)); err != nil {
+		if changed, vouched, err = send(ctx, c, s, wire.Create, request, c.creating(request)); err != nil {
 			return nil, err
 		}
 		f := c.files.hold(Inode(changed.Attr.Inode))
@@ -100,6 +176,7 @@ func (c *Client) Create(ctx context.Context, dir Inode, name string, node Node, 
 		if write {
 			f.maker = h.opener
 			f.takeLeaseLocked(s, ids.Grant(changed.Grant))
+			f.settleLocked()
 		}
 		return h, nil
 	}, func(h *Handle) {
@@ -110,17 +187,28 @@ func (c *Client) Create(ctx context.Context, dir Inode, name string, node Node, 
 
 // Link gives an inode one more name.
 func (c *Client) Link(ctx context.Context, inode, dir Inode, name string) (Attr, error) {
+	request := &wire.LinkRequest{Inode: uint64(inode), Parent: uint64(dir), Name: []byte(name)}
+	var decided *wire.Attr
+	if c.writeBehind && c.decide(ctx, func(d *decision) { decided = d.link(request) }) {
+		return c.view(decided), nil
+	}
 	if err := c.commit(ctx, inode); err != nil {
 		return Attr{}, err
 	}
-	request := &wire.LinkRequest{Inode: uint64(inode), Parent: uint64(dir), Name: []byte(name)}
 	return mutate(ctx, c, wire.Link, request, gives(dir, name))
 }
 
 // Remove removes the name of an empty directory, or of anything but a directory.
 func (c *Client) Remove(ctx context.Context, dir Inode, name string, directory bool) error {
 	request := &wire.RemoveRequest{Parent: uint64(dir), Name: []byte(name), Directory: directory}
-	_, err := mutate(ctx, c, wire.Remove, request, naming{[]cache.Name{{Dir: dir, Name: name}}, func(*wire.Changed) []cache.Child { return make([]cache.Child, 1) }})
+	if c.writeBehind && c.decide(ctx, func(d *decision) { d.remove(request) }) {
+		return nil
+	}
+	n := naming{names: []cache.Name{{Dir: dir, Name: name}}, children: func(*wire.Changed) []cache.Child { return make([]cache.Child, 1) }}
+	if c.writeBehind {
+		n.wish = func(s *session.Session) { request.Exclusive, _ = c.ahead.wishes(s, dir, false) }
+	}
+	_, err := mutate(ctx, c, wire.Remove, request, n)
 	return err
 }
 
@@ -141,7 +229,10 @@ func (c *Client) Rename(ctx context.Context, dir Inode, name string, newDir Inod
 		Parent: uint64(dir), Name: []byte(name), NewParent: uint64(newDir), NewName: []byte(newName),
 		NoReplace: mode == NoReplace, Exchange: mode == Exchange,
 	}
-	_, err := mutate(ctx, c, wire.Rename, request, naming{[]cache.Name{{Dir: dir, Name: name}, {Dir: newDir, Name: newName}}, func(changed *wire.Changed) []cache.Child {
+	if c.writeBehind && c.decide(ctx, func(d *decision) { d.rename(request) }) {
+		return nil
+	}
+	_, err := mutate(ctx, c, wire.Rename, request, naming{names: []cache.Name{{Dir: dir, Name: name}, {Dir: newDir, Name: newName}}, children: func(changed *wire.Changed) []cache.Child {
 		var left *wire.Attr
 		// After the two directories comes what had the new name. Two names of one inode both stay.
 		if others := changed.Others; len(others) > 2 && (mode == Exchange || others[2].Inode == changed.Attr.Inode) {

@@ -132,6 +132,9 @@ func (f *file) resolve(ctx context.Context, p []byte, offset int64, refetch bool
 
 // fetch asks for extents, and remembers them if they are the newest.
 func (f *file) fetch(ctx context.Context, to rpc.Caller, request *wire.ExtentsRequest) (*wire.ExtentsReply, error) {
+	if err := f.client.ahead.settle(ctx, f.inode); err != nil {
+		return nil, err
+	}
 	ticket := f.client.cache.Ticket()
 	request.Holder = ticket.Holder
 	reply, err := wire.GetExtents.Call(ctx, to, request)
@@ -151,6 +154,11 @@ func (f *file) fetch(ctx context.Context, to rpc.Caller, request *wire.ExtentsRe
 // Seek finds the first hole, or the first data, at or after offset. The end of
 // the file counts as a hole; found is false past the end or if no data follows.
 func (h *Handle) Seek(ctx context.Context, offset int64, hole bool) (at int64, found bool, err error) {
+	placing, cancelPlacing := h.file.client.bound(ctx)
+	defer cancelPlacing()
+	if err := h.file.place(placing, false); err != nil {
+		return 0, false, err
+	}
 	f := h.file
 	ctx, cancel := f.client.bound(ctx)
 	defer cancel()

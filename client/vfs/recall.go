@@ -3,6 +3,7 @@ package vfs
 import (
 	"context"
 	"errors"
+	"math"
 
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -38,10 +39,18 @@ func (c *Client) SetKernel(k Kernel) { c.kernel.Store(&k) }
 
 // Trust is until when a kernel may keep attributes, unless they are recalled. It is zero
 // if they are already in doubt.
-func (c *Client) Trust(a *Attr) uptime.Time { return c.cache.Trust(a.Inode, a.committed) }
+func (c *Client) Trust(a *Attr) uptime.Time {
+	if a.pinned && c.ahead.attr(a.Inode) != nil {
+		return c.cache.Promise()
+	}
+	return c.cache.Trust(a.Inode, a.committed)
+}
 
 // TrustName is Trust for a name that leads to an inode, or to zero for none.
 func (c *Client) TrustName(dir Inode, name string, to Inode) uptime.Time {
+	if c.ahead.pins(cache.Name{Dir: dir, Name: name}, to) {
+		return c.cache.Promise()
+	}
 	return c.cache.TrustName(dir, name, to)
 }
 
@@ -66,12 +75,18 @@ func (a above) Busy() bool { return a.files.handles.Load() > 0 }
 
 func (a above) Recall(r *wire.Recall, dropped, settled func()) {
 	n := r.Notice
+	if n.Names { // the kernel's copies of them are waited out
+		settled()
+		return
+	}
+	a.ahead.leave(Inode(n.Inode)) // nobody else changes a directory that is still ours
 	a.tellKernel(Recall{Inode(n.Inode), string(n.Name), ids.Txid(r.Txid), n.Content, n.Resized, n.Access}, dropped, settled)
 }
 
 // Reset asks for the open files again. The NameNode thus knows which a client may have
 // open, should it go silent.
 func (a above) Reset(reopened func()) {
+	a.ahead.leave()
 	if k := a.kernel.Load(); k != nil {
 		(*k).Reset()
 	}
@@ -105,4 +120,18 @@ func (c *Client) recallOwn(changed *wire.Changed, names []cache.Name) {
 }
 
 // HasName reports whether the client will be told before a name changes.
-func (c *Client) HasName(dir Inode, name string) bool { return c.cache.HasName(dir, name) }
+func (c *Client) HasName(dir Inode, name string) bool {
+	_, pinned := c.ahead.name(cache.Name{Dir: dir, Name: name})
+	return pinned || c.cache.HasName(dir, name)
+}
+
+// recallPinned takes from the kernel what it was shown of a change that has been lost.
+func (c *Client) recallPinned(p *pin) {
+	nothing := func() {}
+	for _, inode := range p.inodes {
+		c.tellKernel(Recall{Inode: inode, Txid: math.MaxUint64, Content: true}, nothing, nothing)
+	}
+	for _, n := range p.names {
+		c.tellKernel(Recall{Inode: n.Dir, Name: n.Name, Txid: math.MaxUint64}, nothing, nothing)
+	}
+}

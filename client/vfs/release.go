@@ -135,6 +135,9 @@ func (c *Client) unclaim(s *session.Session, orphans []uint64) {
 // claimOrphan keeps a file that the session may already have passed over.
 func (f *file) claimOrphan(ctx context.Context) error {
 	_, err := detach(ctx, f.client, func(s *session.Session) (struct{}, error) {
+		if err := f.client.ahead.settle(s.Context(), f.inode); err != nil {
+			return struct{}{}, s.Explain(err)
+		}
 		return struct{}{}, f.client.claim(s, []uint64{uint64(f.inode)})
 	}, nil)
 	if err == nil {

@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -12,6 +13,10 @@ const stageAfter = 3
 
 // commit waits until all that is buffered has been committed, and empties the buffer.
 func (f *file) commit(ctx context.Context) error {
+	if err := f.place(ctx, false); err != nil {
+		return err
+	}
+	f.client.submitEarlier(f)
 	f.mu.Lock()
 	last := f.submitLocked(finishTail)
 	f.mu.Unlock()
@@ -22,6 +27,10 @@ func (f *file) commit(ctx context.Context) error {
 // travel inline, which spares the round to the DataNodes, and stay buffered to go
 // to blocks together.
 func (f *file) sync(ctx context.Context) error {
+	if err := f.place(ctx, false); err != nil {
+		return err
+	}
+	f.client.submitEarlier(f)
 	f.mu.Lock()
 	var last *batch
 	if f.worthStagingLocked() {
@@ -30,12 +39,12 @@ func (f *file) sync(ctx context.Context) error {
 		last = f.submitLocked(finishTail)
 	}
 	f.mu.Unlock()
-	return last.await(ctx)
+	return cmp.Or(last.await(ctx), f.client.catchUp(ctx))
 }
 
 func (f *file) worthStagingLocked() bool {
 	b := f.filling
-	if b == nil || !b.dirty || f.sizeLocked() <= wire.InlineLimit {
+	if b == nil || !b.dirty || b.create != nil || f.sizeLocked() <= wire.InlineLimit {
 		return false
 	}
 	if !b.delta.Small() {
@@ -58,6 +67,7 @@ func (f *file) stageLocked() *batch {
 	ahead.dropSetid = b.dropSetid
 	b.delta.Stage(ahead.delta)
 	f.enqueueLocked(ahead)
+	f.client.dirty.remove(f) // what stays is committed already
 	f.background(func() { ahead.run(last) })
 	return ahead
 }
@@ -66,6 +76,9 @@ func (f *file) stageLocked() *batch {
 func (b *batch) await(ctx context.Context) error {
 	if b == nil {
 		return nil
+	}
+	if c := b.file.client; c.writeBehind {
+		c.changeLog.hurry()
 	}
 	if err := await(ctx, b.done); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/delta"
 	"github.com/steadfs/steadfs/client/internal/ranges"
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -56,6 +58,9 @@ type Piece struct {
 	// which set Continues. No other client writes in between.
 	Unfinished func() bool
 	Continues  bool
+	// Loose lets a short append wait for its offset until it is committed; the one returned
+	// may then turn out too low. The handle must not be read through.
+	Loose bool
 }
 
 // ErrUnsure means that nothing was written; see Piece.
@@ -65,6 +70,11 @@ var ErrUnsure = errors.New("the offset is in doubt")
 func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, err error) {
 	if len(p) > maxWrite {
 		return 0, errs.TooBig.Errorf("cannot write %d bytes at once: the limit is %d", len(p), maxWrite)
+	}
+	if piece.Loose && piece.Offset == AtEnd && piece.Unfinished == nil && !piece.Continues {
+		if offset, buffered := h.appendLoosely(ctx, p, piece); buffered {
+			return offset, nil
+		}
 	}
 	err = h.withLease(ctx, piece.Continues, func(f *file) error {
 		size := f.sizeLocked()
@@ -80,6 +90,9 @@ func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, 
 		b := f.dirtyLocked()
 		b.delta.Write(offset, p)
 		b.dropSetid, f.lease.unfinished = b.dropSetid || piece.Unprivileged, piece.Unfinished
+		if f.lease.writes++; piece.Offset == AtEnd && f.lease.writes == 1 {
+			f.lease.turnEnds = uptime.Now().Add(appendTurn)
+		}
 		f.editedLocked(b)
 		return nil
 	})
@@ -174,15 +187,17 @@ func (h *Handle) awaitLeaseLocked(ctx context.Context, continues bool) error {
 		case f.acquiring != nil:
 			event = f.acquiring.done
 		case f.lease == nil:
-			own = f.acquireLocked(h)
+			own = f.acquireLocked(h, false)
 			event = own.done
 		case f.leavingLocked() && (!continues || f.lease.unfinished == nil) || len(f.queue) >= maxQueue:
 			event = f.changed.next()
+			f.client.changeLog.hurry()
 		default:
 			if event = f.client.writeBudget.Full(); event == nil {
 				return nil
 			}
 			f.submitLocked(finishTail)
+			f.client.changeLog.hurry()
 		}
 		f.mu.Unlock()
 		err := await(ctx, event)
@@ -208,7 +223,7 @@ func (h *Handle) Clone(ctx context.Context, offset int64, source *Handle, source
 	}
 	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
-	if err := source.file.commit(ctx); err != nil {
+	if err := cmp.Or(source.file.commit(ctx), h.file.client.catchUp(ctx)); err != nil {
 		return 0, err
 	}
 	var b *batch
@@ -219,7 +234,7 @@ func (h *Handle) Clone(ctx context.Context, offset int64, source *Handle, source
 		f.submitLocked(finishTail)
 		b = f.dirtyLocked()
 		b.clone = &wire.CloneRequest{
-			Inode: uint64(f.inode), Grant: uint64(f.lease.grant), Offset: offset,
+			Inode: uint64(f.inode), Offset: offset,
 			Source: uint64(source.file.inode), SourceOffset: sourceOffset, Length: length,
 		}
 		f.submitLocked(finishTail)

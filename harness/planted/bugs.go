@@ -25,6 +25,9 @@ var bugs = []bug{
 	{name: "lost-lock-fences-nobody", scenario: "lost-lock-fences", edits: []edit{{"fuse/caller.go", "	if r.pid == 0 {", "	if true {"}}},
 	{name: "stop-leaves-mapped-pages", scenario: "stop-a-busy-mount", edits: []edit{{"fuse/stop.go", "s.gate.device.DropPages(ctx, inode, 0)", "error(nil)"}}},
 	{name: "unmount-by-path", scenario: "stop-a-replaced-mount", edits: []edit{{"internal/base/mountpoint/mount.go", "p.device == m.device && exists()", "exists()"}}},
+	{name: "names-overtake-bytes", scenario: "write-behind-keeps-a-prefix", edits: []edit{{"client/vfs/batch.go", "c.changeLog.reserve(b.entry, after)", "_ = after"}}},
+	{name: "directory-sync-skips-riders", scenario: "new-files-ride", edits: []edit{{"client/vfs/behind.go", "	riders := c.ahead.riders(dir)\n", "	riders, dir := []*pin{}, Inode(0)\n"}}},
+	{name: "directory-given-back-early", edits: []edit{{"client/vfs/ahead.go", "a.settle(c.life, o.inode) != nil || c.writeBehind && c.changeLog.drain(c.life) != nil", "false"}}},
 	{name: "no-epoch-check", edits: []edit{
 		{"journal/internal/node/serve.go", "r.Epoch < state.Promised || ", ""},
 		{"journal/confirm.go", "if ids.Epoch(state.Promised) > w.epoch {", "if ids.Epoch(state.Promised) > w.epoch && false {"},
@@ -43,7 +46,7 @@ var bugs = []bug{
 	{name: "kernel-outlasts-term", scenario: "silent-reader", edits: []edit{{"fuse/copies.go", "return timeout\n", "return time.Minute\n"}}},
 	{name: "change-answered-early", test: "metadata/internal/active TestNobodySeesAChangeUntilEveryHolderHasDropped", edits: []edit{{"metadata/internal/callbacks/change.go", "await(ctx, waiting, settled)", "await(ctx, waiting, dropped)"}}},
 	{name: "overtaken-reply-kept", test: "client/internal/cache TestAllThatItGivesIsTrue", edits: []edit{{"client/internal/cache/cache.go", " || m.sequence > t.sequence && uint64(m.txid) > version", ""}}},
-	{name: "callback-on-old-value", test: "metadata/internal/active TestAValueThatIsAboutToChangeGetsNoCallback", edits: []edit{{"metadata/internal/callbacks/show.go", "if last.any <= s.Txid {", "if true {"}}},
+	{name: "callback-on-old-value", test: "metadata/internal/active TestAValueThatIsAboutToChangeGetsNoCallback", edits: []edit{{"metadata/internal/callbacks/show.go", "if last.unknownTo(s.session) <= s.Txid {", "if true {"}}},
 	{name: "new-active-waits-for-none", test: "metadata/internal/active TestANewActiveWaitsForHoldersAndTellsThemWhatTheyMissed", edits: []edit{{"metadata/internal/callbacks/table.go", "t.checkIns = append(t.checkIns, h.checkIn)", ""}}},
 	{name: "old-permission-trusted", test: "metadata/internal/active TestAChangeThatWasCheckedAgainstAnOldCopyIsRefused", edits: []edit{{"metadata/internal/state/inode.go", "n.Attr.AccessVersion != c.AccessVersion {", "n.Attr.AccessVersion != c.AccessVersion && false {"}}},
 	{name: "full-table-forgets", test: "metadata/internal/callbacks TestAFullTableRecallsItsOldestHolder", edits: []edit{{"metadata/internal/callbacks/table.go", "h.blind, t.blind[h] = h.expires, struct{}{}", ""}}},

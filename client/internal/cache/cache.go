@@ -233,6 +233,13 @@ func (c *Cache) Trust(number ids.Inode, version uint64) uptime.Time {
 	return c.promiseLocked()
 }
 
+// Promise is Trust for what no other client can change.
+func (c *Cache) Promise() uptime.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.promiseLocked()
+}
+
 // promiseLocked counts as a use, so that the client does not rest while a kernel has a copy.
 func (c *Cache) promiseLocked() uptime.Time {
 	if !c.liveLocked() {

@@ -128,7 +128,7 @@ func (w *world) step() {
 		changed := &wire.Changed{Attr: w.named(name), Others: []*wire.Attr{w.attr(dir)}}
 		later(func() {
 			w.own = ""
-			w.Changed(t, changed, changing, []Child{ChildOf(changed.Attr)})
+			w.Changed(t, Outcome{changed, changing, []Child{ChildOf(changed.Attr)}})
 		})
 	case roll == 47:
 		w.reset()

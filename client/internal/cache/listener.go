@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/session"
@@ -46,6 +47,7 @@ type Listener struct {
 	wake     chan struct{}
 	// progress is signalled when a recall moves on.
 	progress chan struct{}
+	writable atomic.Bool
 
 	mu sync.Mutex
 	// polled is closed when the next poll has been answered or refused.
@@ -92,6 +94,9 @@ func (l *Listener) Wake(ctx context.Context) {
 		}
 	}
 }
+
+// Writable reports whether the cluster has said within the term that it takes changes.
+func (l *Listener) Writable() bool { return l.writable.Load() && l.cache.Live() }
 
 // Run returns when ctx ends. The cache then gives nothing.
 func (l *Listener) Run(ctx context.Context) {
@@ -141,6 +146,7 @@ func (l *Listener) poll(ctx context.Context, at *position) (resting bool) {
 	cancel()
 	watching.Wait()
 	if err == nil {
+		l.writable.Store(reply.Writable)
 		if l.take(at, reply); !reply.More && !request.Resting {
 			l.cache.renew(sent.Add(wire.CallbackTerm))
 		}

@@ -105,7 +105,7 @@ func (c *Cache) dropNameLocked(dir ids.Inode, name string) {
 
 // putNameLocked reports whether it has kept the name. attr has no inode if it is absent.
 func (c *Cache) putNameLocked(t Ticket, dir ids.Inode, name string, attr *wire.Attr) bool {
-	kept := attr.NameCallback && !c.overtakenLocked(t, subject{dir, name}, 0)
+	kept := attr.NameCallback && !c.nameOvertakenLocked(t, subject{dir, name})
 	if kept {
 		c.setLocked(dir, name, ChildOf(attr))
 	}
@@ -225,32 +225,53 @@ func (c *Cache) Changing(names []Name) Ticket {
 	return Ticket{uint64(c.holder), c.sequence}
 }
 
-// Changed takes in the answer to that change, which is nil if it failed. children is
-// what each of the names now leads to.
-func (c *Cache) Changed(t Ticket, changed *wire.Changed, names []Name, children []Child) {
+// Outcome is the answer to a change, which is nil if it failed, and what each of the names
+// that were changing now leads to.
+type Outcome struct {
+	Changed  *wire.Changed
+	Names    []Name
+	Children []Child
+}
+
+// Changed takes in the outcomes of the changes, in order, that one call has made.
+func (c *Cache) Changed(t Ticket, outcomes ...Outcome) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, attr := range append([]*wire.Attr{changed.GetAttr()}, changed.GetOthers()...) {
-		if attr != nil {
-			c.putLocked(t, attr)
-			c.markLocked(subject{inode: ids.Inode(attr.Inode)}, ids.Txid(attr.Version))
+	for _, o := range outcomes {
+		for _, attr := range append([]*wire.Attr{o.Changed.GetAttr()}, o.Changed.GetOthers()...) {
+			if attr != nil {
+				c.putLocked(t, attr)
+				c.markLocked(subject{inode: ids.Inode(attr.Inode)}, ids.Txid(attr.Version))
+			}
+		}
+		for i, n := range o.Names {
+			s := subject{n.Dir, n.Name}
+			if c.changing[s]--; c.changing[s] == 0 {
+				delete(c.changing, s)
+			}
+			switch {
+			case o.Changed == nil:
+			case o.Changed.Attr.NameCallback && !c.nameOvertakenLocked(t, s):
+				c.setLocked(n.Dir, n.Name, o.Children[i])
+			default:
+				c.dropNameLocked(n.Dir, n.Name)
+			}
 		}
 	}
-	for i, n := range names {
-		s := subject{n.Dir, n.Name}
-		if c.changing[s]--; c.changing[s] == 0 {
-			delete(c.changing, s)
+	for _, o := range outcomes {
+		for _, n := range o.Names {
+			if o.Changed != nil {
+				c.markLocked(subject{n.Dir, n.Name}, unknownTxid)
+			}
 		}
-		if changed == nil {
-			continue
-		}
-		if changed.Attr.NameCallback && !c.overtakenLocked(t, s, 0) {
-			c.setLocked(n.Dir, n.Name, children[i])
-		} else {
-			c.dropNameLocked(n.Dir, n.Name)
-		}
-		c.markLocked(s, unknownTxid)
 	}
+}
+
+// allNames is no name, and stands for every name of a directory.
+const allNames = "/"
+
+func (c *Cache) nameOvertakenLocked(t Ticket, s subject) bool {
+	return c.overtakenLocked(t, s, 0) || c.overtakenLocked(t, subject{s.inode, allNames}, 0)
 }
 
 // Recall drops what a notice names.
@@ -258,6 +279,14 @@ func (c *Cache) Recall(txid ids.Txid, n *wire.Notice) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := subject{ids.Inode(n.Inode), string(n.Name)}
+	if n.Names {
+		c.markLocked(subject{s.inode, allNames}, unknownTxid)
+		if d := c.dirs[s.inode]; d != nil {
+			c.names -= 1 + len(d.names)
+			delete(c.dirs, s.inode)
+		}
+		return
+	}
 	if c.markLocked(s, txid); s.name == "" {
 		c.dropLocked(s.inode)
 	} else {
@@ -273,4 +302,14 @@ func (c *Cache) HasName(dir ids.Inode, name string) (has bool) {
 		_, has = d.names[name]
 	}
 	return has
+}
+
+// Child is what a name last led to, whether or not that can be trusted.
+func (c *Cache) Child(n Name) (child Child) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if d := c.dirs[n.Dir]; d != nil {
+		child = d.names[n.Name]
+	}
+	return child
 }

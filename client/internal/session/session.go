@@ -106,6 +106,17 @@ func (w withTerms) Call(ctx context.Context, method string, request, reply proto
 	return err
 }
 
+// NewCall is for a step of a batch. Call Finish once it has been answered. fence is as in
+// wire.Call, and may be nil.
+func (s *Session) NewCall(fence *uint64) *wire.Call {
+	call := s.begin()
+	call.Fence = fence
+	return call
+}
+
+// Finish ends a call from NewCall.
+func (s *Session) Finish(call *wire.Call) { s.finish(call.Sequence) }
+
 // Explain turns the end of the session's context into errs.Expired.
 func (s *Session) Explain(err error) error {
 	if s.life.Err() != nil && errors.Is(err, context.Canceled) {

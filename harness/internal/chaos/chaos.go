@@ -30,7 +30,7 @@ const (
 func Scenario(duration time.Duration) rig.Scenario {
 	return rig.Scenario{
 		Name:      "chaos",
-		Story:     fmt.Sprintf("Three mounts work through %s of overlapping faults, and every call is checked.", duration),
+		Story:     fmt.Sprintf("Three mounts, one with write-behind, work through %s of overlapping faults, and every call is checked.", duration),
 		AnyPolicy: true,
 		Limit:     2*duration + 10*time.Minute,
 		Run:       func(t *rig.T) { run(t, duration) },
@@ -52,7 +52,8 @@ func run(t *rig.T, duration time.Duration) {
 func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
 	o.DataNodes, o.Quick = 6, true
 	c := t.Cluster(o)
-	mounts := []*workload.Mount{workOn(c.Mount), workOn(c.AddMount()), workOn(c.AddMount())}
+	mounts := []*workload.Mount{workOn(c.Mount), workOn(c.AddMount()), workOn(c.AddMount("--write-behind"))}
+	mounts[2].WriteBehind = true
 	empty := c.Stored()
 	t.Must(os.Mkdir(c.Mount.Path(workDir), 0o755))
 	// The pace leaves the cluster processor time in which to heal.

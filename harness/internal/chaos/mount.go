@@ -28,6 +28,14 @@ func (d directory) Mkdir(path string) error           { return unix.Mkdirat(int(
 func (d directory) Symlink(target, path string) error { return unix.Symlinkat(target, int(d), path) }
 func (d directory) Unlink(path string) error          { return unix.Unlinkat(int(d), path, 0) }
 
+func (d directory) Sync() error {
+	fd, err := unix.Openat(int(d), ".", unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.Fsync(fd), unix.Close(fd))
+}
+
 func (d directory) Readlink(path string) (string, error) {
 	target := make([]byte, 64)
 	n, err := unix.Readlinkat(int(d), path, target)
@@ -58,7 +66,7 @@ func (d directory) SetTimes(path string, to time.Time) error {
 
 func (d directory) Stat(path string) (mode uint32, mtime time.Time, err error) {
 	var stat unix.Stat_t
-	err = unix.Fstatat(int(d), path, &stat, 0)
+	err = unix.Fstatat(int(d), path, &stat, unix.AT_SYMLINK_NOFOLLOW)
 	return stat.Mode, time.Unix(stat.Mtim.Unix()), err
 }
 

@@ -16,9 +16,12 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 )
 
+// behind is the client that has write-behind.
+const behind = "client3"
+
 func runClient(ctx context.Context, env daemon.Env, p *process) error {
 	// A call that outlasts the timeout fails the no-errors checker.
-	client, err := vfs.Connect(ctx, env, vfs.Options{Timeout: patience})
+	client, err := vfs.Connect(ctx, env, vfs.Options{Timeout: patience, RideCreates: true, WriteBehind: p.node.host == behind})
 	if err != nil {
 		return err
 	}
@@ -28,7 +31,7 @@ func runClient(ctx context.Context, env daemon.Env, p *process) error {
 }
 
 func (n *node) mount() *workload.Mount {
-	return &workload.Mount{Name: n.host, Enter: func() (workload.Directory, error) {
+	return &workload.Mount{Name: n.host, WriteBehind: n.host == behind, Enter: func() (workload.Directory, error) {
 		p := n.process.Load()
 		if client := p.client.Load(); client != nil && p.life.Err() == nil {
 			return root{p.life, client}, nil
@@ -44,6 +47,8 @@ type root struct {
 }
 
 func (root) Close() error { return nil }
+
+func (r root) Sync() error { return r.client.SyncDir(r.ctx, vfs.Root) }
 
 // in runs do on a path, which has at most one directory.
 func (r root) in(path string, do func(dir vfs.Inode, name string) error) error {
@@ -95,13 +100,15 @@ func (r root) Unlink(path string) error {
 	return r.in(path, func(dir vfs.Inode, name string) error { return r.client.Remove(r.ctx, dir, name, false) })
 }
 
-// on runs do on what a name in the root leads to.
-func (r root) on(name string, do func(vfs.Attr) error) error {
-	attr, err := r.client.Lookup(r.ctx, vfs.Root, name)
-	if err != nil {
-		return err
-	}
-	return do(attr)
+// on runs do on what a path leads to.
+func (r root) on(path string, do func(vfs.Attr) error) error {
+	return r.in(path, func(dir vfs.Inode, name string) error {
+		attr, err := r.client.Lookup(r.ctx, dir, name)
+		if err != nil {
+			return err
+		}
+		return do(attr)
+	})
 }
 
 func (r root) List(name string) (names []string, err error) {
@@ -117,8 +124,11 @@ func (r root) List(name string) (names []string, err error) {
 }
 
 func (r root) Stat(name string) (mode uint32, mtime time.Time, err error) {
-	attr, err := r.client.Lookup(r.ctx, vfs.Root, name)
-	return attr.Mode, attr.Mtime, err
+	err = r.on(name, func(attr vfs.Attr) error {
+		mode, mtime = attr.Mode, attr.Mtime
+		return nil
+	})
+	return mode, mtime, err
 }
 
 func (r root) set(name string, change vfs.Change) error {
@@ -135,7 +145,9 @@ func (r root) SetTimes(name string, to time.Time) error {
 }
 
 func (r root) SetXattr(name, xattr string, value []byte) error {
-	return r.on(name, func(attr vfs.Attr) error { return r.client.SetXattr(r.ctx, attr.Inode, xattr, value, vfs.XattrOptions{}) })
+	return r.on(name, func(attr vfs.Attr) error {
+		return r.client.SetXattr(r.ctx, attr.Inode, xattr, value, vfs.XattrOptions{})
+	})
 }
 
 func (r root) GetXattr(name, xattr string) (value []byte, err error) {
@@ -150,15 +162,22 @@ func (r root) GetXattr(name, xattr string) (value []byte, err error) {
 
 var owners atomic.Uint64
 
-// Open takes only names in the root.
-func (r root) Open(name string, flags int) (workload.File, error) {
-	f, write := &file{root: r, owner: owners.Add(1)}, flags&unix.O_ACCMODE != unix.O_RDONLY
-	attr, err := r.client.Lookup(r.ctx, vfs.Root, name)
+func (r root) Open(path string, flags int) (f workload.File, err error) {
+	err = r.in(path, func(dir vfs.Inode, name string) (err error) {
+		f, err = r.open(dir, name, flags)
+		return err
+	})
+	return f, err
+}
+
+func (r root) open(dir vfs.Inode, name string, flags int) (workload.File, error) {
+	f, write := &file{root: r, owner: owners.Add(1), loose: flags&unix.O_ACCMODE == unix.O_WRONLY}, flags&unix.O_ACCMODE != unix.O_RDONLY
+	attr, err := r.client.Lookup(r.ctx, dir, name)
 	if errors.Is(err, errs.NotFound) && flags&unix.O_CREAT != 0 {
-		if f.handle, err = r.client.Create(r.ctx, vfs.Root, name, vfs.Node{Mode: 0o644}, write); !errors.Is(err, errs.Exists) || flags&unix.O_EXCL != 0 {
+		if f.handle, err = r.client.Create(r.ctx, dir, name, vfs.Node{Mode: 0o644}, write); !errors.Is(err, errs.Exists) || flags&unix.O_EXCL != 0 {
 			return f, err
 		}
-		attr, err = r.client.Lookup(r.ctx, vfs.Root, name)
+		attr, err = r.client.Lookup(r.ctx, dir, name)
 	}
 	if err == nil {
 		f.handle, err = r.client.Open(r.ctx, attr.Inode, vfs.OpenOptions{Write: write})
@@ -170,6 +189,7 @@ type file struct {
 	root
 	handle *vfs.Handle
 	owner  uint64
+	loose  bool
 }
 
 func (f *file) ReadAt(p []byte, offset int64) (int, error) {
@@ -185,7 +205,7 @@ func (f *file) WriteAt(p []byte, offset int64) (int, error) {
 }
 
 func (f *file) Write(p []byte) (int, error) {
-	_, err := f.handle.Append(f.ctx, p)
+	_, err := f.handle.Put(f.ctx, p, vfs.Piece{Offset: vfs.AtEnd, Loose: f.loose})
 	return len(p), err
 }
 

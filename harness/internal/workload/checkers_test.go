@@ -91,3 +91,23 @@ func TestOnlyAVictimMayFail(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAPrefixOfABuildMayRemain(t *testing.T) {
+	b := &build{states: []tree{nil, {}, {"a": "1"}, {"a": "1", "b": "2"}}}
+	for name, c := range map[string]struct {
+		ok      bool
+		got     tree
+		durable int
+	}{
+		"nothing":           {true, nil, 0},
+		"a prefix":          {true, tree{"a": "1"}, 1},
+		"a gap":             {false, tree{"b": "2"}, 0},
+		"less than synced":  {false, tree{"a": "1"}, 3},
+		"no synced mkdir":   {false, nil, 1},
+		"a name, not bytes": {false, tree{"a": "", "b": "2"}, 0},
+	} {
+		if err := b.fits(c.got, c.durable); (err == nil) != c.ok {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}

@@ -96,7 +96,7 @@ func (fs *files) step(w *worker) {
 	}
 }
 
-const opWriteFile = "write-file"
+const opWriteFile, opReadFile = "write-file", "read-file"
 
 func (s *shelf) write(w *worker, f *file, change write) {
 	flags := unix.O_WRONLY
@@ -125,7 +125,7 @@ func (s *shelf) write(w *worker, f *file, change write) {
 // verify reports whether it could read the file.
 func (f *file) verify(w *worker) bool {
 	want := f.content()
-	c := &call{Op: "read-file", Object: f.name, Bytes: len(want)}
+	c := &call{Op: opReadFile, Object: f.name, Bytes: len(want)}
 	return w.do(c, func(d Directory) error {
 		in, err := d.Open(f.name, unix.O_RDONLY)
 		if err != nil {

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/anishathalye/porcupine"
+
+	"github.com/steadfs/steadfs/client/vfs"
 )
 
 // call is one operation of a workload: a line of history.jsonl.
@@ -43,6 +45,7 @@ type call struct {
 type history struct {
 	t       Run
 	options Options
+	mounts  []*Mount
 
 	mu       sync.Mutex
 	calls    []*call
@@ -108,17 +111,29 @@ func (h *history) Excuse(mounts ...string) (end func()) {
 		defer h.mu.Unlock()
 		for _, e := range added {
 			e.until = h.t.Elapsed() + afterglow
+			if slices.ContainsFunc(h.mounts, func(m *Mount) bool { return m.Name == e.mount && m.WriteBehind }) {
+				e.until += vfs.LossEcho
+			}
 		}
 	}
+}
+
+// excused reports whether a call's mount was a victim while it ran.
+func (h *history) excused(c *call) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.excusedLocked(c)
+}
+
+func (h *history) excusedLocked(c *call) bool {
+	return slices.ContainsFunc(h.excuses, func(e *excuse) bool { return e.mount == c.Mount && c.Start <= e.until && c.End >= e.from })
 }
 
 // unexcused describes the calls that failed although their mount was no victim.
 func (h *history) unexcused() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	failed := slices.DeleteFunc(slices.Clone(h.calls), func(c *call) bool {
-		return c.Error == "" || slices.ContainsFunc(h.excuses, func(e *excuse) bool { return e.mount == c.Mount && c.Start <= e.until && c.End >= e.from })
-	})
+	failed := slices.DeleteFunc(slices.Clone(h.calls), func(c *call) bool { return c.Error == "" || h.excusedLocked(c) })
 	if len(failed) == 0 {
 		return nil
 	}

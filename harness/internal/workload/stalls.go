@@ -33,7 +33,9 @@ const (
 type Ailment struct {
 	Kind, Node, Role string
 	// Total means that the victim does nothing at all, so that a NameNode must be replaced.
-	Total       bool
+	Total bool
+	// WriteBehind is set by Ail, for a mount that has it.
+	WriteBehind bool
 	From, Until time.Duration
 }
 
@@ -41,6 +43,7 @@ type Ailment struct {
 func (h *history) Ail(a Ailment) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	a.WriteBehind = slices.ContainsFunc(h.mounts, func(m *Mount) bool { return m.WriteBehind && (m.Name == a.Node || a.Role == Everything) })
 	h.ailments = append(h.ailments, a)
 }
 
@@ -111,7 +114,8 @@ func hindrancesOf(c *call, ailments []Ailment, timing Timing) (all []hindrance) 
 			all = append(all, hindrance{fmt.Sprintf(format, args...), from, until})
 		}
 	}
-	shares := c.Op == opRead || c.Op == opSwap || c.Op == opAppend
+	// Any other call may need a lease or a lock, if only on its directory.
+	looks := slices.Contains([]string{opLookup, opList, opStat, opGetXattr, opInspect, opReadFile}, c.Op)
 	for _, a := range ailments {
 		switch {
 		case a.Role == Everything || a.Role == Machine:
@@ -124,8 +128,7 @@ func hindrancesOf(c *call, ailments []Ailment, timing Timing) (all []hindrance) 
 		case a.Role == config.RoleNameNode:
 			add(a.From, a.Until, "%s of %s", a.Kind, a.Node)
 		}
-		// A mount's earlier life may have left a lease on a file that only it writes.
-		if leased := c.Op == opWriteFile && (a.Role == Everything || a.Node == c.Mount); leased || shares && (a.Role == config.RoleMount || a.Role == Everything) {
+		if (a.Role == config.RoleMount || a.Role == Everything) && (!looks || a.WriteBehind) {
 			add(a.From, timing.forfeited(a, ailments), "a lock or lease kept through %s of %s", a.Kind, a.Node)
 		}
 	}

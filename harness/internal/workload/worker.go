@@ -33,7 +33,11 @@ func (w *worker) do(c *call, act func(Directory) error) bool {
 	c.Mount, c.Void, c.Start = w.mount.Name, true, w.t.Elapsed()
 	d, err := w.mount.Enter()
 	if err == nil {
-		err = errors.Join(act(d), d.Close())
+		// Builds alone leave calls unsynced, as the other checkers count on what has returned.
+		if err = act(d); err == nil && w.mount.WriteBehind && c.Op != opBuild {
+			err = d.Sync()
+		}
+		err = errors.Join(err, d.Close())
 	}
 	if c.End = w.t.Elapsed(); err == nil {
 		w.t.Called(began, c.Bytes)

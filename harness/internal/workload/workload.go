@@ -28,6 +28,8 @@ type Run interface {
 // Mount is a place from which calls are made.
 type Mount struct {
 	Name string
+	// WriteBehind means that only a sync makes its calls durable.
+	WriteBehind bool
 	// Enter opens the directory to work in, for the mount's present life.
 	Enter func() (Directory, error)
 }
@@ -35,6 +37,8 @@ type Mount struct {
 // Directory makes the system calls of the same names, on paths below itself.
 type Directory interface {
 	io.Closer
+	// Sync is fsync of the directory.
+	Sync() error
 	Mkdir(path string) error
 	Symlink(target, path string) error
 	Readlink(path string) (string, error)
@@ -88,7 +92,8 @@ type Load struct {
 // one mount, whose kernel may show the old state while its own change is under way.
 func Start(t Run, mounts []*Mount, options Options) *Load {
 	names, attributes, registers, appends, files := new(names), new(attributes), new(registers), new(appends), newFiles(mounts)
-	l := &Load{history: &history{t: t, options: options}, workloads: []workload{names, attributes, registers, appends, files}}
+	builds := &builds{mounts: mounts}
+	l := &Load{history: &history{t: t, options: options, mounts: mounts}, workloads: []workload{names, attributes, registers, appends, files, builds}}
 	var working context.Context
 	working, l.stop = context.WithCancel(context.Background())
 	employ := func(mount *Mount, step func(*worker)) {
@@ -96,7 +101,7 @@ func Start(t Run, mounts []*Mount, options Options) *Load {
 		l.workers = append(l.workers, t.Go(func() { w.repeat(working, step) }))
 	}
 	for i, mount := range mounts {
-		for _, step := range []func(*worker){attributes.step, registers.step, appends.step, files.step} {
+		for _, step := range []func(*worker){attributes.step, registers.step, appends.step, files.step, builds.step} {
 			employ(mount, step)
 		}
 		for series := range names.series {

@@ -57,6 +57,16 @@ func decodedSize(body []byte) int {
 	return size
 }
 
+// Decodable reports whether requests that lie inside another are, all together, within the
+// bound on what one may decode to.
+func Decodable(bodies ...[]byte) bool {
+	var size int
+	for _, body := range bodies {
+		size += decodedSize(body)
+	}
+	return size <= maxDecoded
+}
+
 // crowd bounds a set of connections. A newcomer is never turned away, as idle
 // connections could then lock everyone out: the largest group loses the member
 // that has been quiet for longest.

@@ -24,6 +24,8 @@ const (
 	MaxInline = 16 << 10
 	// MaxBatch bounds the items in one request or page.
 	MaxBatch = 1024
+	// MaxSteps bounds how long one batch keeps other changes waiting.
+	MaxSteps = 128
 	// MaxChecks covers a rename: two directories and two inodes.
 	MaxChecks = 4
 )

@@ -70,7 +70,7 @@ func (x Lock_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Lock_Type.Descriptor instead.
 func (Lock_Type) EnumDescriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43, 0}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48, 0}
 }
 
 // Call makes a mutation run exactly once: sent again, to any NameNode, it gets
@@ -604,7 +604,9 @@ type SessionInfo struct {
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	Pid   int64                  `protobuf:"varint,2,opt,name=pid,proto3" json:"pid,omitempty"`
 	// Empty for a client that is not a mount.
-	Mountpoint    []byte `protobuf:"bytes,3,opt,name=mountpoint,proto3" json:"mountpoint,omitempty"`
+	Mountpoint []byte `protobuf:"bytes,3,opt,name=mountpoint,proto3" json:"mountpoint,omitempty"`
+	// It decides more than creates in the directories that it has exclusively.
+	WriteBehind   bool `protobuf:"varint,4,opt,name=write_behind,json=writeBehind,proto3" json:"write_behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -658,6 +660,13 @@ func (x *SessionInfo) GetMountpoint() []byte {
 		return x.Mountpoint
 	}
 	return nil
+}
+
+func (x *SessionInfo) GetWriteBehind() bool {
+	if x != nil {
+		return x.WriteBehind
+	}
+	return false
 }
 
 type OpenSessionReply struct {
@@ -1018,7 +1027,9 @@ type Notice struct {
 	// Its access version has.
 	Access bool `protobuf:"varint,4,opt,name=access,proto3" json:"access,omitempty"`
 	// With content: its size may have too.
-	Resized       bool `protobuf:"varint,5,opt,name=resized,proto3" json:"resized,omitempty"`
+	Resized bool `protobuf:"varint,5,opt,name=resized,proto3" json:"resized,omitempty"`
+	// Another session is to have this directory exclusively: drop all of its names.
+	Names         bool `protobuf:"varint,6,opt,name=names,proto3" json:"names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1084,6 +1095,13 @@ func (x *Notice) GetAccess() bool {
 func (x *Notice) GetResized() bool {
 	if x != nil {
 		return x.Resized
+	}
+	return false
+}
+
+func (x *Notice) GetNames() bool {
+	if x != nil {
+		return x.Names
 	}
 	return false
 }
@@ -1296,7 +1314,9 @@ type PollReply struct {
 	// What the records up to this one changed has been recalled.
 	Txid uint64 `protobuf:"varint,4,opt,name=txid,proto3" json:"txid,omitempty"`
 	// As in RenewReply.
-	Fence         uint64 `protobuf:"varint,5,opt,name=fence,proto3" json:"fence,omitempty"`
+	Fence uint64 `protobuf:"varint,5,opt,name=fence,proto3" json:"fence,omitempty"`
+	// The cluster is not in safe mode, and has room.
+	Writable      bool `protobuf:"varint,6,opt,name=writable,proto3" json:"writable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1366,13 +1386,22 @@ func (x *PollReply) GetFence() uint64 {
 	return 0
 }
 
+func (x *PollReply) GetWritable() bool {
+	if x != nil {
+		return x.Writable
+	}
+	return false
+}
+
 type InodeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Inode uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
 	// Asks for callbacks; see PollRequest.
 	Holder uint64 `protobuf:"fixed64,2,opt,name=holder,proto3" json:"holder,omitempty"`
 	// For GetAttr: wait until this record, which a recall has named, is applied.
-	After         uint64 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
+	After uint64 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
+	// For GetAttr: no name has led to the inode, so its maker may not have committed all yet.
+	ByNumber      bool `protobuf:"varint,4,opt,name=by_number,json=byNumber,proto3" json:"by_number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1426,6 +1455,13 @@ func (x *InodeRequest) GetAfter() uint64 {
 		return x.After
 	}
 	return 0
+}
+
+func (x *InodeRequest) GetByNumber() bool {
+	if x != nil {
+		return x.ByNumber
+	}
+	return false
 }
 
 type LookupRequest struct {
@@ -1689,7 +1725,14 @@ type CreateRequest struct {
 	Rdev   uint32 `protobuf:"varint,8,opt,name=rdev,proto3" json:"rdev,omitempty"`
 	Target []byte `protobuf:"bytes,9,opt,name=target,proto3" json:"target,omitempty"`
 	// Grant the write lease too.
-	Lease         bool `protobuf:"varint,10,opt,name=lease,proto3" json:"lease,omitempty"`
+	Lease bool `protobuf:"varint,10,opt,name=lease,proto3" json:"lease,omitempty"`
+	// Asks to have the parent exclusively, and a new directory too.
+	Exclusive bool `protobuf:"varint,11,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
+	// Asks for inode numbers of the session's own.
+	WantInodes bool `protobuf:"varint,12,opt,name=want_inodes,json=wantInodes,proto3" json:"want_inodes,omitempty"`
+	// One of those numbers, for an inode that the client has been showing since born.
+	Inode         uint64 `protobuf:"varint,13,opt,name=inode,proto3" json:"inode,omitempty"`
+	Born          *Time  `protobuf:"bytes,14,opt,name=born,proto3" json:"born,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1794,6 +1837,34 @@ func (x *CreateRequest) GetLease() bool {
 	return false
 }
 
+func (x *CreateRequest) GetExclusive() bool {
+	if x != nil {
+		return x.Exclusive
+	}
+	return false
+}
+
+func (x *CreateRequest) GetWantInodes() bool {
+	if x != nil {
+		return x.WantInodes
+	}
+	return false
+}
+
+func (x *CreateRequest) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *CreateRequest) GetBorn() *Time {
+	if x != nil {
+		return x.Born
+	}
+	return nil
+}
+
 // Changed answers a mutation with the inodes as it left them.
 type Changed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1804,7 +1875,10 @@ type Changed struct {
 	// The lease that the call granted.
 	Grant uint64 `protobuf:"varint,3,opt,name=grant,proto3" json:"grant,omitempty"`
 	// As in RenewReply.
-	Fence         uint64 `protobuf:"varint,4,opt,name=fence,proto3" json:"fence,omitempty"`
+	Fence uint64 `protobuf:"varint,4,opt,name=fence,proto3" json:"fence,omitempty"`
+	// The directories that the session now has exclusively.
+	Exclusive     []*Exclusive `protobuf:"bytes,5,rep,name=exclusive,proto3" json:"exclusive,omitempty"`
+	Inodes        *InodeRange  `protobuf:"bytes,6,opt,name=inodes,proto3" json:"inodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1867,6 +1941,344 @@ func (x *Changed) GetFence() uint64 {
 	return 0
 }
 
+func (x *Changed) GetExclusive() []*Exclusive {
+	if x != nil {
+		return x.Exclusive
+	}
+	return nil
+}
+
+func (x *Changed) GetInodes() *InodeRange {
+	if x != nil {
+		return x.Inodes
+	}
+	return nil
+}
+
+// Exclusive is a lease on a directory. Any call of another session that would show or
+// change the directory has it recalled first, so its holder can decide changes by itself.
+type Exclusive struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Lease *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	// No other client in use has ever looked into it, and so none has one of its files open.
+	Alone         bool `protobuf:"varint,2,opt,name=alone,proto3" json:"alone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Exclusive) Reset() {
+	*x = Exclusive{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Exclusive) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Exclusive) ProtoMessage() {}
+
+func (x *Exclusive) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Exclusive.ProtoReflect.Descriptor instead.
+func (*Exclusive) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Exclusive) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+func (x *Exclusive) GetAlone() bool {
+	if x != nil {
+		return x.Alone
+	}
+	return false
+}
+
+type InodeRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	First         uint64                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InodeRange) Reset() {
+	*x = InodeRange{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InodeRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InodeRange) ProtoMessage() {}
+
+func (x *InodeRange) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InodeRange.ProtoReflect.Descriptor instead.
+func (*InodeRange) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *InodeRange) GetFirst() uint64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *InodeRange) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// BatchRequest makes changes in order, each in a record of its own, with one sync. It stops
+// at the first that fails, so what is durable is always a prefix.
+type BatchRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session uint64                 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
+	// At most MaxSteps.
+	Steps []*Step `protobuf:"bytes,2,rep,name=steps,proto3" json:"steps,omitempty"`
+	// Asks for callbacks; see PollRequest.
+	Holder        uint64 `protobuf:"fixed64,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchRequest) Reset() {
+	*x = BatchRequest{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchRequest) ProtoMessage() {}
+
+func (x *BatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchRequest.ProtoReflect.Descriptor instead.
+func (*BatchRequest) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *BatchRequest) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+func (x *BatchRequest) GetSteps() []*Step {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *BatchRequest) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+// Step is a change that may already have been reported as done, so safe mode lets it
+// through. A grant of zero, here or in a commit, is the one that an earlier step got.
+type Step struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Create, Link, Remove, Rename, SetAttr, Acquire or Commit, and its request.
+	Method  string `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
+	Request []byte `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
+	// It fails with errs.Fenced unless the session still has these directories.
+	Under []*Lease `protobuf:"bytes,3,rep,name=under,proto3" json:"under,omitempty"`
+	// When the client made it. Absent means now.
+	Time          *Time `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Step) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *Step) GetRequest() []byte {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Step) GetUnder() []*Lease {
+	if x != nil {
+		return x.Under
+	}
+	return nil
+}
+
+func (x *Step) GetTime() *Time {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+type BatchReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each step that succeeded.
+	Changed []*Changed `protobuf:"bytes,1,rep,name=changed,proto3" json:"changed,omitempty"`
+	// Why the next failed, if there is one.
+	ErrorKind string `protobuf:"bytes,2,opt,name=error_kind,json=errorKind,proto3" json:"error_kind,omitempty"`
+	Error     []byte `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// As in RenewReply.
+	Fence uint64 `protobuf:"varint,4,opt,name=fence,proto3" json:"fence,omitempty"`
+	// As in Space, or zero while the cluster takes no changes.
+	Free          int64 `protobuf:"varint,5,opt,name=free,proto3" json:"free,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchReply) Reset() {
+	*x = BatchReply{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchReply) ProtoMessage() {}
+
+func (x *BatchReply) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchReply.ProtoReflect.Descriptor instead.
+func (*BatchReply) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *BatchReply) GetChanged() []*Changed {
+	if x != nil {
+		return x.Changed
+	}
+	return nil
+}
+
+func (x *BatchReply) GetErrorKind() string {
+	if x != nil {
+		return x.ErrorKind
+	}
+	return ""
+}
+
+func (x *BatchReply) GetError() []byte {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *BatchReply) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
+func (x *BatchReply) GetFree() int64 {
+	if x != nil {
+		return x.Free
+	}
+	return 0
+}
+
 // LinkRequest adds a name; an orphan that gets one is an orphan no longer.
 type LinkRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1880,7 +2292,7 @@ type LinkRequest struct {
 
 func (x *LinkRequest) Reset() {
 	*x = LinkRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +2304,7 @@ func (x *LinkRequest) String() string {
 func (*LinkRequest) ProtoMessage() {}
 
 func (x *LinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +2317,7 @@ func (x *LinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkRequest.ProtoReflect.Descriptor instead.
 func (*LinkRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{23}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *LinkRequest) GetCall() *Call {
@@ -1937,18 +2349,20 @@ func (x *LinkRequest) GetName() []byte {
 }
 
 type RemoveRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Call          *Call                  `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
-	Parent        uint64                 `protobuf:"varint,2,opt,name=parent,proto3" json:"parent,omitempty"`
-	Name          []byte                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Directory     bool                   `protobuf:"varint,4,opt,name=directory,proto3" json:"directory,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Call      *Call                  `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	Parent    uint64                 `protobuf:"varint,2,opt,name=parent,proto3" json:"parent,omitempty"`
+	Name      []byte                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Directory bool                   `protobuf:"varint,4,opt,name=directory,proto3" json:"directory,omitempty"`
+	// As in CreateRequest.
+	Exclusive     bool `protobuf:"varint,5,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1960,7 +2374,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1973,7 +2387,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{24}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RemoveRequest) GetCall() *Call {
@@ -2004,6 +2418,13 @@ func (x *RemoveRequest) GetDirectory() bool {
 	return false
 }
 
+func (x *RemoveRequest) GetExclusive() bool {
+	if x != nil {
+		return x.Exclusive
+	}
+	return false
+}
+
 type RenameRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Call          *Call                  `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
@@ -2019,7 +2440,7 @@ type RenameRequest struct {
 
 func (x *RenameRequest) Reset() {
 	*x = RenameRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2452,7 @@ func (x *RenameRequest) String() string {
 func (*RenameRequest) ProtoMessage() {}
 
 func (x *RenameRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2465,7 @@ func (x *RenameRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameRequest.ProtoReflect.Descriptor instead.
 func (*RenameRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{25}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RenameRequest) GetCall() *Call {
@@ -2112,7 +2533,7 @@ type AttrChange struct {
 
 func (x *AttrChange) Reset() {
 	*x = AttrChange{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +2545,7 @@ func (x *AttrChange) String() string {
 func (*AttrChange) ProtoMessage() {}
 
 func (x *AttrChange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +2558,7 @@ func (x *AttrChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttrChange.ProtoReflect.Descriptor instead.
 func (*AttrChange) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{26}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *AttrChange) GetMode() uint32 {
@@ -2194,7 +2615,7 @@ type SetAttrRequest struct {
 
 func (x *SetAttrRequest) Reset() {
 	*x = SetAttrRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2206,7 +2627,7 @@ func (x *SetAttrRequest) String() string {
 func (*SetAttrRequest) ProtoMessage() {}
 
 func (x *SetAttrRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2219,7 +2640,7 @@ func (x *SetAttrRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAttrRequest.ProtoReflect.Descriptor instead.
 func (*SetAttrRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{27}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SetAttrRequest) GetCall() *Call {
@@ -2253,7 +2674,7 @@ type Xattr struct {
 
 func (x *Xattr) Reset() {
 	*x = Xattr{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2265,7 +2686,7 @@ func (x *Xattr) String() string {
 func (*Xattr) ProtoMessage() {}
 
 func (x *Xattr) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2278,7 +2699,7 @@ func (x *Xattr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Xattr.ProtoReflect.Descriptor instead.
 func (*Xattr) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{28}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Xattr) GetName() []byte {
@@ -2306,7 +2727,7 @@ type Xattrs struct {
 
 func (x *Xattrs) Reset() {
 	*x = Xattrs{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2739,7 @@ func (x *Xattrs) String() string {
 func (*Xattrs) ProtoMessage() {}
 
 func (x *Xattrs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2752,7 @@ func (x *Xattrs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Xattrs.ProtoReflect.Descriptor instead.
 func (*Xattrs) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{29}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Xattrs) GetAttr() *Attr {
@@ -2365,7 +2786,7 @@ type SetXattrRequest struct {
 
 func (x *SetXattrRequest) Reset() {
 	*x = SetXattrRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2798,7 @@ func (x *SetXattrRequest) String() string {
 func (*SetXattrRequest) ProtoMessage() {}
 
 func (x *SetXattrRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2811,7 @@ func (x *SetXattrRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetXattrRequest.ProtoReflect.Descriptor instead.
 func (*SetXattrRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{30}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SetXattrRequest) GetCall() *Call {
@@ -2459,7 +2880,7 @@ type ExtentsRequest struct {
 
 func (x *ExtentsRequest) Reset() {
 	*x = ExtentsRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2471,7 +2892,7 @@ func (x *ExtentsRequest) String() string {
 func (*ExtentsRequest) ProtoMessage() {}
 
 func (x *ExtentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2484,7 +2905,7 @@ func (x *ExtentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtentsRequest.ProtoReflect.Descriptor instead.
 func (*ExtentsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{31}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ExtentsRequest) GetInode() uint64 {
@@ -2538,7 +2959,7 @@ type ExtentsReply struct {
 
 func (x *ExtentsReply) Reset() {
 	*x = ExtentsReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2550,7 +2971,7 @@ func (x *ExtentsReply) String() string {
 func (*ExtentsReply) ProtoMessage() {}
 
 func (x *ExtentsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2563,7 +2984,7 @@ func (x *ExtentsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtentsReply.ProtoReflect.Descriptor instead.
 func (*ExtentsReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{32}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExtentsReply) GetAttr() *Attr {
@@ -2609,14 +3030,18 @@ type AcquireRequest struct {
 	Inode uint64                 `protobuf:"varint,2,opt,name=inode,proto3" json:"inode,omitempty"`
 	// The session's fence when the write handle was opened. If the session has
 	// lost a lock since, this is errs.Fenced, as is any commit under an older grant.
-	Fence         uint64 `protobuf:"varint,3,opt,name=fence,proto3" json:"fence,omitempty"`
+	Fence uint64 `protobuf:"varint,3,opt,name=fence,proto3" json:"fence,omitempty"`
+	// If the file has another size, this is errs.Busy too.
+	Size *int64 `protobuf:"varint,4,opt,name=size,proto3,oneof" json:"size,omitempty"`
+	// A write has returned on the word of PollReply.writable, so safe mode lets this through.
+	Begun         bool `protobuf:"varint,5,opt,name=begun,proto3" json:"begun,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AcquireRequest) Reset() {
 	*x = AcquireRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2628,7 +3053,7 @@ func (x *AcquireRequest) String() string {
 func (*AcquireRequest) ProtoMessage() {}
 
 func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2641,7 +3066,7 @@ func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireRequest.ProtoReflect.Descriptor instead.
 func (*AcquireRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{33}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *AcquireRequest) GetCall() *Call {
@@ -2665,6 +3090,20 @@ func (x *AcquireRequest) GetFence() uint64 {
 	return 0
 }
 
+func (x *AcquireRequest) GetSize() int64 {
+	if x != nil && x.Size != nil {
+		return *x.Size
+	}
+	return 0
+}
+
+func (x *AcquireRequest) GetBegun() bool {
+	if x != nil {
+		return x.Begun
+	}
+	return false
+}
+
 // AwaitLeaseRequest joins the queue for a lease and has it recalled. It returns
 // when it is the session's turn, or after a second with the place kept.
 type AwaitLeaseRequest struct {
@@ -2677,7 +3116,7 @@ type AwaitLeaseRequest struct {
 
 func (x *AwaitLeaseRequest) Reset() {
 	*x = AwaitLeaseRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2689,7 +3128,7 @@ func (x *AwaitLeaseRequest) String() string {
 func (*AwaitLeaseRequest) ProtoMessage() {}
 
 func (x *AwaitLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2702,7 +3141,7 @@ func (x *AwaitLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitLeaseRequest.ProtoReflect.Descriptor instead.
 func (*AwaitLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{34}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *AwaitLeaseRequest) GetSession() uint64 {
@@ -2728,7 +3167,7 @@ type Awaited struct {
 
 func (x *Awaited) Reset() {
 	*x = Awaited{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +3179,7 @@ func (x *Awaited) String() string {
 func (*Awaited) ProtoMessage() {}
 
 func (x *Awaited) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +3192,7 @@ func (x *Awaited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Awaited.ProtoReflect.Descriptor instead.
 func (*Awaited) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{35}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Awaited) GetReady() bool {
@@ -2776,7 +3215,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2788,7 +3227,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2801,7 +3240,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{36}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ReleaseRequest) GetCall() *Call {
@@ -2851,7 +3290,7 @@ type AllocateRequest struct {
 
 func (x *AllocateRequest) Reset() {
 	*x = AllocateRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2863,7 +3302,7 @@ func (x *AllocateRequest) String() string {
 func (*AllocateRequest) ProtoMessage() {}
 
 func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2876,7 +3315,7 @@ func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocateRequest.ProtoReflect.Descriptor instead.
 func (*AllocateRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{37}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *AllocateRequest) GetCall() *Call {
@@ -2934,7 +3373,7 @@ type BlockEnd struct {
 
 func (x *BlockEnd) Reset() {
 	*x = BlockEnd{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2946,7 +3385,7 @@ func (x *BlockEnd) String() string {
 func (*BlockEnd) ProtoMessage() {}
 
 func (x *BlockEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2959,7 +3398,7 @@ func (x *BlockEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockEnd.ProtoReflect.Descriptor instead.
 func (*BlockEnd) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *BlockEnd) GetBlock() uint64 {
@@ -3019,7 +3458,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3031,7 +3470,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3044,7 +3483,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{39}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CommitRequest) GetCall() *Call {
@@ -3149,7 +3588,7 @@ type CloneRequest struct {
 
 func (x *CloneRequest) Reset() {
 	*x = CloneRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3161,7 +3600,7 @@ func (x *CloneRequest) String() string {
 func (*CloneRequest) ProtoMessage() {}
 
 func (x *CloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3174,7 +3613,7 @@ func (x *CloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneRequest.ProtoReflect.Descriptor instead.
 func (*CloneRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{40}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CloneRequest) GetCall() *Call {
@@ -3236,7 +3675,7 @@ type CloneReply struct {
 
 func (x *CloneReply) Reset() {
 	*x = CloneReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3248,7 +3687,7 @@ func (x *CloneReply) String() string {
 func (*CloneReply) ProtoMessage() {}
 
 func (x *CloneReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3261,7 +3700,7 @@ func (x *CloneReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneReply.ProtoReflect.Descriptor instead.
 func (*CloneReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{41}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CloneReply) GetAttr() *Attr {
@@ -3291,7 +3730,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3303,7 +3742,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3316,7 +3755,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{42}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Space) GetTotal() int64 {
@@ -3360,7 +3799,7 @@ type Lock struct {
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3372,7 +3811,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3385,7 +3824,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Lock) GetType() Lock_Type {
@@ -3457,7 +3896,7 @@ type SetLockRequest struct {
 
 func (x *SetLockRequest) Reset() {
 	*x = SetLockRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3469,7 +3908,7 @@ func (x *SetLockRequest) String() string {
 func (*SetLockRequest) ProtoMessage() {}
 
 func (x *SetLockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3482,7 +3921,7 @@ func (x *SetLockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLockRequest.ProtoReflect.Descriptor instead.
 func (*SetLockRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{44}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SetLockRequest) GetCall() *Call {
@@ -3522,7 +3961,7 @@ type LockQuery struct {
 
 func (x *LockQuery) Reset() {
 	*x = LockQuery{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3534,7 +3973,7 @@ func (x *LockQuery) String() string {
 func (*LockQuery) ProtoMessage() {}
 
 func (x *LockQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3547,7 +3986,7 @@ func (x *LockQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockQuery.ProtoReflect.Descriptor instead.
 func (*LockQuery) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{45}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LockQuery) GetInode() uint64 {
@@ -3582,7 +4021,7 @@ type LostLock struct {
 
 func (x *LostLock) Reset() {
 	*x = LostLock{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3594,7 +4033,7 @@ func (x *LostLock) String() string {
 func (*LostLock) ProtoMessage() {}
 
 func (x *LostLock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3607,7 +4046,7 @@ func (x *LostLock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLock.ProtoReflect.Descriptor instead.
 func (*LostLock) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{46}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LostLock) GetInode() uint64 {
@@ -3633,7 +4072,7 @@ type LostLocksRequest struct {
 
 func (x *LostLocksRequest) Reset() {
 	*x = LostLocksRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3645,7 +4084,7 @@ func (x *LostLocksRequest) String() string {
 func (*LostLocksRequest) ProtoMessage() {}
 
 func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3658,7 +4097,7 @@ func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLocksRequest.ProtoReflect.Descriptor instead.
 func (*LostLocksRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{47}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LostLocksRequest) GetSession() uint64 {
@@ -3681,7 +4120,7 @@ type LostLocksReply struct {
 
 func (x *LostLocksReply) Reset() {
 	*x = LostLocksReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3693,7 +4132,7 @@ func (x *LostLocksReply) String() string {
 func (*LostLocksReply) ProtoMessage() {}
 
 func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3706,7 +4145,7 @@ func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLocksReply.ProtoReflect.Descriptor instead.
 func (*LostLocksReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *LostLocksReply) GetFence() uint64 {
@@ -3783,13 +4222,14 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x06length\x18\x02 \x01(\x03R\x06length\x12\x14\n" +
 	"\x05block\x18\x03 \x01(\x04R\x05block\x12!\n" +
 	"\fblock_offset\x18\x04 \x01(\x03R\vblockOffset\x12\x16\n" +
-	"\x06inline\x18\x05 \x01(\fR\x06inline\"S\n" +
+	"\x06inline\x18\x05 \x01(\fR\x06inline\"v\n" +
 	"\vSessionInfo\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x03R\x03pid\x12\x1e\n" +
 	"\n" +
 	"mountpoint\x18\x03 \x01(\fR\n" +
-	"mountpoint\"x\n" +
+	"mountpoint\x12!\n" +
+	"\fwrite_behind\x18\x04 \x01(\bR\vwriteBehind\"x\n" +
 	"\x10OpenSessionReply\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x126\n" +
@@ -3811,13 +4251,14 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fClaimRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05claim\x18\x02 \x03(\x04R\x05claim\x12\x18\n" +
-	"\aunclaim\x18\x03 \x03(\x04R\aunclaim\"~\n" +
+	"\aunclaim\x18\x03 \x03(\x04R\aunclaim\"\x94\x01\n" +
 	"\x06Notice\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\fR\x04name\x12\x18\n" +
 	"\acontent\x18\x03 \x01(\bR\acontent\x12\x16\n" +
 	"\x06access\x18\x04 \x01(\bR\x06access\x12\x18\n" +
-	"\aresized\x18\x05 \x01(\bR\aresized\"]\n" +
+	"\aresized\x18\x05 \x01(\bR\aresized\x12\x14\n" +
+	"\x05names\x18\x06 \x01(\bR\x05names\"]\n" +
 	"\x06Recall\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x12'\n" +
@@ -3834,17 +4275,19 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x04wait\x18\t \x01(\bR\x04wait\x12\x18\n" +
 	"\aresting\x18\n" +
 	" \x01(\bR\aresting\x12\x1a\n" +
-	"\breopened\x18\v \x01(\bR\breopened\"\x8c\x01\n" +
+	"\breopened\x18\v \x01(\bR\breopened\"\xa8\x01\n" +
 	"\tPollReply\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\x06R\x06holder\x12)\n" +
 	"\arecalls\x18\x02 \x03(\v2\x0f.steadfs.RecallR\arecalls\x12\x12\n" +
 	"\x04more\x18\x03 \x01(\bR\x04more\x12\x12\n" +
 	"\x04txid\x18\x04 \x01(\x04R\x04txid\x12\x14\n" +
-	"\x05fence\x18\x05 \x01(\x04R\x05fence\"R\n" +
+	"\x05fence\x18\x05 \x01(\x04R\x05fence\x12\x1a\n" +
+	"\bwritable\x18\x06 \x01(\bR\bwritable\"o\n" +
 	"\fInodeRequest\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x14\n" +
-	"\x05after\x18\x03 \x01(\x04R\x05after\"S\n" +
+	"\x05after\x18\x03 \x01(\x04R\x05after\x12\x1b\n" +
+	"\tby_number\x18\x04 \x01(\bR\bbyNumber\"S\n" +
 	"\rLookupRequest\x12\x16\n" +
 	"\x06parent\x18\x01 \x01(\x04R\x06parent\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\fR\x04name\x12\x16\n" +
@@ -3860,7 +4303,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fReadDirReply\x12\x1f\n" +
 	"\x03dir\x18\x01 \x01(\v2\r.steadfs.AttrR\x03dir\x12(\n" +
 	"\aentries\x18\x02 \x03(\v2\x0e.steadfs.EntryR\aentries\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\"\xee\x01\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\xe6\x02\n" +
 	"\rCreateRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\x04R\x06parent\x12\x12\n" +
@@ -3872,22 +4315,54 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x04rdev\x18\b \x01(\rR\x04rdev\x12\x16\n" +
 	"\x06target\x18\t \x01(\fR\x06target\x12\x14\n" +
 	"\x05lease\x18\n" +
-	" \x01(\bR\x05lease\"\x7f\n" +
+	" \x01(\bR\x05lease\x12\x1c\n" +
+	"\texclusive\x18\v \x01(\bR\texclusive\x12\x1f\n" +
+	"\vwant_inodes\x18\f \x01(\bR\n" +
+	"wantInodes\x12\x14\n" +
+	"\x05inode\x18\r \x01(\x04R\x05inode\x12!\n" +
+	"\x04born\x18\x0e \x01(\v2\r.steadfs.TimeR\x04born\"\xde\x01\n" +
 	"\aChanged\x12!\n" +
 	"\x04attr\x18\x01 \x01(\v2\r.steadfs.AttrR\x04attr\x12%\n" +
 	"\x06others\x18\x02 \x03(\v2\r.steadfs.AttrR\x06others\x12\x14\n" +
 	"\x05grant\x18\x03 \x01(\x04R\x05grant\x12\x14\n" +
-	"\x05fence\x18\x04 \x01(\x04R\x05fence\"r\n" +
+	"\x05fence\x18\x04 \x01(\x04R\x05fence\x120\n" +
+	"\texclusive\x18\x05 \x03(\v2\x12.steadfs.ExclusiveR\texclusive\x12+\n" +
+	"\x06inodes\x18\x06 \x01(\v2\x13.steadfs.InodeRangeR\x06inodes\"G\n" +
+	"\tExclusive\x12$\n" +
+	"\x05lease\x18\x01 \x01(\v2\x0e.steadfs.LeaseR\x05lease\x12\x14\n" +
+	"\x05alone\x18\x02 \x01(\bR\x05alone\"8\n" +
+	"\n" +
+	"InodeRange\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"e\n" +
+	"\fBatchRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\x04R\asession\x12#\n" +
+	"\x05steps\x18\x02 \x03(\v2\r.steadfs.StepR\x05steps\x12\x16\n" +
+	"\x06holder\x18\x03 \x01(\x06R\x06holder\"\x81\x01\n" +
+	"\x04Step\x12\x16\n" +
+	"\x06method\x18\x01 \x01(\tR\x06method\x12\x18\n" +
+	"\arequest\x18\x02 \x01(\fR\arequest\x12$\n" +
+	"\x05under\x18\x03 \x03(\v2\x0e.steadfs.LeaseR\x05under\x12!\n" +
+	"\x04time\x18\x04 \x01(\v2\r.steadfs.TimeR\x04time\"\x97\x01\n" +
+	"\n" +
+	"BatchReply\x12*\n" +
+	"\achanged\x18\x01 \x03(\v2\x10.steadfs.ChangedR\achanged\x12\x1d\n" +
+	"\n" +
+	"error_kind\x18\x02 \x01(\tR\terrorKind\x12\x14\n" +
+	"\x05error\x18\x03 \x01(\fR\x05error\x12\x14\n" +
+	"\x05fence\x18\x04 \x01(\x04R\x05fence\x12\x12\n" +
+	"\x04free\x18\x05 \x01(\x03R\x04free\"r\n" +
 	"\vLinkRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x16\n" +
 	"\x06parent\x18\x03 \x01(\x04R\x06parent\x12\x12\n" +
-	"\x04name\x18\x04 \x01(\fR\x04name\"|\n" +
+	"\x04name\x18\x04 \x01(\fR\x04name\"\x9a\x01\n" +
 	"\rRemoveRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\x04R\x06parent\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\fR\x04name\x12\x1c\n" +
-	"\tdirectory\x18\x04 \x01(\bR\tdirectory\"\xd3\x01\n" +
+	"\tdirectory\x18\x04 \x01(\bR\tdirectory\x12\x1c\n" +
+	"\texclusive\x18\x05 \x01(\bR\texclusive\"\xd3\x01\n" +
 	"\rRenameRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\x04R\x06parent\x12\x12\n" +
@@ -3939,11 +4414,14 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\aextents\x18\x02 \x03(\v2\x0f.steadfs.ExtentR\aextents\x12\x14\n" +
 	"\x05until\x18\x03 \x01(\x03R\x05until\x12&\n" +
 	"\x06blocks\x18\x04 \x03(\v2\x0e.steadfs.BlockR\x06blocks\x12\x14\n" +
-	"\x05fence\x18\x05 \x01(\x04R\x05fence\"_\n" +
+	"\x05fence\x18\x05 \x01(\x04R\x05fence\"\x97\x01\n" +
 	"\x0eAcquireRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x14\n" +
-	"\x05fence\x18\x03 \x01(\x04R\x05fence\"C\n" +
+	"\x05fence\x18\x03 \x01(\x04R\x05fence\x12\x17\n" +
+	"\x04size\x18\x04 \x01(\x03H\x00R\x04size\x88\x01\x01\x12\x14\n" +
+	"\x05begun\x18\x05 \x01(\bR\x05begunB\a\n" +
+	"\x05_size\"C\n" +
 	"\x11AwaitLeaseRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\"\x1f\n" +
@@ -4044,7 +4522,7 @@ func file_internal_cluster_wire_namenode_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_cluster_wire_namenode_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_cluster_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_internal_cluster_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(Lock_Type)(0),            // 0: steadfs.Lock.Type
 	(*Call)(nil),              // 1: steadfs.Call
@@ -4070,34 +4548,39 @@ var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(*ReadDirReply)(nil),      // 21: steadfs.ReadDirReply
 	(*CreateRequest)(nil),     // 22: steadfs.CreateRequest
 	(*Changed)(nil),           // 23: steadfs.Changed
-	(*LinkRequest)(nil),       // 24: steadfs.LinkRequest
-	(*RemoveRequest)(nil),     // 25: steadfs.RemoveRequest
-	(*RenameRequest)(nil),     // 26: steadfs.RenameRequest
-	(*AttrChange)(nil),        // 27: steadfs.AttrChange
-	(*SetAttrRequest)(nil),    // 28: steadfs.SetAttrRequest
-	(*Xattr)(nil),             // 29: steadfs.Xattr
-	(*Xattrs)(nil),            // 30: steadfs.Xattrs
-	(*SetXattrRequest)(nil),   // 31: steadfs.SetXattrRequest
-	(*ExtentsRequest)(nil),    // 32: steadfs.ExtentsRequest
-	(*ExtentsReply)(nil),      // 33: steadfs.ExtentsReply
-	(*AcquireRequest)(nil),    // 34: steadfs.AcquireRequest
-	(*AwaitLeaseRequest)(nil), // 35: steadfs.AwaitLeaseRequest
-	(*Awaited)(nil),           // 36: steadfs.Awaited
-	(*ReleaseRequest)(nil),    // 37: steadfs.ReleaseRequest
-	(*AllocateRequest)(nil),   // 38: steadfs.AllocateRequest
-	(*BlockEnd)(nil),          // 39: steadfs.BlockEnd
-	(*CommitRequest)(nil),     // 40: steadfs.CommitRequest
-	(*CloneRequest)(nil),      // 41: steadfs.CloneRequest
-	(*CloneReply)(nil),        // 42: steadfs.CloneReply
-	(*Space)(nil),             // 43: steadfs.Space
-	(*Lock)(nil),              // 44: steadfs.Lock
-	(*SetLockRequest)(nil),    // 45: steadfs.SetLockRequest
-	(*LockQuery)(nil),         // 46: steadfs.LockQuery
-	(*LostLock)(nil),          // 47: steadfs.LostLock
-	(*LostLocksRequest)(nil),  // 48: steadfs.LostLocksRequest
-	(*LostLocksReply)(nil),    // 49: steadfs.LostLocksReply
-	(*Layout)(nil),            // 50: steadfs.Layout
-	(*Block)(nil),             // 51: steadfs.Block
+	(*Exclusive)(nil),         // 24: steadfs.Exclusive
+	(*InodeRange)(nil),        // 25: steadfs.InodeRange
+	(*BatchRequest)(nil),      // 26: steadfs.BatchRequest
+	(*Step)(nil),              // 27: steadfs.Step
+	(*BatchReply)(nil),        // 28: steadfs.BatchReply
+	(*LinkRequest)(nil),       // 29: steadfs.LinkRequest
+	(*RemoveRequest)(nil),     // 30: steadfs.RemoveRequest
+	(*RenameRequest)(nil),     // 31: steadfs.RenameRequest
+	(*AttrChange)(nil),        // 32: steadfs.AttrChange
+	(*SetAttrRequest)(nil),    // 33: steadfs.SetAttrRequest
+	(*Xattr)(nil),             // 34: steadfs.Xattr
+	(*Xattrs)(nil),            // 35: steadfs.Xattrs
+	(*SetXattrRequest)(nil),   // 36: steadfs.SetXattrRequest
+	(*ExtentsRequest)(nil),    // 37: steadfs.ExtentsRequest
+	(*ExtentsReply)(nil),      // 38: steadfs.ExtentsReply
+	(*AcquireRequest)(nil),    // 39: steadfs.AcquireRequest
+	(*AwaitLeaseRequest)(nil), // 40: steadfs.AwaitLeaseRequest
+	(*Awaited)(nil),           // 41: steadfs.Awaited
+	(*ReleaseRequest)(nil),    // 42: steadfs.ReleaseRequest
+	(*AllocateRequest)(nil),   // 43: steadfs.AllocateRequest
+	(*BlockEnd)(nil),          // 44: steadfs.BlockEnd
+	(*CommitRequest)(nil),     // 45: steadfs.CommitRequest
+	(*CloneRequest)(nil),      // 46: steadfs.CloneRequest
+	(*CloneReply)(nil),        // 47: steadfs.CloneReply
+	(*Space)(nil),             // 48: steadfs.Space
+	(*Lock)(nil),              // 49: steadfs.Lock
+	(*SetLockRequest)(nil),    // 50: steadfs.SetLockRequest
+	(*LockQuery)(nil),         // 51: steadfs.LockQuery
+	(*LostLock)(nil),          // 52: steadfs.LostLock
+	(*LostLocksRequest)(nil),  // 53: steadfs.LostLocksRequest
+	(*LostLocksReply)(nil),    // 54: steadfs.LostLocksReply
+	(*Layout)(nil),            // 55: steadfs.Layout
+	(*Block)(nil),             // 56: steadfs.Block
 }
 var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	2,  // 0: steadfs.Call.checks:type_name -> steadfs.Check
@@ -4105,8 +4588,8 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	3,  // 2: steadfs.Attr.mtime:type_name -> steadfs.Time
 	3,  // 3: steadfs.Attr.ctime:type_name -> steadfs.Time
 	3,  // 4: steadfs.Attr.btime:type_name -> steadfs.Time
-	50, // 5: steadfs.Attr.policy:type_name -> steadfs.Layout
-	50, // 6: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
+	55, // 5: steadfs.Attr.policy:type_name -> steadfs.Layout
+	55, // 6: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
 	1,  // 7: steadfs.SessionRequest.call:type_name -> steadfs.Call
 	10, // 8: steadfs.RenewReply.recalls:type_name -> steadfs.Lease
 	1,  // 9: steadfs.ClaimRequest.call:type_name -> steadfs.Call
@@ -4116,44 +4599,52 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	4,  // 13: steadfs.ReadDirReply.dir:type_name -> steadfs.Attr
 	19, // 14: steadfs.ReadDirReply.entries:type_name -> steadfs.Entry
 	1,  // 15: steadfs.CreateRequest.call:type_name -> steadfs.Call
-	4,  // 16: steadfs.Changed.attr:type_name -> steadfs.Attr
-	4,  // 17: steadfs.Changed.others:type_name -> steadfs.Attr
-	1,  // 18: steadfs.LinkRequest.call:type_name -> steadfs.Call
-	1,  // 19: steadfs.RemoveRequest.call:type_name -> steadfs.Call
-	1,  // 20: steadfs.RenameRequest.call:type_name -> steadfs.Call
-	3,  // 21: steadfs.AttrChange.atime:type_name -> steadfs.Time
-	3,  // 22: steadfs.AttrChange.mtime:type_name -> steadfs.Time
-	3,  // 23: steadfs.AttrChange.ctime:type_name -> steadfs.Time
-	1,  // 24: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
-	27, // 25: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
-	4,  // 26: steadfs.Xattrs.attr:type_name -> steadfs.Attr
-	29, // 27: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
-	1,  // 28: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
-	29, // 29: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
-	4,  // 30: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
-	5,  // 31: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
-	51, // 32: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
-	1,  // 33: steadfs.AcquireRequest.call:type_name -> steadfs.Call
-	1,  // 34: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
-	10, // 35: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
-	1,  // 36: steadfs.AllocateRequest.call:type_name -> steadfs.Call
-	50, // 37: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
-	1,  // 38: steadfs.CommitRequest.call:type_name -> steadfs.Call
-	5,  // 39: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
-	39, // 40: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
-	27, // 41: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
-	1,  // 42: steadfs.CloneRequest.call:type_name -> steadfs.Call
-	4,  // 43: steadfs.CloneReply.attr:type_name -> steadfs.Attr
-	0,  // 44: steadfs.Lock.type:type_name -> steadfs.Lock.Type
-	1,  // 45: steadfs.SetLockRequest.call:type_name -> steadfs.Call
-	44, // 46: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
-	44, // 47: steadfs.LockQuery.lock:type_name -> steadfs.Lock
-	47, // 48: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
-	49, // [49:49] is the sub-list for method output_type
-	49, // [49:49] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	3,  // 16: steadfs.CreateRequest.born:type_name -> steadfs.Time
+	4,  // 17: steadfs.Changed.attr:type_name -> steadfs.Attr
+	4,  // 18: steadfs.Changed.others:type_name -> steadfs.Attr
+	24, // 19: steadfs.Changed.exclusive:type_name -> steadfs.Exclusive
+	25, // 20: steadfs.Changed.inodes:type_name -> steadfs.InodeRange
+	10, // 21: steadfs.Exclusive.lease:type_name -> steadfs.Lease
+	27, // 22: steadfs.BatchRequest.steps:type_name -> steadfs.Step
+	10, // 23: steadfs.Step.under:type_name -> steadfs.Lease
+	3,  // 24: steadfs.Step.time:type_name -> steadfs.Time
+	23, // 25: steadfs.BatchReply.changed:type_name -> steadfs.Changed
+	1,  // 26: steadfs.LinkRequest.call:type_name -> steadfs.Call
+	1,  // 27: steadfs.RemoveRequest.call:type_name -> steadfs.Call
+	1,  // 28: steadfs.RenameRequest.call:type_name -> steadfs.Call
+	3,  // 29: steadfs.AttrChange.atime:type_name -> steadfs.Time
+	3,  // 30: steadfs.AttrChange.mtime:type_name -> steadfs.Time
+	3,  // 31: steadfs.AttrChange.ctime:type_name -> steadfs.Time
+	1,  // 32: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
+	32, // 33: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
+	4,  // 34: steadfs.Xattrs.attr:type_name -> steadfs.Attr
+	34, // 35: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
+	1,  // 36: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
+	34, // 37: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
+	4,  // 38: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
+	5,  // 39: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
+	56, // 40: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
+	1,  // 41: steadfs.AcquireRequest.call:type_name -> steadfs.Call
+	1,  // 42: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
+	10, // 43: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
+	1,  // 44: steadfs.AllocateRequest.call:type_name -> steadfs.Call
+	55, // 45: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
+	1,  // 46: steadfs.CommitRequest.call:type_name -> steadfs.Call
+	5,  // 47: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
+	44, // 48: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
+	32, // 49: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
+	1,  // 50: steadfs.CloneRequest.call:type_name -> steadfs.Call
+	4,  // 51: steadfs.CloneReply.attr:type_name -> steadfs.Attr
+	0,  // 52: steadfs.Lock.type:type_name -> steadfs.Lock.Type
+	1,  // 53: steadfs.SetLockRequest.call:type_name -> steadfs.Call
+	49, // 54: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
+	49, // 55: steadfs.LockQuery.lock:type_name -> steadfs.Lock
+	52, // 56: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_namenode_proto_init() }
@@ -4163,15 +4654,16 @@ func file_internal_cluster_wire_namenode_proto_init() {
 	}
 	file_internal_cluster_wire_storage_proto_init()
 	file_internal_cluster_wire_namenode_proto_msgTypes[0].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[26].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[39].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[31].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[38].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[44].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_namenode_proto_rawDesc), len(file_internal_cluster_wire_namenode_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   49,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

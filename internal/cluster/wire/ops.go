@@ -43,7 +43,7 @@ var (
 var (
 	Create = declare("NameNode.Create", Spec[CreateRequest, Changed]{
 		Role: credentials.Client, Effect: Changes, Grows: always[CreateRequest],
-		Uses:  func(r *CreateRequest) []Use { return []Use{naming(r.Parent, nil)} },
+		Uses:  func(r *CreateRequest) []Use { return []Use{naming(r.Parent, nil), {Inode: r.Inode}} },
 		Shows: func(r *CreateRequest, reply *Changed) []Sight { return reply.sights(Name{r.Parent, r.Name}) },
 	})
 	Link = declare("NameNode.Link", Spec[LinkRequest, Changed]{
@@ -79,6 +79,12 @@ var (
 	Allocate = declare("NameNode.Allocate", Spec[AllocateRequest, Block]{
 		Role: credentials.Client, Effect: Tends,
 		Items: func(r *AllocateRequest) int { return len(r.Avoid) },
+	})
+	// Batch holds each of its steps to that step's own descriptor.
+	Batch = declare("NameNode.Batch", Spec[BatchRequest, BatchReply]{
+		Role: credentials.Client, Effect: Tends, Level: LevelHolds,
+		Session: func(r *BatchRequest) uint64 { return r.Session },
+		Items:   func(r *BatchRequest) int { return len(r.Steps) },
 	})
 	// Commit needs no permission: Acquire checked that, and a refusal would lose accepted writes.
 	Commit = declare("NameNode.Commit", Spec[CommitRequest, Changed]{

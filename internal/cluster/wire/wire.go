@@ -18,7 +18,7 @@ import (
 // brings is stored before then, so that any NameNode can take over during an upgrade.
 const FeatureLevel = LevelHolds
 
-// LevelHolds brings holds, callbacks, the list of lost locks, and pages of locks.
+// LevelHolds brings holds, callbacks, exclusive directories, the list of lost locks, and pages of locks.
 const LevelHolds = 2
 
 // Calls between daemons.

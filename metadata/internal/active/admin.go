@@ -65,8 +65,9 @@ func safeModeReason(totals *state.Totals) string {
 	return "on because the DataNodes hold data that this namespace does not know: put back the NameNodes' and JournalNodes' directories, or see 'steadfs admin restore'"
 }
 
+// setSafeMode returns once no client decides changes by itself any more.
 func (a *admin) setSafeMode(ctx context.Context, r *wire.SafeModeRequest) (*wire.Empty, error) {
-	return pipeline.Command(ctx, a.pipeline, func(tx *state.Tx) (*wire.Empty, error) {
+	_, err := pipeline.Command(ctx, a.pipeline, func(tx *state.Tx) (*wire.Empty, error) {
 		if !r.On && !r.Discard && tx.View().Totals().InDoubt() {
 			if doubt, complete := a.warden.Doubt(); !complete || doubt.Shards > 0 || len(doubt.Unheard) > 0 {
 				return nil, errs.Busy.Errorf("leaving safe mode may delete data that the namespace does not know: see 'steadfs status', or add -force")
@@ -75,6 +76,12 @@ func (a *admin) setSafeMode(ctx context.Context, r *wire.SafeModeRequest) (*wire
 		tx.SetSafeMode(r.On)
 		return new(wire.Empty), nil
 	})
+	for _, dir := range a.callbacks.Owned() {
+		for err == nil && r.On && a.callbacks.Owner(dir) != 0 {
+			err = a.takeBack(ctx, dir)
+		}
+	}
+	return new(wire.Empty), err
 }
 
 func (a *admin) drain(ctx context.Context, r *wire.DrainRequest) (*wire.Empty, error) {

@@ -16,7 +16,8 @@ import (
 // admit holds a call to its descriptor. What depends on the state is checked later, by
 // the pipeline, against the very state that the call reads or changes. A refusal is then
 // stored like any other result, and a call that has run is not refused when sent again.
-func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any) (*pipeline.Call, error) {
+// Safe mode lets through one that its client has already begun to rely on.
+func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any, begun bool) (*pipeline.Call, error) {
 	if items := d.Items(request); items > wire.MaxBatch {
 		return nil, errs.TooBig.Errorf("a request has %d items: send at most %d at a time", items, wire.MaxBatch)
 	}
@@ -30,16 +31,20 @@ func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any) (*pi
 			return nil, errs.Expired.Errorf("session %d was not opened by %q", id, peer.Name)
 		}
 	}
-	var full error
-	if d.Grows(request) {
-		full = p.roomToGrow()
+	if acquire, ok := request.(*wire.AcquireRequest); ok {
+		begun = acquire.Begun
 	}
-	return &pipeline.Call{Label: d.Label, Squashed: peer.RootSquash, Admit: func(v state.View) (err error) {
+	full := p.roomToGrow()
+	generous := full == nil
+	if !d.Grows(request) {
+		full = nil
+	}
+	return &pipeline.Call{Label: d.Label, Squashed: peer.RootSquash, Generous: generous, Admit: func(v state.View) (err error) {
 		if d.Level > 0 && v.Level() < d.Level {
 			return errs.Unsupported.Errorf("%s needs feature level %d, and the cluster is at %d until these NameNodes have been upgraded and started: %s",
 				d.Label, d.Level, v.Level(), strings.Join(p.NotUpgraded(), ", "))
 		}
-		if d.Effect == wire.Changes {
+		if d.Effect == wire.Changes && !begun {
 			err = writable(v)
 		}
 		if err == nil && peer.RootSquash {

@@ -2,6 +2,7 @@ package active
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -19,9 +20,14 @@ func (p *parts) inheritCallbacks(txid ids.Txid) (*callbacks.Table, error) {
 		return nil, err
 	}
 	defer view.Close()
-	return callbacks.New(txid, p.History, state.View{Reader: view}.Sessions(), func(id ids.Session, cache state.Cache) error {
+	v := state.View{Reader: view}
+	table := callbacks.New(txid, p.History, v.Sessions(), func(id ids.Session, cache state.Cache) error {
 		return p.pipeline.Background("SetCache", func(tx *state.Tx) error { return tx.SetCache(id, cache) })
-	}), view.Err()
+	})
+	for dir, lease := range v.Exclusives() {
+		table.OwnNew(dir, lease.Holder, ids.Txid(lease.Grant))
+	}
+	return table, view.Err()
 }
 
 func (p *parts) sweepCallbacks() error {
@@ -36,7 +42,11 @@ func (p *parts) sweepCallbacks() error {
 }
 
 func (p *parts) poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply, error) {
-	s, err := pipeline.Read(ctx, p.pipeline, func(v state.View) (*state.Session, error) { return v.Session(ids.Session(r.Session)) })
+	var open bool
+	s, err := pipeline.Read(ctx, p.pipeline, func(v state.View) (*state.Session, error) {
+		open = writable(v) == nil
+		return v.Session(ids.Session(r.Session))
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +54,7 @@ func (p *parts) poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply,
 	defer cancel()
 	reply, err := p.callbacks.Poll(ctx, r)
 	if err == nil {
-		reply.Fence = s.Fence
+		reply.Fence, reply.Writable = s.Fence, open && pipeline.CallOf(ctx).Generous
 	}
 	return reply, err
 }
@@ -69,7 +79,30 @@ func (p *parts) getAttr(ctx context.Context, r *wire.InodeRequest) (*wire.Attr, 
 	if r.After != 0 {
 		p.pipeline.AwaitApplied(ctx, ids.Txid(r.After))
 	}
+	if r.ByNumber {
+		if err := p.takeBackFromMaker(ctx, r.Inode); err != nil {
+			return nil, err
+		}
+	}
 	return pipeline.Read(ctx, p.pipeline, func(v state.View) (*wire.Attr, error) { return v.GetAttr(r) })
+}
+
+// takeBackFromMaker takes back the directories of the session that was given an inode's number.
+func (p *parts) takeBackFromMaker(ctx context.Context, inode uint64) (err error) {
+	for _, dir := range p.callbacks.Owned() {
+		owner, made := p.callbacks.Owner(dir), false
+		err = p.pipeline.Peek(func(v state.View) error {
+			made = v.WasGiven(owner, inode)
+			return nil
+		})
+		for err == nil && made && p.callbacks.Owner(dir) == owner {
+			err = p.takeBack(ctx, dir)
+		}
+		if err != nil {
+			break
+		}
+	}
+	return err
 }
 
 var errCutShort = errs.NotActive.Errorf("the call or the epoch ended while other clients' caches were awaited")
@@ -77,27 +110,61 @@ var errCutShort = errs.NotActive.Errorf("the call or the epoch ended while other
 // maxRereads bounds how often a read is repeated because a change finished under it.
 const maxRereads = 3
 
-// coherently answers a call only with what no other client can still see otherwise.
+// takeBack returns once a directory may be tried again.
+func (p *parts) takeBack(ctx context.Context, dir ids.Inode) error {
+	p.pipeline.AwaitApplied(ctx, p.callbacks.Contest(dir))
+	free, err := p.sessions.TakeBack(ctx, dir)
+	if free != 0 {
+		p.callbacks.Released(dir, free)
+	}
+	if ctx.Err() != nil {
+		return errCutShort
+	}
+	return err
+}
+
+// passOver lets reads go on past a directory's silent owner, if all that they can miss is new
+// files that it has neither closed nor synced. Changes still wait, as one of those may be a lock file.
+func (p *parts) passOver(dir ids.Inode) (passed bool) {
+	owner := p.callbacks.Owner(dir)
+	_ = p.pipeline.Peek(func(v state.View) error { // the next try will meet the same failure
+		s, err := v.Session(owner)
+		passed = err == nil && !s.Info.GetWriteBehind() && p.callbacks.OpenToReaders(dir, owner)
+		return nil
+	})
+	return passed
+}
+
+// coherently answers a call only with what no other client can still see otherwise, and
+// with all that any other has done.
 func coherently[Request, Reply any](ctx context.Context, p *parts, op wire.Op[Request, Reply], call *pipeline.Call, r *Request, serve func() (*Reply, error)) (*Reply, error) {
-	if op.Shows == nil && op.Effect != wire.Changes {
+	if op.Shows == nil && op.Effect != wire.Changes && op.Descriptor != wire.Batch.Descriptor {
 		return serve()
 	}
 	if !p.callbacks.AwaitCheckIns(ctx) {
 		return nil, errCutShort
 	}
 	for rereads := 0; ; rereads++ {
+		call.Txid, call.Replayed = 0, false
 		reply, err := serve()
-		if op.Shows == nil || call.Txid == 0 {
-			return reply, err
+		exclusive, again := errors.AsType[state.ExclusiveError](err)
+		if !again && op.Shows != nil && call.Txid != 0 {
+			if err != nil {
+				reply = nil
+			}
+			answer := callbacks.Answer{Holder: wire.HolderOf(r), Txid: call.Txid, Sights: op.Shows(r, reply), Replayed: call.Replayed, Read: op.Effect == wire.Reads}
+			again, exclusive.Dir = p.callbacks.Show(ctx, answer)
+			again = again && answer.Read && rereads < maxRereads
 		}
-		if err != nil {
-			reply = nil
-		}
-		outdated := p.callbacks.Show(ctx, callbacks.Answer{Holder: wire.HolderOf(r), Txid: call.Txid, Sights: op.Shows(r, reply), Replayed: call.Replayed})
-		if ctx.Err() != nil {
+		switch {
+		case ctx.Err() != nil:
 			return nil, errCutShort
-		}
-		if !outdated || op.Effect != wire.Reads || rereads == maxRereads {
+		case exclusive.Dir != 0 && op.Effect == wire.Reads && p.passOver(exclusive.Dir):
+		case exclusive.Dir != 0:
+			if err := p.takeBack(ctx, exclusive.Dir); err != nil {
+				return nil, err
+			}
+		case !again:
 			return reply, err
 		}
 	}

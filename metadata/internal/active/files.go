@@ -49,21 +49,26 @@ func (f *files) getSpace(ctx context.Context, _ *wire.Empty) (*wire.Space, error
 }
 
 func (f *files) commit(ctx context.Context, r *wire.CommitRequest) (*wire.Changed, error) {
+	changed, err := pipeline.Once(ctx, f.pipeline, r.Call, f.committer(r))
+	if err == nil {
+		f.staged.committed(r, changed)
+	}
+	return changed, err
+}
+
+// committer returns the change that makes a commit, in as many records as it takes.
+func (f *files) committer(r *wire.CommitRequest) func(*state.Tx) (*wire.Changed, error) {
 	var full error // small files must not fill the NameNode in the DataNodes' place
 	if slices.ContainsFunc(r.Extents, func(e *wire.Extent) bool { return len(e.Inline) > 0 }) {
 		_, full = f.Blocks.Layout(f.policy)
 	}
 	var progress state.Progress
-	changed, err := pipeline.Once(ctx, f.pipeline, r.Call, func(tx *state.Tx) (*wire.Changed, error) {
+	return func(tx *state.Tx) (*wire.Changed, error) {
 		if errs.KindOf(full) == errs.NoSpace {
 			return nil, full
 		}
 		return tx.Commit(r, &progress)
-	})
-	if err == nil {
-		f.staged.committed(r, changed)
 	}
-	return changed, err
 }
 
 func (f *files) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Block, error) {

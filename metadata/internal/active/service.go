@@ -53,6 +53,7 @@ func Register(server *rpc.Server, current func() *Term) {
 	handle(s, wire.GetExtents, ofFiles, (*files).getExtents)
 	handle(s, wire.GetSpace, ofFiles, (*files).getSpace)
 	handle(s, wire.Allocate, ofFiles, (*files).allocate)
+	handle(s, wire.Batch, ofFiles, (*files).batch)
 	handle(s, wire.Commit, ofFiles, (*files).commit)
 
 	ofSessions := func(t *Term) *sessions.Table { return t.parts.sessions }
@@ -89,7 +90,7 @@ func handle[Part, Request, Reply any](s service, op wire.Op[Request, Reply], par
 			return nil, errs.NotActive
 		}
 		t.admin.calls[op.Label].Add(1)
-		call, err := t.parts.admit(ctx, op.Descriptor, r)
+		call, err := t.parts.admit(ctx, op.Descriptor, r, false)
 		if err != nil {
 			return nil, err
 		}

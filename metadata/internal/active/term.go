@@ -166,20 +166,23 @@ func (t *Term) wind() error {
 }
 
 // observe is told of each record that has been applied.
-func (t *Term) observe(_ ids.Txid, record *store.Record) {
+func (t *Term) observe(txid ids.Txid, record *store.Record) {
 	for _, w := range record.Writes {
-		t.observeKey(w.Key)
+		t.observeWrite(txid, w)
 	}
 }
 
-func (t *Term) observeKey(key []byte) {
-	switch table, number := state.ParseKey(key); table {
+func (t *Term) observeWrite(txid ids.Txid, w *store.Write) {
+	switch table, number := state.ParseKey(w.Key); table {
 	case state.BlockTable:
 		t.parts.warden.Changed(ids.Block(number))
 		t.compaction.distinct.Delete(number)
 	case state.OpenBlockTable:
 		t.parts.warden.Sealed(ids.Block(number))
 	case state.LeaseTable, state.LockTable:
+		if table == state.LeaseTable && w.Delete {
+			t.parts.callbacks.Released(ids.Inode(number), txid)
+		}
 		t.parts.sessions.Changed(ids.Inode(number))
 	}
 }

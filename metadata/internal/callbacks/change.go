@@ -99,7 +99,7 @@ func (t *Table) Register(txid ids.Txid, by ids.Session, notices []*wire.Notice) 
 	for _, n := range notices {
 		k := t.keyOf(n)
 		c.keys = append(c.keys, k)
-		t.recent.add(k, txid, n)
+		t.recent.add(k, txid, by, n)
 		// An earlier recall has ended its callback, but its holder may still have the copy.
 		for _, earlier := range t.open[k] {
 			c.recalls = earlier.appendUnfinished(c.recalls, k, settled, now)
@@ -208,7 +208,20 @@ type recent struct {
 }
 
 // lastChange has the last txids that changed a key at all, its content and its access.
-type lastChange struct{ any, content, access ids.Txid }
+type lastChange struct {
+	any, content, access ids.Txid
+	// by made the last, and other is the last that any other session made.
+	by    ids.Session
+	other ids.Txid
+}
+
+// unknownTo is the last change that a session did not make itself. It keeps its own in order.
+func (l lastChange) unknownTo(session ids.Session) ids.Txid {
+	if l.by == session {
+		return l.other
+	}
+	return l.any
+}
 
 func (r *recent) get(k key) lastChange {
 	if last, ok := r.newer[k]; ok {
@@ -217,8 +230,9 @@ func (r *recent) get(k key) lastChange {
 	return r.older[k]
 }
 
-func (r *recent) add(k key, txid ids.Txid, n *wire.Notice) {
+func (r *recent) add(k key, txid ids.Txid, by ids.Session, n *wire.Notice) {
 	last := r.get(k)
+	last.other, last.by = last.unknownTo(by), by
 	if last.any = txid; n.Content {
 		last.content = txid
 	}

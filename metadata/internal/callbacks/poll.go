@@ -60,7 +60,7 @@ func (t *Table) hear(r *wire.PollRequest) (h *holder, wake <-chan struct{}, err 
 		return nil, nil, errs.Busy.Errorf("session %d is being evicted", r.Session)
 	}
 	first, current := h.lastPoll == 0, ids.Holder(r.Holder) == h.id
-	if h.lastPoll, h.expires = r.Number, now.Add(term); r.Resting {
+	if h.lastPoll, h.expires, h.resting = r.Number, now.Add(term), r.Resting; r.Resting {
 		h.expires = now
 	}
 	if first {
@@ -168,6 +168,7 @@ func (t *Table) Sweep(alive func(ids.Session) bool) error {
 	t.mu.Lock()
 	now := time.Now()
 	lapsed := slices.DeleteFunc(slices.Collect(maps.Values(t.holders)), func(h *holder) bool { return now.Before(h.expires) })
+	maps.DeleteFunc(t.owners, func(_ ids.Inode, o *ownership) bool { return o.over(now) })
 	t.catchUps = slices.DeleteFunc(t.catchUps, func(c *Change) bool {
 		over := len(c.appendUnfinished(nil, anyKey, settled, now)) == 0
 		if over {

@@ -28,12 +28,15 @@ type Answer struct {
 	Sights []wire.Sight
 	// Replayed means that the answer is an earlier run's, so that Txid says nothing.
 	Replayed bool
+	// Read means that the call has changed nothing, and can be made again.
+	Read bool
 }
 
 // Show gives an answer its callbacks, and waits until the changes that it reveals may be
 // seen, or ctx ends. It reports whether the answer has an old value that the caller's
-// kernel could keep for good, so that it is better read again.
-func (t *Table) Show(ctx context.Context, a Answer) (outdated bool) {
+// kernel could keep for good, so that it is better read again. A read that shows a
+// directory which another session has had must be: that directory is returned.
+func (t *Table) Show(ctx context.Context, a Answer) (outdated bool, foreign ids.Inode) {
 	var hiding []*recall
 	s, wait := showing{Table: t, Answer: a, now: time.Now()}, dropped
 	t.mu.Lock()
@@ -45,8 +48,15 @@ func (t *Table) Show(ctx context.Context, a Answer) (outdated bool) {
 		}
 		wait = settled
 	} else {
-		if a.Txid >= t.recent.floor {
-			s.holder = t.byID[a.Holder]
+		if s.holder = t.byID[a.Holder]; s.holder != nil {
+			s.session = s.holder.session
+		}
+		if foreign = s.firstForeign(); foreign != 0 && a.Read {
+			t.mu.Unlock()
+			return true, foreign
+		}
+		if foreign != 0 || a.Txid < t.recent.floor {
+			s.holder = nil
 		}
 		for _, sight := range a.Sights {
 			s.show(sight)
@@ -57,15 +67,18 @@ func (t *Table) Show(ctx context.Context, a Answer) (outdated bool) {
 	}
 	t.mu.Unlock()
 	await(ctx, hiding, wait)
-	return s.outdated
+	return s.outdated, 0
 }
 
 // showing is one run of Show. Table.mu is held.
 type showing struct {
 	*Table
 	Answer
-	now      time.Time
-	holder   *holder
+	now     time.Time
+	holder  *holder
+	session ids.Session
+	// namesIn is the last directory in which the holder was given a name.
+	namesIn  uint64
 	hiding   []*recall
 	outdated bool
 }
@@ -75,8 +88,12 @@ func (s *showing) show(sight wire.Sight) {
 	for _, name := range sight.Names {
 		k := s.nameKey(name.Dir, name.Name)
 		s.hide(k, anyKey)
-		if named = named && s.recent.get(k).any <= s.Txid; named {
+		if named = named && s.recent.get(k).unknownTo(s.session) <= s.Txid; named {
 			s.giveLocked(s.holder, k, onAny)
+			if name.Dir != s.namesIn {
+				s.namesIn = name.Dir
+				s.giveLocked(s.holder, key(name.Dir), onNames)
+			}
 		}
 	}
 	if named {
@@ -109,7 +126,7 @@ func (s *showing) hide(k, of key) {
 
 func (s *showing) giveInode(k key) bool {
 	last := s.recent.get(k)
-	if last.any <= s.Txid {
+	if last.unknownTo(s.session) <= s.Txid {
 		s.giveLocked(s.holder, k, onAny|onAccess|onContent|onResize)
 		return true
 	}

@@ -58,6 +58,8 @@ const (
 	// onContent and onResize do too, as it uses its pages and its copy of a size in the same way.
 	onContent
 	onResize
+	// onNames says that the holder may have names in the directory.
+	onNames
 	entryBits = iota
 )
 
@@ -75,8 +77,8 @@ type holder struct {
 	// expires is when its term runs out. Until blind it is told of every change.
 	expires, blind time.Time
 	// known means that it has an entry on every file that it may have open.
-	known  bool
-	barred bool
+	known           bool
+	barred, resting bool
 	// checkIn is awaited from a holder that the last epoch left live.
 	checkIn *recall
 
@@ -115,6 +117,7 @@ type Table struct {
 	// open has the changes that some holder has yet to finish with, by the keys that they changed.
 	open     map[key][]*Change
 	catchUps []*Change
+	owners   map[ids.Inode]*ownership
 }
 
 // New returns the table of an epoch that begins after txid, with these sessions. journal
@@ -123,7 +126,7 @@ func New(txid ids.Txid, history *History, sessions []*state.Session, journal fun
 	t := &Table{
 		history: history, journal: journal, seed: maphash.MakeSeed(), limit: MaxCallbacks, recent: recent{floor: txid},
 		holders: map[ids.Session]*holder{}, byID: map[ids.Holder]*holder{}, seats: map[seat]*holder{}, blind: map[*holder]struct{}{},
-		first: map[key]entry{}, rest: map[key][]entry{}, open: map[key][]*Change{},
+		first: map[key]entry{}, rest: map[key][]entry{}, open: map[key][]*Change{}, owners: map[ids.Inode]*ownership{},
 	}
 	for _, s := range sessions {
 		if s.Cache == state.Cache_LIVE && !s.Ended {

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -21,6 +22,8 @@ type Call struct {
 	Admit func(state.View) error
 	// Squashed means that the caller's certificate squashes root.
 	Squashed bool
+	// Generous means that the cluster has room for changes that the caller would decide by itself.
+	Generous bool
 
 	// Txid is set to the state that the call last read or left. Replayed is set if that
 	// gave the result of an earlier run.
@@ -36,7 +39,8 @@ func WithCall(ctx context.Context, c *Call) context.Context {
 	return context.WithValue(ctx, callKey{}, c)
 }
 
-func callOf(ctx context.Context) *Call { return ctx.Value(callKey{}).(*Call) }
+// CallOf returns the call that WithCall has put in a context.
+func CallOf(ctx context.Context) *Call { return ctx.Value(callKey{}).(*Call) }
 
 func (c *Call) admit(tx *state.Tx) error {
 	if c.Squashed {
@@ -78,7 +82,7 @@ func Read[Reply any](ctx context.Context, p *Pipeline, look func(state.View) (*R
 		return nil, err
 	}
 	err = p.Peek(func(v state.View) (err error) {
-		call := callOf(ctx)
+		call := CallOf(ctx)
 		if call.Txid, err = v.Txid(), call.Admit(v); err == nil {
 			reply, err = look(v)
 		}
@@ -87,21 +91,29 @@ func Read[Reply any](ctx context.Context, p *Pipeline, look func(state.View) (*R
 	return reply, err
 }
 
-// Once runs a session's change exactly once.
-func Once[Reply any](ctx context.Context, p *Pipeline, id *wire.Call, run func(*state.Tx) (*Reply, error)) (*Reply, error) {
-	call := callOf(ctx)
-	var result *state.Result
-	op := &operation{label: call.Label, call: callID{ids.Session(id.GetSession()), id.GetSequence()}, run: func(tx *state.Tx) (err error) {
-		result, err = tx.Once(id, func() (proto.Message, error) {
+// once returns the operation that runs a session's change exactly once, and sets its result.
+func (p *Pipeline) once(call *Call, id *wire.Call, result **state.Result, run func(*state.Tx) (proto.Message, error)) *operation {
+	return &operation{label: call.Label, call: callID{ids.Session(id.GetSession()), id.GetSequence()}, run: func(tx *state.Tx) (err error) {
+		tx.SetOwners(p.parts.Callbacks, call.Generous)
+		*result, err = tx.Once(id, func() (proto.Message, error) {
 			if err := cmp.Or(tx.View().Verify(id.GetChecks()), call.admit(tx)); err != nil {
 				return nil, err
 			}
-			reply, err := run(tx)
-			return any(reply).(proto.Message), err
+			return run(tx)
 		})
 		call.Replayed = tx.Replayed
 		return err
 	}}
+}
+
+// Once runs a session's change exactly once.
+func Once[Reply any](ctx context.Context, p *Pipeline, id *wire.Call, run func(*state.Tx) (*Reply, error)) (*Reply, error) {
+	call := CallOf(ctx)
+	var result *state.Result
+	op := p.once(call, id, &result, func(tx *state.Tx) (proto.Message, error) {
+		reply, err := run(tx)
+		return any(reply).(proto.Message), err
+	})
 	if err := p.mutate(op); err != nil {
 		return nil, err
 	}
@@ -110,9 +122,42 @@ func Once[Reply any](ctx context.Context, p *Pipeline, id *wire.Call, run func(*
 	return reply, result.Into(any(reply).(proto.Message))
 }
 
+// Step is one of a batch's changes.
+type Step struct {
+	Call *Call
+	ID   *wire.Call
+	// Run gets the answers to the steps before it.
+	Run func(tx *state.Tx, before []*wire.Changed) (*wire.Changed, error)
+}
+
+// Batch runs steps in order, each exactly once, with no other change between them. It returns
+// the answers up to the first that is refused, and that refusal. It sets the call's Txid,
+// and Replayed if any of the steps had run before.
+func (p *Pipeline) Batch(ctx context.Context, steps []Step) (answers []*wire.Changed, refusal, err error) {
+	call := CallOf(ctx)
+	answered := p.inTurn(true, func() {
+		for _, s := range steps {
+			var result *state.Result
+			op := p.once(s.Call, s.ID, &result, func(tx *state.Tx) (proto.Message, error) { return s.Run(tx, answers) })
+			for err = state.ErrAgain; errors.Is(err, state.ErrAgain); {
+				err = p.stepLocked(op)
+			}
+			if call.Txid, call.Replayed = op.txid, call.Replayed || s.Call.Replayed; err != nil {
+				return
+			}
+			answer := new(wire.Changed)
+			if refusal = result.Into(answer); refusal != nil {
+				return
+			}
+			answers = append(answers, answer)
+		}
+	})
+	return answers, refusal, cmp.Or(answered, err)
+}
+
 // Command runs a change that may safely run twice, for a caller with no session.
 func Command[Reply any](ctx context.Context, p *Pipeline, run func(*state.Tx) (*Reply, error)) (reply *Reply, err error) {
-	call := callOf(ctx)
+	call := CallOf(ctx)
 	err = p.Background(call.Label, func(tx *state.Tx) (err error) {
 		if err = call.admit(tx); err == nil {
 			reply, err = run(tx)

@@ -69,6 +69,8 @@ type Pipeline struct {
 	level   uint32
 	flying  []flight
 	bytes   int
+	// changes has the recalls of the present turn.
+	changes []*callbacks.Change
 	// long holds the calls that are between two of their records.
 	long map[callID]*operation
 }
@@ -89,9 +91,8 @@ type operation struct {
 	label string
 	call  callID
 	run   func(*state.Tx) error
-	// txid is the state that its last step left, and change that step's recalls, if any.
-	txid   ids.Txid
-	change *callbacks.Change
+	// txid is the state that its last step left.
+	txid ids.Txid
 }
 
 // Start returns a pipeline that ends with ctx at the latest. Call Stop.
@@ -158,98 +159,104 @@ func (p *Pipeline) AwaitApplied(ctx context.Context, txid ids.Txid) {
 // mutate runs an operation to its end, whether or not its caller stays.
 func (p *Pipeline) mutate(op *operation) error {
 	for {
-		applied, wrote, err := p.step(op)
-		if applied != nil {
-			select {
-			case <-applied:
-			case <-p.life.Done():
-				return p.over()
-			}
+		var err error
+		answered := p.inTurn(op.call != (callID{}), func() { err = p.stepLocked(op) })
+		if answered != nil || !errors.Is(err, state.ErrAgain) {
+			return cmp.Or(answered, err)
 		}
-		if op.change != nil {
-			if p.parts.Callbacks.Finish(p.life, op.change); p.life.Err() != nil {
-				return p.over()
-			}
-		}
-		if errors.Is(err, state.ErrAgain) {
-			continue
-		}
-		if !wrote && op.call != (callID{}) { // no commit vouches for the answer
-			return cmp.Or(p.Confirm(p.life), err)
-		}
-		return err
 	}
 }
 
-// step makes one record. applied, unless nil, is closed once all that the step saw
-// or wrote is in the store.
-func (p *Pipeline) step(op *operation) (applied <-chan struct{}, wrote bool, err error) {
+// inTurn runs steps with no other change between them, and journals their records together.
+// It returns once they may be answered: all that they saw or wrote is applied, and their
+// recalls are over. If they wrote nothing, confirm has the epoch vouch for them instead.
+func (p *Pipeline) inTurn(confirm bool, steps func()) error {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if op.change = nil; p.life.Err() != nil {
-		return nil, false, p.over()
+	if p.life.Err() != nil {
+		p.mu.Unlock()
+		return p.over()
 	}
+	before := len(p.flying)
+	steps()
+	for _, f := range p.flying[before:] {
+		if txid, err := p.parts.Writer.Append(f.Data); err != nil {
+			p.end(err)
+			break
+		} else if txid != f.Txid {
+			p.end(errs.Internal.Errorf("the journal gave txid %d where %d was due", txid, f.Txid))
+			break
+		}
+	}
+	wrote, changes := len(p.flying) > before, p.changes
+	var applied chan struct{}
+	if p.changes = nil; len(p.flying) > 0 {
+		applied = p.flying[len(p.flying)-1].applied
+	}
+	p.mu.Unlock()
+	if applied != nil {
+		select {
+		case <-applied:
+		case <-p.life.Done():
+		}
+	}
+	for _, change := range changes {
+		p.parts.Callbacks.Finish(p.life, change)
+	}
+	switch {
+	case p.life.Err() != nil:
+		return p.over()
+	case confirm && !wrote:
+		return p.Confirm(p.life)
+	}
+	return nil
+}
+
+// stepLocked makes one record, unless the operation changes nothing.
+func (p *Pipeline) stepLocked(op *operation) error {
 	// Two copies of a long call must not interleave: one would undo the other's part.
 	if first := p.long[op.call]; first != nil && first != op {
-		return nil, false, errs.Overloaded.Errorf("the call is still running")
+		return errs.Overloaded.Errorf("the call is still running")
 	}
 	delete(p.long, op.call)
 	if p.bytes >= maxInFlight {
-		return nil, false, errs.Overloaded.Errorf("%d bytes are waiting for the journal", p.bytes)
+		return errs.Overloaded.Errorf("%d bytes are waiting for the journal", p.bytes)
 	}
 	now, txn := time.Now(), p.overlay.Begin(p.last+1)
 	tx := state.Begin(txn, p.last+1, now, p.parts.Policy)
-	err = op.run(tx)
-	if again := errors.Is(err, state.ErrAgain); err != nil && !again {
+	err := op.run(tx)
+	if err != nil && !errors.Is(err, state.ErrAgain) {
 		tx.Undo()
-	} else if again && op.call != (callID{}) {
-		p.long[op.call] = op
 	}
 	notices := tx.Flush()
 	if p.level < wire.FeatureLevel {
 		p.level = store.FormatOf(txn)
 	}
-	failure := txn.Err()
-	if wrote = txn.Len() > 0; wrote && failure == nil {
-		failure = p.appendLocked(&store.Record{
-			Format: p.level, Operation: op.label, Session: uint64(op.call.session), Sequence: op.call.sequence,
-			UnixNanos: now.UnixNano(), Writes: txn.Writes(), Notices: notices,
-		})
-		if errors.Is(failure, errs.TooBig) {
-			txn.Undo()
-			delete(p.long, op.call)
-			return nil, false, failure
-		}
-		txn.Keep()
+	if op.txid = p.last; txn.Len() == 0 && txn.Err() == nil {
+		return err
 	}
-	if failure != nil {
+	data, failure := proto.Marshal(&store.Record{
+		Format: p.level, Operation: op.label, Session: uint64(op.call.session), Sequence: op.call.sequence,
+		UnixNanos: now.UnixNano(), Writes: txn.Writes(), Notices: notices,
+	})
+	if failure = cmp.Or(txn.Err(), failure); failure != nil {
 		p.end(failure)
-		return nil, false, p.over()
+		return p.over()
 	}
-	if op.txid = p.last; wrote {
-		op.change = p.parts.Callbacks.Register(p.last, op.call.session, notices)
+	if len(data) > journal.MaxRecord {
+		txn.Undo()
+		return errs.TooBig.Errorf("a journal record of %d bytes is over the limit of %d", len(data), journal.MaxRecord)
 	}
-	if len(p.flying) > 0 {
-		applied = p.flying[len(p.flying)-1].applied
+	txn.Keep()
+	p.last++
+	op.txid, p.bytes = p.last, p.bytes+len(data)
+	p.flying = append(p.flying, flight{journal.Record{Txid: p.last, Epoch: p.parts.Writer.Epoch(), Data: data}, now, make(chan struct{})})
+	if change := p.parts.Callbacks.Register(p.last, op.call.session, notices); change != nil {
+		p.changes = append(p.changes, change)
 	}
-	return applied, wrote, err
-}
-
-func (p *Pipeline) appendLocked(record *store.Record) error {
-	data, err := proto.Marshal(record)
-	if err != nil {
-		return err
+	if errors.Is(err, state.ErrAgain) && op.call != (callID{}) {
+		p.long[op.call] = op
 	}
-	txid, err := p.parts.Writer.Append(data)
-	if err != nil {
-		return err
-	}
-	if p.last++; txid != p.last {
-		return errs.Internal.Errorf("the journal gave txid %d where %d was due", txid, p.last)
-	}
-	p.flying = append(p.flying, flight{journal.Record{Txid: txid, Epoch: p.parts.Writer.Epoch(), Data: data}, time.Now(), make(chan struct{})})
-	p.bytes += len(data)
-	return nil
+	return err
 }
 
 // applyCommitted moves records into the store as the journal commits them.

@@ -41,10 +41,11 @@ func (t *Table) due(inode ids.Inode, session ids.Session, lease state.Lease) boo
 
 // Acquire answers wire.Acquire.
 func (t *Table) Acquire(ctx context.Context, r *wire.AcquireRequest) (*wire.Changed, error) {
-	return pipeline.Once(ctx, t.pipeline, r.Call, func(tx *state.Tx) (*wire.Changed, error) { return t.acquire(tx, r) })
+	return pipeline.Once(ctx, t.pipeline, r.Call, func(tx *state.Tx) (*wire.Changed, error) { return t.AcquireIn(tx, r) })
 }
 
-func (t *Table) acquire(tx *state.Tx, r *wire.AcquireRequest) (*wire.Changed, error) {
+// AcquireIn is Acquire within a change.
+func (t *Table) AcquireIn(tx *state.Tx, r *wire.AcquireRequest) (*wire.Changed, error) {
 	inode, session := ids.Inode(r.Inode), ids.Session(r.Call.Session)
 	// Not even a holder goes first: its release may just be late.
 	if !t.waits.first(inode, session, t.clock.Now()) {
@@ -114,5 +115,28 @@ func (t *Table) RecoverLease(ctx context.Context, r *wire.InodeRequest) (*wire.A
 			tx.BreakLease(inode, stuck.Holder)
 		}
 		return tx.View().GetAttr(r)
+	})
+}
+
+// TakeBack recalls a directory's lease, and waits a moment for it to go. The txid is
+// of a state without it, or zero if the caller is to ask again.
+func (t *Table) TakeBack(ctx context.Context, dir ids.Inode) (free ids.Txid, err error) {
+	var lease state.Lease
+	awaited, err := t.await(ctx, dir, hold/10, func(v state.View) (bool, error) {
+		if lease = v.Lease(dir); !lease.Held() {
+			free = v.Txid()
+			return true, nil
+		}
+		t.recall(dir, lease)
+		return t.forfeit(dir, lease), nil
+	})
+	if err != nil || !awaited.Ready || !lease.Held() {
+		return free, err
+	}
+	return 0, t.pipeline.Background("BreakLease", func(tx *state.Tx) error {
+		if tx.View().Lease(dir) == lease {
+			tx.BreakLease(dir, lease.Holder)
+		}
+		return nil
 	})
 }

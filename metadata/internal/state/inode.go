@@ -59,6 +59,7 @@ func (n *Inode) mustBeFile() error {
 
 // touch has an inode written, with no change that users can see.
 func (tx *Tx) touch(n *Inode) {
+	tx.noteOwner(n)
 	tx.inodes[ids.Inode(n.number())] = n
 	n.Attr.Version = uint64(tx.txid)
 }
@@ -84,11 +85,9 @@ func (tx *Tx) modified(n *Inode) {
 	n.Attr.Mtime, n.Attr.ContentVersion = tx.now, uint64(tx.txid)
 }
 
-func (tx *Tx) newInode(mode, uid, gid uint32) *Inode {
-	totals := tx.editTotals()
-	totals.LastInode++
-	totals.Inodes++
-	n := &Inode{Attr: &wire.Attr{Inode: totals.LastInode, Mode: mode, Uid: uid, Gid: gid, Atime: tx.now, Btime: tx.now}}
+func (tx *Tx) newInode(number uint64, mode, uid, gid uint32) *Inode {
+	tx.editTotals().Inodes++
+	n := &Inode{Attr: &wire.Attr{Inode: number, Mode: mode, Uid: uid, Gid: gid, Atime: tx.now, Btime: tx.now}}
 	tx.modified(n)
 	return n
 }
@@ -97,7 +96,8 @@ func (tx *Tx) newInode(mode, uid, gid uint32) *Inode {
 func (tx *Tx) MakeRoot(uid, gid uint32) error {
 	if tx.view.Totals().LastInode == 0 {
 		tx.RaiseLevel(wire.FeatureLevel)
-		root := tx.newInode(syscall.S_IFDIR|0o755, uid, gid)
+		tx.editTotals().LastInode = uint64(ids.Root)
+		root := tx.newInode(uint64(ids.Root), syscall.S_IFDIR|0o755, uid, gid)
 		root.Attr.Links, root.Attr.Parent = 2, root.number()
 	}
 	return nil

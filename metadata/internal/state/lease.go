@@ -23,9 +23,9 @@ func (v View) Lease(inode ids.Inode) Lease {
 }
 
 // giveLease returns the new lease's grant.
-func (tx *Tx) giveLease(inode uint64) uint64 {
-	tx.put(LeaseTable.key(inode), &StoredLease{Session: tx.session.Id, Grant: uint64(tx.txid)})
-	tx.txn.Set(leaseIndex.key(tx.session.Id, inode), nil)
+func (tx *Tx) giveLease(n *Inode) uint64 {
+	tx.put(LeaseTable.key(n.number()), &StoredLease{Session: tx.session.Id, Grant: uint64(tx.txid), Directory: n.isDir()})
+	tx.txn.Set(leaseIndex.key(tx.session.Id, n.number()), nil)
 	return uint64(tx.txid)
 }
 
@@ -57,6 +57,9 @@ func (tx *Tx) Acquire(r *wire.AcquireRequest, due func(Lease) bool) (*wire.Chang
 	if r.Fence < tx.session.Fence {
 		return nil, errs.Fenced.Errorf("session %d lost a lock after this file was opened", tx.session.Id)
 	}
+	if r.Size != nil && *r.Size != n.Attr.Size {
+		return nil, errs.Busy
+	}
 	if lease := tx.view.Lease(ids.Inode(r.Inode)); lease.Holder != ids.Session(tx.session.Id) {
 		if !due(lease) {
 			return nil, errs.Busy
@@ -64,7 +67,7 @@ func (tx *Tx) Acquire(r *wire.AcquireRequest, due func(Lease) bool) (*wire.Chang
 		tx.BreakLease(ids.Inode(r.Inode), lease.Holder)
 	}
 	reply := tx.reply(n)
-	reply.Grant = tx.giveLease(r.Inode)
+	reply.Grant = tx.giveLease(n)
 	return reply, nil
 }
 
@@ -73,7 +76,12 @@ func (tx *Tx) Acquire(r *wire.AcquireRequest, due func(Lease) bool) (*wire.Chang
 func (tx *Tx) BreakLease(inode ids.Inode, holder ids.Session) {
 	if lease := tx.view.Lease(inode); lease.Held() && lease.Holder == holder {
 		tx.dropLease(uint64(inode), uint64(holder))
-		tx.SealAll(holder)
+		// The holder of a directory must hear of this before it decides anything more there.
+		if n, err := tx.inode(uint64(inode)); err == nil && n.isDir() {
+			tx.show(n)
+		} else {
+			tx.SealAll(holder)
+		}
 	}
 }
 
@@ -101,7 +109,9 @@ func (v View) OpenFiles(r *wire.InodeRequest) (*wire.OpenFilesReply, error) {
 			break
 		}
 		lease, holder := new(StoredLease), new(Session)
-		v.decode(key, value, lease)
+		if v.decode(key, value, lease); lease.Directory {
+			continue
+		}
 		v.load(sessionTable.key(lease.Session), holder)
 		inode := field(key, 0)
 		reply.Files = append(reply.Files, &wire.OpenFile{Inode: inode, Path: v.pathOf(inode), Session: lease.Session, Info: holder.Info})

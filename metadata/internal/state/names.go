@@ -178,7 +178,11 @@ func (tx *Tx) Create(r *wire.CreateRequest) (*wire.Changed, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := tx.newInode(r.Mode&(syscall.S_IFMT|permissionBits), r.Uid, r.Gid)
+	number, err := tx.takeNumber(r.Inode)
+	if err != nil {
+		return nil, err
+	}
+	n := tx.newInode(number, r.Mode&(syscall.S_IFMT|permissionBits), r.Uid, r.Gid)
 	a := n.Attr
 	a.Links, a.Rdev, a.Policy = 1, r.Rdev, s.dir.Attr.Policy
 	switch n.kind() {
@@ -199,9 +203,21 @@ func (tx *Tx) Create(r *wire.CreateRequest) (*wire.Changed, error) {
 		tx.orphan(n)
 		tx.claim(n.number())
 	}
+	if born := r.Born; born != nil && born.Nanos < 1e9 {
+		a.Btime, a.Atime, a.Mtime, a.Ctime = born, born, born, born
+	}
 	reply := tx.reply(n, s.dir)
 	if r.Lease && n.isFile() {
-		reply.Grant = tx.giveLease(n.number())
+		reply.Grant = tx.giveLease(n)
+	}
+	if r.Exclusive && len(r.Name) > 0 {
+		tx.offer(reply, s.dir, n)
+	} else if r.Inode != 0 && n.isDir() && tx.foreign == 0 { // its maker has been filling it already
+		tx.owners.OwnNew(ids.Inode(number), ids.Session(tx.session.Id), tx.txid)
+		reply.Exclusive = []*wire.Exclusive{{Lease: &wire.Lease{Inode: number, Grant: tx.giveLease(n)}, Alone: true}}
+	}
+	if r.WantInodes && (len(reply.Exclusive) > 0 || r.Inode != 0) {
+		reply.Inodes = tx.giveInodes()
 	}
 	return reply, nil
 }
@@ -253,7 +269,14 @@ func (tx *Tx) Remove(r *wire.RemoveRequest) (*wire.Changed, error) {
 	if s.inode == nil {
 		return nil, errs.NotFound
 	}
-	return tx.reply(s.inode, s.dir), tx.unlink(s, r.Directory)
+	if err := tx.unlink(s, r.Directory); err != nil {
+		return nil, err
+	}
+	reply := tx.reply(s.inode, s.dir)
+	if r.Exclusive {
+		tx.offer(reply, s.dir)
+	}
+	return reply, nil
 }
 
 // Rename answers wire.Rename.

@@ -80,7 +80,7 @@ func (tx *Tx) BindSession(id uint64, owner string) { tx.editSession(id).Owner = 
 
 // Once runs a session's mutation unless it has run before, and returns its
 // result, which it stores in the same write set. An error means that there is no
-// result yet (ErrAgain, errs.Overloaded) or that there never will be.
+// result yet (ErrAgain, errs.Overloaded, ExclusiveError) or that there never will be.
 func (tx *Tx) Once(call *wire.Call, run func() (proto.Message, error)) (*Result, error) {
 	s, err := tx.view.Session(ids.Session(call.GetSession()))
 	if err != nil {
@@ -103,6 +103,9 @@ func (tx *Tx) Once(call *wire.Call, run func() (proto.Message, error)) (*Result,
 		err = errs.LockLost
 	} else {
 		reply, err = run()
+	}
+	if tx.foreign != 0 {
+		return nil, ExclusiveError{tx.foreign}
 	}
 	if errors.Is(err, ErrAgain) || errors.Is(err, errs.Overloaded) {
 		return nil, err

@@ -51,6 +51,10 @@ type Tx struct {
 	session *Session
 	// squashed means that the caller's certificate squashes root.
 	squashed bool
+	owners   Owners
+	generous bool
+	// foreign is a directory that the change has touched, and that another session has exclusively.
+	foreign ids.Inode
 
 	totals   *Totals
 	inodes   map[ids.Inode]*Inode // those being changed

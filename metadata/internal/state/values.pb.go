@@ -436,6 +436,8 @@ type Session struct {
 	UnlistedUntil uint64 `protobuf:"varint,8,opt,name=unlisted_until,json=unlistedUntil,proto3" json:"unlisted_until,omitempty"`
 	ListedUntil   uint64 `protobuf:"varint,9,opt,name=listed_until,json=listedUntil,proto3" json:"listed_until,omitempty"`
 	Cache         Cache  `protobuf:"varint,10,opt,name=cache,proto3,enum=steadfs.state.Cache" json:"cache,omitempty"`
+	// The last few that it was given.
+	Inodes        []*wire.InodeRange `protobuf:"bytes,11,rep,name=inodes,proto3" json:"inodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -540,6 +542,13 @@ func (x *Session) GetCache() Cache {
 	return Cache_RESTING
 }
 
+func (x *Session) GetInodes() []*wire.InodeRange {
+	if x != nil {
+		return x.Inodes
+	}
+	return nil
+}
+
 type Result struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Reply         []byte                 `protobuf:"bytes,1,opt,name=reply,proto3" json:"reply,omitempty"`
@@ -604,6 +613,7 @@ type StoredLease struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Session       uint64                 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
 	Grant         uint64                 `protobuf:"varint,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	Directory     bool                   `protobuf:"varint,3,opt,name=directory,proto3" json:"directory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -650,6 +660,13 @@ func (x *StoredLease) GetGrant() uint64 {
 		return x.Grant
 	}
 	return 0
+}
+
+func (x *StoredLease) GetDirectory() bool {
+	if x != nil {
+		return x.Directory
+	}
+	return false
 }
 
 // Locks is a file's locks, or one page of them.
@@ -892,7 +909,7 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\tplacement\x18\b \x03(\tR\tplacement\x12\x16\n" +
 	"\x06packed\x18\t \x01(\bR\x06packed\x12\x12\n" +
 	"\x04died\x18\n" +
-	" \x01(\x04R\x04died\"\xb2\x02\n" +
+	" \x01(\x04R\x04died\"\xdf\x02\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04info\x18\x02 \x01(\v2\x14.steadfs.SessionInfoR\x04info\x12\x14\n" +
@@ -905,15 +922,17 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\x0eunlisted_until\x18\b \x01(\x04R\runlistedUntil\x12!\n" +
 	"\flisted_until\x18\t \x01(\x04R\vlistedUntil\x12*\n" +
 	"\x05cache\x18\n" +
-	" \x01(\x0e2\x14.steadfs.state.CacheR\x05cache\"S\n" +
+	" \x01(\x0e2\x14.steadfs.state.CacheR\x05cache\x12+\n" +
+	"\x06inodes\x18\v \x03(\v2\x13.steadfs.InodeRangeR\x06inodes\"S\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05reply\x18\x01 \x01(\fR\x05reply\x12\x1d\n" +
 	"\n" +
 	"error_kind\x18\x02 \x01(\tR\terrorKind\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\fR\x05error\"=\n" +
+	"\x05error\x18\x03 \x01(\fR\x05error\"[\n" +
 	"\vStoredLease\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x14\n" +
-	"\x05grant\x18\x02 \x01(\x04R\x05grant\"[\n" +
+	"\x05grant\x18\x02 \x01(\x04R\x05grant\x12\x1c\n" +
+	"\tdirectory\x18\x03 \x01(\bR\tdirectory\"[\n" +
 	"\x05Locks\x12#\n" +
 	"\x05locks\x18\x01 \x03(\v2\r.steadfs.LockR\x05locks\x12-\n" +
 	"\x05pages\x18\x02 \x03(\v2\x17.steadfs.state.LockPageR\x05pages\"~\n" +
@@ -962,7 +981,8 @@ var file_metadata_internal_state_values_proto_goTypes = []any{
 	(*wire.Attr)(nil),        // 10: steadfs.Attr
 	(*wire.Layout)(nil),      // 11: steadfs.Layout
 	(*wire.SessionInfo)(nil), // 12: steadfs.SessionInfo
-	(*wire.Lock)(nil),        // 13: steadfs.Lock
+	(*wire.InodeRange)(nil),  // 13: steadfs.InodeRange
+	(*wire.Lock)(nil),        // 14: steadfs.Lock
 }
 var file_metadata_internal_state_values_proto_depIdxs = []int32{
 	10, // 0: steadfs.state.Inode.attr:type_name -> steadfs.Attr
@@ -970,13 +990,14 @@ var file_metadata_internal_state_values_proto_depIdxs = []int32{
 	11, // 2: steadfs.state.Block.policy:type_name -> steadfs.Layout
 	12, // 3: steadfs.state.Session.info:type_name -> steadfs.SessionInfo
 	0,  // 4: steadfs.state.Session.cache:type_name -> steadfs.state.Cache
-	13, // 5: steadfs.state.Locks.locks:type_name -> steadfs.Lock
-	8,  // 6: steadfs.state.Locks.pages:type_name -> steadfs.state.LockPage
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	13, // 5: steadfs.state.Session.inodes:type_name -> steadfs.InodeRange
+	14, // 6: steadfs.state.Locks.locks:type_name -> steadfs.Lock
+	8,  // 7: steadfs.state.Locks.pages:type_name -> steadfs.state.LockPage
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_metadata_internal_state_values_proto_init() }

@@ -85,6 +85,7 @@ func (m *mounting) addFlags(wait time.Duration) {
 	flags.StringVarP(&m.namespace, "namespace", "N", "", "mount in the mount namespace of this `PID`, or of this file")
 	flags.DurationVar(&m.client.Timeout, "timeout", 0, "fail a call with EIO after it has waited so long (default: wait for ever)")
 	flags.DurationVar(&m.fuse.CacheTime, "cache-time", time.Second, "the most that the kernel keeps a name or attributes without asking the mount")
+	flags.BoolVar(&m.client.WriteBehind, "write-behind", false, "let calls return before they are durable, as a local disk does; fsync waits for all before it")
 	flags.DurationVar(&m.wait, "wait", wait, "how long to wait for an active NameNode before giving up on mounting")
 	flags.BoolVar(&m.fuse.Debug, "debug", false, "log every request and reply")
 	flags.StringVar(&m.log, "log", "", "the `FILE` that a detached mount logs to")
@@ -192,7 +193,7 @@ func (m *mounting) connect() (*vfs.Client, error) {
 	ctx, cancel := context.WithTimeout(m.cmd.Context(), m.wait)
 	defer cancel()
 	options := m.client
-	options.Mountpoint = m.path
+	options.Mountpoint, options.RideCreates = m.path, true
 	client, err := vfs.Connect(ctx, m.env, options)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("%w: %w\nStart it with 'steadfs up' or 'steadfs node', or see 'steadfs doctor'", errUnreachable, err)

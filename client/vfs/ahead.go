@@ -1,0 +1,387 @@
+package vfs
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/steadfs/steadfs/client/internal/cache"
+	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+)
+
+const (
+	// ownIdle is how soon after its last change a directory is given back. A client that
+	// goes silent with one keeps others waiting as long as any writer does.
+	ownIdle = time.Second
+	// maxOwned bounds the directories that a client has, and maxPrivate the inodes known to be its alone.
+	maxOwned   = 1024
+	maxPrivate = 64 << 10
+	// fewInodes is when to ask for more numbers.
+	fewInodes = 2 << 10
+	// rangesInUse is well below the number of ranges that the NameNode remembers.
+	rangesInUse = 4
+)
+
+// ahead is the directories that the client has exclusively, and the changes that it has
+// decided in them and that are not yet committed. What is pinned here lies over the cache.
+// Its mutex comes after a file's, and before the log's and the cache's.
+type ahead struct {
+	client *Client
+	// pinCount spares the mutex while nothing is pinned.
+	pinCount atomic.Int64
+
+	mu     sync.Mutex
+	owned  map[Inode]*owned
+	names  map[cache.Name]*pinnedName
+	inodes map[Inode]*pinnedInode
+	// private has the inodes that were made in owned directories and have no name elsewhere,
+	// so that no other client can reach them without a recall.
+	private map[Inode]struct{}
+	// spare is the numbers that numbered, a session, may give new inodes, and firsts has where
+	// its last few ranges began. asking means that a call for more is under way.
+	spare    []*wire.InodeRange
+	firsts   []uint64
+	numbered *session.Session
+	asking   bool
+}
+
+// owned is a directory that a session has exclusively.
+type owned struct {
+	inode   Inode
+	session *session.Session
+	// grant is zero until the directory's own making is committed.
+	grant ids.Grant
+	// alone is as in wire.Exclusive. Without it, only new names are decided here.
+	alone   bool
+	used    uptime.Time
+	leaving bool
+	private []Inode
+}
+
+type pinnedName struct {
+	child cache.Child
+	pins  int
+}
+
+type pinnedInode struct {
+	attr *wire.Attr
+	// unborn means that the NameNode does not know it yet.
+	unborn bool
+	pins   map[*pin]struct{}
+}
+
+// pin is one change that has been decided and is not yet committed.
+type pin struct {
+	names    []cache.Name
+	children []cache.Child
+	inodes   []Inode
+	// rider is the new file with whose first commit it goes, if any.
+	rider *file
+	// asks means that it asks for more numbers.
+	asks bool
+	// made says, once done is closed, whether it was committed.
+	made bool
+	done chan struct{}
+}
+
+func (a *ahead) init(c *Client) {
+	a.client, a.owned, a.names, a.inodes, a.private = c, map[Inode]*owned{}, map[cache.Name]*pinnedName{}, map[Inode]*pinnedInode{}, map[Inode]struct{}{}
+}
+
+// attr returns nil unless an inode is pinned.
+func (a *ahead) attr(inode Inode) *wire.Attr {
+	if a.pinCount.Load() == 0 {
+		return nil
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if p := a.inodes[inode]; p != nil {
+		return p.attr
+	}
+	return nil
+}
+
+// name reports whether what is pinned says where a name leads.
+func (a *ahead) name(n cache.Name) (child cache.Child, known bool) {
+	if a.pinCount.Load() == 0 {
+		return child, false
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.nameLocked(n)
+}
+
+// pins reports whether a change of a name is pinned, and has it lead to an inode or to none.
+func (a *ahead) pins(n cache.Name, to Inode) bool {
+	if a.pinCount.Load() == 0 {
+		return false
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.names[n] != nil && a.names[n].child.Inode == to
+}
+
+func (a *ahead) nameLocked(n cache.Name) (child cache.Child, known bool) {
+	if p := a.names[n]; p != nil {
+		return p.child, true
+	}
+	dir := a.inodes[n.Dir]
+	return child, dir != nil && dir.unborn
+}
+
+// pinLocked lays a change over the cache. attrs are as it leaves them.
+func (a *ahead) pinLocked(names []cache.Name, children []cache.Child, attrs ...*wire.Attr) *pin {
+	p := &pin{names: names, children: children, done: make(chan struct{})}
+	a.pinCount.Add(1)
+	for i, n := range names {
+		if a.names[n] == nil {
+			a.names[n] = new(pinnedName)
+		}
+		a.names[n].child = children[i]
+		a.names[n].pins++
+	}
+	for _, attr := range attrs {
+		inode := Inode(attr.Inode)
+		if a.inodes[inode] == nil {
+			a.inodes[inode] = &pinnedInode{unborn: attr.Version == 0, pins: map[*pin]struct{}{}}
+		}
+		a.inodes[inode].attr, a.inodes[inode].pins[p], p.inodes = attr, struct{}{}, append(p.inodes, inode)
+	}
+	return p
+}
+
+// unpin follows a change's answer, which is nil if it failed, once the cache has it.
+func (a *ahead) unpin(p *pin, changed *wire.Changed) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, n := range p.names {
+		if a.names[n].pins--; a.names[n].pins == 0 {
+			delete(a.names, n)
+		}
+	}
+	for _, inode := range p.inodes {
+		if pinned := a.inodes[inode]; pinned != nil {
+			pinned.unborn = pinned.unborn && uint64(inode) != changed.GetAttr().GetInode()
+			if delete(pinned.pins, p); len(pinned.pins) == 0 {
+				delete(a.inodes, inode)
+			}
+		}
+	}
+	a.pinCount.Add(-1)
+	a.asking = a.asking && !p.asks
+	p.made = changed != nil
+	close(p.done)
+}
+
+// committed takes a commit into a pinned file. Only its names can have changed since.
+func (a *ahead) committed(attr *wire.Attr) {
+	if a.pinCount.Load() == 0 {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if p := a.inodes[Inode(attr.Inode)]; p != nil {
+		attr = proto.CloneOf(attr)
+		if attr.Links = p.attr.Links; p.attr.Ctime.Value().After(attr.Ctime.Value()) {
+			attr.Ctime = p.attr.Ctime
+		}
+		p.attr = attr
+	}
+}
+
+// settle returns once the changes that have been decided about some inodes are committed or
+// have failed. It comes before the NameNode is asked about them.
+func (a *ahead) settle(ctx context.Context, inodes ...Inode) error {
+	if a.pinCount.Load() == 0 {
+		return nil
+	}
+	var pins []*pin
+	a.mu.Lock()
+	for _, inode := range inodes {
+		if p := a.inodes[inode]; p != nil {
+			pins = slices.AppendSeq(pins, maps.Keys(p.pins))
+		}
+	}
+	a.mu.Unlock()
+	for _, p := range pins {
+		if f := p.rider; f != nil {
+			f.submitRider(p)
+		}
+	}
+	if len(pins) > 0 {
+		a.client.changeLog.hurry()
+	}
+	for _, p := range pins {
+		if err := await(ctx, p.done); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *ahead) pinned() []Inode {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Collect(maps.Keys(a.inodes))
+}
+
+// riders lists the creates in a directory that go with their files' first commits.
+func (a *ahead) riders(dir Inode) (riders []*pin) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if pinned := a.inodes[dir]; pinned != nil {
+		for p := range pinned.pins {
+			if p.rider != nil {
+				riders = append(riders, p)
+			}
+		}
+	}
+	return riders
+}
+
+// wishes says what a change that the NameNode is to decide should ask for. If that is inodes, call asked.
+func (a *ahead) wishes(s *session.Session, dir Inode, creates bool) (exclusive, inodes bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	exclusive = a.client.decides && len(a.owned) < maxOwned && (a.owned[dir] == nil || !a.owned[dir].leaving) && a.client.cache.Live()
+	return exclusive, exclusive && creates && a.askLocked(s)
+}
+
+// askLocked reports whether a call is to ask for more numbers. One asks at a time, and none
+// while the NameNode might then forget the number of an inode that is yet to be made.
+func (a *ahead) askLocked(s *session.Session) bool {
+	if a.asking || a.numbered == s && (len(a.spare) > 1 || len(a.spare) == 1 && a.spare[0].Count >= fewInodes) {
+		return false
+	}
+	for inode, p := range a.inodes {
+		if p.unborn && len(a.firsts) == rangesInUse && uint64(inode) < a.firsts[0] {
+			return false
+		}
+	}
+	a.asking = true
+	return true
+}
+
+// asked follows a call that wishes had ask for numbers.
+func (a *ahead) asked() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.asking = false
+}
+
+// take keeps what the answer to a call that was sent at a time has given.
+func (a *ahead) take(s *session.Session, sent uptime.Time, changed *wire.Changed) {
+	if len(changed.GetExclusive()) == 0 && changed.GetInodes() == nil {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if given := changed.Inodes; given != nil {
+		if a.numbered != s {
+			a.numbered, a.spare = s, nil
+		}
+		a.spare, a.firsts = append(a.spare, given), append(a.firsts[max(len(a.firsts)+1-rangesInUse, 0):], given.First)
+	}
+	for _, e := range changed.Exclusive {
+		inode, grant := Inode(e.Lease.Inode), ids.Grant(e.Lease.Grant)
+		o := a.owned[inode]
+		if o == nil || o.session != s {
+			o = a.ownLocked(inode, s, sent)
+		}
+		if grant > o.grant {
+			o.grant, o.alone = grant, e.Alone
+		}
+		if a.client.releases.isRecalled(inode, grant) { // a recall can overtake its lease
+			a.leaveLocked(o)
+		}
+	}
+}
+
+func (a *ahead) ownLocked(inode Inode, s *session.Session, since uptime.Time) *owned {
+	o := &owned{inode: inode, session: s, used: since}
+	a.owned[inode] = o
+	var check func()
+	check = func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if idle := uptime.Since(o.used); idle < ownIdle && !o.leaving {
+			time.AfterFunc(ownIdle-idle, check)
+		} else if a.client.life.Err() == nil {
+			a.leaveLocked(o)
+		}
+	}
+	time.AfterFunc(ownIdle, check)
+	return o
+}
+
+// leave gives back those of some directories that the client has, or with none named all.
+func (a *ahead) leave(dirs ...Inode) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if dirs == nil {
+		dirs = slices.Collect(maps.Keys(a.owned))
+	}
+	for _, dir := range dirs {
+		if o := a.owned[dir]; o != nil {
+			a.leaveLocked(o)
+		}
+	}
+}
+
+// leaveLocked decides nothing more in a directory, and gives it back once all that another
+// client could reach through it is committed.
+func (a *ahead) leaveLocked(o *owned) {
+	if o.leaving {
+		return
+	}
+	o.leaving = true
+	for _, inode := range o.private {
+		delete(a.private, inode)
+	}
+	c := a.client
+	c.spawn(func() {
+		// Each fails only as the client ends. A failure of a change is reported to whoever syncs.
+		if a.settle(c.life, o.inode) != nil || c.writeBehind && c.changeLog.drain(c.life) != nil {
+			return
+		}
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.owned[o.inode] == o {
+			delete(a.owned, o.inode)
+		}
+		c.releases.addLease(o.inode, &lease{session: o.session, grant: o.grant})
+	})
+}
+
+func (a *ahead) isPrivate(inode Inode) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, private := a.private[inode]
+	return private
+}
+
+// expose follows a change that may give an inode a name in a directory which is not owned.
+func (a *ahead) expose(inodes ...Inode) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, inode := range inodes {
+		delete(a.private, inode)
+	}
+}
+
+func (a *ahead) leases(dirs []*owned) (leases []*wire.Lease) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, o := range dirs {
+		leases = append(leases, &wire.Lease{Inode: uint64(o.inode), Grant: uint64(o.grant)})
+	}
+	return leases
+}

@@ -1,0 +1,190 @@
+package vfs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+)
+
+const (
+	// maxLoose bounds a loose append.
+	maxLoose = 4 << 10
+	// looseFor is how long one waits for a close. Other writers wait as long.
+	looseFor = 50 * time.Millisecond
+)
+
+// loose is a short append that is buffered without the lease, so that a close can take the
+// lease, commit and give it back in one call. The session is first in the lease's queue, which
+// costs no commit, so no later writer gets ahead of it. It has no offset yet, so nobody may read it:
+// whatever else is done with the file gets the lease first, which puts it in a batch.
+// The file's mutex guards it.
+type loose struct {
+	through   *Handle
+	bytes     []byte
+	dropSetid bool
+	written   *wire.Time
+	timer     *time.Timer
+	// end is the file's size with it, while a commit of it is on its way. Otherwise it is zero.
+	end int64
+}
+
+// sizeOn is the file's size with the append.
+func (l *loose) sizeOn(size int64) int64 {
+	if l.end != 0 {
+		return max(size, l.end)
+	}
+	return size + int64(len(l.bytes))
+}
+
+// MayAppendLoosely reports whether Piece.Loose can still make a difference.
+func (h *Handle) MayAppendLoosely() bool {
+	h.file.mu.Lock()
+	defer h.file.mu.Unlock()
+	return h.mayAppendLooselyLocked()
+}
+
+func (h *Handle) mayAppendLooselyLocked() bool {
+	f, c := h.file, h.file.client
+	// Few programs look at what close returns, so a refusal must not be left for it.
+	return c.decides && !c.writeBehind && h.write && !h.leased && len(f.handles) == 1 && f.lease == nil && f.acquiring == nil &&
+		len(f.queue) == 0 && f.filling == nil && f.attr.XattrBytes == 0 && c.listener.Writable() && h.failureLocked() == nil
+}
+
+// appendLoosely reports whether it has buffered p.
+func (h *Handle) appendLoosely(ctx context.Context, p []byte, piece Piece) (offset int64, buffered bool) {
+	f := h.file
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.loose == nil && h.mayAppendLooselyLocked() && len(p) <= maxLoose {
+		f.mu.Unlock()
+		first := h.queueFirst(ctx)
+		if f.mu.Lock(); !first {
+			return 0, false
+		}
+	}
+	l := cmp.Or(f.loose, &loose{through: h})
+	offset = l.sizeOn(f.attr.Size)
+	if !h.mayAppendLooselyLocked() || len(l.bytes)+len(p) > maxLoose || checkRange(offset, maxLoose) != nil || piece.Unsure != nil && piece.Unsure(offset, f.foreign) {
+		return 0, false
+	}
+	if f.loose == nil {
+		f.loose, l.timer = l, time.AfterFunc(looseFor, func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.placeLocked(false)
+		})
+	}
+	l.bytes, l.dropSetid, l.written = append(l.bytes, p...), l.dropSetid || piece.Unprivileged, wire.NewTime(time.Now())
+	return offset, true
+}
+
+// queueFirst reports whether the lease is free, and kept for this session for a moment.
+func (h *Handle) queueFirst(ctx context.Context) bool {
+	ctx, cancel := h.file.client.bound(ctx)
+	defer cancel()
+	turn, _ := wire.AwaitLease.Call(ctx, h.session, &wire.AwaitLeaseRequest{Session: uint64(h.session.ID()), Inode: uint64(h.file.inode)}) // asking for the lease will meet any failure again
+	return turn.GetReady()
+}
+
+// placeLocked starts giving a loose append its offset, and returns nil if there is none.
+// With last, no more writes are expected.
+func (f *file) placeLocked(last bool) *acquisition {
+	if f.loose == nil {
+		return nil
+	}
+	if f.acquiring == nil {
+		f.acquireLocked(f.loose.through, last)
+	}
+	return f.acquiring
+}
+
+// place returns once the file has no loose append.
+func (f *file) place(ctx context.Context, last bool) error {
+	f.mu.Lock()
+	a := f.placeLocked(last)
+	f.mu.Unlock()
+	if a == nil {
+		return nil
+	}
+	if err := await(ctx, a.done); err != nil {
+		return err
+	}
+	return a.err
+}
+
+// commitLoose commits the loose append at the end that the file is thought to have. It
+// fails with errs.Busy, having changed nothing, if that is not the end or the lease is taken.
+func (f *file) commitLoose(h *Handle) error {
+	c := f.client
+	if err := c.ahead.settle(h.session.Context(), f.inode); err != nil {
+		return h.session.Explain(err)
+	}
+	f.mu.Lock()
+	l, size, b := f.loose, f.attr.Size, f.newBatchLocked()
+	defer b.delta.Free()
+	l.end, b.lease = l.sizeOn(size), &lease{session: h.session}
+	b.delta.Write(size, l.bytes)
+	b.change.Mtime, b.change.Ctime, b.dropSetid = l.written, l.written, l.dropSetid
+	b.size, b.policy, b.stripe = l.end, f.attr.Policy.Value(), minStripe
+	f.mu.Unlock()
+
+	var acquired *wire.Changed
+	a, err := b.store()
+	if a.request.Release = true; err == nil {
+		_, _, err = c.sendSteps(h.session, []*step{{
+			method: wire.Acquire.Name, request: &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence), Size: &size, Begun: true},
+			apply: func(changed *wire.Changed) { acquired = changed },
+		}, {
+			method: wire.Commit.Name, request: a.request,
+			apply: func(changed *wire.Changed) { f.looseCommitted(acquired, changed) },
+		}})
+	}
+	if a.done(err); err == nil {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if l.end = 0; acquired != nil {
+		c.releases.addLease(f.inode, &lease{session: h.session, grant: ids.Grant(acquired.Grant)})
+	}
+	if errors.Is(err, errs.Sealed) {
+		return errs.Busy
+	}
+	return err
+}
+
+func (f *file) looseCommitted(acquired, changed *wire.Changed) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.learnLocked(acquired.Attr); changed.Attr.Mode != f.attr.Mode { // the NameNode has dropped a setid bit
+		defer f.client.recallOwn(changed, nil)
+	}
+	f.merge(changed.Attr)
+	f.forgetExtents()
+	f.stamp++
+	f.loose.timer.Stop()
+	f.loose = nil
+}
+
+// tightenLocked ends a loose append once asking for the lease has had its outcome.
+func (f *file) tightenLocked(err error) {
+	l := f.loose
+	if l == nil {
+		return
+	}
+	if f.loose = nil; f.lease == nil {
+		f.failLocked(err)
+	} else {
+		size := f.sizeLocked()
+		b := f.dirtyLocked()
+		b.delta.Write(size, l.bytes)
+		b.dropSetid, f.lease.used = l.dropSetid, true
+		f.editedLocked(b)
+	}
+	l.timer.Stop()
+}
