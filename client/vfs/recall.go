@@ -129,7 +129,7 @@ func (c *Client) HasName(dir Inode, name string) bool {
 func (c *Client) recallPinned(p *pin) {
 	nothing := func() {}
 	for _, inode := range p.inodes {
-		c.tellKernel(Recall{Inode: inode, Txid: math.MaxUint64, Content: true}, nothing, nothing)
+		c.tellKernel(Recall{Inode: inode, Txid: math.MaxUint64, Content: true, Resized: true}, nothing, nothing)
 	}
 	for _, n := range p.names {
 		c.tellKernel(Recall{Inode: n.Dir, Name: n.Name, Txid: math.MaxUint64}, nothing, nothing)
