@@ -179,6 +179,18 @@ func TestAStateWithNoMarkOpensOnlyIfItsManifestIsWhole(t *testing.T) {
 	}
 }
 
+// allWritten is what a crash leaves if all that was unsynced had reached the disk. A plain
+// clone would have a renamed directory under both its names, as no real filesystem does.
+func allWritten(t *testing.T, fs *vfs.MemFS, dice *rand.Rand) *vfs.MemFS {
+	clone := fs.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: dice})
+	for _, path := range files(t, clone, "", "") {
+		if _, err := fs.Stat(path); err != nil {
+			must(t, clone.RemoveAll(path))
+		}
+	}
+	return clone
+}
+
 func TestACrashWhileMendingKeepsTheDamagedState(t *testing.T) {
 	var mu sync.Mutex
 	var crashes []*vfs.MemFS
@@ -192,7 +204,7 @@ func TestACrashWhileMendingKeepsTheDamagedState(t *testing.T) {
 		mu.Lock()
 		defer mu.Unlock()
 		if op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
-			crashes = append(crashes, fs.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100 * dice.IntN(2), RNG: dice}))
+			crashes = append(crashes, fs.CrashClone(vfs.CrashCloneCfg{}), allWritten(t, fs, dice))
 		}
 		return nil
 	})))
