@@ -19,13 +19,18 @@ const (
 	memTables    = 4
 	// Pebble charges memtables to the cache.
 	cacheSize = 128<<20 + memTables*memTableSize
+	// A lookup that misses the cache reads, checks and decompresses two whole blocks.
+	// Smaller ones than these would cost much more disk and index.
+	blockSize      = 2 << 10
+	indexBlockSize = 4 << 10
 )
 
 // database is one Pebble instance, which stays open while it has users.
 type database struct {
 	*pebble.DB
 	*condition
-	users sync.WaitGroup
+	users     sync.WaitGroup
+	snapshots snapshots
 
 	// flushed, unless nil, is closed when the flush of the records up to flushing
 	// is done. They belong to the one caller of flush.
@@ -46,6 +51,7 @@ func newOptions(fs vfs.FS) *pebble.Options {
 		L0StopWritesThreshold:       64,
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	options.Levels[0].BlockSize, options.Levels[0].IndexBlockSize = blockSize, indexBlockSize
 	return options
 }
 

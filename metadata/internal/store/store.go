@@ -186,7 +186,7 @@ func (s *Store) Apply(records []journal.Record, observe func(ids.Txid, *Record))
 			return damage
 		}
 	}
-	if err := batch.Commit(pebble.NoSync); err != nil {
+	if err := db.commit(batch); err != nil {
 		return err
 	}
 	s.epoch = epoch

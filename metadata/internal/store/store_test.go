@@ -211,3 +211,42 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		t.Errorf("the state is %s", got)
 	}
 }
+
+func TestViewsShareAStateOnlyUntilTheNextWrite(t *testing.T) {
+	s := open(t, vfs.NewMem())
+	set(t, s, "a", "1")
+	first, err := s.View()
+	must(t, err)
+	defer first.Close()
+	second, err := s.View()
+	must(t, err)
+	if second.Close(); first.shared != second.shared {
+		t.Error("two views of one state have a snapshot each")
+	}
+	var done atomic.Bool
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		for !done.Load() {
+			live := first.db.view()
+			seen := live.Txid()
+			view, err := s.View()
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			if value, _ := view.Get([]byte("a")); view.Txid() < seen || string(value) != fmt.Sprint(view.Txid()) {
+				t.Errorf("after txid %d was seen, a view has %s at txid %d", seen, value, view.Txid())
+			}
+			view.Close()
+		}
+	})
+	for txid := 2; txid < 2000; txid++ {
+		set(t, s, "a", fmt.Sprint(txid))
+		if got, want := content(t, s), fmt.Sprintf("%d [a=%[1]d]", txid); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+	done.Store(true)
+	reading.Wait()
+	matches(t, first, map[string]string{"a": "1"}, "a", "z")
+}

@@ -27,6 +27,8 @@ type Reader interface {
 // View reads committed state, for one goroutine at a time.
 type View struct {
 	reader pebble.Reader
+	// shared is the reader, unless that is the live database.
+	shared *snapshot
 	db     *database
 	err    error
 }
@@ -37,7 +39,8 @@ func (s *Store) View() (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &View{reader: db.NewSnapshot(), db: db}, nil
+	shared := db.snapshot()
+	return &View{reader: shared.Snapshot, shared: shared, db: db}, nil
 }
 
 // view reads the live database, and is not closed.
@@ -64,7 +67,7 @@ func (v *View) visit(it *pebble.Iterator, yield func(key, value []byte) bool) bo
 
 // Close ends the view.
 func (v *View) Close() {
-	_ = v.reader.Close() // closing a snapshot cannot fail
+	v.shared.release()
 	v.db.users.Done()
 }
 
@@ -80,11 +83,18 @@ func (v *View) Err() error { return v.err }
 
 // Txid implements Reader.
 func (v *View) Txid() ids.Txid {
+	if v.shared != nil && v.shared.txid.Load() != 0 {
+		return ids.Txid(v.shared.txid.Load())
+	}
 	value, ok := v.Get(appliedKey)
 	if !ok {
 		return 0
 	}
-	return ids.Txid(binary.BigEndian.Uint64(value))
+	txid := binary.BigEndian.Uint64(value)
+	if v.shared != nil {
+		v.shared.txid.Store(txid)
+	}
+	return ids.Txid(txid)
 }
 
 // Get implements Reader.
