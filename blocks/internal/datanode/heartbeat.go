@@ -11,6 +11,7 @@ import (
 	"github.com/steadfs/steadfs/blocks/internal/store"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -48,6 +49,8 @@ type reporter struct {
 	conn     *rpc.Client
 	wake     chan struct{}
 	standing atomic.Int32
+	// place is this node's among the configured DataNodes.
+	place int
 
 	mu      sync.Mutex
 	results []*wire.OrderResult
@@ -55,6 +58,7 @@ type reporter struct {
 
 func newReporter(n *node, to config.NameNode) *reporter {
 	r := &reporter{node: n, name: to.Name, redial: maxRedial, conn: n.env.Endpoint().Client(to.Address), wake: make(chan struct{}, 1)}
+	r.place = slices.IndexFunc(n.env.Config.DataNodes, func(d config.DataNode) bool { return d.Name == n.config.Name })
 	if to.Host != "" {
 		r.redial = vacantRedial
 		r.standing.Store(int32(unanswered))
@@ -91,11 +95,8 @@ func (r *reporter) run(ctx context.Context) {
 }
 
 func (r *reporter) rest(ctx context.Context) {
-	select {
-	case <-r.wake:
-	case <-time.After(r.node.env.Config.Storage.Heartbeat.Duration):
-	case <-ctx.Done():
-	}
+	cfg := r.node.env.Config
+	pace.SleepUntil(ctx, pace.Turn(cfg.Storage.Heartbeat.Duration, r.place, len(cfg.DataNodes)), r.wake)
 }
 
 // watch prompts a heartbeat when the NameNode comes back or changes its role.

@@ -2,7 +2,7 @@
 //
 // Waking an idle process costs more than most such jobs do. Periods that are
 // multiples of Beat all end on a beat, so an idle daemon wakes once for all of them.
-// It is not for what many nodes ask of one, such as heartbeats: they would arrive at once.
+// What many nodes ask of one, such as heartbeats, would arrive at once: see Turn.
 package pace
 
 import (
@@ -22,6 +22,18 @@ func Next(period time.Duration) time.Duration {
 		wait += period
 	}
 	return wait
+}
+
+// together is how many nodes share a turn.
+const together = 8
+
+// Turn is how long the i-th of so many nodes waits to do a job that they all do: at most
+// its period. A few at a time fall due together, the first on a beat.
+func Turn(period time.Duration, i, nodes int) time.Duration {
+	period = max(period, time.Millisecond)
+	turns := max((nodes+together-1)/together, 1)
+	shift := period / time.Duration(turns) * time.Duration(i/together)
+	return period - time.Duration(uint64(time.Now().Add(-shift).UnixNano())%uint64(period))
 }
 
 // Sleep waits for d, and reports whether ctx is still alive afterwards.

@@ -21,3 +21,22 @@ func TestJobsFallDueOnABeatAndAboutAPeriodApart(t *testing.T) {
 		}
 	})
 }
+
+func TestTurnsAreSharedByFewAndNeverLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const period = 2 * pace.Beat
+		for nodes := 1; nodes < 200; nodes++ {
+			time.Sleep(7 * time.Millisecond)
+			sharing := map[time.Duration]int{}
+			for i := range nodes {
+				wait := pace.Turn(period, i, nodes)
+				if sharing[wait]++; wait <= 0 || wait > period || sharing[wait] > 8 {
+					t.Fatalf("node %d of %d waits %v, as %d do", i, nodes, wait, sharing[wait])
+				}
+			}
+			if due := time.Now().Add(pace.Turn(period, 0, nodes)); len(sharing) != (nodes+7)/8 || !due.Equal(due.Truncate(pace.Beat)) {
+				t.Fatalf("%d nodes take %d turns, the first at %v", nodes, len(sharing), due)
+			}
+		}
+	})
+}

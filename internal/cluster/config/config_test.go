@@ -216,3 +216,22 @@ func TestSizes(t *testing.T) {
 		}
 	}
 }
+
+func TestReloaderParsesOnlyAChangedFile(t *testing.T) {
+	dir := t.TempDir()
+	reload := Reloader(write(t, dir, sample))
+	first, err := reload()
+	if again, _ := reload(); err != nil || again != first {
+		t.Fatalf("an unchanged file was parsed again, or not at all: %v", err)
+	}
+	write(t, dir, strings.Replace(sample, "b:3", "d:3", 1))
+	if changed, err := reload(); err != nil || changed.JournalNodes[1].Address != "d:3" {
+		t.Fatalf("after a change: %v, %v", changed, err)
+	}
+	write(t, dir, "nonsense")
+	for range 2 {
+		if _, err := reload(); err == nil {
+			t.Fatal("a broken file is accepted")
+		}
+	}
+}

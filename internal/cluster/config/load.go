@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
@@ -32,23 +33,56 @@ func Load(path string) (*Config, error) {
 	return d.load()
 }
 
+// Reloader returns a Load for a file that is read again and again. While the file stays
+// the same it gives the same Config, which nobody may change.
+func Reloader(path string) func() (*Config, error) {
+	type loaded struct {
+		*document
+		config *Config
+	}
+	var last atomic.Pointer[loaded]
+	return func() (*Config, error) {
+		resolved, text, err := readText(path)
+		if err != nil {
+			return nil, err
+		}
+		if l := last.Load(); l != nil && l.path == resolved && bytes.Equal(l.text, text) {
+			return l.config, nil
+		}
+		d := newDocument(resolved, text)
+		c, err := d.load()
+		if err == nil {
+			last.Store(&loaded{d, c})
+		}
+		return c, err
+	}
+}
+
 func readDocument(path string) (*document, error) {
+	path, text, err := readText(path)
+	if err != nil {
+		return nil, err
+	}
+	return newDocument(path, text), nil
+}
+
+func readText(path string) (resolved string, text []byte, err error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
 	defer func() { _ = f.Close() }()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	text, err = io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
 	if len(text) > maxFileSize {
-		return nil, errs.Invalid.Errorf("%s is over %d MiB: name the cluster's config file instead", path, maxFileSize>>20)
+		return "", nil, errs.Invalid.Errorf("%s is over %d MiB: name the cluster's config file instead", path, maxFileSize>>20)
 	}
 	if path, err = filepath.Abs(path); err == nil {
 		path, err = filepath.EvalSymlinks(path)
 	}
-	return newDocument(path, text), err
+	return path, text, err
 }
 
 func (d *document) load() (*Config, error) {

@@ -50,17 +50,10 @@ func (h *hearing) beat(beat *protocol.Beat) {
 			return
 		}
 		l = new(leader)
-		l.alarm = time.AfterFunc(protocol.Overdue, func() {
-			h.mu.Lock()
-			defer h.mu.Unlock()
-			if l.overdue = !time.Now().Before(l.due); l.overdue {
-				h.overdue.Fire()
-			}
-		})
 		h.leaders[beat.Leader] = l
 	}
 	l.last = beat
-	l.hear()
+	h.hear(l)
 }
 
 // appended counts an append as a beat, as either connection can be held up alone.
@@ -69,14 +62,24 @@ func (h *hearing) appended(holder uint64) {
 	defer h.mu.Unlock()
 	for _, l := range h.leaders {
 		if l.last.Holder == holder {
-			l.hear()
+			h.hear(l)
 		}
 	}
 }
 
-func (l *leader) hear() {
+func (h *hearing) hear(l *leader) {
 	l.heard, l.overdue, l.due = l.heard+1, false, time.Now().Add(protocol.Overdue)
-	l.alarm.Reset(protocol.Overdue)
+	// A timer that is only put off still wakes an idle process at its old time.
+	if l.alarm != nil {
+		l.alarm.Stop()
+	}
+	l.alarm = time.AfterFunc(protocol.Overdue, func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if l.overdue = !time.Now().Before(l.due); l.overdue {
+			h.overdue.Fire()
+		}
+	})
 }
 
 func (n *node) listen(ctx context.Context, r *protocol.ListenRequest) (*protocol.Heard, error) {

@@ -30,8 +30,8 @@ func ClientEnv(cmd *cobra.Command) (daemon.Env, error) {
 	if err != nil {
 		return daemon.Env{}, err
 	}
-	reload := func() (*config.Config, error) { return LoadConfig(cmd) }
-	return daemon.Env{Config: cfg, Reload: reload, Network: running(cmd).network, Disk: disk.OS{}, Log: log}, nil
+	path, _ := ConfigPath(cmd) // LoadConfig has just read it
+	return daemon.Env{Config: cfg, Reload: config.Reloader(path), Network: running(cmd).network, Disk: disk.OS{}, Log: log}, nil
 }
 
 // DaemonEnv is the world of the node that the command's --name picks.
