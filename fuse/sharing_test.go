@@ -450,3 +450,20 @@ func TestAnUnclosedNewFileKeepsItsDirectory(t *testing.T) {
 	fails(t, unix.Rename(dir.b+"/e", dir.b+"/d"), unix.ENOTEMPTY)
 	must(t, f.Sync())
 }
+
+func TestSmallFilesThatWereFetchedAheadAreNotOld(t *testing.T) {
+	t.Parallel()
+	dir := newDir(t)
+	const files = 20
+	for i := range files {
+		must(t, os.WriteFile(fmt.Sprint(dir.a, "/", i), []byte(fmt.Sprint("old", i)), 0o644))
+	}
+	for i := range files {
+		want := fmt.Sprint("old", i)
+		if i > files/2 {
+			want = fmt.Sprint("new", i)
+			must(t, os.WriteFile(fmt.Sprint(dir.a, "/", i), []byte(want), 0o644))
+		}
+		holds(t, fmt.Sprint(dir.b, "/", i), []byte(want))
+	}
+}

@@ -17,7 +17,7 @@
 // No mutex is held across a wait. The order of locks is a file's or a lockTable's,
 // never both, then ahead's, then one of the leaves: the changeLog's, the fileTable's,
 // dirtyFiles', the cache's, releases', holdings',
-// unreported's, cookies' and spawning.
+// unreported's, nearby's, cookies' and spawning.
 package vfs
 
 import (
@@ -92,6 +92,7 @@ type Client struct {
 	writeBudget          *pages.Budget
 	readBudget           *pages.Budget
 	extentCount          atomic.Int64
+	nearby               nearby
 	holdings             holdings
 	// undone is unreported for changes of names and attributes, whose inodes may never be synced.
 	undone     unreported

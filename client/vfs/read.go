@@ -98,9 +98,9 @@ func (f *file) resolve(ctx context.Context, p []byte, offset int64, refetch bool
 		wanted = nil
 	}
 	wanted = delta.ZeroFrom(f.attr.Size, p, offset, wanted)
-	unknown := wanted
-	if !refetch {
-		unknown = nil
+	unknown, neighbours := wanted, false
+	if !refetch && len(wanted) > 0 {
+		unknown, neighbours = nil, f.learnNearbyLocked()
 		for _, s := range wanted {
 			unknown = f.extents.Cover(s, unknown, need)
 		}
@@ -110,7 +110,7 @@ func (f *file) resolve(ctx context.Context, p []byte, offset int64, refetch bool
 	// Nothing buffered lay over these spans, so any later version serves for them.
 	for len(unknown) > 0 {
 		from := unknown[0].From
-		reply, err := f.fetch(ctx, f.client.nameNodes, &wire.ExtentsRequest{Inode: uint64(f.inode), Offset: from, Limit: extentsPerFetch})
+		reply, err := f.fetch(ctx, f.client.nameNodes, &wire.ExtentsRequest{Inode: uint64(f.inode), Offset: from, Limit: extentsPerFetch, Neighbours: neighbours})
 		if err != nil {
 			return 0, nil, err
 		}
@@ -141,7 +141,9 @@ func (f *file) fetch(ctx context.Context, to rpc.Caller, request *wire.ExtentsRe
 	if err != nil {
 		return nil, err
 	}
-	f.client.cache.Put(ticket, reply.Attr)
+	if f.client.cache.Put(ticket, reply.Attr); request.Neighbours {
+		f.client.nearby.keep(f.inode, reply.Neighbours)
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.learnLocked(reply.Attr); f.attr.ContentVersion == reply.Attr.ContentVersion {

@@ -30,6 +30,9 @@ const (
 	MaxChecks = 4
 )
 
+// Neighbourhood is how many inodes, by number, are fetched together. They were made together.
+const Neighbourhood = 64
+
 // CallbackTerm is how long a poll lets a client trust its callbacks.
 const CallbackTerm = time.Second
 

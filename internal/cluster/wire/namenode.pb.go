@@ -70,7 +70,7 @@ func (x Lock_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Lock_Type.Descriptor instead.
 func (Lock_Type) EnumDescriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48, 0}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{49, 0}
 }
 
 // Call makes a mutation run exactly once: sent again, to any NameNode, it gets
@@ -2873,7 +2873,9 @@ type ExtentsRequest struct {
 	// Optional; it selects the fence in the reply.
 	Session uint64 `protobuf:"varint,4,opt,name=session,proto3" json:"session,omitempty"`
 	// Asks for callbacks; see PollRequest.
-	Holder        uint64 `protobuf:"fixed64,5,opt,name=holder,proto3" json:"holder,omitempty"`
+	Holder uint64 `protobuf:"fixed64,5,opt,name=holder,proto3" json:"holder,omitempty"`
+	// Asks for the small files whose numbers are in the same run of Neighbourhood as the inode's.
+	Neighbours    bool `protobuf:"varint,6,opt,name=neighbours,proto3" json:"neighbours,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2943,6 +2945,74 @@ func (x *ExtentsRequest) GetHolder() uint64 {
 	return 0
 }
 
+func (x *ExtentsRequest) GetNeighbours() bool {
+	if x != nil {
+		return x.Neighbours
+	}
+	return false
+}
+
+// SmallFile is all of a file, as it is at one content version. It comes with no callback.
+type SmallFile struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Inode          uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	ContentVersion uint64                 `protobuf:"varint,2,opt,name=content_version,json=contentVersion,proto3" json:"content_version,omitempty"`
+	Bytes          []byte                 `protobuf:"bytes,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *SmallFile) Reset() {
+	*x = SmallFile{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SmallFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SmallFile) ProtoMessage() {}
+
+func (x *SmallFile) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SmallFile.ProtoReflect.Descriptor instead.
+func (*SmallFile) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *SmallFile) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *SmallFile) GetContentVersion() uint64 {
+	if x != nil {
+		return x.ContentVersion
+	}
+	return 0
+}
+
+func (x *SmallFile) GetBytes() []byte {
+	if x != nil {
+		return x.Bytes
+	}
+	return nil
+}
+
 type ExtentsReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Attr  *Attr                  `protobuf:"bytes,1,opt,name=attr,proto3" json:"attr,omitempty"`
@@ -2951,15 +3021,16 @@ type ExtentsReply struct {
 	Extents []*Extent `protobuf:"bytes,2,rep,name=extents,proto3" json:"extents,omitempty"`
 	Until   int64     `protobuf:"varint,3,opt,name=until,proto3" json:"until,omitempty"`
 	// Every block that the extents name.
-	Blocks        []*Block `protobuf:"bytes,4,rep,name=blocks,proto3" json:"blocks,omitempty"`
-	Fence         uint64   `protobuf:"varint,5,opt,name=fence,proto3" json:"fence,omitempty"`
+	Blocks        []*Block     `protobuf:"bytes,4,rep,name=blocks,proto3" json:"blocks,omitempty"`
+	Fence         uint64       `protobuf:"varint,5,opt,name=fence,proto3" json:"fence,omitempty"`
+	Neighbours    []*SmallFile `protobuf:"bytes,6,rep,name=neighbours,proto3" json:"neighbours,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExtentsReply) Reset() {
 	*x = ExtentsReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2971,7 +3042,7 @@ func (x *ExtentsReply) String() string {
 func (*ExtentsReply) ProtoMessage() {}
 
 func (x *ExtentsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2984,7 +3055,7 @@ func (x *ExtentsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtentsReply.ProtoReflect.Descriptor instead.
 func (*ExtentsReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{37}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExtentsReply) GetAttr() *Attr {
@@ -3022,6 +3093,13 @@ func (x *ExtentsReply) GetFence() uint64 {
 	return 0
 }
 
+func (x *ExtentsReply) GetNeighbours() []*SmallFile {
+	if x != nil {
+		return x.Neighbours
+	}
+	return nil
+}
+
 // AcquireRequest takes the write lease, or fails with errs.Busy: then call
 // AwaitLease and ask again. A holder that asks again gets a new grant.
 type AcquireRequest struct {
@@ -3041,7 +3119,7 @@ type AcquireRequest struct {
 
 func (x *AcquireRequest) Reset() {
 	*x = AcquireRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3053,7 +3131,7 @@ func (x *AcquireRequest) String() string {
 func (*AcquireRequest) ProtoMessage() {}
 
 func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3066,7 +3144,7 @@ func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireRequest.ProtoReflect.Descriptor instead.
 func (*AcquireRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *AcquireRequest) GetCall() *Call {
@@ -3116,7 +3194,7 @@ type AwaitLeaseRequest struct {
 
 func (x *AwaitLeaseRequest) Reset() {
 	*x = AwaitLeaseRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3128,7 +3206,7 @@ func (x *AwaitLeaseRequest) String() string {
 func (*AwaitLeaseRequest) ProtoMessage() {}
 
 func (x *AwaitLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3141,7 +3219,7 @@ func (x *AwaitLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitLeaseRequest.ProtoReflect.Descriptor instead.
 func (*AwaitLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{39}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *AwaitLeaseRequest) GetSession() uint64 {
@@ -3167,7 +3245,7 @@ type Awaited struct {
 
 func (x *Awaited) Reset() {
 	*x = Awaited{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3179,7 +3257,7 @@ func (x *Awaited) String() string {
 func (*Awaited) ProtoMessage() {}
 
 func (x *Awaited) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3192,7 +3270,7 @@ func (x *Awaited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Awaited.ProtoReflect.Descriptor instead.
 func (*Awaited) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{40}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Awaited) GetReady() bool {
@@ -3215,7 +3293,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3227,7 +3305,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3240,7 +3318,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{41}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ReleaseRequest) GetCall() *Call {
@@ -3290,7 +3368,7 @@ type AllocateRequest struct {
 
 func (x *AllocateRequest) Reset() {
 	*x = AllocateRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3302,7 +3380,7 @@ func (x *AllocateRequest) String() string {
 func (*AllocateRequest) ProtoMessage() {}
 
 func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3315,7 +3393,7 @@ func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocateRequest.ProtoReflect.Descriptor instead.
 func (*AllocateRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{42}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *AllocateRequest) GetCall() *Call {
@@ -3373,7 +3451,7 @@ type BlockEnd struct {
 
 func (x *BlockEnd) Reset() {
 	*x = BlockEnd{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3385,7 +3463,7 @@ func (x *BlockEnd) String() string {
 func (*BlockEnd) ProtoMessage() {}
 
 func (x *BlockEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3398,7 +3476,7 @@ func (x *BlockEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockEnd.ProtoReflect.Descriptor instead.
 func (*BlockEnd) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *BlockEnd) GetBlock() uint64 {
@@ -3458,7 +3536,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3470,7 +3548,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3483,7 +3561,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{44}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CommitRequest) GetCall() *Call {
@@ -3588,7 +3666,7 @@ type CloneRequest struct {
 
 func (x *CloneRequest) Reset() {
 	*x = CloneRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3600,7 +3678,7 @@ func (x *CloneRequest) String() string {
 func (*CloneRequest) ProtoMessage() {}
 
 func (x *CloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3613,7 +3691,7 @@ func (x *CloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneRequest.ProtoReflect.Descriptor instead.
 func (*CloneRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{45}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CloneRequest) GetCall() *Call {
@@ -3675,7 +3753,7 @@ type CloneReply struct {
 
 func (x *CloneReply) Reset() {
 	*x = CloneReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3687,7 +3765,7 @@ func (x *CloneReply) String() string {
 func (*CloneReply) ProtoMessage() {}
 
 func (x *CloneReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3700,7 +3778,7 @@ func (x *CloneReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneReply.ProtoReflect.Descriptor instead.
 func (*CloneReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{46}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CloneReply) GetAttr() *Attr {
@@ -3730,7 +3808,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3742,7 +3820,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3755,7 +3833,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{47}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Space) GetTotal() int64 {
@@ -3799,7 +3877,7 @@ type Lock struct {
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3811,7 +3889,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3824,7 +3902,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Lock) GetType() Lock_Type {
@@ -3896,7 +3974,7 @@ type SetLockRequest struct {
 
 func (x *SetLockRequest) Reset() {
 	*x = SetLockRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3908,7 +3986,7 @@ func (x *SetLockRequest) String() string {
 func (*SetLockRequest) ProtoMessage() {}
 
 func (x *SetLockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3921,7 +3999,7 @@ func (x *SetLockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLockRequest.ProtoReflect.Descriptor instead.
 func (*SetLockRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{49}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SetLockRequest) GetCall() *Call {
@@ -3961,7 +4039,7 @@ type LockQuery struct {
 
 func (x *LockQuery) Reset() {
 	*x = LockQuery{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3973,7 +4051,7 @@ func (x *LockQuery) String() string {
 func (*LockQuery) ProtoMessage() {}
 
 func (x *LockQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3986,7 +4064,7 @@ func (x *LockQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockQuery.ProtoReflect.Descriptor instead.
 func (*LockQuery) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{50}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LockQuery) GetInode() uint64 {
@@ -4021,7 +4099,7 @@ type LostLock struct {
 
 func (x *LostLock) Reset() {
 	*x = LostLock{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4033,7 +4111,7 @@ func (x *LostLock) String() string {
 func (*LostLock) ProtoMessage() {}
 
 func (x *LostLock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4046,7 +4124,7 @@ func (x *LostLock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLock.ProtoReflect.Descriptor instead.
 func (*LostLock) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{51}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LostLock) GetInode() uint64 {
@@ -4072,7 +4150,7 @@ type LostLocksRequest struct {
 
 func (x *LostLocksRequest) Reset() {
 	*x = LostLocksRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4084,7 +4162,7 @@ func (x *LostLocksRequest) String() string {
 func (*LostLocksRequest) ProtoMessage() {}
 
 func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4097,7 +4175,7 @@ func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLocksRequest.ProtoReflect.Descriptor instead.
 func (*LostLocksRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{52}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *LostLocksRequest) GetSession() uint64 {
@@ -4120,7 +4198,7 @@ type LostLocksReply struct {
 
 func (x *LostLocksReply) Reset() {
 	*x = LostLocksReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4132,7 +4210,7 @@ func (x *LostLocksReply) String() string {
 func (*LostLocksReply) ProtoMessage() {}
 
 func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4145,7 +4223,7 @@ func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLocksReply.ProtoReflect.Descriptor instead.
 func (*LostLocksReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{53}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *LostLocksReply) GetFence() uint64 {
@@ -4402,19 +4480,29 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\vmust_create\x18\x05 \x01(\bR\n" +
 	"mustCreate\x12!\n" +
 	"\fmust_replace\x18\x06 \x01(\bR\vmustReplace\x12!\n" +
-	"\fclear_setgid\x18\a \x01(\bR\vclearSetgid\"\x86\x01\n" +
+	"\fclear_setgid\x18\a \x01(\bR\vclearSetgid\"\xa6\x01\n" +
 	"\x0eExtentsRequest\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x18\n" +
 	"\asession\x18\x04 \x01(\x04R\asession\x12\x16\n" +
-	"\x06holder\x18\x05 \x01(\x06R\x06holder\"\xb0\x01\n" +
+	"\x06holder\x18\x05 \x01(\x06R\x06holder\x12\x1e\n" +
+	"\n" +
+	"neighbours\x18\x06 \x01(\bR\n" +
+	"neighbours\"`\n" +
+	"\tSmallFile\x12\x14\n" +
+	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12'\n" +
+	"\x0fcontent_version\x18\x02 \x01(\x04R\x0econtentVersion\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\fR\x05bytes\"\xe4\x01\n" +
 	"\fExtentsReply\x12!\n" +
 	"\x04attr\x18\x01 \x01(\v2\r.steadfs.AttrR\x04attr\x12)\n" +
 	"\aextents\x18\x02 \x03(\v2\x0f.steadfs.ExtentR\aextents\x12\x14\n" +
 	"\x05until\x18\x03 \x01(\x03R\x05until\x12&\n" +
 	"\x06blocks\x18\x04 \x03(\v2\x0e.steadfs.BlockR\x06blocks\x12\x14\n" +
-	"\x05fence\x18\x05 \x01(\x04R\x05fence\"\x97\x01\n" +
+	"\x05fence\x18\x05 \x01(\x04R\x05fence\x122\n" +
+	"\n" +
+	"neighbours\x18\x06 \x03(\v2\x12.steadfs.SmallFileR\n" +
+	"neighbours\"\x97\x01\n" +
 	"\x0eAcquireRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x14\n" +
@@ -4522,7 +4610,7 @@ func file_internal_cluster_wire_namenode_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_cluster_wire_namenode_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_cluster_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_internal_cluster_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(Lock_Type)(0),            // 0: steadfs.Lock.Type
 	(*Call)(nil),              // 1: steadfs.Call
@@ -4562,25 +4650,26 @@ var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(*Xattrs)(nil),            // 35: steadfs.Xattrs
 	(*SetXattrRequest)(nil),   // 36: steadfs.SetXattrRequest
 	(*ExtentsRequest)(nil),    // 37: steadfs.ExtentsRequest
-	(*ExtentsReply)(nil),      // 38: steadfs.ExtentsReply
-	(*AcquireRequest)(nil),    // 39: steadfs.AcquireRequest
-	(*AwaitLeaseRequest)(nil), // 40: steadfs.AwaitLeaseRequest
-	(*Awaited)(nil),           // 41: steadfs.Awaited
-	(*ReleaseRequest)(nil),    // 42: steadfs.ReleaseRequest
-	(*AllocateRequest)(nil),   // 43: steadfs.AllocateRequest
-	(*BlockEnd)(nil),          // 44: steadfs.BlockEnd
-	(*CommitRequest)(nil),     // 45: steadfs.CommitRequest
-	(*CloneRequest)(nil),      // 46: steadfs.CloneRequest
-	(*CloneReply)(nil),        // 47: steadfs.CloneReply
-	(*Space)(nil),             // 48: steadfs.Space
-	(*Lock)(nil),              // 49: steadfs.Lock
-	(*SetLockRequest)(nil),    // 50: steadfs.SetLockRequest
-	(*LockQuery)(nil),         // 51: steadfs.LockQuery
-	(*LostLock)(nil),          // 52: steadfs.LostLock
-	(*LostLocksRequest)(nil),  // 53: steadfs.LostLocksRequest
-	(*LostLocksReply)(nil),    // 54: steadfs.LostLocksReply
-	(*Layout)(nil),            // 55: steadfs.Layout
-	(*Block)(nil),             // 56: steadfs.Block
+	(*SmallFile)(nil),         // 38: steadfs.SmallFile
+	(*ExtentsReply)(nil),      // 39: steadfs.ExtentsReply
+	(*AcquireRequest)(nil),    // 40: steadfs.AcquireRequest
+	(*AwaitLeaseRequest)(nil), // 41: steadfs.AwaitLeaseRequest
+	(*Awaited)(nil),           // 42: steadfs.Awaited
+	(*ReleaseRequest)(nil),    // 43: steadfs.ReleaseRequest
+	(*AllocateRequest)(nil),   // 44: steadfs.AllocateRequest
+	(*BlockEnd)(nil),          // 45: steadfs.BlockEnd
+	(*CommitRequest)(nil),     // 46: steadfs.CommitRequest
+	(*CloneRequest)(nil),      // 47: steadfs.CloneRequest
+	(*CloneReply)(nil),        // 48: steadfs.CloneReply
+	(*Space)(nil),             // 49: steadfs.Space
+	(*Lock)(nil),              // 50: steadfs.Lock
+	(*SetLockRequest)(nil),    // 51: steadfs.SetLockRequest
+	(*LockQuery)(nil),         // 52: steadfs.LockQuery
+	(*LostLock)(nil),          // 53: steadfs.LostLock
+	(*LostLocksRequest)(nil),  // 54: steadfs.LostLocksRequest
+	(*LostLocksReply)(nil),    // 55: steadfs.LostLocksReply
+	(*Layout)(nil),            // 56: steadfs.Layout
+	(*Block)(nil),             // 57: steadfs.Block
 }
 var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	2,  // 0: steadfs.Call.checks:type_name -> steadfs.Check
@@ -4588,8 +4677,8 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	3,  // 2: steadfs.Attr.mtime:type_name -> steadfs.Time
 	3,  // 3: steadfs.Attr.ctime:type_name -> steadfs.Time
 	3,  // 4: steadfs.Attr.btime:type_name -> steadfs.Time
-	55, // 5: steadfs.Attr.policy:type_name -> steadfs.Layout
-	55, // 6: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
+	56, // 5: steadfs.Attr.policy:type_name -> steadfs.Layout
+	56, // 6: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
 	1,  // 7: steadfs.SessionRequest.call:type_name -> steadfs.Call
 	10, // 8: steadfs.RenewReply.recalls:type_name -> steadfs.Lease
 	1,  // 9: steadfs.ClaimRequest.call:type_name -> steadfs.Call
@@ -4623,28 +4712,29 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	34, // 37: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
 	4,  // 38: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
 	5,  // 39: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
-	56, // 40: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
-	1,  // 41: steadfs.AcquireRequest.call:type_name -> steadfs.Call
-	1,  // 42: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
-	10, // 43: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
-	1,  // 44: steadfs.AllocateRequest.call:type_name -> steadfs.Call
-	55, // 45: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
-	1,  // 46: steadfs.CommitRequest.call:type_name -> steadfs.Call
-	5,  // 47: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
-	44, // 48: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
-	32, // 49: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
-	1,  // 50: steadfs.CloneRequest.call:type_name -> steadfs.Call
-	4,  // 51: steadfs.CloneReply.attr:type_name -> steadfs.Attr
-	0,  // 52: steadfs.Lock.type:type_name -> steadfs.Lock.Type
-	1,  // 53: steadfs.SetLockRequest.call:type_name -> steadfs.Call
-	49, // 54: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
-	49, // 55: steadfs.LockQuery.lock:type_name -> steadfs.Lock
-	52, // 56: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	57, // 40: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
+	38, // 41: steadfs.ExtentsReply.neighbours:type_name -> steadfs.SmallFile
+	1,  // 42: steadfs.AcquireRequest.call:type_name -> steadfs.Call
+	1,  // 43: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
+	10, // 44: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
+	1,  // 45: steadfs.AllocateRequest.call:type_name -> steadfs.Call
+	56, // 46: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
+	1,  // 47: steadfs.CommitRequest.call:type_name -> steadfs.Call
+	5,  // 48: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
+	45, // 49: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
+	32, // 50: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
+	1,  // 51: steadfs.CloneRequest.call:type_name -> steadfs.Call
+	4,  // 52: steadfs.CloneReply.attr:type_name -> steadfs.Attr
+	0,  // 53: steadfs.Lock.type:type_name -> steadfs.Lock.Type
+	1,  // 54: steadfs.SetLockRequest.call:type_name -> steadfs.Call
+	50, // 55: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
+	50, // 56: steadfs.LockQuery.lock:type_name -> steadfs.Lock
+	53, // 57: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_namenode_proto_init() }
@@ -4655,15 +4745,15 @@ func file_internal_cluster_wire_namenode_proto_init() {
 	file_internal_cluster_wire_storage_proto_init()
 	file_internal_cluster_wire_namenode_proto_msgTypes[0].OneofWrappers = []any{}
 	file_internal_cluster_wire_namenode_proto_msgTypes[31].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[38].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[44].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[39].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[45].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_namenode_proto_rawDesc), len(file_internal_cluster_wire_namenode_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   54,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -26,7 +26,11 @@ type files struct {
 
 func (f *files) getExtents(ctx context.Context, r *wire.ExtentsRequest) (*wire.ExtentsReply, error) {
 	return pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.ExtentsReply, error) {
-		return v.GetExtents(r, func(b *state.Block) *wire.Block { return f.sign(ctx, f.warden.Locate(b), credentials.Read) })
+		reply, err := v.GetExtents(r, func(b *state.Block) *wire.Block { return f.sign(ctx, f.warden.Locate(b), credentials.Read) })
+		if err == nil && r.Neighbours && !rpc.PeerOf(ctx).RootSquash { // only the inode itself has been checked
+			reply.Neighbours = v.Neighbours(r.Inode)
+		}
+		return reply, err
 	})
 }
 

@@ -65,6 +65,23 @@ func (v View) GetExtents(r *wire.ExtentsRequest, locate func(*Block) *wire.Block
 	return reply, nil
 }
 
+// Neighbours returns the other files of an inode's neighbourhood that are small and in one piece.
+func (v View) Neighbours(inode uint64) (files []*wire.SmallFile) {
+	for i := range uint64(wire.Neighbourhood) {
+		number := inode - inode%wire.Neighbourhood + i
+		n, err := v.Inode(number)
+		if err != nil || number == inode || n.Extents != 1 || n.Attr.Size > wire.InlineLimit {
+			continue
+		}
+		for e := range v.extents(number, 0, n.Attr.Size) {
+			if int64(len(e.Inline)) == n.Attr.Size {
+				files = append(files, &wire.SmallFile{Inode: number, ContentVersion: n.Attr.ContentVersion, Bytes: e.Inline})
+			}
+		}
+	}
+	return files
+}
+
 func (tx *Tx) addExtent(n *Inode, e *wire.Extent) {
 	tx.put(extentTable.key(n.number(), uint64(e.End())), e)
 	n.Extents++
