@@ -10,6 +10,8 @@ package blocks
 import (
 	"context"
 	"log/slog"
+	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -33,6 +35,8 @@ type Client struct {
 	unsent *semaphore.Weighted
 	// lags is of the time that nodes take over a write after their peers are done.
 	lags fetch.Latency
+	// wrote has, by address, when each DataNode last finished a write.
+	wrote sync.Map
 }
 
 // NewClient returns a client of the cluster's DataNodes. Close it.
@@ -48,6 +52,12 @@ func (c *Client) RenewTokens(nameNodes rpc.Caller) *Client {
 		return reply.GetToken(), err
 	}
 	return c
+}
+
+// WroteWithin reports whether a DataNode has finished a write so lately.
+func (c *Client) WroteWithin(address string, d time.Duration) bool {
+	when, known := c.wrote.Load(address)
+	return known && time.Since(when.(time.Time)) < d
 }
 
 // Answers reports whether a DataNode takes a connection before ctx ends.

@@ -150,6 +150,7 @@ func (w *Writer) finish(l *lane, pieces int) {
 	defer w.mu.Unlock()
 	before := w.slowestLocked()
 	w.client.lags.Note(time.Duration(l.lag) * tick)
+	w.client.wrote.Store(l.address, time.Now())
 	l.busy, l.created, l.done = false, true, l.goal
 	w.releaseLocked(l.pieces[:pieces]...)
 	l.pieces = slices.Delete(l.pieces, 0, pieces)

@@ -97,11 +97,12 @@ func (a *Access) Beat(ctx context.Context, election func() ids.Election) {
 // Serve lets others follow the journal through server, while it is taken, and ask
 // whether the JournalNodes have lost a leader.
 func (a *Access) Serve(server *rpc.Server) {
-	wire.AwaitSilence.Handle(server, func(ctx context.Context, r *wire.SilenceRequest) (*wire.Empty, error) {
+	wire.AwaitSilence.Handle(server, func(ctx context.Context, r *wire.SilenceRequest) (*wire.Silence, error) {
 		if a.dir != nil || r.Election == 0 {
 			return nil, errs.Unsupported.Errorf("only JournalNodes can tell that a leader is silent, and only under an election")
 		}
-		return new(wire.Empty), a.follows.AwaitSilence(ctx, ids.Node(r.Leader), ids.Election(r.Election))
+		err := a.follows.AwaitSilence(ctx, ids.Node(r.Leader), ids.Election(r.Election))
+		return &wire.Silence{UnixNanos: time.Now().UnixNano()}, err
 	})
 	protocol.GetState.Handle(server, throughEmbedded(a, (*node.Embedded).GetState))
 	protocol.Read.Handle(server, throughEmbedded(a, (*node.Embedded).Read))

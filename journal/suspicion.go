@@ -25,6 +25,9 @@ const (
 	lastBackOff  = 16 * time.Minute
 	// accusationLasts is how soon a takeover must follow a silence to be its result.
 	accusationLasts = 5 * time.Second
+	// backWithin is how soon after it was accused a leader must be heard for that to have been
+	// a false alarm: the long timeouts would then have spared it.
+	backWithin = 800 * time.Millisecond
 )
 
 // suspicion is what a NameNode remembers of suspecting and of being suspected.
@@ -153,14 +156,14 @@ func (q *Quorum) listen(ctx context.Context, i int, leader ids.Node, election id
 }
 
 // review backs off if this writer came of a false alarm: the leader that was taken for
-// lost is back by the time that this one can serve, so the failover gained nothing.
+// lost is soon back, so the failover gained little.
 func (w *Writer) review() {
 	q := w.quorum
 	if !pace.Sleep(w.life, time.Until(w.serveAt)) {
 		return
 	}
 	a := q.suspicion.swap(nil)
-	if a == nil {
+	if a == nil || !pace.Sleep(w.life, time.Until(a.made.Add(backWithin))) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(w.life, settlingIn)

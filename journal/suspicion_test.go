@@ -116,17 +116,17 @@ func TestOnlyAFalseAlarmIsFollowedByABackOff(t *testing.T) {
 			v.net.Partition("a", "j0", "j1", "j2")
 			v.must(v.b.AwaitSilence(v.briefly(), "a", 1))
 			v.beat(v.b, "b", func() ids.Election { return 2 })
-			if v.lead(v.b, journal.LeadOptions{}); comesBack {
+			v.lead(v.b, journal.LeadOptions{})
+			if time.Sleep(400 * time.Millisecond); comesBack {
 				v.net.Heal()
 			}
-			time.Sleep(200 * time.Millisecond)
+			time.Sleep(600 * time.Millisecond)
 			v.net.Heal()
 			cutOff := func() time.Duration {
 				defer v.net.Heal()
 				return v.silence(v.a, "b", 2, func() { v.net.Partition("b", "j0", "j1", "j2") })
 			}
-			// Even with no back-off, a new leader has its first second.
-			if after := cutOff(); comesBack != (after == 0) || !comesBack && after < 700*time.Millisecond {
+			if after := cutOff(); comesBack != (after == 0) {
 				t.Errorf("the old leader came back: %v; the new one was found silent after %v", comesBack, after)
 			}
 			time.Sleep(30 * time.Second)
@@ -135,6 +135,17 @@ func TestOnlyAFalseAlarmIsFollowedByABackOff(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestANewLeaderHasItsFirstSecond(t *testing.T) {
+	keepVigil(t, func(v *vigil) {
+		v.beat(v.b, "b", func() ids.Election { return 2 })
+		v.lead(v.b, journal.LeadOptions{})
+		time.Sleep(200 * time.Millisecond)
+		if after := v.silence(v.a, "b", 2, func() { v.net.Partition("b", "j0", "j1", "j2") }); after < 700*time.Millisecond {
+			t.Errorf("it was found silent after %v", after)
+		}
+	})
 }
 
 func TestBriefLossesOfTheMajorityAreCounted(t *testing.T) {

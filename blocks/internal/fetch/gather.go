@@ -153,6 +153,10 @@ func (g *gather) run(caller context.Context, sink Sink) error {
 		}
 		g.plan(ctx)
 		if !g.worthWaiting() || time.Since(started) >= Patience {
+			// Only one shard may have gone, so the next try must wait longer for the others.
+			if slices.ContainsFunc(g.requests, func(r *request) bool { return !r.ended }) {
+				g.pool.reads.Note(2 * time.Since(started))
+			}
 			return g.failure()
 		}
 		select {

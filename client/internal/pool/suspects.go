@@ -31,8 +31,9 @@ const (
 
 // probe dials a node until it answers, or is no longer of interest.
 type probe struct {
-	began time.Time
-	ended chan struct{}
+	address string
+	began   time.Time
+	ended   chan struct{}
 }
 
 type suspect struct {
@@ -111,7 +112,7 @@ func (p *Pool) probeLocked(node ids.Node, address string) *probe {
 	if running := p.probes[node]; running != nil || address == "" || p.life.Err() != nil {
 		return running
 	}
-	pr := &probe{began: time.Now(), ended: make(chan struct{})}
+	pr := &probe{address: address, began: time.Now(), ended: make(chan struct{})}
 	p.probes[node] = pr
 	p.running.Go(func() {
 		defer close(pr.ended)
@@ -162,7 +163,9 @@ func (p *Pool) proven(ctx context.Context, nodes []string) (proven []string) {
 		select {
 		case <-pr.ended:
 		default:
-			proven = append(proven, nodes[i])
+			if !p.blocks.WroteWithin(pr.address, probeLimit) { // a far node's handshake takes longer than its writes
+				proven = append(proven, nodes[i])
+			}
 		}
 	}
 	return proven

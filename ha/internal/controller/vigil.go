@@ -56,9 +56,11 @@ func (c *Controller) startVigil(ctx context.Context, view election.View) {
 	go func() {
 		defer close(v.done)
 		for pause := time.Duration(0); pace.Sleep(ctx, pause); {
-			switch _, err := wire.AwaitSilence.Call(ctx, c.own.conn, &wire.SilenceRequest{Leader: string(v.holder), Election: uint64(v.grant)}); {
+			switch silence, err := wire.AwaitSilence.Call(ctx, c.own.conn, &wire.SilenceRequest{Leader: string(v.holder), Election: uint64(v.grant)}); {
 			case err == nil:
-				v.verdict.Store(int64(uptime.Now()))
+				// It may have waited in the socket while this process stood still.
+				age := max(time.Since(time.Unix(0, silence.UnixNanos)), 0)
+				v.verdict.Store(int64(uptime.Now().Add(-age)))
 				c.poke()
 				pause = releasePoll
 			case errors.Is(err, errs.Unsupported):

@@ -124,8 +124,9 @@ func (n *NameNode) Suspect(leader ids.Node, election ids.Election) {
 	})
 }
 
-func (n *NameNode) awaitSilence(ctx context.Context, r *wire.SilenceRequest) (*wire.Empty, error) {
-	return new(wire.Empty), n.await(ctx, func() bool { return proto.Equal(n.silence, r) })
+func (n *NameNode) awaitSilence(ctx context.Context, r *wire.SilenceRequest) (*wire.Silence, error) {
+	err := n.await(ctx, func() bool { return proto.Equal(n.silence, r) })
+	return &wire.Silence{UnixNanos: time.Now().UnixNano()}, err
 }
 
 // await returns once the NameNode is not frozen and ready holds.

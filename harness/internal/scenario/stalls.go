@@ -136,6 +136,7 @@ func (s stall) measure(t *rig.T) {
 		}
 		writer.AwaitProgress()
 		during = append(during, writer.TakeStall().Seconds()*1000)
+		t.Sleep(time.Second) // a fault that ends sooner is a false alarm, after which the long timeouts apply
 		c.Heal()
 		writer.AwaitProgress()
 		healing = append(healing, writer.TakeStall().Seconds()*1000)

@@ -667,6 +667,51 @@ func (x *SilenceRequest) GetElection() uint64 {
 	return 0
 }
 
+type Silence struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it was found, by the clock of the NameNode, which shares its ZKFC's host.
+	UnixNanos     int64 `protobuf:"varint,1,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Silence) Reset() {
+	*x = Silence{}
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Silence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Silence) ProtoMessage() {}
+
+func (x *Silence) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Silence.ProtoReflect.Descriptor instead.
+func (*Silence) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Silence) GetUnixNanos() int64 {
+	if x != nil {
+		return x.UnixNanos
+	}
+	return 0
+}
+
 type TransitionRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Active bool                   `protobuf:"varint,1,opt,name=active,proto3" json:"active,omitempty"`
@@ -679,7 +724,7 @@ type TransitionRequest struct {
 
 func (x *TransitionRequest) Reset() {
 	*x = TransitionRequest{}
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[7]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -691,7 +736,7 @@ func (x *TransitionRequest) String() string {
 func (*TransitionRequest) ProtoMessage() {}
 
 func (x *TransitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[7]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -704,7 +749,7 @@ func (x *TransitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransitionRequest.ProtoReflect.Descriptor instead.
 func (*TransitionRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{7}
+	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TransitionRequest) GetActive() bool {
@@ -739,7 +784,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[8]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -751,7 +796,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[8]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -764,7 +809,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{8}
+	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Offer) GetMaxBackups() uint32 {
@@ -819,7 +864,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[9]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +876,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[9]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +889,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{9}
+	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Backup) GetName() string {
@@ -874,7 +919,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[10]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +931,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_node_proto_msgTypes[10]
+	mi := &file_internal_cluster_wire_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,7 +944,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{10}
+	return file_internal_cluster_wire_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BackupRequest) GetGroup() string {
@@ -986,7 +1031,10 @@ const file_internal_cluster_wire_node_proto_rawDesc = "" +
 	"\x06lapses\x18\v \x01(\x04R\x06lapses\"D\n" +
 	"\x0eSilenceRequest\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x1a\n" +
-	"\belection\x18\x02 \x01(\x04R\belection\"G\n" +
+	"\belection\x18\x02 \x01(\x04R\belection\"(\n" +
+	"\aSilence\x12\x1d\n" +
+	"\n" +
+	"unix_nanos\x18\x01 \x01(\x03R\tunixNanos\"G\n" +
 	"\x11TransitionRequest\x12\x16\n" +
 	"\x06active\x18\x01 \x01(\bR\x06active\x12\x1a\n" +
 	"\belection\x18\x02 \x01(\x04R\belection\"\xb1\x01\n" +
@@ -1018,7 +1066,7 @@ func file_internal_cluster_wire_node_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_wire_node_proto_rawDescData
 }
 
-var file_internal_cluster_wire_node_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_internal_cluster_wire_node_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_internal_cluster_wire_node_proto_goTypes = []any{
 	(*Empty)(nil),             // 0: steadfs.Empty
 	(*NodeStatus)(nil),        // 1: steadfs.NodeStatus
@@ -1027,20 +1075,21 @@ var file_internal_cluster_wire_node_proto_goTypes = []any{
 	(*WatchRequest)(nil),      // 4: steadfs.WatchRequest
 	(*NameNodeState)(nil),     // 5: steadfs.NameNodeState
 	(*SilenceRequest)(nil),    // 6: steadfs.SilenceRequest
-	(*TransitionRequest)(nil), // 7: steadfs.TransitionRequest
-	(*Offer)(nil),             // 8: steadfs.Offer
-	(*Backup)(nil),            // 9: steadfs.Backup
-	(*BackupRequest)(nil),     // 10: steadfs.BackupRequest
+	(*Silence)(nil),           // 7: steadfs.Silence
+	(*TransitionRequest)(nil), // 8: steadfs.TransitionRequest
+	(*Offer)(nil),             // 9: steadfs.Offer
+	(*Backup)(nil),            // 10: steadfs.Backup
+	(*BackupRequest)(nil),     // 11: steadfs.BackupRequest
 }
 var file_internal_cluster_wire_node_proto_depIdxs = []int32{
-	3, // 0: steadfs.NodeStatus.store:type_name -> steadfs.StoreStatus
-	2, // 1: steadfs.NodeStatus.exits:type_name -> steadfs.Exit
-	9, // 2: steadfs.Offer.backups:type_name -> steadfs.Backup
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	3,  // 0: steadfs.NodeStatus.store:type_name -> steadfs.StoreStatus
+	2,  // 1: steadfs.NodeStatus.exits:type_name -> steadfs.Exit
+	10, // 2: steadfs.Offer.backups:type_name -> steadfs.Backup
+	3,  // [3:3] is the sub-list for method output_type
+	3,  // [3:3] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_node_proto_init() }
@@ -1054,7 +1103,7 @@ func file_internal_cluster_wire_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_node_proto_rawDesc), len(file_internal_cluster_wire_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

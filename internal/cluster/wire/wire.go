@@ -34,7 +34,7 @@ var (
 	Transition = rpc.Method[TransitionRequest, NameNodeState]{Name: "NameNode.Transition", Role: credentials.Admin}
 	// AwaitSilence returns once a majority of JournalNodes, which heard the leader
 	// under that election, has stopped hearing it. Each call finds that out afresh.
-	AwaitSilence = rpc.Method[SilenceRequest, Empty]{Name: "NameNode.AwaitSilence", Role: credentials.Node}
+	AwaitSilence = rpc.Method[SilenceRequest, Silence]{Name: "NameNode.AwaitSilence", Role: credentials.Node}
 	// Retire makes a NameNode exit, or is refused as busy if it leads.
 	Retire = rpc.Method[Empty, Empty]{Name: "NameNode.Retire", Role: credentials.Node}
 	// GetOffer is answered by every host of backups, without waiting for a disk or a peer.
