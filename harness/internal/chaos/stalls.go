@@ -2,11 +2,9 @@ package chaos
 
 import (
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"time"
 
@@ -45,7 +43,7 @@ func (l *lane) flap(n *rig.Node, dice *rand.Rand) (undo func()) {
 }
 
 // watchMachine records the times in which this computer could not run a sleeping
-// goroutine and sync a byte, or was overloaded, since no cluster on it can be blamed for those.
+// goroutine and sync a byte, since no cluster on it can be blamed for those.
 func watchMachine(t *rig.T, load *workload.Load) {
 	const every, unusual = 100 * time.Millisecond, 250 * time.Millisecond
 	file, err := os.Create(filepath.Join(t.Dir, "pulse"))
@@ -58,20 +56,8 @@ func watchMachine(t *rig.T, load *workload.Load) {
 		t.Must(errors.Join(err, file.Sync()))
 		if until := t.Elapsed(); until-from > every+unusual {
 			load.Ail(workload.Ailment{Kind: "the machine standing still", Role: workload.Machine, From: from, Until: until})
-		} else if overloaded() {
-			load.Ail(workload.Ailment{Kind: "the machine being overloaded", Role: workload.Machine, From: from, Until: until})
 		}
 	}
-}
-
-// overloaded reports whether far more threads want a processor than a run keeps busy.
-func overloaded() bool {
-	const threadsPerCore = 8
-	var average float64
-	var runnable int
-	text, _ := os.ReadFile("/proc/loadavg") // if it cannot be read, nothing is excused
-	_, err := fmt.Sscanf(string(text), "%f %f %f %d/", &average, &average, &average, &runnable)
-	return err == nil && runnable > threadsPerCore*runtime.NumCPU()
 }
 
 // explainStalls reports the long calls, and checks liveness.
