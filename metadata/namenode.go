@@ -150,7 +150,10 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 		n.running.Go(func() { work(ctx) })
 	}
 	server.Serve(ctx, listener)
-	n.running.Wait()
+	_, led := n.role.orders()
+	if n.running.Wait(); led && len(n.peers) > 0 {
+		time.Sleep(lastWords) // the successor's syncs may share the disk, and clients wait for those
+	}
 	n.lastCheckpoint(ctx)
 	if cause := context.Cause(ctx); errors.Is(cause, ErrRetired) {
 		return cause

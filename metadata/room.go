@@ -21,6 +21,8 @@ const (
 	minFree = 8 << 20
 	// peerNotices is how long a NameNode on the same disk may take to find it full.
 	peerNotices = 2 * pace.Beat
+	// peersHeard is how long it may take to hear of a NameNode that has just come back.
+	peersHeard = 1500 * time.Millisecond
 )
 
 // room is the space that the NameNode keeps for itself. On a full disk it lives on
@@ -68,7 +70,8 @@ func (n *namenode) measureRoom(refused bool) error {
 // still take over, half of the reserve goes on sparing clients that error.
 func (n *namenode) refuseGrowth() error {
 	hasRoom := func(a *answer) bool { return !a.Full && !a.Damaged }
-	if !n.room.isFull() || n.room.ballast.Missing() < n.room.size/2 && n.anyPeer(hasRoom) {
+	since := n.room.fullSince.Load()
+	if since == nil || n.room.ballast.Missing() < n.room.size/2 && (n.anyPeer(hasRoom) || len(n.peers) > 0 && time.Since(*since) < peersHeard) {
 		return nil
 	}
 	return errs.NoSpace.Errorf("the disk of NameNode %s is full, so files can only be read and removed", n.self.Name)

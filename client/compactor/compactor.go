@@ -140,7 +140,7 @@ func (r *round) startWriting(ctx context.Context) error {
 		limit = rate.Limit(storage.RepairRate)
 	}
 	r.writing = &writing{
-		sessions: sessions, blocks: client, pool: pool.New(client, storage.SealIdle.Duration, r.log),
+		sessions: sessions, blocks: client, pool: pool.New(client, storage.SealIdle.Duration, r.log).Patient(),
 		throttle: rate.NewLimiter(limit, bufferSize), buffer: make([]byte, bufferSize),
 	}
 	r.session, err = sessions.Current(ctx)

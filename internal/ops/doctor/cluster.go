@@ -171,7 +171,7 @@ func (p Patient) zooKeeper(ctx context.Context) []Finding {
 		case failures[i] != nil:
 			f.add(ifAway, "%v", failures[i])
 		case granted[i] > asked:
-			f.add(Warning, "%s grants a timeout of %s, not %s, which delays the failover from a lost host: set tickTime=%d in its zoo.cfg", server, granted[i], asked, asked.Milliseconds()/4)
+			f.add(Warning, "%s grants a timeout of %s, not %s, which delays a failover that has to wait for it: set tickTime=%d in its zoo.cfg", server, granted[i], asked, asked.Milliseconds()/4)
 		case granted[i] < asked:
 			f.add(Warning, "%s grants a timeout of %s, not %s: set maxSessionTimeout=%d in its zoo.cfg", server, granted[i], asked, asked.Milliseconds())
 		}
