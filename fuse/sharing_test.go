@@ -341,12 +341,12 @@ func TestFileHandlesOutlastTheKernelsCache(t *testing.T) {
 		t.Cleanup(func() { _ = unix.Close(opened) })
 		return fmt.Sprint("/proc/self/fd/", opened), err
 	}
-	for _, name := range []string{"/x/y", "/x/y/f"} {
+	for name, rest := range map[string]string{"/x/y": "/f", "/x/y/f": ""} {
 		handle, _, err := unix.NameToHandleAt(unix.AT_FDCWD, dir.a+name, 0)
 		must(t, err)
 		path, err := reopen(handle)
 		must(t, err)
-		holds(t, path+strings.TrimPrefix("/x/y/f", name), []byte("data"))
+		holds(t, path+rest, []byte("data"))
 	}
 	file := newFile(t, nil)
 	handle, _, err := unix.NameToHandleAt(unix.AT_FDCWD, file.a, 0)

@@ -45,7 +45,7 @@ func (q *Quorum) Beat(ctx context.Context, name ids.Node, election func() ids.El
 	defer beating.Wait()
 	for _, p := range q.peers {
 		beating.Go(func() {
-			for pace.Sleep(ctx, pauseAfter(q.beatOn(ctx, p.link.Load(), next))) { //nolint:revive // the condition does the work
+			for pace.Sleep(ctx, pauseAfter(q.beatOn(ctx, p.link.Load(), next))) {
 			}
 		})
 	}

@@ -27,7 +27,7 @@ type decision struct {
 }
 
 // decide runs a decision, and reports whether that was made.
-func (c *Client) decide(ctx context.Context, make func(*decision)) bool {
+func (c *Client) decide(ctx context.Context, run func(*decision)) bool {
 	if !c.decides {
 		return false
 	}
@@ -46,7 +46,7 @@ func (c *Client) decide(ctx context.Context, make func(*decision)) bool {
 	defer d.mu.Unlock()
 	// Without a term the client would not have heard that a directory was taken from it.
 	if d.unfit = !c.cache.Live(); !d.unfit {
-		make(d)
+		run(d)
 	}
 	return !d.unfit
 }

@@ -103,7 +103,8 @@ func (l *Listener) Run(ctx context.Context) {
 	defer l.cache.renew(0)
 	var last position
 	for pace.SleepUntil(ctx, math.MaxInt64, l.wake) {
-		for ctx.Err() == nil && !l.poll(ctx, &last) {
+		for resting := false; ctx.Err() == nil && !resting; {
+			resting = l.poll(ctx, &last)
 		}
 	}
 }

@@ -21,7 +21,7 @@ const boot = Time(100 * 365 * 24 * time.Hour)
 // Now costs one system call. Under testing/synctest it is the simulated time.
 func Now() Time {
 	// Only a simulated time has no monotonic reading for Round to strip.
-	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck,revive // Equal ignores that reading
+	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck // Equal ignores that reading
 		return Time(now.UnixNano())
 	}
 	var since unix.Timespec

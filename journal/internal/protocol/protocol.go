@@ -35,10 +35,12 @@ const (
 	// AppendChannel is a Stream of AppendRequest and AppendReply in turn. It
 	// spares each commit the hand-offs between goroutines that a call costs.
 	AppendChannel = "Journal.Append"
-	// BeatChannel is a Stream of Beat, one each BeatEvery. After Overdue one is missed.
+	// BeatChannel is a Stream of Beat.
 	BeatChannel = "Journal.Beat"
-	BeatEvery   = 100 * time.Millisecond
-	Overdue     = 150 * time.Millisecond
+	// BeatEvery is the time between beats.
+	BeatEvery = 100 * time.Millisecond
+	// Overdue is the time after which one has been missed.
+	Overdue = 150 * time.Millisecond
 )
 
 // At is a position from the wire.

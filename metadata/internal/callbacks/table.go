@@ -189,8 +189,8 @@ func (h *holder) wakeLocked() {
 
 // editLocked replaces each of a key's entries, and drops those for which edit gives zero.
 func (t *Table) editLocked(k key, edit func(entry) entry) {
-	first, any := t.first[k]
-	if !any {
+	first, found := t.first[k]
+	if !found {
 		return
 	}
 	rest := t.rest[k]
