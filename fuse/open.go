@@ -23,6 +23,8 @@ type openFile struct {
 	stripped atomic.Uint64
 	// shared means that the kernel's offset for a write has been in doubt.
 	shared atomic.Bool
+	// probed means that a write has had its flags looked at.
+	probed atomic.Bool
 	record record
 }
 

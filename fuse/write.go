@@ -93,6 +93,12 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 		}
 		return false
 	}}
+	// The kernel cuts a call into several requests: by the caller's buffers, or at the end of a page.
+	mayBeCut := len(data) >= maxSegments || !direct && (given+int64(len(data)))%pageSize == 0
+	// The first piece of an RWF_APPEND call looks like any write at the end.
+	if !appends && mayBeCut && !f.probed.Swap(true) && proc.WriteFlags(in.Pid)&unix.RWF_APPEND != 0 {
+		f.shared.Store(true)
+	}
 	piece.Loose = appends && !f.reader && in.Flags&syscall.O_DSYNC == 0 && f.MayAppendLoosely()
 	var offset int64
 	for followed := false; ; f.shared.Store(true) {
@@ -105,8 +111,7 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 		}
 		if appends && !followed {
 			followed = true
-			// The kernel cuts a call into several requests: by the caller's buffers, or at the end of a page.
-			piece.Continues, piece.Unfinished = f.record.follow(in.Pid, len(data) >= maxSegments || !direct && (given+int64(len(data)))%pageSize == 0)
+			piece.Continues, piece.Unfinished = f.record.follow(in.Pid, mayBeCut)
 		}
 		var err error
 		if offset, err = f.Put(ctx, data, piece); err == nil {

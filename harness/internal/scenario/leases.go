@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -194,6 +195,7 @@ func evictSession(t *rig.T) {
 	f := holdOpen(t, holder.Path("logs", "a\x1b[2Jb"), content, true)
 	t.Must(syscall.Flock(int(f.Fd()), syscall.LOCK_EX))
 	elsewhere := holdOpen(t, holder.Path("elsewhere"), content, true)
+	t.Await("the directories to be given back", func() bool { return strings.Contains(fmt.Sprint(c.NothingHeld()), "has 2 leases") })
 	holder.Freeze()
 
 	var open []struct {

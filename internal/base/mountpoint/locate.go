@@ -52,7 +52,7 @@ func Locate(given string, follow bool, readlink func(Place) (string, error)) (*P
 		var err error
 		// It may be in a mount that has been detached. os.Getwd would stat it.
 		if start, err = unix.Getwd(); err != nil {
-			return nil, fmt.Errorf("%s is relative to a directory that has been removed or unmounted", given)
+			return nil, fmt.Errorf("%s is relative to a directory that has been moved, removed or unmounted", given)
 		}
 	}
 	if given == "" || !slices.ContainsFunc(l.table, func(m *mountinfo.Info) bool { return m.FSType == FSType }) {

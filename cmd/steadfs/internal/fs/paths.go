@@ -86,7 +86,7 @@ func (s *fsShell) locate(given string, follow bool) (*mountpoint.Place, error) {
 	}
 	if p.Anchor != "/" {
 		if info, err := s.Lstat(s.ctx, p.Anchor); err != nil || inodeOf(info) != p.AnchorInode {
-			return nil, fmt.Errorf("%s starts in a directory that is no longer at %s", given, p.Anchor)
+			return nil, fmt.Errorf("%s starts in a directory that has been moved, and is no longer at %s", given, p.Anchor)
 		}
 	}
 	return p, nil
