@@ -71,7 +71,11 @@ func (n *namenode) measureRoom(refused bool) error {
 func (n *namenode) refuseGrowth() error {
 	hasRoom := func(a *answer) bool { return !a.Full && !a.Damaged }
 	since := n.room.fullSince.Load()
-	if since == nil || n.room.ballast.Missing() < n.room.size/2 && (n.anyPeer(hasRoom) || len(n.peers) > 0 && time.Since(*since) < peersHeard) {
+	if since == nil {
+		return nil
+	}
+	unheard := len(n.peers) > 0 && time.Since(*since) < peersHeard && !n.anyPeer(func(a *answer) bool { return a.latest })
+	if n.room.ballast.Missing() < n.room.size/2 && (unheard || n.anyPeer(hasRoom)) {
 		return nil
 	}
 	return errs.NoSpace.Errorf("the disk of NameNode %s is full, so files can only be read and removed", n.self.Name)
