@@ -327,6 +327,8 @@ func TestSeekdirFindsItsPlaceAfterRemovals(t *testing.T) {
 		next(f)
 		must(t, second(unix.Seek(fd(f), place, 0)))
 		equal(t, next(f), []string{"10"})
+		must(t, second(unix.Seek(fd(f), 12345, 0))) // a made-up position before every real one
+		equal(t, len(next(f)), 1)
 	}
 }
 

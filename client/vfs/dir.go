@@ -140,7 +140,7 @@ func (d *Dir) Read(ctx context.Context, cookie uint64, add func(Entry) bool) err
 
 // resolve returns the name after which a cookie goes on.
 func (d *Dir) resolve(ctx context.Context, cookie uint64) (string, error) {
-	if cookie < firstCookie {
+	if cookie < firstCookie || cookie>>hashBits == 0 { // no name has such a cookie, and all come after it
 		return "", nil
 	}
 	for _, e := range slices.Backward(d.given) {
