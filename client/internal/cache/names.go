@@ -165,6 +165,9 @@ func (c *Cache) PutPage(t Ticket, after string, page *wire.ReadDirReply) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	dir := ids.Inode(page.Dir.Inode)
+	if page.Dir.Entries > maxInodes {
+		c.dropPassedLocked(dir)
+	}
 	whole, before := c.putLocked(t, page.Dir), c.dirs[dir]
 	if before == nil && whole {
 		before = c.dirLocked(dir)
@@ -186,6 +189,20 @@ func (c *Cache) PutPage(t Ticket, after string, page *wire.ReadDirReply) {
 	} else {
 		d.complete = true
 	}
+}
+
+// dropPassedLocked keeps the listing of a directory that cannot fit from pushing all else out.
+func (c *Cache) dropPassedLocked(dir ids.Inode) {
+	const pagesKept = 4
+	d := c.dirs[dir]
+	if d == nil || len(d.names) < pagesKept*wire.MaxBatch {
+		return
+	}
+	for _, child := range d.names {
+		c.dropLocked(child.Inode)
+	}
+	c.names -= len(d.names)
+	*d = directory{names: map[string]Child{}}
 }
 
 // Listing returns a directory's attributes and its entries in byte order, or nil if it lacks any.
