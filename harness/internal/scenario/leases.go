@@ -141,6 +141,7 @@ func recoverLeases(t *rig.T) {
 			files = append(files, w)
 		}
 	}
+	t.Must(second(os.ReadDir(c.Mount.Dir))) // has the writer commit the names, and give the directory back
 	c.KillAll(writer, c.DataNodes()[0], c.DataNodes()[1])
 	for _, w := range files {
 		_ = w.file.Close() // its mount is dead

@@ -178,8 +178,9 @@ func killAWaitingProcess(t *rig.T) {
 	victims := []*rig.Command{
 		waiter(`:`, `exec mkdir "$1/victim/dir"`),
 		waiter(`exec <"$1/file"`, `exec cat >/dev/null`),
-		waiter(`exec 3>"$1/synced"`, `exec dd if=/dev/zero bs=64k count=1 conv=fsync >&3`),
-		waiter(`exec 3>"$1/closed"`, `echo text >&3; exec 3>&-`),
+		// The first close of a new file commits it, which must not be left to the loop's sleep.
+		waiter(`exec 3>"$1/synced"; true >&3`, `exec dd if=/dev/zero bs=64k count=1 conv=fsync >&3`),
+		waiter(`exec 3>"$1/closed"; true >&3`, `echo text >&3; exec 3>&-`),
 		waiter(`exec 3<"$1/file"`, `exec flock 3`),
 	}
 	bystander := waiter(`exec <"$1/file"`, `exec sleep 600`)
