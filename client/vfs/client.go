@@ -11,7 +11,7 @@
 // it was written under. If one fails, all above it are dropped and every handle
 // then open for writing fails from then on.
 //
-// In a directory that it has exclusively the client decides changes by itself: see
+// In a directory that it has exclusively (owned.go) the client decides changes by itself: see
 // decide.go. They lie over the cache (ahead.go) until the log has committed them (changelog.go).
 //
 // No mutex is held across a wait. The order of locks is a file's or a lockTable's,
