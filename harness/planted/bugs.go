@@ -27,7 +27,7 @@ var bugs = []bug{
 	{name: "unmount-by-path", scenario: "stop-a-replaced-mount", edits: []edit{{"internal/base/mountpoint/mount.go", "p.device == m.device && exists()", "exists()"}}},
 	{name: "names-overtake-bytes", scenario: "write-behind-keeps-a-prefix", edits: []edit{{"client/vfs/batch.go", "c.changeLog.reserve(b.entry, after)", "_ = after"}}},
 	{name: "directory-sync-skips-riders", scenario: "new-files-ride", edits: []edit{{"client/vfs/behind.go", "	riders := c.ahead.riders(dir)\n", "	riders, dir := []*pin{}, Inode(0)\n"}}},
-	{name: "directory-given-back-early", edits: []edit{{"client/vfs/owned.go", "a.settle(c.life, o.inode) != nil || c.writeBehind && c.changeLog.drain(c.life) != nil", "false"}}},
+	{name: "directory-given-back-early", scenario: "new-files-ride", edits: []edit{{"client/vfs/owned.go", "a.settle(c.life, o.inode) != nil || c.writeBehind && c.changeLog.drain(c.life) != nil", "false"}}},
 	{name: "no-epoch-check", edits: []edit{
 		{"journal/internal/node/serve.go", "r.Epoch < state.Promised || ", ""},
 		{"journal/confirm.go", "if ids.Epoch(state.Promised) > w.epoch {", "if ids.Epoch(state.Promised) > w.epoch && false {"},
