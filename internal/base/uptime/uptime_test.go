@@ -28,6 +28,9 @@ func TestItCountsASuspend(t *testing.T) {
 	}
 	suspended := []string{"--map-root-user", "--time", "--boottime=86400", "--fork"}
 	if said, err := exec.Command("unshare", append(suspended, "true")...).CombinedOutput(); err != nil {
+		if os.Getenv("CI") != "" {
+			t.Fatalf("it needs a time namespace: %v: %s", err, said)
+		}
 		t.Skipf("it needs a time namespace: %v: %s", err, said)
 	}
 	t.Setenv(child, "1")
