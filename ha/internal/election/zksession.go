@@ -45,10 +45,11 @@ type session struct {
 	lost func(context.Context) bool
 }
 
-var errSilent = fmt.Errorf("no answer within %s", contactLimit)
+// errLost means that a session ended with its server, so another may succeed.
+var errLost = errors.New("the server fell silent or hung up")
 
 func unreachable(cfg *config.Config, cause error) error {
-	if !errors.Is(cause, errSilent) {
+	if !errors.Is(cause, errLost) {
 		cause = errors.New(cause.Error()) // it must not pass for the end of the caller's context
 	}
 	return errs.Unavailable.Errorf("cannot reach ZooKeeper at %s (%w): start it, or correct its address", strings.Join(cfg.HA.ZooKeeper.Servers(), ","), cause)
@@ -118,15 +119,16 @@ func call[T any](ctx context.Context, s *session, do func() (T, error)) (none T,
 	})
 	select {
 	case err := <-done:
-		return result, err
+		if !errors.Is(err, zk.ErrConnectionClosed) && !errors.Is(err, zk.ErrNoServer) {
+			return result, err
+		}
 	case <-ctx.Done():
 		return none, ctx.Err()
 	case <-s.life.Done():
-		return none, zk.ErrConnectionClosed
 	case <-time.After(contactLimit):
-		s.end()
-		return none, fmt.Errorf("%s: %w", s.socket.RemoteAddr(), errSilent)
 	}
+	s.end()
+	return none, fmt.Errorf("%s: %w", s.socket.RemoteAddr(), errLost)
 }
 
 // close ends the session at the server too if it still can, freeing its lock.

@@ -104,12 +104,13 @@ func (z *ZooKeeper) with(ctx context.Context, do func(znodes) (View, error)) (Vi
 
 // once does one thing in a session of its own.
 //
-// A server that falls silent gets a second session, as it does from a ZKFC: ZooKeeper
-// 3.6.0 to 3.8.0 can sleep on a request until the next one comes (ZOOKEEPER-4537).
+// A session that is lost gets a successor, as a ZKFC's does, once for each server. That
+// goes for a lone server too: ZooKeeper 3.6.0 to 3.8.0 can sleep on a request until the
+// next one comes (ZOOKEEPER-4537).
 func once[T any](ctx context.Context, cfg *config.Config, network rpc.Network, do func(znodes) (T, error)) (T, error) {
 	result, err := inSession(ctx, cfg, network, do)
-	if errors.Is(err, errSilent) {
-		return inSession(ctx, cfg, network, do)
+	for left := len(cfg.HA.ZooKeeper.Servers()); left > 0 && errors.Is(err, errLost); left-- {
+		result, err = inSession(ctx, cfg, network, do)
 	}
 	return result, err
 }

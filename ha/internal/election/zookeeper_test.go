@@ -65,6 +65,26 @@ func (d *dozing) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return conn, err
 }
 
+// firstFreezes is a network on which the first server freezes just after it has said that it
+// serves. Until then no other answers.
+type firstFreezes struct {
+	rpc.TCP
+	first string
+	dials atomic.Int32
+}
+
+func (f *firstFreezes) Dial(ctx context.Context, address string) (net.Conn, error) {
+	if address != f.first && f.dials.Load() < 2 {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	conn, err := f.TCP.Dial(ctx, f.first)
+	if err == nil && address == f.first && f.dials.Add(1) > 1 {
+		conn = mute{conn}
+	}
+	return conn, err
+}
+
 type mute struct{ net.Conn }
 
 func (mute) Write(p []byte) (int, error) { return len(p), nil }
@@ -121,6 +141,12 @@ func TestZooKeeper(t *testing.T) {
 
 	t.Run("a command outlasts a server that sleeps on its session", func(t *testing.T) {
 		must(t, election.FormatZooKeeper(t.Context(), fresh(), new(dozing), false))
+	})
+
+	t.Run("a command outlasts a server that freezes as it connects", func(t *testing.T) {
+		cfg := fresh()
+		cfg.HA.ZooKeeper = append(cfg.HA.ZooKeeper, "second:2181")
+		must(t, election.ProbeZooKeeper(t.Context(), cfg, &firstFreezes{first: cfg.HA.ZooKeeper[0]}))
 	})
 
 	t.Run("format", func(t *testing.T) {
