@@ -37,6 +37,8 @@ interop: build
 	scripts/interop
 
 lint: export PATH := $(CURDIR)/bin:$(PATH)
+# Cached findings name files by their full path, so another checkout's would be wrong here.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint:
 	@command -v golangci-lint >/dev/null || { \
 		echo "Installing golangci-lint $(LINT_VERSION) into bin/"; \
