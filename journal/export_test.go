@@ -16,5 +16,5 @@ func ConnectSuspendable(env daemon.Env, slept *atomic.Int64) *Quorum {
 	return q.connect(env)
 }
 
-// Linger is how far a healthy node may be behind the majority.
-const Linger = linger
+// Linger is how soon after the last commit a healthy node has it too.
+const Linger = 2 * lingerLook

@@ -87,8 +87,8 @@ func (r *replica) stream() error {
 		if err := r.settle(&request, &reply, sent, end); err != nil {
 			return err
 		}
-		if spare && !pace.Sleep(ctx, linger) {
-			return context.Cause(ctx)
+		if spare {
+			r.linger(ctx)
 		}
 		if err := r.awaitNews(ctx, reminder); err != nil {
 			return err
@@ -96,9 +96,24 @@ func (r *replica) stream() error {
 	}
 }
 
-// linger is how long a node that the majority did not need is left alone, so that it
-// takes larger batches and competes less for processors and disks.
-const linger = 3 * time.Millisecond
+// A node is left alone for at most so many looks at the commit mark.
+const lingerLook, lingerLooks = 4 * time.Millisecond, 10
+
+// linger leaves alone a node that the majority did not need, for as long as the others
+// keep committing. It then takes larger batches, and competes less for processors and disks.
+func (r *replica) linger(ctx context.Context) {
+	w, before := r.writer, r.writer.anchor()
+	for range lingerLooks {
+		if !pace.Sleep(ctx, lingerLook) {
+			return
+		}
+		now := w.anchor()
+		if now == before {
+			return
+		}
+		before = now
+	}
+}
 
 // spare reports whether a majority had committed a short run before this node answered for it.
 func (r *replica) spare(request *protocol.AppendRequest, end ids.Txid) bool {

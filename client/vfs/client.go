@@ -34,6 +34,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/pages"
 	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/base/crew"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
@@ -101,7 +102,7 @@ type Client struct {
 	claiming   chan struct{} // held while claims change
 	life       context.Context
 	end        context.CancelFunc
-	running    sync.WaitGroup
+	running    *crew.Crew
 	// spawning keeps work from being added to running once life has ended.
 	spawning sync.Mutex
 }
@@ -138,7 +139,8 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 	c.blocks = blocks.NewClient(env.Endpoint(), c.log)
 	c.pool = pool.New(c.blocks, env.Config.Storage.SealIdle.Duration, c.log)
 	c.life, c.end = context.WithCancel(context.Background())
-	c.running.Go(c.sendReleases)
+	c.running = crew.New()
+	c.running.Do(c.sendReleases)
 	listening, stop := context.WithCancel(c.life)
 	var listener sync.WaitGroup
 	c.stopListening = func() {
@@ -172,9 +174,12 @@ func (c *Client) Shutdown(ctx context.Context) error {
 		c.log.Warn("cannot end the session; it will expire", "error", err)
 	}
 	c.spawning.Lock()
+	first := c.life.Err() == nil
 	c.end()
 	c.spawning.Unlock()
-	c.running.Wait()
+	if first {
+		c.running.Dismiss()
+	}
 	c.pool.Close()
 	c.blocks.Close()
 	c.nameNodes.Close()
@@ -187,7 +192,7 @@ func (c *Client) spawn(work func()) {
 	c.spawning.Lock()
 	defer c.spawning.Unlock()
 	if c.life.Err() == nil {
-		c.running.Go(work)
+		c.running.Do(work)
 	} else {
 		go work()
 	}

@@ -42,8 +42,15 @@ func (w *Writes) Close() { _ = unix.Close(w.fd) }
 // WriteFlags returns the flags of the pwritev2 that a thread is in, or zero.
 func WriteFlags(thread uint32) uint64 {
 	const tries, flagsArgument = 1000, 6
+	fd, err := unix.Open(fmt.Sprintf("/proc/%d/syscall", thread), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = unix.Close(fd) }()
 	for range tries {
-		call := strings.Fields(read(thread, "syscall"))
+		var text [256]byte
+		n, _ := unix.Pread(fd, text[:], 0) // a failure gives no fields
+		call := strings.Fields(string(text[:max(n, 0)]))
 		if len(call) == 1 { // it has sent its request, but is not yet asleep
 			time.Sleep(20 * time.Microsecond)
 			continue

@@ -173,11 +173,15 @@ func (OS) Lock(dir string) (io.Closer, error) {
 type osFile struct{ *os.File }
 
 func openOS(path string, flags int) (File, error) {
-	f, err := os.OpenFile(path, os.O_RDWR|flags, 0o600)
-	if err != nil {
-		return nil, err
+	// os.OpenFile spends five more system calls on finding that a file cannot be polled.
+	for {
+		fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC|flags, 0o600)
+		if err == nil {
+			return osFile{os.NewFile(uintptr(fd), path)}, nil
+		} else if !errors.Is(err, unix.EINTR) {
+			return nil, &os.PathError{Op: "open", Path: path, Err: err}
+		}
 	}
-	return osFile{f}, nil
 }
 
 func (f osFile) Size() (int64, error) {

@@ -8,6 +8,7 @@ package uptime
 
 import (
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,8 +26,9 @@ func Now() Time {
 		return Time(now.UnixNano())
 	}
 	var since unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &since); err != nil {
-		panic(err) // every kernel that Go runs on has this clock
+	// An ordinary system call would wake the scheduler's monitor thread.
+	if _, _, errno := unix.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_BOOTTIME, uintptr(unsafe.Pointer(&since)), 0); errno != 0 {
+		panic(errno) // every kernel that Go runs on has this clock
 	}
 	return boot + Time(since.Nano())
 }

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steadfs/steadfs/internal/base/crew"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 )
@@ -19,7 +20,7 @@ type calls struct {
 	peer *Peer
 	conn net.Conn
 	in   *bufio.Reader
-	crew crew
+	crew *crew.Crew
 
 	sending sync.Mutex
 
@@ -30,9 +31,9 @@ type calls struct {
 func (s *Server) serveCalls(ctx context.Context, conn net.Conn) {
 	c := &calls{
 		Server: s, peer: PeerOf(ctx), conn: conn, in: bufio.NewReader(conn),
-		crew: crew{work: make(chan func())}, running: map[uint64]context.CancelFunc{},
+		crew: crew.New(), running: map[uint64]context.CancelFunc{},
 	}
-	defer c.crew.dismiss()
+	defer c.crew.Dismiss()
 	defer c.peer.end() // frees handlers stuck in a send
 	defer spreadRevocations(c.peer.bundle, c.send)()
 	for c.next() == nil {
@@ -90,7 +91,7 @@ func (c *calls) next() error {
 	c.mu.Lock()
 	c.running[f.id] = cancel
 	c.mu.Unlock()
-	c.crew.do(func() {
+	c.crew.Do(func() {
 		reply, err := c.dispatch(ctx, f)
 		c.answer(f.id, reply, err)
 		c.mu.Lock()

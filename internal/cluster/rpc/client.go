@@ -33,9 +33,22 @@ type link struct {
 
 	mu      sync.Mutex
 	lastID  uint64
-	waiting map[uint64]chan frame
+	waiting map[uint64]waiter
 	unsent  []outgoing // at most a call or a cancel for each of MaxCalls
+	// conn is nil until it has been dialled, and while it is being written to.
+	conn net.Conn
+	// queued counts all bytes that were to be sent, and read those that the peer has shown it has read.
+	queued, read int
 }
+
+type waiter struct {
+	answer chan frame
+	// end is the count of queued bytes with its call.
+	end int
+}
+
+// maxUnread is less than a socket holds, so writing that much cannot wait for the peer.
+const maxUnread = 12 << 10
 
 type outgoing struct {
 	id    uint64
@@ -106,7 +119,7 @@ func (c *Client) connect() (*link, error) {
 		return nil, c.failure(net.ErrClosed)
 	}
 	if c.link == nil || c.link.life.Err() != nil {
-		l := &link{wake: make(chan struct{}, 1), waiting: map[uint64]chan frame{}}
+		l := &link{wake: make(chan struct{}, 1), waiting: map[uint64]waiter{}}
 		l.life, l.end = context.WithCancelCause(c.life)
 		c.link = l
 		c.running.Go(func() { l.end(c.run(l)) })
@@ -143,11 +156,12 @@ func (c *Client) run(l *link) error {
 			continue
 		}
 		l.mu.Lock()
-		answer := l.waiting[f.id]
+		w := l.waiting[f.id]
 		delete(l.waiting, f.id)
+		l.read = max(l.read, w.end)
 		l.mu.Unlock()
-		if answer != nil {
-			answer <- f
+		if w.answer != nil {
+			w.answer <- f
 		}
 	}
 }
@@ -163,10 +177,27 @@ func (l *link) start(method string, request proto.Message) (uint64, chan frame, 
 	if err != nil {
 		return 0, nil, err
 	}
-	answer := make(chan frame, 1)
-	l.waiting[l.lastID] = answer
-	l.queueLocked(l.lastID, b)
-	return l.lastID, answer, nil
+	id, answer := l.lastID, make(chan frame, 1)
+	l.waiting[id] = waiter{answer, l.queued + len(b)}
+	if conn := l.conn; conn == nil || len(l.unsent) > 0 || l.queued+len(b)-l.read > maxUnread {
+		l.queueLocked(id, b)
+	} else { // writing here spares a hand-off
+		l.conn, l.queued = nil, l.queued+len(b)
+		l.mu.Unlock()
+		if _, err := conn.Write(b); err != nil {
+			l.end(err)
+		}
+		l.mu.Lock()
+		l.returnLocked(conn)
+	}
+	return id, answer, nil
+}
+
+// returnLocked lets others write to the connection.
+func (l *link) returnLocked(conn net.Conn) {
+	if l.conn = conn; len(l.unsent) > 0 {
+		l.wakeLocked()
+	}
 }
 
 func (l *link) abandon(id uint64) {
@@ -183,22 +214,21 @@ func (l *link) abandon(id uint64) {
 }
 
 func (l *link) queueLocked(id uint64, b []byte) {
-	l.unsent = append(l.unsent, outgoing{id, b})
+	l.unsent, l.queued = append(l.unsent, outgoing{id, b}), l.queued+len(b)
+	l.wakeLocked()
+}
+
+func (l *link) wakeLocked() {
 	select {
 	case l.wake <- struct{}{}:
 	default:
 	}
 }
 
-// send does all the writing, so that a peer which stops reading blocks no caller.
+// send does all the writing that could wait, so that a peer which stops reading blocks no caller.
 func (l *link) send(conn net.Conn) error {
 	out := bufio.NewWriterSize(conn, maxRecord)
 	for {
-		select {
-		case <-l.wake:
-		case <-l.life.Done():
-			return nil
-		}
 		l.mu.Lock()
 		batch := l.unsent
 		l.unsent = nil
@@ -209,5 +239,26 @@ func (l *link) send(conn net.Conn) error {
 		if err := out.Flush(); err != nil {
 			return err
 		}
+		l.mu.Lock()
+		l.returnLocked(conn)
+		l.mu.Unlock()
+		if !l.take() {
+			return nil
+		}
 	}
+}
+
+// take waits until something is queued and nobody is writing, and reports whether the link goes on.
+func (l *link) take() bool {
+	for taken := false; !taken; {
+		select {
+		case <-l.wake:
+		case <-l.life.Done():
+			return false
+		}
+		l.mu.Lock()
+		taken, l.conn = l.conn != nil, nil
+		l.mu.Unlock()
+	}
+	return true
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"crypto/tls"
 	"net"
+	"slices"
 	"sync"
 )
 
@@ -15,6 +16,14 @@ const maxRecord = 16 << 10
 func WriteAll(conn net.Conn, parts net.Buffers) error {
 	if c, ok := conn.(*secured); ok {
 		return c.writeAll(parts...)
+	}
+	var size int
+	for _, part := range parts {
+		size += len(part)
+	}
+	if size <= maxRecord { // a copy is cheaper than what socket.Write spares
+		_, err := conn.Write(slices.Concat(parts...))
+		return err
 	}
 	_, err := parts.WriteTo(conn)
 	return err

@@ -13,6 +13,9 @@ import (
 // maxLeaders bounds the NameNodes whose beats are counted, and maxName their names.
 const maxLeaders, maxName = 256, 256
 
+// dueWithin is how early a leader may be found overdue, so that not every append sets a timer.
+const dueWithin = 10 * time.Millisecond
+
 // hearing counts what comes from each NameNode that leads. It touches no disk, and
 // a restart forgets it all, so that the node speaks only of leaders that it has heard.
 type hearing struct {
@@ -68,7 +71,12 @@ func (h *hearing) appended(holder uint64) {
 }
 
 func (h *hearing) hear(l *leader) {
-	l.heard, l.overdue, l.due = l.heard+1, false, time.Now().Add(protocol.Overdue)
+	l.heard++
+	due := time.Now().Add(protocol.Overdue)
+	if !l.overdue && due.Sub(l.due) < dueWithin {
+		return
+	}
+	l.overdue, l.due = false, due
 	// A timer that is only put off still wakes an idle process at its old time.
 	if l.alarm != nil {
 		l.alarm.Stop()

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"slices"
+
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/journal/internal/record"
@@ -20,6 +22,7 @@ func (l *Log) Read(after ids.Txid, through record.Position) (prev record.Positio
 	prev, spans, err := l.locate(after, through)
 	for _, s := range spans {
 		b := make([]byte, s.size)
+		run = slices.Grow(run, s.size)
 		if _, err := s.segment.file.ReadAt(b, int64(s.offset)); s.segment.retired.Load() {
 			return prev, nil, errs.Unavailable.Errorf("%s was closed during the read", s.segment.path)
 		} else if err != nil {
