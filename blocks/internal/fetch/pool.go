@@ -171,10 +171,25 @@ func (p *Pool) Dial(ctx context.Context, address string) (*transfer.Conn, error)
 	return transfer.NewConn(c), nil
 }
 
+// askIdle sends a request on an idle connection, or returns nil.
+func (p *Pool) askIdle(address string, r transfer.Request) *transfer.Conn {
+	c := p.take(address)
+	if c != nil && c.Ask(r, nil) != nil {
+		_ = c.Close()
+		return nil
+	}
+	return c
+}
+
 func (p *Pool) call(ctx context.Context, address string, r transfer.Request, into []byte) error {
+	return p.finish(ctx, address, p.askIdle(address, r), r, into)
+}
+
+// finish completes a call that askIdle has begun, or failed to.
+func (p *Pool) finish(ctx context.Context, address string, asked *transfer.Conn, r transfer.Request, into []byte) error {
 	// An idle connection may predate the node's restart, so its failure proves nothing.
-	if c := p.take(address); c != nil {
-		if refusal, err := p.callOn(ctx, address, c, r, into); err == nil {
+	if asked != nil {
+		if refusal, err := p.answerOn(ctx, address, asked, into); err == nil {
 			return refusal
 		}
 	}
@@ -186,16 +201,17 @@ func (p *Pool) call(ctx context.Context, address string, r transfer.Request, int
 		// Not wrapped: a timeout here must not look like the caller's own.
 		return errs.Unavailable.Errorf("%s", err.Error())
 	}
-	refusal, err := p.callOn(ctx, address, c, r, into)
+	_ = c.Ask(r, nil) // the answer meets the same failure
+	refusal, err := p.answerOn(ctx, address, c, into)
 	if err != nil {
 		return errs.Unavailable.Errorf("no answer from %s: %w", address, err)
 	}
 	return refusal
 }
 
-func (p *Pool) callOn(ctx context.Context, address string, c *transfer.Conn, r transfer.Request, into []byte) (refusal, err error) {
+func (p *Pool) answerOn(ctx context.Context, address string, c *transfer.Conn, into []byte) (refusal, err error) {
 	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
-	refusal, err = c.Call(r, nil, into)
+	refusal, err = c.Answer(into)
 	// A connection that is denied may be from before this host's bundle changed its name.
 	if stop() && err == nil && !errors.Is(refusal, errs.Denied) {
 		p.put(address, c)
@@ -209,6 +225,11 @@ func (p *Pool) callOn(ctx context.Context, address string, c *transfer.Conn, r t
 // with errs.NotFound if the node has no such shard or the block has been shortened,
 // and with errs.Corrupt.
 func (p *Pool) Shard(ctx context.Context, b *wire.Block, at *wire.Location, span chunk.Span) (*chunk.Buffer, error) {
+	r := p.request(b, at, span)
+	return p.receive(ctx, b, at, r, p.askIdle(at.GetAddress(), r))
+}
+
+func (p *Pool) request(b *wire.Block, at *wire.Location, span chunk.Span) transfer.Request {
 	r := transfer.Request{
 		Op:         transfer.Read,
 		Block:      ids.Block(b.GetId()),
@@ -217,15 +238,20 @@ func (p *Pool) Shard(ctx context.Context, b *wire.Block, at *wire.Location, span
 		Span:       span,
 		Generation: ids.Generation(b.GetGeneration()),
 	}
-	buffer := chunk.NewBuffer(span.Len())
 	copy(r.Token[:], p.token(b))
-	err := p.call(ctx, at.GetAddress(), r, buffer.Frames)
+	return r
+}
+
+// receive is the rest of Shard, after askIdle.
+func (p *Pool) receive(ctx context.Context, b *wire.Block, at *wire.Location, r transfer.Request, asked *transfer.Conn) (*chunk.Buffer, error) {
+	buffer := chunk.NewBuffer(r.Span.Len())
+	err := p.finish(ctx, at.GetAddress(), asked, r, buffer.Frames)
 	if errors.Is(err, errs.Lapsed) && p.Renew != nil && p.renew(ctx, r.Block) {
 		copy(r.Token[:], p.token(b))
 		err = p.call(ctx, at.GetAddress(), r, buffer.Frames)
 	}
 	if err == nil {
-		if err = r.Key().Check(span.From, buffer.Frames); err == nil {
+		if err = r.Key().Check(r.Span.From, buffer.Frames); err == nil {
 			return buffer, nil
 		}
 		p.report(at, r, err)

@@ -14,6 +14,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"time"
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -36,6 +37,9 @@ const (
 	flagReclaims = 4
 	flagBorrows  = 8
 )
+
+// ShortRun frames arrive with their head in one system call; longer runs bypass the buffer.
+const ShortRun = 2
 
 // Op is what a request asks for.
 type Op byte
@@ -103,16 +107,38 @@ type Conn struct {
 
 // NewConn wraps a connection that has been greeted.
 func NewConn(c net.Conn) *Conn {
-	// A head and one frame arrive in one system call; longer runs bypass the buffer.
-	return &Conn{Conn: c, in: bufio.NewReaderSize(c, requestSize+chunk.FrameSize)}
+	return &Conn{Conn: c, in: bufio.NewReaderSize(c, requestSize+ShortRun*chunk.FrameSize)}
 }
 
 // Call sends a request with its frames, and fills into from a successful reply.
 // A refusal is the node's answer; after err the connection is useless.
 func (c *Conn) Call(r Request, frames [][]byte, into []byte) (refusal, err error) {
-	if err := c.send(r.Encode(c.head[:0]), frames...); err != nil {
+	if err := c.Ask(r, frames); err != nil {
 		return nil, err
 	}
+	return c.Answer(into)
+}
+
+// Ask is the first half of Call.
+func (c *Conn) Ask(r Request, frames [][]byte) error {
+	return c.send(r.Encode(c.head[:0]), frames...)
+}
+
+// Answered waits a while for the reply to a read of at most ShortRun chunks, and reports
+// whether all of it has come, with no refusal. It consumes nothing.
+func (c *Conn) Answered(span chunk.Span, within time.Duration) bool {
+	if c.SetReadDeadline(time.Now().Add(within)) != nil {
+		return false
+	}
+	b, err := c.in.Peek(1)
+	if err == nil && b[0] == 0 {
+		_, err = c.in.Peek(3 + span.Len()*chunk.FrameSize)
+	}
+	return c.SetReadDeadline(time.Time{}) == nil && err == nil && c.in.Buffered() == 3+span.Len()*chunk.FrameSize
+}
+
+// Answer is the second half of Call.
+func (c *Conn) Answer(into []byte) (refusal, err error) {
 	if err := c.Receive(c.head[:3]); err != nil {
 		return nil, err
 	}
