@@ -29,7 +29,7 @@ const (
 
 // Above is whatever keeps copies of what the cache gave: open files, and a kernel.
 type Above interface {
-	// Busy reports whether a file is open, for which the term must run even if nothing is asked.
+	// Busy reports whether a file is open, whose recalls must be heard even if nothing is asked.
 	Busy() bool
 	// Recall gets each recall that the cache has obeyed. It must not wait. It calls dropped
 	// once no name, stat or read gives the old value, and then settled once nothing does.
@@ -128,8 +128,14 @@ func (l *Listener) poll(ctx context.Context, at *position) (resting bool) {
 	}
 	at.number++
 	request := &wire.PollRequest{Session: uint64(s.ID()), Number: at.number, Holder: at.holder, Heard: at.heard, Txid: at.txid}
-	request.Resting = !l.above.Busy() && l.cache.rest()
+	if l.cache.rest() {
+		request.Dozing = l.above.Busy()
+		request.Resting = !request.Dozing
+	}
 	remaining := l.cache.remaining()
+	if request.Dozing { // its kernel has pages
+		remaining = wire.CallbackTerm
+	}
 	request.RemainingMs, request.Wait = uint32((remaining+time.Millisecond-1)/time.Millisecond), remaining > wire.CallbackTerm/2
 	l.report(ctx, request)
 
@@ -141,6 +147,12 @@ func (l *Listener) poll(ctx context.Context, at *position) (resting bool) {
 			cancel()
 		})
 	}
+	if request.Dozing { // a call needs a term
+		watching.Go(func() {
+			pace.SleepUntil(call, math.MaxInt64, l.wake)
+			cancel()
+		})
+	}
 	sent := uptime.Now()
 	reply, err := wire.Poll.Call(call, s, request)
 	refused := err != nil && call.Err() == nil && !errors.Is(err, errs.Expired)
@@ -148,7 +160,7 @@ func (l *Listener) poll(ctx context.Context, at *position) (resting bool) {
 	watching.Wait()
 	if err == nil {
 		l.writable.Store(reply.Writable)
-		if l.take(at, reply); !reply.More && !request.Resting {
+		if l.take(at, reply); !reply.More && !request.Resting && !request.Dozing {
 			l.cache.renew(sent.Add(wire.CallbackTerm))
 		}
 	}

@@ -1192,7 +1192,10 @@ type PollRequest struct {
 	// The client has let its term go, and has no file open.
 	Resting bool `protobuf:"varint,10,opt,name=resting,proto3" json:"resting,omitempty"`
 	// It has asked, as this holder, for every file that it had open before.
-	Reopened      bool `protobuf:"varint,11,opt,name=reopened,proto3" json:"reopened,omitempty"`
+	Reopened bool `protobuf:"varint,11,opt,name=reopened,proto3" json:"reopened,omitempty"`
+	// The client has let its term go, but has files open. Hold the reply for long, and have
+	// changes wait for it as if its term ran.
+	Dozing        bool `protobuf:"varint,12,opt,name=dozing,proto3" json:"dozing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1300,6 +1303,13 @@ func (x *PollRequest) GetResting() bool {
 func (x *PollRequest) GetReopened() bool {
 	if x != nil {
 		return x.Reopened
+	}
+	return false
+}
+
+func (x *PollRequest) GetDozing() bool {
+	if x != nil {
+		return x.Dozing
 	}
 	return false
 }
@@ -4340,7 +4350,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x06Recall\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x12'\n" +
-	"\x06notice\x18\x03 \x01(\v2\x0f.steadfs.NoticeR\x06notice\"\xaa\x02\n" +
+	"\x06notice\x18\x03 \x01(\v2\x0f.steadfs.NoticeR\x06notice\"\xc2\x02\n" +
 	"\vPollRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x16\n" +
@@ -4353,7 +4363,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x04wait\x18\t \x01(\bR\x04wait\x12\x18\n" +
 	"\aresting\x18\n" +
 	" \x01(\bR\aresting\x12\x1a\n" +
-	"\breopened\x18\v \x01(\bR\breopened\"\xa8\x01\n" +
+	"\breopened\x18\v \x01(\bR\breopened\x12\x16\n" +
+	"\x06dozing\x18\f \x01(\bR\x06dozing\"\xa8\x01\n" +
 	"\tPollReply\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\x06R\x06holder\x12)\n" +
 	"\arecalls\x18\x02 \x03(\v2\x0f.steadfs.RecallR\arecalls\x12\x12\n" +

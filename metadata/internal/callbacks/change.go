@@ -70,6 +70,7 @@ type Change struct {
 
 // queueLocked returns nil if the holder trusts nothing now, so nobody need wait for it.
 func (t *Table) queueLocked(h *holder, txid ids.Txid, k key, n *wire.Notice, now time.Time) *recall {
+	h.rouseLocked(now)
 	lapsed := !now.Before(h.expires)
 	if lapsed && len(h.queue) >= maxQueued {
 		h.queue = nil

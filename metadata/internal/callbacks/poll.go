@@ -18,6 +18,8 @@ import (
 const (
 	// pollHold leaves a holder at least half of its term at any time.
 	pollHold = wire.CallbackTerm / 4
+	// dozeHold is for a holder that needs no term.
+	dozeHold = 10 * time.Second
 	// pollPage keeps the recalls that a holder may be working on within one request.
 	pollPage = wire.MaxBatch
 )
@@ -31,11 +33,16 @@ func (t *Table) Poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply,
 	if err := t.note(h, r.Resting); err != nil {
 		return nil, err
 	}
-	if wake != nil {
+	if wake != nil && r.Dozing {
+		pace.SleepUntil(ctx, dozeHold, wake)
+	} else if wake != nil {
 		pace.SleepUntil(ctx, pollHold, wake)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if h.lastPoll == r.Number {
+		h.rouseLocked(time.Now())
+	}
 	reply := &wire.PollReply{Holder: uint64(h.id), Txid: uint64(t.history.applied())}
 	for _, queued := range h.queue {
 		if reply.Holder != r.Holder || queued.Number > r.Heard {
@@ -79,9 +86,18 @@ func (t *Table) hear(r *wire.PollRequest) (h *holder, wake <-chan struct{}, err 
 		return queued.stage == settled
 	})
 	if r.Wait && (len(h.queue) == 0 || h.queue[len(h.queue)-1].Number <= r.Heard) {
-		wake = h.wake
+		if wake = h.wake; r.Dozing {
+			h.expires = h.expires.Add(dozeHold)
+		}
 	}
 	return h, wake, nil
+}
+
+// rouseLocked ends a doze: the holder has one term from now to answer.
+func (h *holder) rouseLocked(now time.Time) {
+	if h.expires.Sub(now) > term && h.lastPoll != 0 {
+		h.expires = now.Add(term)
+	}
 }
 
 // checkInLocked takes over what an earlier active promised a holder. It is told what has
@@ -139,6 +155,7 @@ func (t *Table) Bar(session ids.Session) time.Time {
 	defer t.mu.Unlock()
 	h := t.holderLocked(session)
 	h.barred = true
+	h.rouseLocked(time.Now())
 	return h.expires
 }
 

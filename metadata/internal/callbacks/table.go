@@ -74,7 +74,7 @@ type holder struct {
 	seat    seat
 	// keys has all that its seat has had an entry on.
 	keys []key
-	// expires is when its term runs out. Until blind it is told of every change.
+	// expires is when its term runs out; while it dozes, that is put off. Until blind it is told of every change.
 	expires, blind time.Time
 	// known means that it has an entry on every file that it may have open.
 	known           bool
@@ -178,6 +178,7 @@ func (t *Table) unseatLocked(h *holder) {
 func (t *Table) resetLocked(h *holder) {
 	t.unseatLocked(h)
 	t.seatLocked(h)
+	h.rouseLocked(time.Now())
 	h.blind, t.blind[h] = h.expires, struct{}{}
 	h.wakeLocked()
 }

@@ -3,6 +3,7 @@ package callbacks
 import (
 	"context"
 	"runtime"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -106,6 +107,35 @@ func TestCallbacksOnContentAndSizeOutlastOtherRecalls(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestADozingHolderIsWaitedForAsIfItsTermRan(t *testing.T) {
+	for name, answers := range map[string]bool{"it answers": true, "it is frozen": false} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				table := newTable()
+				c := join(t, table, 1)
+				c.look(1, 5, 1)
+				c.last.Wait, c.last.Dozing = true, true
+				const dropsAfter = 300 * time.Millisecond
+				var polling sync.WaitGroup
+				defer polling.Wait()
+				polling.Go(func() {
+					if _, recalls := c.poll(); recalls != 1 {
+						t.Errorf("the poll brought %d recalls", recalls)
+					}
+					if time.Sleep(dropsAfter); answers {
+						c.poll()
+					}
+				})
+				time.Sleep(dozeHold / 2)
+				began, want := time.Now(), map[bool]time.Duration{true: dropsAfter, false: term}[answers]
+				if table.Finish(t.Context(), table.Register(2, 2, []*wire.Notice{{Inode: 5, Content: true}})); time.Since(began) != want {
+					t.Errorf("the change waited for %v, not %v", time.Since(began), want)
+				}
+			})
+		})
+	}
 }
 
 func heapInUse() uint64 {
