@@ -15,7 +15,7 @@ import (
 )
 
 // filesAtOnce is how many files are copied together, so that they share the cluster's syncs.
-const filesAtOnce = 8
+const filesAtOnce = 32
 
 // Copier copies trees from one store to another.
 type Copier struct {

@@ -254,6 +254,9 @@ func (b *batch) sendClone() error {
 
 func (f *file) dequeueLocked(b *batch, confirmed uptime.Time) {
 	b.lease.confirmed = confirmed
+	if b.lease.commits++; b.lease.commits >= commitsInATurn {
+		b.lease.turnEnds = 0
+	}
 	f.queue = slices.Delete(f.queue, 0, 1)
 	f.changed.fire()
 	f.settleLocked()

@@ -17,9 +17,12 @@ import (
 // trustLease is less than the shortest time in which a lease can be taken by force.
 const trustLease = 400 * time.Millisecond
 
-// appendTurn is the longest that a busy appender keeps a lease which another wants. Handing
+// writerTurn is the longest that a busy writer keeps a lease which another wants. Handing
 // it over takes a few milliseconds.
-const appendTurn = 20 * time.Millisecond
+const writerTurn = 20 * time.Millisecond
+
+// commitsInATurn ends it sooner for a writer that syncs, whose every write keeps the others waiting.
+const commitsInATurn = 4
 
 // lease is one grant of the right to write a file.
 type lease struct {
@@ -33,9 +36,10 @@ type lease struct {
 	// unfinished, unless nil, reports whether the system call of the last append may have
 	// more to append. The lease is not given up before then.
 	unfinished func() bool
-	// An appender keeps it until turnEnds, for as long as writes keeps rising.
+	// A writer keeps it until turnEnds, for as long as writes keeps rising.
 	turnEnds uptime.Time
 	writes   int
+	commits  int
 	watched  bool
 }
 

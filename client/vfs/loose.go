@@ -88,7 +88,11 @@ func (h *Handle) queueFirst(ctx context.Context) bool {
 	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
 	turn, _ := wire.AwaitLease.Call(ctx, h.session, &wire.AwaitLeaseRequest{Session: uint64(h.session.ID()), Inode: uint64(h.file.inode)}) // asking for the lease will meet any failure again
-	return turn.GetReady()
+	if !turn.GetReady() {
+		return false
+	}
+	_, err := h.file.client.GetAttr(ctx, h.file.inode) // whoever had the lease has moved the end
+	return err == nil
 }
 
 // placeLocked starts giving a loose append its offset, and returns nil if there is none.

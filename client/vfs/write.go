@@ -90,8 +90,8 @@ func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, 
 		b := f.dirtyLocked()
 		b.delta.Write(offset, p)
 		b.dropSetid, f.lease.unfinished = b.dropSetid || piece.Unprivileged, piece.Unfinished
-		if f.lease.writes++; piece.Offset == AtEnd && f.lease.writes == 1 {
-			f.lease.turnEnds = uptime.Now().Add(appendTurn)
+		if f.lease.writes++; f.lease.writes == 1 {
+			f.lease.turnEnds = uptime.Now().Add(writerTurn)
 		}
 		f.editedLocked(b)
 		return nil

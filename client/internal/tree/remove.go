@@ -12,7 +12,7 @@ import (
 )
 
 // removalsAtOnce share the journal's syncs.
-const removalsAtOnce = 16
+const removalsAtOnce = 64
 
 func (t Tree) removable(ctx context.Context, path string) (place, error) {
 	p, err := t.find(ctx, path, false)

@@ -27,6 +27,10 @@ func init() {
 		Story: "Measures idle mounts, with and without an open file, beside the first release.",
 		Lacks: releasesLack, Benchmark: true, Limit: 15 * time.Minute, Run: sharingIdle,
 	}, rig.Scenario{
+		Name:      "sharing-appenders",
+		Story:     "Measures three mounts appending to one file, with and without syncs, beside one mount doing so.",
+		Benchmark: true, Run: sharingAppenders,
+	}, rig.Scenario{
 		Name:      "sharing-locks",
 		Story:     "Measures locking 400 and 4,000 ranges, and the longest wait of five mounts that take turns at a lock.",
 		Benchmark: true, Run: sharingLocks,
@@ -124,6 +128,42 @@ func sharingContention(t *rig.T) {
 				t.Measure(fmt.Sprintf("%s by %d, %s, longest turn", load.name, count, name), milliseconds(longest[side]), "ms")
 			}
 		}
+	}
+}
+
+func sharingAppenders(t *rig.T) {
+	const lasts, rounds = time.Second, 3
+	c, record := t.Cluster(rig.Options{}), make([]byte, 100)
+	mounts := []*rig.Node{c.Mount, c.AddMount(), c.AddMount()}
+	for _, synced := range []bool{false, true} {
+		var rates []float64
+		for _, count := range []int{1, len(mounts)} {
+			rates = append(rates, medianOf(rounds, func(round int) float64 {
+				name, files := fmt.Sprint("log", synced, count, round), make([]*os.File, count)
+				for i := range files {
+					var err error
+					files[i], err = os.OpenFile(mounts[i].Path(name), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+					t.Must(err)
+				}
+				began := time.Now()
+				counts, _ := contend(t, mounts[:count], lasts, func(i int, _ *rig.Node) error {
+					if _, err := files[i].Write(record); err != nil || !synced {
+						return err
+					}
+					return files[i].Sync()
+				})
+				for _, f := range files {
+					t.Must(f.Close())
+				}
+				rate := float64(sumOf(counts)) / time.Since(began).Seconds()
+				info, err := os.Stat(c.Mount.Path(name))
+				t.Must(err)
+				t.Expect("right-bytes", info.Size() == int64(sumOf(counts)*len(record)), "%v records made %d bytes", counts, info.Size())
+				return rate
+			}))
+			t.Measure(fmt.Sprintf("%d mounts, synced=%t", count, synced), rates[len(rates)-1], "records/s")
+		}
+		t.Measure(fmt.Sprintf("share of one mount's rate, synced=%t", synced), 100*rates[1]/rates[0], "%")
 	}
 }
 

@@ -81,6 +81,12 @@ func commitsAreFew(t *rig.T) {
 	t.Expect("few-commits", 10*commits <= 12*dirs*each, "%d files took %v", dirs*each, methods)
 	t.Check("right-bytes", t.Shell(`tar df "$1/tree.tar" -C "$2"`, source, other.Dir).Err())
 
+	t.Must(t.Eventually(rig.Patience, c.NothingHeld))
+	_, methods = callsDuring(c, func() { c.Steadfs("fs", "du", "-s", "/tree").OK() })
+	reads := methods[wire.Lookup.Label] + methods[wire.GetAttr.Label] + methods[wire.ReadDir.Label]
+	t.Measure("fs du", float64(reads)/(dirs+1), "calls a directory")
+	t.Expect("few-calls", reads <= 2*(dirs+1), "%d directories took %v", dirs+1, methods)
+
 	t.Must(os.WriteFile(c.Mount.Path("log"), nil, 0o644))
 	t.Must(t.Eventually(rig.Patience, c.NothingHeld))
 	commits, methods = commitsDuring(c, func() {
