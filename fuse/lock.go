@@ -39,8 +39,14 @@ func (fs *filesystem) SetLk(cancel <-chan struct{}, in *gofuse.LkIn) gofuse.Stat
 	return r.status(fs.setLock(r, in))
 }
 
-func (fs *filesystem) setLock(ctx context.Context, in *gofuse.LkIn) error {
+func (fs *filesystem) setLock(ctx *request, in *gofuse.LkIn) error {
 	f := fs.files.get(in.Fh)
+	// An unlock that fails would leave the lock held, and the kernel reports lost stores to the next sync.
+	if in.Lk.Typ == syscall.F_WRLCK {
+		fs.copies.withOpen(ctx.inode, func(o *openInode) { o.writeLocked = true })
+	} else {
+		_ = fs.collectCallersStores(ctx)
+	}
 	lock, before := classify(ctx, f, newLock(in)), f.Attr().ForeignVersion
 	if err := f.SetLock(ctx, lock); err != nil || lock.Type == vfs.Unlock {
 		return err

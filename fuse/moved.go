@@ -63,3 +63,24 @@ func (fs *filesystem) reparented(ctx context.Context, names ...subject) {
 		}
 	}
 }
+
+// hasPlaced reports whether the kernel has been told where a directory is.
+func (c *copies) hasPlaced(dir vfs.Inode) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := &c.slots[dir%slots]
+	return s.inode == dir && s.parent != 0
+}
+
+// recallPlace has the kernel move a directory that another client has moved, so that getcwd
+// gives its new path.
+func (fs *filesystem) recallPlace(r vfs.Recall) {
+	done := make(chan struct{})
+	fs.background(func() {
+		defer close(done)
+		if _, err := fs.client.AwaitChange(fs.life, vfs.Recall{Inode: r.Moved, Txid: r.Txid}); err == nil {
+			_ = fs.device.LookUp(fs.life, r.NewDir, r.NewName) // the name may have gone again
+		}
+	})
+	pace.SleepUntil(fs.life, movePatience, done)
+}

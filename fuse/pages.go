@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/fuse/internal/proc"
 )
 
 // openInode is what the kernel may have of an inode that is open. The mutex of copies guards it.
@@ -33,6 +34,8 @@ type openInode struct {
 	oldSize int64
 	// padded means that it was told of a block that the file does not have.
 	padded bool
+	// writeLocked means that a write lock has been asked for on it.
+	writeLocked bool
 }
 
 var pageSize = int64(os.Getpagesize())
@@ -137,10 +140,14 @@ func (fs *filesystem) dropPages(ctx context.Context, inode vfs.Inode, from int64
 		defer fs.copies.mu.Unlock()
 		dropping.dropping--
 	}()
+	dropped := fs.client.DroppingPages(inode)
 	err := fs.device.DropPages(ctx, inode, from)
 	if err != nil && !errors.Is(err, syscall.ENOENT) {
 		fs.copies.paging(inode, had)
 		return err
+	}
+	if from == 0 {
+		dropped()
 	}
 	return nil
 }
@@ -158,6 +165,17 @@ func (fs *filesystem) collectStores(ctx context.Context, inode vfs.Inode) error 
 		return nil
 	}
 	return fs.dropPages(ctx, inode, 0)
+}
+
+// collectCallersStores is collectStores for an unlock. Most files that are locked are not
+// mapped, and their pages are worth keeping.
+func (fs *filesystem) collectCallersStores(r *request) error {
+	var mappable bool
+	fs.copies.withOpen(r.inode, func(o *openInode) { mappable = o.writeLocked && o.mappers > 0 && o.pagedFrom(0) })
+	if !mappable || !proc.MayHaveMapped(r.pid, fs.mount.Device(), uint64(r.inode)) {
+		return nil
+	}
+	return fs.dropPages(r, r.inode, 0)
 }
 
 // revalidate drops an open file's pages if another client has changed it. The kernel does so

@@ -25,7 +25,8 @@ var _ vfs.Kernel = kernel{}
 func (k kernel) Recall(r vfs.Recall, dropped, settled func()) {
 	s := subject{r.Inode, r.Name}
 	timed, pages, owner := k.copies.recalled(s, r)
-	if timed == nil && !pages && !owner {
+	moved := k.copies.hasPlaced(r.Moved)
+	if timed == nil && !pages && !owner && !moved {
 		settled()
 		return
 	}
@@ -43,6 +44,9 @@ func (k kernel) Recall(r vfs.Recall, dropped, settled func()) {
 		}
 		if owner {
 			k.refreshOwner(r)
+		}
+		if moved {
+			k.recallPlace(r)
 		}
 	})
 }

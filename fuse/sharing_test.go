@@ -146,6 +146,60 @@ func TestAMappingSeesAWriteThatFollowsAnotherChange(t *testing.T) {
 	sameBytes(t, memory, []byte("new"))
 }
 
+func mapShared(t *testing.T, f *os.File, size int) []byte {
+	memory, err := unix.Mmap(fd(f), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	must(t, err)
+	t.Cleanup(func() { must(t, unix.Munmap(memory)) })
+	return memory
+}
+
+func TestADirtyPageKeepsWhatAnotherMountWritesToIt(t *testing.T) {
+	t.Parallel()
+	for name, size := range map[string]int{"in the metadata": 100, "in a block": 20000} {
+		t.Run(name, func(t *testing.T) {
+			want := noise(1, size)
+			file := newFile(t, want)
+			memory, writer := mapShared(t, open(t, file.slow, os.O_RDWR), size), open(t, file.a, os.O_WRONLY)
+			for i := range 20 {
+				// Now and then a store puts back what the byte was before.
+				memory[size-1-i%3], want[size-1-i%3] = byte(i%2), byte(i%2)
+				want[size-50+i]++
+				must(t, errors.Join(second(writer.WriteAt(want[size-50+i:][:1], int64(size-50+i))), writer.Sync()))
+				want = append(want, byte(i+1))
+				must(t, errors.Join(second(writer.WriteAt(want[len(want)-1:], int64(len(want)-1))), writer.Sync()))
+				must(t, unix.Msync(memory, unix.MS_SYNC))
+				holds(t, file.b, want)
+			}
+		})
+	}
+}
+
+func TestAnUnlockCarriesStoresToAMapping(t *testing.T) {
+	t.Parallel()
+	file := newFile(t, []byte("old"))
+	f := open(t, file.a, os.O_RDWR)
+	memory := mapShared(t, f, 3)
+	must(t, unix.Flock(fd(f), unix.LOCK_EX))
+	copy(memory, "new")
+	must(t, unix.Flock(fd(f), unix.LOCK_UN))
+	holds(t, file.slow, []byte("new"))
+}
+
+func TestAnOpenDirectoryHasThePathThatAnotherMountGivesIt(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	dir := newDir(t)
+	must(t, errors.Join(os.MkdirAll(dir.a+"/x/d/below", 0o755), os.Mkdir(dir.a+"/y", 0o755)))
+	link := fmt.Sprint("/proc/self/fd/", fd(open(t, dir.b+"/x/d/below", unix.O_DIRECTORY)))
+	for _, move := range [][2]string{{"/x/d", "/x/e"}, {"/x/e", "/y/f"}, {"/y/f", "/x/d"}} {
+		must(t, unix.Rename(dir.a+move[0], dir.a+move[1]))
+		eventually(t, "the path is "+move[1], func() bool { // a mount that is slow to move it holds up nobody
+			path, _ := os.Readlink(link)
+			return path == dir.b+move[1]+"/below"
+		})
+	}
+}
+
 func TestCopiesFromAnOpenFileGetWhatAnotherMountHasAdded(t *testing.T) {
 	t.Parallel()
 	needRoot(t)

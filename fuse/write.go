@@ -32,7 +32,7 @@ func (fs *filesystem) write(ctx context.Context, in *gofuse.WriteIn, data []byte
 	fs.copies.withOpen(inode, func(o *openInode) { o.writing++ })
 	defer fs.copies.withOpen(inode, func(o *openInode) { o.writing-- })
 	if in.WriteFlags&gofuse.WRITE_CACHE != 0 {
-		return f.Write(ctx, data, int64(in.Offset)) // from a mapping, whatever the handle's flags
+		return f.WriteBack(ctx, data, int64(in.Offset)) // from a mapping, whatever the handle's flags
 	}
 	// Capabilities go before the bytes change, and again if taking the lease has shown new ones.
 	if err := fs.dropCapabilities(ctx, f); err != nil {

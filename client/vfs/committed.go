@@ -18,6 +18,8 @@ type committed struct {
 	attr *wire.Attr
 	// extents are those at attr's content version.
 	extents extents.Map
+	// outdated are those that a kernel's pages may still be from: see mapped.go.
+	outdated extents.Map
 	// foreign is the last content version that was not this client's doing.
 	foreign uint64
 	// counted is the file's share of allExtents.
@@ -34,15 +36,16 @@ func (c *committed) merge(attr *wire.Attr) {
 
 func (c *committed) forgetExtents() {
 	c.extents = extents.Map{}
-	c.allExtents.Add(int64(-c.counted))
-	c.counted = 0
+	c.allExtents.Add(int64(c.outdated.Weight() - c.counted))
+	c.counted = c.outdated.Weight()
 }
 
 // countExtents keeps the extents within their bounds.
 func (c *committed) countExtents() {
-	n := c.extents.Weight()
+	n := c.extents.Weight() + c.outdated.Weight()
 	total := c.allExtents.Add(int64(n - c.counted))
 	if c.counted = n; n > maxFileExtents || total > maxExtents {
+		c.outdated = extents.Map{}
 		c.forgetExtents()
 	}
 }

@@ -56,6 +56,7 @@ func (f *file) background(work func()) {
 func (f *file) learnLocked(attr *wire.Attr) {
 	before := f.attr.GetContentVersion()
 	if f.merge(attr); f.attr.ContentVersion != before {
+		f.outdateLocked()
 		f.forgetExtents()
 		f.foreign = f.attr.ContentVersion
 		f.stamp++

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/steadfs/steadfs/client/internal/extents"
 	"github.com/steadfs/steadfs/client/internal/readahead"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -200,7 +201,9 @@ func (h *Handle) Release() {
 	f.unlock(func(_ locker, held *holding) bool { return held.through == h })
 	f.mu.Lock()
 	if delete(f.handles, h); h.write {
-		f.writers--
+		if f.writers--; f.writers == 0 {
+			f.outdated = extents.Map{}
+		}
 		f.maker = unknownThread
 		f.placeLocked(true)
 		f.settleLocked()

@@ -20,6 +20,9 @@ type Recall struct {
 	Txid  ids.Txid
 	// Content means that a file's bytes have changed, Resized perhaps its size too, and Access its AccessVersion.
 	Content, Resized, Access bool
+	// Moved is the directory that the name led to, if that now has the name NewName in NewDir.
+	Moved, NewDir Inode
+	NewName       string
 }
 
 // Kernel keeps copies of what the client gives, for no longer than Trust and TrustName allow.
@@ -80,7 +83,10 @@ func (a above) Recall(r *wire.Recall, dropped, settled func()) {
 		return
 	}
 	a.ahead.leave(Inode(n.Inode)) // nobody else changes a directory that is still ours
-	a.tellKernel(Recall{Inode(n.Inode), string(n.Name), ids.Txid(r.Txid), n.Content, n.Resized, n.Access}, dropped, settled)
+	a.tellKernel(Recall{
+		Inode: Inode(n.Inode), Name: string(n.Name), Txid: ids.Txid(r.Txid), Content: n.Content, Resized: n.Resized, Access: n.Access,
+		Moved: Inode(n.Moved), NewDir: Inode(n.MovedTo.GetInode()), NewName: string(n.MovedTo.GetName()),
+	}, dropped, settled)
 }
 
 // Reset asks for the open files again. The NameNode thus knows which a client may have

@@ -89,6 +89,7 @@ func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, 
 		}
 		b := f.dirtyLocked()
 		b.delta.Write(offset, p)
+		f.outdated.Cut(ranges.Span{From: offset, To: offset + int64(len(p))})
 		b.dropSetid, f.lease.unfinished = b.dropSetid || piece.Unprivileged, piece.Unfinished
 		if f.lease.writes++; f.lease.writes == 1 {
 			f.lease.turnEnds = uptime.Now().Add(writerTurn)
@@ -136,6 +137,7 @@ func (h *Handle) edit(ctx context.Context, apply func(d *delta.Delta, size int64
 		size := f.sizeLocked()
 		b := f.dirtyLocked()
 		apply(b.delta, size)
+		f.outdated.Cut(wholeFile)
 		f.editedLocked(b)
 		return nil
 	})

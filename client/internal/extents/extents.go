@@ -55,6 +55,12 @@ const inlineUnit = 256
 // Weight is the map's memory, in extents. Inline bytes count even once replaced.
 func (m *Map) Weight() int { return m.Len() + m.inline/inlineUnit }
 
+// Put adds one extent.
+func (m *Map) Put(e Extent) {
+	m.inline += len(e.Value.Inline)
+	m.Set(e.Span, e.Value)
+}
+
 // Learn adds what a reply says of the file from the offset that was asked for.
 func (m *Map) Learn(from int64, reply *wire.ExtentsReply) error {
 	named := make(map[uint64]*wire.Block, len(reply.Blocks))
@@ -87,9 +93,9 @@ func (m *Map) add(extents []*wire.Extent, named map[uint64]*wire.Block) {
 	for _, e := range extents {
 		source := Source{Block: named[e.Block], Offset: e.BlockOffset}
 		if len(e.Inline) > 0 {
-			source.Inline, m.inline = e.Inline, m.inline+len(e.Inline)
+			source.Inline = e.Inline
 		}
-		m.Set(ranges.Span{From: e.Offset, To: e.End()}, source)
+		m.Put(Extent{Span: ranges.Span{From: e.Offset, To: e.End()}, Value: source})
 	}
 }
 

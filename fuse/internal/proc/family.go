@@ -60,3 +60,15 @@ func HasOpen(pid uint32, device, inode uint64) bool {
 	}
 	return false
 }
+
+// MayHaveMapped reports whether a thread has a shared mapping of a file that it can store to,
+// or cannot be read.
+func MayHaveMapped(thread uint32, device, inode uint64) bool {
+	maps, file := read(thread, "maps"), fmt.Sprintf(" %02x:%02x %d ", unix.Major(device), unix.Minor(device), inode)
+	for line := range strings.Lines(maps) {
+		if _, access, _ := strings.Cut(line, " "); strings.Contains(access, file) && access[1] == 'w' && access[3] == 's' {
+			return true
+		}
+	}
+	return maps == ""
+}

@@ -1029,7 +1029,10 @@ type Notice struct {
 	// With content: its size may have too.
 	Resized bool `protobuf:"varint,5,opt,name=resized,proto3" json:"resized,omitempty"`
 	// Another session is to have this directory exclusively: drop all of its names.
-	Names         bool `protobuf:"varint,6,opt,name=names,proto3" json:"names,omitempty"`
+	Names bool `protobuf:"varint,6,opt,name=names,proto3" json:"names,omitempty"`
+	// The name led to this directory, which now has that name.
+	Moved         uint64  `protobuf:"varint,7,opt,name=moved,proto3" json:"moved,omitempty"`
+	MovedTo       *Notice `protobuf:"bytes,8,opt,name=moved_to,json=movedTo,proto3" json:"moved_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1104,6 +1107,20 @@ func (x *Notice) GetNames() bool {
 		return x.Names
 	}
 	return false
+}
+
+func (x *Notice) GetMoved() uint64 {
+	if x != nil {
+		return x.Moved
+	}
+	return 0
+}
+
+func (x *Notice) GetMovedTo() *Notice {
+	if x != nil {
+		return x.MovedTo
+	}
+	return nil
 }
 
 // Recall ends a callback, because of the record with this txid.
@@ -4339,14 +4356,16 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fClaimRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05claim\x18\x02 \x03(\x04R\x05claim\x12\x18\n" +
-	"\aunclaim\x18\x03 \x03(\x04R\aunclaim\"\x94\x01\n" +
+	"\aunclaim\x18\x03 \x03(\x04R\aunclaim\"\xd6\x01\n" +
 	"\x06Notice\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\fR\x04name\x12\x18\n" +
 	"\acontent\x18\x03 \x01(\bR\acontent\x12\x16\n" +
 	"\x06access\x18\x04 \x01(\bR\x06access\x12\x18\n" +
 	"\aresized\x18\x05 \x01(\bR\aresized\x12\x14\n" +
-	"\x05names\x18\x06 \x01(\bR\x05names\"]\n" +
+	"\x05names\x18\x06 \x01(\bR\x05names\x12\x14\n" +
+	"\x05moved\x18\a \x01(\x04R\x05moved\x12*\n" +
+	"\bmoved_to\x18\b \x01(\v2\x0f.steadfs.NoticeR\amovedTo\"]\n" +
 	"\x06Recall\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x12'\n" +
@@ -4693,59 +4712,60 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	1,  // 7: steadfs.SessionRequest.call:type_name -> steadfs.Call
 	10, // 8: steadfs.RenewReply.recalls:type_name -> steadfs.Lease
 	1,  // 9: steadfs.ClaimRequest.call:type_name -> steadfs.Call
-	13, // 10: steadfs.Recall.notice:type_name -> steadfs.Notice
-	14, // 11: steadfs.PollReply.recalls:type_name -> steadfs.Recall
-	4,  // 12: steadfs.Entry.attr:type_name -> steadfs.Attr
-	4,  // 13: steadfs.ReadDirReply.dir:type_name -> steadfs.Attr
-	19, // 14: steadfs.ReadDirReply.entries:type_name -> steadfs.Entry
-	1,  // 15: steadfs.CreateRequest.call:type_name -> steadfs.Call
-	3,  // 16: steadfs.CreateRequest.born:type_name -> steadfs.Time
-	4,  // 17: steadfs.Changed.attr:type_name -> steadfs.Attr
-	4,  // 18: steadfs.Changed.others:type_name -> steadfs.Attr
-	24, // 19: steadfs.Changed.exclusive:type_name -> steadfs.Exclusive
-	25, // 20: steadfs.Changed.inodes:type_name -> steadfs.InodeRange
-	10, // 21: steadfs.Exclusive.lease:type_name -> steadfs.Lease
-	27, // 22: steadfs.BatchRequest.steps:type_name -> steadfs.Step
-	10, // 23: steadfs.Step.under:type_name -> steadfs.Lease
-	3,  // 24: steadfs.Step.time:type_name -> steadfs.Time
-	23, // 25: steadfs.BatchReply.changed:type_name -> steadfs.Changed
-	1,  // 26: steadfs.LinkRequest.call:type_name -> steadfs.Call
-	1,  // 27: steadfs.RemoveRequest.call:type_name -> steadfs.Call
-	1,  // 28: steadfs.RenameRequest.call:type_name -> steadfs.Call
-	3,  // 29: steadfs.AttrChange.atime:type_name -> steadfs.Time
-	3,  // 30: steadfs.AttrChange.mtime:type_name -> steadfs.Time
-	3,  // 31: steadfs.AttrChange.ctime:type_name -> steadfs.Time
-	1,  // 32: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
-	32, // 33: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
-	4,  // 34: steadfs.Xattrs.attr:type_name -> steadfs.Attr
-	34, // 35: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
-	1,  // 36: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
-	34, // 37: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
-	4,  // 38: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
-	5,  // 39: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
-	57, // 40: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
-	38, // 41: steadfs.ExtentsReply.neighbours:type_name -> steadfs.SmallFile
-	1,  // 42: steadfs.AcquireRequest.call:type_name -> steadfs.Call
-	1,  // 43: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
-	10, // 44: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
-	1,  // 45: steadfs.AllocateRequest.call:type_name -> steadfs.Call
-	56, // 46: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
-	1,  // 47: steadfs.CommitRequest.call:type_name -> steadfs.Call
-	5,  // 48: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
-	45, // 49: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
-	32, // 50: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
-	1,  // 51: steadfs.CloneRequest.call:type_name -> steadfs.Call
-	4,  // 52: steadfs.CloneReply.attr:type_name -> steadfs.Attr
-	0,  // 53: steadfs.Lock.type:type_name -> steadfs.Lock.Type
-	1,  // 54: steadfs.SetLockRequest.call:type_name -> steadfs.Call
-	50, // 55: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
-	50, // 56: steadfs.LockQuery.lock:type_name -> steadfs.Lock
-	53, // 57: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	13, // 10: steadfs.Notice.moved_to:type_name -> steadfs.Notice
+	13, // 11: steadfs.Recall.notice:type_name -> steadfs.Notice
+	14, // 12: steadfs.PollReply.recalls:type_name -> steadfs.Recall
+	4,  // 13: steadfs.Entry.attr:type_name -> steadfs.Attr
+	4,  // 14: steadfs.ReadDirReply.dir:type_name -> steadfs.Attr
+	19, // 15: steadfs.ReadDirReply.entries:type_name -> steadfs.Entry
+	1,  // 16: steadfs.CreateRequest.call:type_name -> steadfs.Call
+	3,  // 17: steadfs.CreateRequest.born:type_name -> steadfs.Time
+	4,  // 18: steadfs.Changed.attr:type_name -> steadfs.Attr
+	4,  // 19: steadfs.Changed.others:type_name -> steadfs.Attr
+	24, // 20: steadfs.Changed.exclusive:type_name -> steadfs.Exclusive
+	25, // 21: steadfs.Changed.inodes:type_name -> steadfs.InodeRange
+	10, // 22: steadfs.Exclusive.lease:type_name -> steadfs.Lease
+	27, // 23: steadfs.BatchRequest.steps:type_name -> steadfs.Step
+	10, // 24: steadfs.Step.under:type_name -> steadfs.Lease
+	3,  // 25: steadfs.Step.time:type_name -> steadfs.Time
+	23, // 26: steadfs.BatchReply.changed:type_name -> steadfs.Changed
+	1,  // 27: steadfs.LinkRequest.call:type_name -> steadfs.Call
+	1,  // 28: steadfs.RemoveRequest.call:type_name -> steadfs.Call
+	1,  // 29: steadfs.RenameRequest.call:type_name -> steadfs.Call
+	3,  // 30: steadfs.AttrChange.atime:type_name -> steadfs.Time
+	3,  // 31: steadfs.AttrChange.mtime:type_name -> steadfs.Time
+	3,  // 32: steadfs.AttrChange.ctime:type_name -> steadfs.Time
+	1,  // 33: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
+	32, // 34: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
+	4,  // 35: steadfs.Xattrs.attr:type_name -> steadfs.Attr
+	34, // 36: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
+	1,  // 37: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
+	34, // 38: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
+	4,  // 39: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
+	5,  // 40: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
+	57, // 41: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
+	38, // 42: steadfs.ExtentsReply.neighbours:type_name -> steadfs.SmallFile
+	1,  // 43: steadfs.AcquireRequest.call:type_name -> steadfs.Call
+	1,  // 44: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
+	10, // 45: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
+	1,  // 46: steadfs.AllocateRequest.call:type_name -> steadfs.Call
+	56, // 47: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
+	1,  // 48: steadfs.CommitRequest.call:type_name -> steadfs.Call
+	5,  // 49: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
+	45, // 50: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
+	32, // 51: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
+	1,  // 52: steadfs.CloneRequest.call:type_name -> steadfs.Call
+	4,  // 53: steadfs.CloneReply.attr:type_name -> steadfs.Attr
+	0,  // 54: steadfs.Lock.type:type_name -> steadfs.Lock.Type
+	1,  // 55: steadfs.SetLockRequest.call:type_name -> steadfs.Call
+	50, // 56: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
+	50, // 57: steadfs.LockQuery.lock:type_name -> steadfs.Lock
+	53, // 58: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_namenode_proto_init() }

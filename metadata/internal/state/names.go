@@ -119,6 +119,15 @@ func (tx *Tx) showName(s slot) {
 	}
 }
 
+// showMove tells where a directory has gone, as a kernel must know to give its path.
+func (tx *Tx) showMove(from, to slot, moved *Inode) {
+	for _, n := range tx.renamed {
+		if moved.isDir() && n.Inode == from.dir.number() && bytes.Equal(n.Name, from.name) {
+			n.Moved, n.MovedTo = moved.number(), &wire.Notice{Inode: to.dir.number(), Name: to.name}
+		}
+	}
+}
+
 // attach gives n a name that is free, or has been detached.
 func (tx *Tx) attach(s slot, n *Inode) {
 	tx.txn.Set(EntryTable.named(s.dir.number(), s.name), encodeNumber(n.number()))
@@ -314,10 +323,12 @@ func (tx *Tx) Rename(r *wire.RenameRequest) (*wire.Changed, error) {
 			return nil, err
 		}
 	}
+	moved, other := from.inode, to.inode
 	tx.detach(from)
-	tx.attach(to, from.inode)
-	if r.Exchange {
-		tx.attach(from, to.inode)
+	tx.attach(to, moved)
+	if tx.showMove(from, to, moved); r.Exchange {
+		tx.attach(from, other)
+		tx.showMove(to, from, other)
 	}
 	return tx.reply(from.inode, others...), nil
 }
