@@ -205,7 +205,7 @@ func (c *Client) SetAttr(ctx context.Context, inode Inode, change Change) (Attr,
 	if f := c.files.get(inode); f != nil {
 		var attr Attr
 		var rode bool
-		if attr, rode, leased = f.ride(threadOf(ctx), change); rode {
+		if attr, rode, leased = f.ride(ctx, change); rode {
 			return attr, nil
 		}
 	}

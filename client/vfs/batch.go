@@ -24,6 +24,7 @@ const (
 type batch struct {
 	file   *file
 	lease  *lease
+	user   *uint32
 	delta  *delta.Delta
 	change *wire.AttrChange
 	clone  *wire.CloneRequest // instead of the other two
@@ -63,7 +64,7 @@ const (
 )
 
 func (f *file) newBatchLocked() *batch {
-	return &batch{file: f, lease: f.lease, delta: delta.New(f.client.writeBudget), change: &wire.AttrChange{}, done: make(chan struct{})}
+	return &batch{file: f, lease: f.lease, user: f.writer, delta: delta.New(f.client.writeBudget), change: &wire.AttrChange{}, done: make(chan struct{})}
 }
 
 // dirtyLocked returns the batch to add a change to. The file has the lease.

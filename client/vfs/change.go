@@ -75,7 +75,7 @@ func send[Request any](ctx context.Context, c *Client, s *session.Session, op wi
 	}
 	changed, err = vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) {
 		vouched = v
-		return op.Call(s.Context(), v.With(session.Terms{Holder: ticket.Holder, Checks: checks}), request)
+		return op.Call(actingAs(s.Context(), c.nameNodes.user(ctx)), v.With(session.Terms{Holder: ticket.Holder, Checks: checks}), request)
 	})
 	var children []cache.Child
 	if err == nil && n.children != nil {

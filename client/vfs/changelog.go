@@ -81,6 +81,7 @@ type step struct {
 	under   []*owned
 	time    *wire.Time
 	fence   *uint64
+	user    *uint32
 	pin     *pin
 	// prepare has the last word on the step before it is sent, and apply takes in its answer. Either may be nil.
 	prepare func()
@@ -335,6 +336,7 @@ func (c *Client) sendSteps(s *session.Session, steps []*step) (succeeded int, fr
 			one.prepare()
 		}
 		call, message := s.NewCall(one.fence), one.request.ProtoReflect()
+		call.Uid = one.user
 		defer s.Finish(call)
 		message.Set(message.Descriptor().Fields().ByName("call"), protoreflect.ValueOfMessage(call.ProtoReflect()))
 		encoded, err := proto.Marshal(one.request)

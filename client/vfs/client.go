@@ -72,7 +72,7 @@ type Options struct {
 type Client struct {
 	timeout       time.Duration
 	log           *slog.Logger
-	nameNodes     *nameservice.Service
+	nameNodes     *reporter
 	sessions      *session.Renewer
 	blocks        *blocks.Client
 	pool          *pool.Pool
@@ -112,7 +112,7 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 	c := &Client{
 		timeout:     options.Timeout,
 		log:         cmp.Or(env.Log, slog.Default()),
-		nameNodes:   nameservice.Connect(env.Config, env.Network),
+		nameNodes:   newReporter(nameservice.Connect(env.Config, env.Network), options),
 		cache:       cache.New(),
 		writeBudget: pages.NewBudget(writeMemory),
 		readBudget:  pages.NewBudget(readMemory),

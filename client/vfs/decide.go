@@ -21,6 +21,7 @@ type decision struct {
 	*ahead
 	vouched session.Vouched
 	now     *wire.Time
+	user    *uint32
 	// under is the directories that it changes. unfit means that it cannot be made here.
 	under []*owned
 	unfit bool
@@ -41,7 +42,7 @@ func (c *Client) decide(ctx context.Context, run func(*decision)) bool {
 		return false
 	}
 	c.submitEarlier(nil)
-	d := &decision{ahead: &c.ahead, vouched: vouched, now: wire.NewTime(time.Now())}
+	d := &decision{ahead: &c.ahead, vouched: vouched, now: wire.NewTime(time.Now()), user: c.nameNodes.user(ctx)}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	// Without a term the client would not have heard that a directory was taken from it.
@@ -112,7 +113,7 @@ func (d *decision) step(method string, request stepRequest, names []cache.Name, 
 	for _, o := range d.under {
 		o.used = uptime.Now()
 	}
-	s := &step{method: method, request: request, time: d.now, fence: new(uint64(d.vouched.At)), pin: d.pinLocked(names, children, attrs...)}
+	s := &step{method: method, request: request, time: d.now, user: d.user, fence: new(uint64(d.vouched.At)), pin: d.pinLocked(names, children, attrs...)}
 	// A new file that nothing follows is harmless even if the directory has been taken meanwhile.
 	if d.client.writeBehind {
 		s.under = d.under

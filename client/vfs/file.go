@@ -35,6 +35,8 @@ type file struct {
 	handles map[*Handle]struct{}
 	// writers counts the handles that can write.
 	writers int
+	// writer is the user who opened the latest of them.
+	writer *uint32
 }
 
 func newFile(c *Client, inode Inode) *file {

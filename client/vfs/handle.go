@@ -26,6 +26,7 @@ type Handle struct {
 	write    bool
 	ahead    *readahead.Window
 	opener   thread
+	user     *uint32
 	flushed  atomic.Pointer[time.Time]
 	released atomic.Bool
 
@@ -103,14 +104,14 @@ func (f *file) open(ctx context.Context, options OpenOptions) (*Handle, error) {
 
 // newHandleLocked passes one of the file's holds to a new handle.
 func (f *file) newHandleLocked(ctx context.Context, v session.Vouched, write bool) *Handle {
-	h := &Handle{file: f, session: v.Session, fence: v.At, write: write, opener: threadOf(ctx)}
+	h := &Handle{file: f, session: v.Session, fence: v.At, write: write, opener: threadOf(ctx), user: f.client.nameNodes.user(ctx)}
 	f.client.files.handles.Add(1)
 	h.ahead = readahead.New(f.client.life, f.client.readBudget, f.read)
 	if f.handles == nil {
 		f.handles = map[*Handle]struct{}{}
 	}
 	if f.handles[h] = struct{}{}; write {
-		f.writers++
+		f.writers, f.writer = f.writers+1, h.user
 	}
 	return h
 }
@@ -215,7 +216,8 @@ func (h *Handle) Release() {
 // ride buffers a change of attributes in a commit that is sure to follow. The file must be
 // new, and the caller the one who will be told if that fails; or it must be private. It also
 // reports whether the file has the lease.
-func (f *file) ride(caller thread, change Change) (_ Attr, rode, leased bool) {
+func (f *file) ride(ctx context.Context, change Change) (_ Attr, rode, leased bool) {
+	caller := threadOf(ctx)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.lease == nil || f.lease.recalled || f.lease.void() || len(f.queue) >= maxQueue {
@@ -226,6 +228,7 @@ func (f *file) ride(caller thread, change Change) (_ Attr, rode, leased bool) {
 		return Attr{}, false, true
 	}
 	b := f.dirtyLocked()
+	b.user = f.client.nameNodes.user(ctx)
 	// Nobody else can change a file that is private or not yet committed.
 	if !private && (b.rider == nil || f.lease.grant != 0) {
 		b.checked = cmp.Or(b.checked, new(f.attr.AccessVersion))

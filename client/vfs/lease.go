@@ -95,7 +95,7 @@ func (f *file) acquire(h *Handle, begun bool) (*wire.Changed, error) {
 	for ready := true; ; {
 		if ready {
 			ticket := f.client.cache.Ticket()
-			changed, err := wire.Acquire.Call(s.Context(), s.With(session.Terms{Holder: ticket.Holder}), &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence), Begun: begun})
+			changed, err := wire.Acquire.Call(actingAs(s.Context(), h.user), s.With(session.Terms{Holder: ticket.Holder}), &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence), Begun: begun})
 			if f.client.cache.Changed(ticket, cache.Outcome{Changed: changed}); !errors.Is(err, errs.Busy) {
 				return changed, err
 			}

@@ -141,10 +141,10 @@ func (f *file) commitLoose(h *Handle) error {
 	a, err := b.store()
 	if a.request.Release = true; err == nil {
 		_, _, err = c.sendSteps(h.session, []*step{{
-			method: wire.Acquire.Name, request: &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence), Size: &size, Begun: true},
+			method: wire.Acquire.Name, user: h.user, request: &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence), Size: &size, Begun: true},
 			apply: func(changed *wire.Changed) { acquired = changed },
 		}, {
-			method: wire.Commit.Name, request: a.request,
+			method: wire.Commit.Name, user: h.user, request: a.request,
 			apply: func(changed *wire.Changed) { f.looseCommitted(acquired, changed) },
 		}})
 	}

@@ -25,6 +25,10 @@ func (c *Controller) failBack(ctx context.Context) {
 		if time.Since(steadySince) < delay || !c.caughtUp(ctx, active) || c.own.Report().Breaks != breaks {
 			continue
 		}
+		if c.inMaintenance(ctx, active) {
+			steadySince = time.Now()
+			continue
+		}
 		c.env.Log.Info("failing back", "from", active.Name)
 		if err := c.handOver(ctx); err != nil {
 			c.env.Log.Warn("cannot fail back", "error", err)

@@ -46,5 +46,9 @@ func (e Env) Claim(role, dir string, format int) (release func(), err error) {
 
 // Status is the part of a status answer that every daemon fills alike.
 func (e Env) Status(role, dir string) *wire.NodeStatus {
-	return &wire.NodeStatus{Name: string(e.Name), Role: role, State: wire.StateUp, Pid: int64(os.Getpid()), Dir: dir, Version: version.Number, FeatureLevel: wire.FeatureLevel}
+	s := &wire.NodeStatus{Name: string(e.Name), Role: role, State: wire.StateUp, Pid: int64(os.Getpid()), Dir: dir, Version: version.Number, FeatureLevel: wire.FeatureLevel}
+	if bundle := e.Endpoint().Credentials; bundle != nil {
+		s.CertificateExpires = bundle.LastExpiry()
+	}
+	return s
 }

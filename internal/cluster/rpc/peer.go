@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -14,6 +15,8 @@ import (
 // credentials every peer is a node with no name, and tokens are empty.
 type Peer struct {
 	credentials.Certificate
+	// Session is for the server to note whose calls the connection carries.
+	Session atomic.Uint64
 
 	bundle *credentials.Bundle
 	conn   net.Conn

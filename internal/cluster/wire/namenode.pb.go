@@ -70,7 +70,7 @@ func (x Lock_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Lock_Type.Descriptor instead.
 func (Lock_Type) EnumDescriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{49, 0}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{50, 0}
 }
 
 // Call makes a mutation run exactly once: sent again, to any NameNode, it gets
@@ -88,7 +88,9 @@ type Call struct {
 	// Asks for callbacks; see PollRequest.
 	Holder uint64 `protobuf:"fixed64,5,opt,name=holder,proto3" json:"holder,omitempty"`
 	// At most MaxChecks. If one no longer holds, the call gets errs.Outdated.
-	Checks        []*Check `protobuf:"bytes,6,rep,name=checks,proto3" json:"checks,omitempty"`
+	Checks []*Check `protobuf:"bytes,6,rep,name=checks,proto3" json:"checks,omitempty"`
+	// The user that it is for, as the client says. It is only counted and logged.
+	Uid           *uint32 `protobuf:"varint,110,opt,name=uid,proto3,oneof" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -163,6 +165,13 @@ func (x *Call) GetChecks() []*Check {
 		return x.Checks
 	}
 	return nil
+}
+
+func (x *Call) GetUid() uint32 {
+	if x != nil && x.Uid != nil {
+		return *x.Uid
+	}
+	return 0
 }
 
 // Check says what the caller's permission for a change was checked against.
@@ -780,7 +789,9 @@ type RenewRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Session uint64                 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
 	// Every orphan up to this txid is claimed, or is not open in the session.
-	OrphansSeen   uint64 `protobuf:"varint,2,opt,name=orphans_seen,json=orphansSeen,proto3" json:"orphans_seen,omitempty"`
+	OrphansSeen uint64 `protobuf:"varint,2,opt,name=orphans_seen,json=orphansSeen,proto3" json:"orphans_seen,omitempty"`
+	// Since the last renewal; at most MaxUsage.
+	Usage         []*Usage `protobuf:"bytes,110,rep,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -829,6 +840,83 @@ func (x *RenewRequest) GetOrphansSeen() uint64 {
 	return 0
 }
 
+func (x *RenewRequest) GetUsage() []*Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+// Usage is what a user's programs read from a file and wrote to it.
+type Usage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Uid   *uint32                `protobuf:"varint,1,opt,name=uid,proto3,oneof" json:"uid,omitempty"`
+	// Zero for all the files that did not fit.
+	Inode         uint64 `protobuf:"varint,2,opt,name=inode,proto3" json:"inode,omitempty"`
+	ReadBytes     uint64 `protobuf:"varint,3,opt,name=read_bytes,json=readBytes,proto3" json:"read_bytes,omitempty"`
+	WrittenBytes  uint64 `protobuf:"varint,4,opt,name=written_bytes,json=writtenBytes,proto3" json:"written_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Usage) GetUid() uint32 {
+	if x != nil && x.Uid != nil {
+		return *x.Uid
+	}
+	return 0
+}
+
+func (x *Usage) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *Usage) GetReadBytes() uint64 {
+	if x != nil {
+		return x.ReadBytes
+	}
+	return 0
+}
+
+func (x *Usage) GetWrittenBytes() uint64 {
+	if x != nil {
+		return x.WrittenBytes
+	}
+	return 0
+}
+
 type Lease struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Inode uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
@@ -840,7 +928,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[9]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +940,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[9]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +953,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{9}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Lease) GetInode() uint64 {
@@ -898,7 +986,7 @@ type RenewReply struct {
 
 func (x *RenewReply) Reset() {
 	*x = RenewReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[10]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +998,7 @@ func (x *RenewReply) String() string {
 func (*RenewReply) ProtoMessage() {}
 
 func (x *RenewReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[10]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1011,7 @@ func (x *RenewReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewReply.ProtoReflect.Descriptor instead.
 func (*RenewReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{10}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RenewReply) GetRecalls() []*Lease {
@@ -967,7 +1055,7 @@ type ClaimRequest struct {
 
 func (x *ClaimRequest) Reset() {
 	*x = ClaimRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[11]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -979,7 +1067,7 @@ func (x *ClaimRequest) String() string {
 func (*ClaimRequest) ProtoMessage() {}
 
 func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[11]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -992,7 +1080,7 @@ func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimRequest.ProtoReflect.Descriptor instead.
 func (*ClaimRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{11}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ClaimRequest) GetCall() *Call {
@@ -1039,7 +1127,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[12]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1051,7 +1139,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[12]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1064,7 +1152,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{12}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Notice) GetInode() uint64 {
@@ -1136,7 +1224,7 @@ type Recall struct {
 
 func (x *Recall) Reset() {
 	*x = Recall{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[13]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1148,7 +1236,7 @@ func (x *Recall) String() string {
 func (*Recall) ProtoMessage() {}
 
 func (x *Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[13]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1161,7 +1249,7 @@ func (x *Recall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recall.ProtoReflect.Descriptor instead.
 func (*Recall) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{13}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Recall) GetNumber() uint64 {
@@ -1219,7 +1307,7 @@ type PollRequest struct {
 
 func (x *PollRequest) Reset() {
 	*x = PollRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[14]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1231,7 +1319,7 @@ func (x *PollRequest) String() string {
 func (*PollRequest) ProtoMessage() {}
 
 func (x *PollRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[14]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1244,7 +1332,7 @@ func (x *PollRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PollRequest.ProtoReflect.Descriptor instead.
 func (*PollRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{14}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PollRequest) GetSession() uint64 {
@@ -1350,7 +1438,7 @@ type PollReply struct {
 
 func (x *PollReply) Reset() {
 	*x = PollReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[15]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1362,7 +1450,7 @@ func (x *PollReply) String() string {
 func (*PollReply) ProtoMessage() {}
 
 func (x *PollReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[15]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1375,7 +1463,7 @@ func (x *PollReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PollReply.ProtoReflect.Descriptor instead.
 func (*PollReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{15}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PollReply) GetHolder() uint64 {
@@ -1428,14 +1516,16 @@ type InodeRequest struct {
 	// For GetAttr: wait until this record, which a recall has named, is applied.
 	After uint64 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
 	// For GetAttr: no name has led to the inode, so its maker may not have committed all yet.
-	ByNumber      bool `protobuf:"varint,4,opt,name=by_number,json=byNumber,proto3" json:"by_number,omitempty"`
+	ByNumber bool `protobuf:"varint,4,opt,name=by_number,json=byNumber,proto3" json:"by_number,omitempty"`
+	// As in Call.
+	Uid           *uint32 `protobuf:"varint,110,opt,name=uid,proto3,oneof" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InodeRequest) Reset() {
 	*x = InodeRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[16]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1537,7 @@ func (x *InodeRequest) String() string {
 func (*InodeRequest) ProtoMessage() {}
 
 func (x *InodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[16]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1550,7 @@ func (x *InodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InodeRequest.ProtoReflect.Descriptor instead.
 func (*InodeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{16}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *InodeRequest) GetInode() uint64 {
@@ -1491,20 +1581,29 @@ func (x *InodeRequest) GetByNumber() bool {
 	return false
 }
 
+func (x *InodeRequest) GetUid() uint32 {
+	if x != nil && x.Uid != nil {
+		return *x.Uid
+	}
+	return 0
+}
+
 type LookupRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Parent uint64                 `protobuf:"varint,1,opt,name=parent,proto3" json:"parent,omitempty"`
 	// Never "." or "..".
 	Name []byte `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// Asks for callbacks. An absent name then gives an Attr with no inode, and no error.
-	Holder        uint64 `protobuf:"fixed64,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	Holder uint64 `protobuf:"fixed64,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	// As in Call.
+	Uid           *uint32 `protobuf:"varint,110,opt,name=uid,proto3,oneof" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LookupRequest) Reset() {
 	*x = LookupRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[17]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1615,7 @@ func (x *LookupRequest) String() string {
 func (*LookupRequest) ProtoMessage() {}
 
 func (x *LookupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[17]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1628,7 @@ func (x *LookupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
 func (*LookupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{17}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LookupRequest) GetParent() uint64 {
@@ -1553,6 +1652,13 @@ func (x *LookupRequest) GetHolder() uint64 {
 	return 0
 }
 
+func (x *LookupRequest) GetUid() uint32 {
+	if x != nil && x.Uid != nil {
+		return *x.Uid
+	}
+	return 0
+}
+
 type Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          []byte                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1563,7 +1669,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1575,7 +1681,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1588,7 +1694,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{18}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Entry) GetName() []byte {
@@ -1613,14 +1719,16 @@ type ReadDirRequest struct {
 	// At most MaxBatch, which is also the default.
 	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	// Asks for callbacks; see PollRequest.
-	Holder        uint64 `protobuf:"fixed64,4,opt,name=holder,proto3" json:"holder,omitempty"`
+	Holder uint64 `protobuf:"fixed64,4,opt,name=holder,proto3" json:"holder,omitempty"`
+	// As in Call.
+	Uid           *uint32 `protobuf:"varint,110,opt,name=uid,proto3,oneof" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadDirRequest) Reset() {
 	*x = ReadDirRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1632,7 +1740,7 @@ func (x *ReadDirRequest) String() string {
 func (*ReadDirRequest) ProtoMessage() {}
 
 func (x *ReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1645,7 +1753,7 @@ func (x *ReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadDirRequest.ProtoReflect.Descriptor instead.
 func (*ReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{19}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReadDirRequest) GetInode() uint64 {
@@ -1676,6 +1784,13 @@ func (x *ReadDirRequest) GetHolder() uint64 {
 	return 0
 }
 
+func (x *ReadDirRequest) GetUid() uint32 {
+	if x != nil && x.Uid != nil {
+		return *x.Uid
+	}
+	return 0
+}
+
 type ReadDirReply struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Dir           *Attr                  `protobuf:"bytes,1,opt,name=dir,proto3" json:"dir,omitempty"`
@@ -1687,7 +1802,7 @@ type ReadDirReply struct {
 
 func (x *ReadDirReply) Reset() {
 	*x = ReadDirReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1699,7 +1814,7 @@ func (x *ReadDirReply) String() string {
 func (*ReadDirReply) ProtoMessage() {}
 
 func (x *ReadDirReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1712,7 +1827,7 @@ func (x *ReadDirReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadDirReply.ProtoReflect.Descriptor instead.
 func (*ReadDirReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{20}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReadDirReply) GetDir() *Attr {
@@ -1766,7 +1881,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +1893,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +1906,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{21}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CreateRequest) GetCall() *Call {
@@ -1912,7 +2027,7 @@ type Changed struct {
 
 func (x *Changed) Reset() {
 	*x = Changed{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1924,7 +2039,7 @@ func (x *Changed) String() string {
 func (*Changed) ProtoMessage() {}
 
 func (x *Changed) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1937,7 +2052,7 @@ func (x *Changed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changed.ProtoReflect.Descriptor instead.
 func (*Changed) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{22}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Changed) GetAttr() *Attr {
@@ -1995,7 +2110,7 @@ type Exclusive struct {
 
 func (x *Exclusive) Reset() {
 	*x = Exclusive{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2007,7 +2122,7 @@ func (x *Exclusive) String() string {
 func (*Exclusive) ProtoMessage() {}
 
 func (x *Exclusive) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2020,7 +2135,7 @@ func (x *Exclusive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exclusive.ProtoReflect.Descriptor instead.
 func (*Exclusive) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{23}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Exclusive) GetLease() *Lease {
@@ -2047,7 +2162,7 @@ type InodeRange struct {
 
 func (x *InodeRange) Reset() {
 	*x = InodeRange{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2174,7 @@ func (x *InodeRange) String() string {
 func (*InodeRange) ProtoMessage() {}
 
 func (x *InodeRange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2187,7 @@ func (x *InodeRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InodeRange.ProtoReflect.Descriptor instead.
 func (*InodeRange) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{24}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *InodeRange) GetFirst() uint64 {
@@ -2104,7 +2219,7 @@ type BatchRequest struct {
 
 func (x *BatchRequest) Reset() {
 	*x = BatchRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2116,7 +2231,7 @@ func (x *BatchRequest) String() string {
 func (*BatchRequest) ProtoMessage() {}
 
 func (x *BatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2129,7 +2244,7 @@ func (x *BatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchRequest.ProtoReflect.Descriptor instead.
 func (*BatchRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{25}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *BatchRequest) GetSession() uint64 {
@@ -2170,7 +2285,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2182,7 +2297,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2195,7 +2310,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{26}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Step) GetMethod() string {
@@ -2243,7 +2358,7 @@ type BatchReply struct {
 
 func (x *BatchReply) Reset() {
 	*x = BatchReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2370,7 @@ func (x *BatchReply) String() string {
 func (*BatchReply) ProtoMessage() {}
 
 func (x *BatchReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2268,7 +2383,7 @@ func (x *BatchReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchReply.ProtoReflect.Descriptor instead.
 func (*BatchReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{27}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BatchReply) GetChanged() []*Changed {
@@ -2319,7 +2434,7 @@ type LinkRequest struct {
 
 func (x *LinkRequest) Reset() {
 	*x = LinkRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2331,7 +2446,7 @@ func (x *LinkRequest) String() string {
 func (*LinkRequest) ProtoMessage() {}
 
 func (x *LinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2344,7 +2459,7 @@ func (x *LinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkRequest.ProtoReflect.Descriptor instead.
 func (*LinkRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{28}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *LinkRequest) GetCall() *Call {
@@ -2389,7 +2504,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2401,7 +2516,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2414,7 +2529,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{29}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RemoveRequest) GetCall() *Call {
@@ -2467,7 +2582,7 @@ type RenameRequest struct {
 
 func (x *RenameRequest) Reset() {
 	*x = RenameRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2479,7 +2594,7 @@ func (x *RenameRequest) String() string {
 func (*RenameRequest) ProtoMessage() {}
 
 func (x *RenameRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2492,7 +2607,7 @@ func (x *RenameRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameRequest.ProtoReflect.Descriptor instead.
 func (*RenameRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{30}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RenameRequest) GetCall() *Call {
@@ -2560,7 +2675,7 @@ type AttrChange struct {
 
 func (x *AttrChange) Reset() {
 	*x = AttrChange{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +2687,7 @@ func (x *AttrChange) String() string {
 func (*AttrChange) ProtoMessage() {}
 
 func (x *AttrChange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2700,7 @@ func (x *AttrChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttrChange.ProtoReflect.Descriptor instead.
 func (*AttrChange) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{31}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *AttrChange) GetMode() uint32 {
@@ -2642,7 +2757,7 @@ type SetAttrRequest struct {
 
 func (x *SetAttrRequest) Reset() {
 	*x = SetAttrRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2654,7 +2769,7 @@ func (x *SetAttrRequest) String() string {
 func (*SetAttrRequest) ProtoMessage() {}
 
 func (x *SetAttrRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2667,7 +2782,7 @@ func (x *SetAttrRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAttrRequest.ProtoReflect.Descriptor instead.
 func (*SetAttrRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{32}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SetAttrRequest) GetCall() *Call {
@@ -2701,7 +2816,7 @@ type Xattr struct {
 
 func (x *Xattr) Reset() {
 	*x = Xattr{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2713,7 +2828,7 @@ func (x *Xattr) String() string {
 func (*Xattr) ProtoMessage() {}
 
 func (x *Xattr) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2726,7 +2841,7 @@ func (x *Xattr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Xattr.ProtoReflect.Descriptor instead.
 func (*Xattr) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{33}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Xattr) GetName() []byte {
@@ -2754,7 +2869,7 @@ type Xattrs struct {
 
 func (x *Xattrs) Reset() {
 	*x = Xattrs{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +2881,7 @@ func (x *Xattrs) String() string {
 func (*Xattrs) ProtoMessage() {}
 
 func (x *Xattrs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2779,7 +2894,7 @@ func (x *Xattrs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Xattrs.ProtoReflect.Descriptor instead.
 func (*Xattrs) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{34}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Xattrs) GetAttr() *Attr {
@@ -2813,7 +2928,7 @@ type SetXattrRequest struct {
 
 func (x *SetXattrRequest) Reset() {
 	*x = SetXattrRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2825,7 +2940,7 @@ func (x *SetXattrRequest) String() string {
 func (*SetXattrRequest) ProtoMessage() {}
 
 func (x *SetXattrRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2838,7 +2953,7 @@ func (x *SetXattrRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetXattrRequest.ProtoReflect.Descriptor instead.
 func (*SetXattrRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{35}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SetXattrRequest) GetCall() *Call {
@@ -2902,14 +3017,16 @@ type ExtentsRequest struct {
 	// Asks for callbacks; see PollRequest.
 	Holder uint64 `protobuf:"fixed64,5,opt,name=holder,proto3" json:"holder,omitempty"`
 	// Asks for the small files whose numbers are in the same run of Neighbourhood as the inode's.
-	Neighbours    bool `protobuf:"varint,6,opt,name=neighbours,proto3" json:"neighbours,omitempty"`
+	Neighbours bool `protobuf:"varint,6,opt,name=neighbours,proto3" json:"neighbours,omitempty"`
+	// As in Call.
+	Uid           *uint32 `protobuf:"varint,110,opt,name=uid,proto3,oneof" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExtentsRequest) Reset() {
 	*x = ExtentsRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2921,7 +3038,7 @@ func (x *ExtentsRequest) String() string {
 func (*ExtentsRequest) ProtoMessage() {}
 
 func (x *ExtentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2934,7 +3051,7 @@ func (x *ExtentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtentsRequest.ProtoReflect.Descriptor instead.
 func (*ExtentsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{36}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExtentsRequest) GetInode() uint64 {
@@ -2979,6 +3096,13 @@ func (x *ExtentsRequest) GetNeighbours() bool {
 	return false
 }
 
+func (x *ExtentsRequest) GetUid() uint32 {
+	if x != nil && x.Uid != nil {
+		return *x.Uid
+	}
+	return 0
+}
+
 // SmallFile is all of a file, as it is at one content version. It comes with no callback.
 type SmallFile struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -2991,7 +3115,7 @@ type SmallFile struct {
 
 func (x *SmallFile) Reset() {
 	*x = SmallFile{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3003,7 +3127,7 @@ func (x *SmallFile) String() string {
 func (*SmallFile) ProtoMessage() {}
 
 func (x *SmallFile) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3016,7 +3140,7 @@ func (x *SmallFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SmallFile.ProtoReflect.Descriptor instead.
 func (*SmallFile) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{37}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SmallFile) GetInode() uint64 {
@@ -3057,7 +3181,7 @@ type ExtentsReply struct {
 
 func (x *ExtentsReply) Reset() {
 	*x = ExtentsReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3069,7 +3193,7 @@ func (x *ExtentsReply) String() string {
 func (*ExtentsReply) ProtoMessage() {}
 
 func (x *ExtentsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3082,7 +3206,7 @@ func (x *ExtentsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtentsReply.ProtoReflect.Descriptor instead.
 func (*ExtentsReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExtentsReply) GetAttr() *Attr {
@@ -3146,7 +3270,7 @@ type AcquireRequest struct {
 
 func (x *AcquireRequest) Reset() {
 	*x = AcquireRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3158,7 +3282,7 @@ func (x *AcquireRequest) String() string {
 func (*AcquireRequest) ProtoMessage() {}
 
 func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3171,7 +3295,7 @@ func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireRequest.ProtoReflect.Descriptor instead.
 func (*AcquireRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{39}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *AcquireRequest) GetCall() *Call {
@@ -3221,7 +3345,7 @@ type AwaitLeaseRequest struct {
 
 func (x *AwaitLeaseRequest) Reset() {
 	*x = AwaitLeaseRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3233,7 +3357,7 @@ func (x *AwaitLeaseRequest) String() string {
 func (*AwaitLeaseRequest) ProtoMessage() {}
 
 func (x *AwaitLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3246,7 +3370,7 @@ func (x *AwaitLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitLeaseRequest.ProtoReflect.Descriptor instead.
 func (*AwaitLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{40}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *AwaitLeaseRequest) GetSession() uint64 {
@@ -3272,7 +3396,7 @@ type Awaited struct {
 
 func (x *Awaited) Reset() {
 	*x = Awaited{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3284,7 +3408,7 @@ func (x *Awaited) String() string {
 func (*Awaited) ProtoMessage() {}
 
 func (x *Awaited) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3297,7 +3421,7 @@ func (x *Awaited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Awaited.ProtoReflect.Descriptor instead.
 func (*Awaited) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{41}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Awaited) GetReady() bool {
@@ -3320,7 +3444,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3332,7 +3456,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3345,7 +3469,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{42}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ReleaseRequest) GetCall() *Call {
@@ -3395,7 +3519,7 @@ type AllocateRequest struct {
 
 func (x *AllocateRequest) Reset() {
 	*x = AllocateRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3407,7 +3531,7 @@ func (x *AllocateRequest) String() string {
 func (*AllocateRequest) ProtoMessage() {}
 
 func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3420,7 +3544,7 @@ func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocateRequest.ProtoReflect.Descriptor instead.
 func (*AllocateRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *AllocateRequest) GetCall() *Call {
@@ -3478,7 +3602,7 @@ type BlockEnd struct {
 
 func (x *BlockEnd) Reset() {
 	*x = BlockEnd{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3490,7 +3614,7 @@ func (x *BlockEnd) String() string {
 func (*BlockEnd) ProtoMessage() {}
 
 func (x *BlockEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3503,7 +3627,7 @@ func (x *BlockEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockEnd.ProtoReflect.Descriptor instead.
 func (*BlockEnd) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{44}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *BlockEnd) GetBlock() uint64 {
@@ -3563,7 +3687,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3575,7 +3699,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3588,7 +3712,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{45}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CommitRequest) GetCall() *Call {
@@ -3693,7 +3817,7 @@ type CloneRequest struct {
 
 func (x *CloneRequest) Reset() {
 	*x = CloneRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3705,7 +3829,7 @@ func (x *CloneRequest) String() string {
 func (*CloneRequest) ProtoMessage() {}
 
 func (x *CloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3718,7 +3842,7 @@ func (x *CloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneRequest.ProtoReflect.Descriptor instead.
 func (*CloneRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{46}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CloneRequest) GetCall() *Call {
@@ -3780,7 +3904,7 @@ type CloneReply struct {
 
 func (x *CloneReply) Reset() {
 	*x = CloneReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3792,7 +3916,7 @@ func (x *CloneReply) String() string {
 func (*CloneReply) ProtoMessage() {}
 
 func (x *CloneReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3805,7 +3929,7 @@ func (x *CloneReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneReply.ProtoReflect.Descriptor instead.
 func (*CloneReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{47}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CloneReply) GetAttr() *Attr {
@@ -3835,7 +3959,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3847,7 +3971,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3860,7 +3984,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Space) GetTotal() int64 {
@@ -3904,7 +4028,7 @@ type Lock struct {
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3916,7 +4040,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3929,7 +4053,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{49}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Lock) GetType() Lock_Type {
@@ -4001,7 +4125,7 @@ type SetLockRequest struct {
 
 func (x *SetLockRequest) Reset() {
 	*x = SetLockRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4013,7 +4137,7 @@ func (x *SetLockRequest) String() string {
 func (*SetLockRequest) ProtoMessage() {}
 
 func (x *SetLockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4026,7 +4150,7 @@ func (x *SetLockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLockRequest.ProtoReflect.Descriptor instead.
 func (*SetLockRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{50}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *SetLockRequest) GetCall() *Call {
@@ -4066,7 +4190,7 @@ type LockQuery struct {
 
 func (x *LockQuery) Reset() {
 	*x = LockQuery{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4078,7 +4202,7 @@ func (x *LockQuery) String() string {
 func (*LockQuery) ProtoMessage() {}
 
 func (x *LockQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4091,7 +4215,7 @@ func (x *LockQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockQuery.ProtoReflect.Descriptor instead.
 func (*LockQuery) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{51}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LockQuery) GetInode() uint64 {
@@ -4126,7 +4250,7 @@ type LostLock struct {
 
 func (x *LostLock) Reset() {
 	*x = LostLock{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4138,7 +4262,7 @@ func (x *LostLock) String() string {
 func (*LostLock) ProtoMessage() {}
 
 func (x *LostLock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4151,7 +4275,7 @@ func (x *LostLock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLock.ProtoReflect.Descriptor instead.
 func (*LostLock) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{52}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *LostLock) GetInode() uint64 {
@@ -4177,7 +4301,7 @@ type LostLocksRequest struct {
 
 func (x *LostLocksRequest) Reset() {
 	*x = LostLocksRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4189,7 +4313,7 @@ func (x *LostLocksRequest) String() string {
 func (*LostLocksRequest) ProtoMessage() {}
 
 func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4202,7 +4326,7 @@ func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLocksRequest.ProtoReflect.Descriptor instead.
 func (*LostLocksRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{53}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *LostLocksRequest) GetSession() uint64 {
@@ -4225,7 +4349,7 @@ type LostLocksReply struct {
 
 func (x *LostLocksReply) Reset() {
 	*x = LostLocksReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[54]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4237,7 +4361,7 @@ func (x *LostLocksReply) String() string {
 func (*LostLocksReply) ProtoMessage() {}
 
 func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[54]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4250,7 +4374,7 @@ func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLocksReply.ProtoReflect.Descriptor instead.
 func (*LostLocksReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{54}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *LostLocksReply) GetFence() uint64 {
@@ -4278,15 +4402,17 @@ var File_internal_cluster_wire_namenode_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\n" +
-	"$internal/cluster/wire/namenode.proto\x12\asteadfs\x1a#internal/cluster/wire/storage.proto\"\xb7\x01\n" +
+	"$internal/cluster/wire/namenode.proto\x12\asteadfs\x1a#internal/cluster/wire/storage.proto\"\xd6\x01\n" +
 	"\x04Call\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x14\n" +
 	"\x05floor\x18\x03 \x01(\x04R\x05floor\x12\x19\n" +
 	"\x05fence\x18\x04 \x01(\x04H\x00R\x05fence\x88\x01\x01\x12\x16\n" +
 	"\x06holder\x18\x05 \x01(\x06R\x06holder\x12&\n" +
-	"\x06checks\x18\x06 \x03(\v2\x0e.steadfs.CheckR\x06checksB\b\n" +
-	"\x06_fence\"j\n" +
+	"\x06checks\x18\x06 \x03(\v2\x0e.steadfs.CheckR\x06checks\x12\x15\n" +
+	"\x03uid\x18n \x01(\rH\x01R\x03uid\x88\x01\x01B\b\n" +
+	"\x06_fenceB\x06\n" +
+	"\x04_uid\"j\n" +
 	"\x05Check\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12%\n" +
 	"\x0eaccess_version\x18\x02 \x01(\x04R\raccessVersion\x12\x10\n" +
@@ -4340,10 +4466,18 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x126\n" +
 	"\x0edefault_policy\x18\x03 \x01(\v2\x0f.steadfs.LayoutR\rdefaultPolicy\"3\n" +
 	"\x0eSessionRequest\x12!\n" +
-	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\"K\n" +
+	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\"q\n" +
 	"\fRenewRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12!\n" +
-	"\forphans_seen\x18\x02 \x01(\x04R\vorphansSeen\"3\n" +
+	"\forphans_seen\x18\x02 \x01(\x04R\vorphansSeen\x12$\n" +
+	"\x05usage\x18n \x03(\v2\x0e.steadfs.UsageR\x05usage\"\x80\x01\n" +
+	"\x05Usage\x12\x15\n" +
+	"\x03uid\x18\x01 \x01(\rH\x00R\x03uid\x88\x01\x01\x12\x14\n" +
+	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x1d\n" +
+	"\n" +
+	"read_bytes\x18\x03 \x01(\x04R\treadBytes\x12#\n" +
+	"\rwritten_bytes\x18\x04 \x01(\x04R\fwrittenBytesB\x06\n" +
+	"\x04_uid\"3\n" +
 	"\x05Lease\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x14\n" +
 	"\x05grant\x18\x02 \x01(\x04R\x05grant\"\x8b\x01\n" +
@@ -4390,24 +4524,30 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x04more\x18\x03 \x01(\bR\x04more\x12\x12\n" +
 	"\x04txid\x18\x04 \x01(\x04R\x04txid\x12\x14\n" +
 	"\x05fence\x18\x05 \x01(\x04R\x05fence\x12\x1a\n" +
-	"\bwritable\x18\x06 \x01(\bR\bwritable\"o\n" +
+	"\bwritable\x18\x06 \x01(\bR\bwritable\"\x8e\x01\n" +
 	"\fInodeRequest\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\x06R\x06holder\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\x04R\x05after\x12\x1b\n" +
-	"\tby_number\x18\x04 \x01(\bR\bbyNumber\"S\n" +
+	"\tby_number\x18\x04 \x01(\bR\bbyNumber\x12\x15\n" +
+	"\x03uid\x18n \x01(\rH\x00R\x03uid\x88\x01\x01B\x06\n" +
+	"\x04_uid\"r\n" +
 	"\rLookupRequest\x12\x16\n" +
 	"\x06parent\x18\x01 \x01(\x04R\x06parent\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\fR\x04name\x12\x16\n" +
-	"\x06holder\x18\x03 \x01(\x06R\x06holder\">\n" +
+	"\x06holder\x18\x03 \x01(\x06R\x06holder\x12\x15\n" +
+	"\x03uid\x18n \x01(\rH\x00R\x03uid\x88\x01\x01B\x06\n" +
+	"\x04_uid\">\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12!\n" +
-	"\x04attr\x18\x02 \x01(\v2\r.steadfs.AttrR\x04attr\"j\n" +
+	"\x04attr\x18\x02 \x01(\v2\r.steadfs.AttrR\x04attr\"\x89\x01\n" +
 	"\x0eReadDirRequest\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\fR\x05after\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x16\n" +
-	"\x06holder\x18\x04 \x01(\x06R\x06holder\"m\n" +
+	"\x06holder\x18\x04 \x01(\x06R\x06holder\x12\x15\n" +
+	"\x03uid\x18n \x01(\rH\x00R\x03uid\x88\x01\x01B\x06\n" +
+	"\x04_uid\"m\n" +
 	"\fReadDirReply\x12\x1f\n" +
 	"\x03dir\x18\x01 \x01(\v2\r.steadfs.AttrR\x03dir\x12(\n" +
 	"\aentries\x18\x02 \x03(\v2\x0e.steadfs.EntryR\aentries\x12\x12\n" +
@@ -4510,7 +4650,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\vmust_create\x18\x05 \x01(\bR\n" +
 	"mustCreate\x12!\n" +
 	"\fmust_replace\x18\x06 \x01(\bR\vmustReplace\x12!\n" +
-	"\fclear_setgid\x18\a \x01(\bR\vclearSetgid\"\xa6\x01\n" +
+	"\fclear_setgid\x18\a \x01(\bR\vclearSetgid\"\xc5\x01\n" +
 	"\x0eExtentsRequest\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x14\n" +
@@ -4519,7 +4659,9 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x06holder\x18\x05 \x01(\x06R\x06holder\x12\x1e\n" +
 	"\n" +
 	"neighbours\x18\x06 \x01(\bR\n" +
-	"neighbours\"`\n" +
+	"neighbours\x12\x15\n" +
+	"\x03uid\x18n \x01(\rH\x00R\x03uid\x88\x01\x01B\x06\n" +
+	"\x04_uid\"`\n" +
 	"\tSmallFile\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12'\n" +
 	"\x0fcontent_version\x18\x02 \x01(\x04R\x0econtentVersion\x12\x14\n" +
@@ -4640,7 +4782,7 @@ func file_internal_cluster_wire_namenode_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_cluster_wire_namenode_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_cluster_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_internal_cluster_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(Lock_Type)(0),            // 0: steadfs.Lock.Type
 	(*Call)(nil),              // 1: steadfs.Call
@@ -4652,54 +4794,55 @@ var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(*OpenSessionReply)(nil),  // 7: steadfs.OpenSessionReply
 	(*SessionRequest)(nil),    // 8: steadfs.SessionRequest
 	(*RenewRequest)(nil),      // 9: steadfs.RenewRequest
-	(*Lease)(nil),             // 10: steadfs.Lease
-	(*RenewReply)(nil),        // 11: steadfs.RenewReply
-	(*ClaimRequest)(nil),      // 12: steadfs.ClaimRequest
-	(*Notice)(nil),            // 13: steadfs.Notice
-	(*Recall)(nil),            // 14: steadfs.Recall
-	(*PollRequest)(nil),       // 15: steadfs.PollRequest
-	(*PollReply)(nil),         // 16: steadfs.PollReply
-	(*InodeRequest)(nil),      // 17: steadfs.InodeRequest
-	(*LookupRequest)(nil),     // 18: steadfs.LookupRequest
-	(*Entry)(nil),             // 19: steadfs.Entry
-	(*ReadDirRequest)(nil),    // 20: steadfs.ReadDirRequest
-	(*ReadDirReply)(nil),      // 21: steadfs.ReadDirReply
-	(*CreateRequest)(nil),     // 22: steadfs.CreateRequest
-	(*Changed)(nil),           // 23: steadfs.Changed
-	(*Exclusive)(nil),         // 24: steadfs.Exclusive
-	(*InodeRange)(nil),        // 25: steadfs.InodeRange
-	(*BatchRequest)(nil),      // 26: steadfs.BatchRequest
-	(*Step)(nil),              // 27: steadfs.Step
-	(*BatchReply)(nil),        // 28: steadfs.BatchReply
-	(*LinkRequest)(nil),       // 29: steadfs.LinkRequest
-	(*RemoveRequest)(nil),     // 30: steadfs.RemoveRequest
-	(*RenameRequest)(nil),     // 31: steadfs.RenameRequest
-	(*AttrChange)(nil),        // 32: steadfs.AttrChange
-	(*SetAttrRequest)(nil),    // 33: steadfs.SetAttrRequest
-	(*Xattr)(nil),             // 34: steadfs.Xattr
-	(*Xattrs)(nil),            // 35: steadfs.Xattrs
-	(*SetXattrRequest)(nil),   // 36: steadfs.SetXattrRequest
-	(*ExtentsRequest)(nil),    // 37: steadfs.ExtentsRequest
-	(*SmallFile)(nil),         // 38: steadfs.SmallFile
-	(*ExtentsReply)(nil),      // 39: steadfs.ExtentsReply
-	(*AcquireRequest)(nil),    // 40: steadfs.AcquireRequest
-	(*AwaitLeaseRequest)(nil), // 41: steadfs.AwaitLeaseRequest
-	(*Awaited)(nil),           // 42: steadfs.Awaited
-	(*ReleaseRequest)(nil),    // 43: steadfs.ReleaseRequest
-	(*AllocateRequest)(nil),   // 44: steadfs.AllocateRequest
-	(*BlockEnd)(nil),          // 45: steadfs.BlockEnd
-	(*CommitRequest)(nil),     // 46: steadfs.CommitRequest
-	(*CloneRequest)(nil),      // 47: steadfs.CloneRequest
-	(*CloneReply)(nil),        // 48: steadfs.CloneReply
-	(*Space)(nil),             // 49: steadfs.Space
-	(*Lock)(nil),              // 50: steadfs.Lock
-	(*SetLockRequest)(nil),    // 51: steadfs.SetLockRequest
-	(*LockQuery)(nil),         // 52: steadfs.LockQuery
-	(*LostLock)(nil),          // 53: steadfs.LostLock
-	(*LostLocksRequest)(nil),  // 54: steadfs.LostLocksRequest
-	(*LostLocksReply)(nil),    // 55: steadfs.LostLocksReply
-	(*Layout)(nil),            // 56: steadfs.Layout
-	(*Block)(nil),             // 57: steadfs.Block
+	(*Usage)(nil),             // 10: steadfs.Usage
+	(*Lease)(nil),             // 11: steadfs.Lease
+	(*RenewReply)(nil),        // 12: steadfs.RenewReply
+	(*ClaimRequest)(nil),      // 13: steadfs.ClaimRequest
+	(*Notice)(nil),            // 14: steadfs.Notice
+	(*Recall)(nil),            // 15: steadfs.Recall
+	(*PollRequest)(nil),       // 16: steadfs.PollRequest
+	(*PollReply)(nil),         // 17: steadfs.PollReply
+	(*InodeRequest)(nil),      // 18: steadfs.InodeRequest
+	(*LookupRequest)(nil),     // 19: steadfs.LookupRequest
+	(*Entry)(nil),             // 20: steadfs.Entry
+	(*ReadDirRequest)(nil),    // 21: steadfs.ReadDirRequest
+	(*ReadDirReply)(nil),      // 22: steadfs.ReadDirReply
+	(*CreateRequest)(nil),     // 23: steadfs.CreateRequest
+	(*Changed)(nil),           // 24: steadfs.Changed
+	(*Exclusive)(nil),         // 25: steadfs.Exclusive
+	(*InodeRange)(nil),        // 26: steadfs.InodeRange
+	(*BatchRequest)(nil),      // 27: steadfs.BatchRequest
+	(*Step)(nil),              // 28: steadfs.Step
+	(*BatchReply)(nil),        // 29: steadfs.BatchReply
+	(*LinkRequest)(nil),       // 30: steadfs.LinkRequest
+	(*RemoveRequest)(nil),     // 31: steadfs.RemoveRequest
+	(*RenameRequest)(nil),     // 32: steadfs.RenameRequest
+	(*AttrChange)(nil),        // 33: steadfs.AttrChange
+	(*SetAttrRequest)(nil),    // 34: steadfs.SetAttrRequest
+	(*Xattr)(nil),             // 35: steadfs.Xattr
+	(*Xattrs)(nil),            // 36: steadfs.Xattrs
+	(*SetXattrRequest)(nil),   // 37: steadfs.SetXattrRequest
+	(*ExtentsRequest)(nil),    // 38: steadfs.ExtentsRequest
+	(*SmallFile)(nil),         // 39: steadfs.SmallFile
+	(*ExtentsReply)(nil),      // 40: steadfs.ExtentsReply
+	(*AcquireRequest)(nil),    // 41: steadfs.AcquireRequest
+	(*AwaitLeaseRequest)(nil), // 42: steadfs.AwaitLeaseRequest
+	(*Awaited)(nil),           // 43: steadfs.Awaited
+	(*ReleaseRequest)(nil),    // 44: steadfs.ReleaseRequest
+	(*AllocateRequest)(nil),   // 45: steadfs.AllocateRequest
+	(*BlockEnd)(nil),          // 46: steadfs.BlockEnd
+	(*CommitRequest)(nil),     // 47: steadfs.CommitRequest
+	(*CloneRequest)(nil),      // 48: steadfs.CloneRequest
+	(*CloneReply)(nil),        // 49: steadfs.CloneReply
+	(*Space)(nil),             // 50: steadfs.Space
+	(*Lock)(nil),              // 51: steadfs.Lock
+	(*SetLockRequest)(nil),    // 52: steadfs.SetLockRequest
+	(*LockQuery)(nil),         // 53: steadfs.LockQuery
+	(*LostLock)(nil),          // 54: steadfs.LostLock
+	(*LostLocksRequest)(nil),  // 55: steadfs.LostLocksRequest
+	(*LostLocksReply)(nil),    // 56: steadfs.LostLocksReply
+	(*Layout)(nil),            // 57: steadfs.Layout
+	(*Block)(nil),             // 58: steadfs.Block
 }
 var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	2,  // 0: steadfs.Call.checks:type_name -> steadfs.Check
@@ -4707,65 +4850,66 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	3,  // 2: steadfs.Attr.mtime:type_name -> steadfs.Time
 	3,  // 3: steadfs.Attr.ctime:type_name -> steadfs.Time
 	3,  // 4: steadfs.Attr.btime:type_name -> steadfs.Time
-	56, // 5: steadfs.Attr.policy:type_name -> steadfs.Layout
-	56, // 6: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
+	57, // 5: steadfs.Attr.policy:type_name -> steadfs.Layout
+	57, // 6: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
 	1,  // 7: steadfs.SessionRequest.call:type_name -> steadfs.Call
-	10, // 8: steadfs.RenewReply.recalls:type_name -> steadfs.Lease
-	1,  // 9: steadfs.ClaimRequest.call:type_name -> steadfs.Call
-	13, // 10: steadfs.Notice.moved_to:type_name -> steadfs.Notice
-	13, // 11: steadfs.Recall.notice:type_name -> steadfs.Notice
-	14, // 12: steadfs.PollReply.recalls:type_name -> steadfs.Recall
-	4,  // 13: steadfs.Entry.attr:type_name -> steadfs.Attr
-	4,  // 14: steadfs.ReadDirReply.dir:type_name -> steadfs.Attr
-	19, // 15: steadfs.ReadDirReply.entries:type_name -> steadfs.Entry
-	1,  // 16: steadfs.CreateRequest.call:type_name -> steadfs.Call
-	3,  // 17: steadfs.CreateRequest.born:type_name -> steadfs.Time
-	4,  // 18: steadfs.Changed.attr:type_name -> steadfs.Attr
-	4,  // 19: steadfs.Changed.others:type_name -> steadfs.Attr
-	24, // 20: steadfs.Changed.exclusive:type_name -> steadfs.Exclusive
-	25, // 21: steadfs.Changed.inodes:type_name -> steadfs.InodeRange
-	10, // 22: steadfs.Exclusive.lease:type_name -> steadfs.Lease
-	27, // 23: steadfs.BatchRequest.steps:type_name -> steadfs.Step
-	10, // 24: steadfs.Step.under:type_name -> steadfs.Lease
-	3,  // 25: steadfs.Step.time:type_name -> steadfs.Time
-	23, // 26: steadfs.BatchReply.changed:type_name -> steadfs.Changed
-	1,  // 27: steadfs.LinkRequest.call:type_name -> steadfs.Call
-	1,  // 28: steadfs.RemoveRequest.call:type_name -> steadfs.Call
-	1,  // 29: steadfs.RenameRequest.call:type_name -> steadfs.Call
-	3,  // 30: steadfs.AttrChange.atime:type_name -> steadfs.Time
-	3,  // 31: steadfs.AttrChange.mtime:type_name -> steadfs.Time
-	3,  // 32: steadfs.AttrChange.ctime:type_name -> steadfs.Time
-	1,  // 33: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
-	32, // 34: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
-	4,  // 35: steadfs.Xattrs.attr:type_name -> steadfs.Attr
-	34, // 36: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
-	1,  // 37: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
-	34, // 38: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
-	4,  // 39: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
-	5,  // 40: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
-	57, // 41: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
-	38, // 42: steadfs.ExtentsReply.neighbours:type_name -> steadfs.SmallFile
-	1,  // 43: steadfs.AcquireRequest.call:type_name -> steadfs.Call
-	1,  // 44: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
-	10, // 45: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
-	1,  // 46: steadfs.AllocateRequest.call:type_name -> steadfs.Call
-	56, // 47: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
-	1,  // 48: steadfs.CommitRequest.call:type_name -> steadfs.Call
-	5,  // 49: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
-	45, // 50: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
-	32, // 51: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
-	1,  // 52: steadfs.CloneRequest.call:type_name -> steadfs.Call
-	4,  // 53: steadfs.CloneReply.attr:type_name -> steadfs.Attr
-	0,  // 54: steadfs.Lock.type:type_name -> steadfs.Lock.Type
-	1,  // 55: steadfs.SetLockRequest.call:type_name -> steadfs.Call
-	50, // 56: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
-	50, // 57: steadfs.LockQuery.lock:type_name -> steadfs.Lock
-	53, // 58: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	10, // 8: steadfs.RenewRequest.usage:type_name -> steadfs.Usage
+	11, // 9: steadfs.RenewReply.recalls:type_name -> steadfs.Lease
+	1,  // 10: steadfs.ClaimRequest.call:type_name -> steadfs.Call
+	14, // 11: steadfs.Notice.moved_to:type_name -> steadfs.Notice
+	14, // 12: steadfs.Recall.notice:type_name -> steadfs.Notice
+	15, // 13: steadfs.PollReply.recalls:type_name -> steadfs.Recall
+	4,  // 14: steadfs.Entry.attr:type_name -> steadfs.Attr
+	4,  // 15: steadfs.ReadDirReply.dir:type_name -> steadfs.Attr
+	20, // 16: steadfs.ReadDirReply.entries:type_name -> steadfs.Entry
+	1,  // 17: steadfs.CreateRequest.call:type_name -> steadfs.Call
+	3,  // 18: steadfs.CreateRequest.born:type_name -> steadfs.Time
+	4,  // 19: steadfs.Changed.attr:type_name -> steadfs.Attr
+	4,  // 20: steadfs.Changed.others:type_name -> steadfs.Attr
+	25, // 21: steadfs.Changed.exclusive:type_name -> steadfs.Exclusive
+	26, // 22: steadfs.Changed.inodes:type_name -> steadfs.InodeRange
+	11, // 23: steadfs.Exclusive.lease:type_name -> steadfs.Lease
+	28, // 24: steadfs.BatchRequest.steps:type_name -> steadfs.Step
+	11, // 25: steadfs.Step.under:type_name -> steadfs.Lease
+	3,  // 26: steadfs.Step.time:type_name -> steadfs.Time
+	24, // 27: steadfs.BatchReply.changed:type_name -> steadfs.Changed
+	1,  // 28: steadfs.LinkRequest.call:type_name -> steadfs.Call
+	1,  // 29: steadfs.RemoveRequest.call:type_name -> steadfs.Call
+	1,  // 30: steadfs.RenameRequest.call:type_name -> steadfs.Call
+	3,  // 31: steadfs.AttrChange.atime:type_name -> steadfs.Time
+	3,  // 32: steadfs.AttrChange.mtime:type_name -> steadfs.Time
+	3,  // 33: steadfs.AttrChange.ctime:type_name -> steadfs.Time
+	1,  // 34: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
+	33, // 35: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
+	4,  // 36: steadfs.Xattrs.attr:type_name -> steadfs.Attr
+	35, // 37: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
+	1,  // 38: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
+	35, // 39: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
+	4,  // 40: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
+	5,  // 41: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
+	58, // 42: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
+	39, // 43: steadfs.ExtentsReply.neighbours:type_name -> steadfs.SmallFile
+	1,  // 44: steadfs.AcquireRequest.call:type_name -> steadfs.Call
+	1,  // 45: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
+	11, // 46: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
+	1,  // 47: steadfs.AllocateRequest.call:type_name -> steadfs.Call
+	57, // 48: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
+	1,  // 49: steadfs.CommitRequest.call:type_name -> steadfs.Call
+	5,  // 50: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
+	46, // 51: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
+	33, // 52: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
+	1,  // 53: steadfs.CloneRequest.call:type_name -> steadfs.Call
+	4,  // 54: steadfs.CloneReply.attr:type_name -> steadfs.Attr
+	0,  // 55: steadfs.Lock.type:type_name -> steadfs.Lock.Type
+	1,  // 56: steadfs.SetLockRequest.call:type_name -> steadfs.Call
+	51, // 57: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
+	51, // 58: steadfs.LockQuery.lock:type_name -> steadfs.Lock
+	54, // 59: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_namenode_proto_init() }
@@ -4775,16 +4919,21 @@ func file_internal_cluster_wire_namenode_proto_init() {
 	}
 	file_internal_cluster_wire_storage_proto_init()
 	file_internal_cluster_wire_namenode_proto_msgTypes[0].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[31].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[39].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[45].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[9].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[17].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[18].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[20].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[32].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[37].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[40].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[46].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_namenode_proto_rawDesc), len(file_internal_cluster_wire_namenode_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   55,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -93,9 +93,11 @@ type NodeStatus struct {
 	// From a JournalNode: the journal's voters, as config.Voters writes them.
 	Voters string `protobuf:"bytes,40,opt,name=voters,proto3" json:"voters,omitempty"`
 	// From a JournalNode: its disk is full, so it works in the room that it set aside.
-	JournalFull   bool `protobuf:"varint,41,opt,name=journal_full,json=journalFull,proto3" json:"journal_full,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	JournalFull bool `protobuf:"varint,41,opt,name=journal_full,json=journalFull,proto3" json:"journal_full,omitempty"`
+	// When its certificate expires, in Unix seconds; zero if it has none.
+	CertificateExpires int64 `protobuf:"varint,110,opt,name=certificate_expires,json=certificateExpires,proto3" json:"certificate_expires,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
@@ -252,6 +254,13 @@ func (x *NodeStatus) GetJournalFull() bool {
 		return x.JournalFull
 	}
 	return false
+}
+
+func (x *NodeStatus) GetCertificateExpires() int64 {
+	if x != nil {
+		return x.CertificateExpires
+	}
+	return 0
 }
 
 // Exit says why a daemon's process has ended, or would not start.
@@ -973,7 +982,7 @@ var File_internal_cluster_wire_node_proto protoreflect.FileDescriptor
 const file_internal_cluster_wire_node_proto_rawDesc = "" +
 	"\n" +
 	" internal/cluster/wire/node.proto\x12\asteadfs\"\a\n" +
-	"\x05Empty\"\xe1\x03\n" +
+	"\x05Empty\"\x92\x04\n" +
 	"\n" +
 	"NodeStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -996,7 +1005,8 @@ const file_internal_cluster_wire_node_proto_rawDesc = "" +
 	"\x05store\x18\x14 \x01(\v2\x14.steadfs.StoreStatusR\x05store\x12#\n" +
 	"\x05exits\x18\x1e \x03(\v2\r.steadfs.ExitR\x05exits\x12\x16\n" +
 	"\x06voters\x18( \x01(\tR\x06voters\x12!\n" +
-	"\fjournal_full\x18) \x01(\bR\vjournalFull\"I\n" +
+	"\fjournal_full\x18) \x01(\bR\vjournalFull\x12/\n" +
+	"\x13certificate_expires\x18n \x01(\x03R\x12certificateExpires\"I\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x15\n" +

@@ -130,6 +130,7 @@ var (
 	Renew       = declare("NameNode.Renew", Spec[RenewRequest, RenewReply]{
 		Role: credentials.ReadOnly, Effect: Reads,
 		Session: func(r *RenewRequest) uint64 { return r.Session },
+		Items:   func(r *RenewRequest) int { return len(r.Usage) },
 	})
 	// Poll writes a record only when a session starts or stops using its cache.
 	Poll = declare("NameNode.Poll", Spec[PollRequest, PollReply]{

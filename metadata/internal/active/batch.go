@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/callbacks"
+	"github.com/steadfs/steadfs/metadata/internal/meter"
 	"github.com/steadfs/steadfs/metadata/internal/pipeline"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
@@ -98,7 +100,7 @@ func (f *files) plan(ctx context.Context, session uint64, s *wire.Step, decoded 
 }
 
 func (f *files) batch(ctx context.Context, r *wire.BatchRequest) (*wire.BatchReply, error) {
-	bodies := make([][]byte, len(r.Steps))
+	began, bodies := time.Now(), make([][]byte, len(r.Steps))
 	for i, s := range r.Steps {
 		bodies[i] = s.Request
 	}
@@ -122,6 +124,7 @@ func (f *files) batch(ctx context.Context, r *wire.BatchRequest) (*wire.BatchRep
 	reply, call := &wire.BatchReply{Changed: answers}, pipeline.CallOf(ctx)
 	shown := callbacks.Answer{Holder: ids.Holder(r.Holder), Txid: call.Txid, Replayed: call.Replayed}
 	for i, changed := range answers {
+		f.answered(meter.Client{Session: ids.Session(r.Session)}, wire.Ops[r.Steps[i].Method], decoded[i].request, changed, began)
 		reply.Fence, shown.Sights = max(reply.Fence, changed.Fence), append(shown.Sights, decoded[i].shows(changed)...)
 		if commit, ok := decoded[i].request.(*wire.CommitRequest); ok {
 			f.staged.committed(commit, changed)

@@ -3,6 +3,7 @@ package active
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 
@@ -22,6 +23,7 @@ type service struct {
 // Register serves every wire.Op. current returns the term that is serving, or nil.
 func Register(server *rpc.Server, current func() *Term) {
 	s := service{server, current}
+	registerWatch(s)
 	query(s, wire.Lookup, state.View.Lookup)
 	query(s, wire.ReadDir, state.View.ReadDir)
 	query(s, wire.LostLocks, state.View.LostLocks)
@@ -89,13 +91,18 @@ func handle[Part, Request, Reply any](s service, op wire.Op[Request, Reply], par
 		if t == nil {
 			return nil, errs.NotActive
 		}
+		began := time.Now()
 		t.admin.calls[op.Label].Add(1)
 		call, err := t.parts.admit(ctx, op.Descriptor, r, false)
 		if err != nil {
 			return nil, err
 		}
 		ctx = pipeline.WithCall(ctx, call)
-		return coherently(ctx, t.parts, op, call, r, func() (*Reply, error) { return serve(part(t), ctx, r) })
+		client := clientOf(ctx, op.Descriptor, r)
+		t.parts.arrived(client, r)
+		reply, err := coherently(ctx, t.parts, op, call, r, func() (*Reply, error) { return serve(part(t), ctx, r) })
+		t.parts.answered(client, op.Descriptor, r, reply, began)
+		return reply, err
 	})
 }
 

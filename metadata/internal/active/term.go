@@ -28,6 +28,7 @@ import (
 	"github.com/steadfs/steadfs/journal"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
 	"github.com/steadfs/steadfs/metadata/internal/callbacks"
+	"github.com/steadfs/steadfs/metadata/internal/meter"
 	"github.com/steadfs/steadfs/metadata/internal/pipeline"
 	"github.com/steadfs/steadfs/metadata/internal/sessions"
 	"github.com/steadfs/steadfs/metadata/internal/state"
@@ -70,6 +71,7 @@ type parts struct {
 	sessions  *sessions.Table
 	callbacks *callbacks.Table
 	warden    *blockmap.Warden
+	meter     *meter.Meter
 }
 
 func (p *parts) roomToGrow() error { return cmp.Or(p.Journal.Full(), p.RefuseGrowth()) }
@@ -95,7 +97,7 @@ type Term struct {
 // Start takes over from a store that has applied the writer's opening record, and
 // returns once the term may serve. The term ends with ctx. Call Stop.
 func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term, err error) {
-	p, staged := &parts{NameNode: node, epoch: writer.Epoch(), policy: node.Config.Storage.Layout.Layout}, new(stagedFiles)
+	p, staged := &parts{NameNode: node, epoch: writer.Epoch(), meter: meter.New(), policy: node.Config.Storage.Layout.Layout}, new(stagedFiles)
 	chores := &upkeep{p}
 	t = &Term{parts: p, files: &files{p, staged}, admin: &admin{p, chores, newCallCounts()}, compaction: &compaction{parts: p, staged: staged}}
 	if p.callbacks, err = p.inheritCallbacks(writer.Start()); err != nil {
@@ -113,7 +115,7 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 		tx.BeginTerm(p.epoch, p.Name)
 		return tx.MakeRoot(uint32(os.Getuid()), uint32(os.Getgid()))
 	})
-	if err = errors.Join(err, chores.registerDataNodes(), p.pipeline.Confirm(p.pipeline.Life())); err != nil {
+	if err = errors.Join(err, chores.registerDataNodes(), chores.learnMaintenance(), p.pipeline.Confirm(p.pipeline.Life())); err != nil {
 		p.pipeline.End(err)
 		t.Stop()
 		return nil, t.Err()
@@ -123,6 +125,8 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 	t.every(stopwatch.Period(node.Config), t.wind)
 	t.every(heartbeat/4, chores.keepBlocks)
 	t.every(heartbeat, chores.registerDataNodes)
+	t.every(heartbeat, chores.learnMaintenance)
+	t.every(trimEventsEvery, chores.trimEvents)
 	t.every(softLimit/20, p.sessions.Expire)
 	t.every(softLimit/20, p.sweepCallbacks)
 	t.every(softLimit/20, chores.reclaim)

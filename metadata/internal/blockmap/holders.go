@@ -87,7 +87,7 @@ func (hs holders) columns(test func(holder) bool) (set columnSet) {
 }
 
 func readable(h holder) bool { return h.good && h.liveness == live }
-func expected(h holder) bool { return h.good && (h.liveness != dead || h.excused) }
+func expected(h holder) bool { return h.good && (h.liveness != dead || h.excused || h.maintained) }
 
 // trusted is readable, but for a node that may only seem to be away.
 func trusted(h holder) bool { return h.good && (h.liveness == live || h.excused) }

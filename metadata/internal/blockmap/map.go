@@ -66,6 +66,8 @@ type node struct {
 	// registered means that the committed state has it: it may hold shards.
 	registered, draining bool
 	configured           bool
+	// maintained means that it is expected back even if it is dead: see Expect.
+	maintained bool
 
 	beat *wire.HeartbeatRequest // the last, without its shards; nil before the first
 	// heard is when it last said that it can serve, so trouble that lasts makes it dead as silence does.

@@ -76,7 +76,7 @@ type Warden struct {
 type condition struct {
 	liveness             liveness
 	draining, unwritable bool
-	excused              bool
+	excused, maintained  bool
 	// room is the magnitude of its free space, up to that of any shard.
 	room int
 }
@@ -194,7 +194,7 @@ func (k *Warden) notice() {
 	}
 	now := k.clock.Now()
 	for _, n := range k.nodes {
-		c := condition{k.liveness(n), n.draining, n.beat.GetUnwritable(), k.excuses(n), bits.Len64(uint64(min(max(n.beat.GetFree(), 0), ids.MaxBlockLength) / fullBelow))}
+		c := condition{k.liveness(n), n.draining, n.beat.GetUnwritable(), k.excuses(n), n.maintained, bits.Len64(uint64(min(max(n.beat.GetFree(), 0), ids.MaxBlockLength) / fullBelow))}
 		old := k.conditions[n]
 		if c == old {
 			continue
@@ -293,6 +293,9 @@ func (k *Warden) Report(report *wire.ClusterReport) {
 			FailedDisks: n.beat.GetFailedDisks(), Unwritable: n.beat.GetUnwritable(), Drained: n.draining && (empty || replaced),
 			Trouble: k.trouble(n),
 		})
+		if k.liveness(n) == dead {
+			report.Datanodes[len(report.Datanodes)-1].Free = 0
+		}
 		report.Orders += uint64(len(k.worklist(n).byID))
 	}
 	if report.Orders += uint64(len(k.needy)); examining {

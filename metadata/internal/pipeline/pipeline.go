@@ -223,6 +223,9 @@ func (p *Pipeline) stepLocked(op *operation) error {
 	}
 	now, txn := time.Now(), p.overlay.Begin(p.last+1)
 	tx := state.Begin(txn, p.last+1, now, p.parts.Policy)
+	if p.level >= wire.LevelHolds {
+		tx.KeepEvents(now)
+	}
 	err := op.run(tx)
 	if err != nil && !errors.Is(err, state.ErrAgain) {
 		tx.Undo()

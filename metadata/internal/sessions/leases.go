@@ -95,18 +95,29 @@ func (t *Table) AwaitLease(ctx context.Context, r *wire.AwaitLeaseRequest) (*wir
 	})
 }
 
+func (t *Table) renewals(id ids.Session) (count uint64) {
+	t.withPresence(id, func(p *presence) { count = p.renewals })
+	return count
+}
+
 // RecoverLease answers wire.RecoverLease.
 func (t *Table) RecoverLease(ctx context.Context, r *wire.InodeRequest) (*wire.Attr, error) {
 	inode := ids.Inode(r.Inode)
 	var stuck state.Lease
-	released, err := t.await(ctx, inode, hold/2, func(v state.View) (bool, error) {
+	var renewals uint64
+	ready := func(v state.View) (bool, error) {
 		lease := v.Lease(inode)
 		if !stuck.Held() && lease.Held() {
-			stuck = lease
+			stuck, renewals = lease, t.renewals(lease.Holder)
 			t.recall(inode, lease)
 		}
 		return !lease.Held() || lease.Grant != stuck.Grant, nil
-	})
+	}
+	released, err := t.await(ctx, inode, hold/2, ready)
+	// A holder that has heard the recall is committing, and gets as long as any writer would give it.
+	for err == nil && !released.Ready && t.renewals(stuck.Holder) > renewals && !t.forfeit(inode, stuck) {
+		released, err = t.await(ctx, inode, hold/2, ready)
+	}
 	if err != nil {
 		return nil, err
 	}

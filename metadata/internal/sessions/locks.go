@@ -32,8 +32,8 @@ type lockQueues struct {
 type locker struct {
 	inode ids.Inode
 	lock  *wire.Lock
-	// until is when it loses its place, unless it asks again.
-	until time.Duration
+	// It has had its place since one time, and loses it at another unless it asks again.
+	since, until time.Duration
 }
 
 func (l *locker) wants(lock *wire.Lock) bool {
@@ -145,7 +145,7 @@ func (t *Table) AwaitLock(ctx context.Context, q *wire.LockQuery) (reply *wire.A
 			if !wanted.Flock && t.waitsForLocked(v, inode, wanted, ownerOf(wanted), map[lockOwner]bool{}) {
 				return false, errs.Deadlock
 			}
-			i, queues.files[inode] = len(queues.files[inode]), append(queues.files[inode], &locker{inode: inode, lock: wanted})
+			i, queues.files[inode] = len(queues.files[inode]), append(queues.files[inode], &locker{inode: inode, lock: wanted, since: t.clock.Now()})
 		}
 		queues.files[inode][i].until = t.clock.Now() + lockKept
 		return len(t.blockers(v, inode, wanted)) == 0 && !t.keptLocked(v, inode, wanted), nil

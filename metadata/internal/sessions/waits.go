@@ -23,7 +23,8 @@ type waits struct {
 
 type place struct {
 	session ids.Session
-	asked   time.Duration
+	// since is when it first asked, and asked when it last did.
+	since, asked time.Duration
 }
 
 func (w *waits) init() {
@@ -57,7 +58,7 @@ func (w *waits) join(inode ids.Inode, session ids.Session, now time.Duration) {
 	if i := slices.IndexFunc(w.queues[inode], func(p place) bool { return p.session == session }); i >= 0 {
 		w.queues[inode][i].asked = now
 	} else {
-		w.queues[inode] = append(w.queues[inode], place{session, now})
+		w.queues[inode] = append(w.queues[inode], place{session, now, now})
 	}
 }
 

@@ -44,6 +44,12 @@ var descriptions = map[Table]struct {
 	termTable:      {"term", 1, (*wire.Term)(nil)},
 	holdTable:      {"hold", 1, (*wire.Hold)(nil)},
 	keptTable:      {"kept-block", 2, nil},
+
+	eventTable:       {"event", 2, (*wire.Event)(nil)},
+	eventTotalsTable: {"event-totals", 0, (*wire.EventTotals)(nil)},
+	moveTable:        {"directory-moved", 3, nil},
+	absenceTable:     {"maintenance", 0, (*wire.Absence)(nil)},
+	cancelledTable:   {"cancelled-token", 1, nil},
 }
 
 // Describe is one line of text for a write. Users' bytes are quoted.

@@ -129,6 +129,7 @@ func (tx *Tx) change(n *Inode, c *wire.AttrChange) error {
 			return errs.Invalid.Errorf("a time has %d nanoseconds", t.Nanos)
 		}
 	}
+	tx.noteChange(n, c)
 	tx.changed(n)
 	a := n.Attr
 	a.Atime, a.Mtime, a.Ctime = cmp.Or(c.Atime, a.Atime), cmp.Or(c.Mtime, a.Mtime), cmp.Or(c.Ctime, a.Ctime)

@@ -42,6 +42,15 @@ const (
 	keptTable      Table = 'G'             // hold, block
 )
 
+// The tables of the audit log, of maintenance and of the gateways.
+const (
+	eventTable       Table = 'A' // txid, place -> wire.Event
+	eventTotalsTable Table = 'y' // -> wire.EventTotals
+	moveTable        Table = 'Y' // directory, txid, place -> the parent and name that an event took from it
+	absenceTable     Table = 'W' // name -> wire.Absence
+	cancelledTable   Table = 'Z' // expiry, digest; and 0 -> how many there are
+)
+
 // ParseKey returns a key's table and, in a table that has one, the number of what
 // it is about.
 func ParseKey(key []byte) (Table, uint64) {

@@ -165,6 +165,7 @@ func (tx *Tx) unlink(s slot, directory bool) error {
 	case n.Attr.Entries > 0:
 		return errs.NotEmpty
 	}
+	tx.noteRemoval(s)
 	tx.detach(s)
 	if n.Attr.Links--; n.isDir() || n.Attr.Links == 0 {
 		tx.orphan(n)
@@ -317,6 +318,7 @@ func (tx *Tx) Rename(r *wire.RenameRequest) (*wire.Changed, error) {
 	case to.inode == from.inode:
 		return tx.reply(from.inode, others...), nil
 	case r.Exchange:
+		tx.noteRename(to, from)
 		tx.detach(to)
 	case to.inode != nil:
 		if err := tx.unlink(to, from.inode.isDir()); err != nil {
@@ -324,6 +326,7 @@ func (tx *Tx) Rename(r *wire.RenameRequest) (*wire.Changed, error) {
 		}
 	}
 	moved, other := from.inode, to.inode
+	tx.noteRename(from, to)
 	tx.detach(from)
 	tx.attach(to, moved)
 	if tx.showMove(from, to, moved); r.Exchange {

@@ -97,7 +97,7 @@ func (tx *Tx) Once(call *wire.Call, run func() (proto.Message, error)) (*Result,
 		tx.Replayed = true
 		return result, nil
 	}
-	tx.session, tx.sessions[ids.Session(s.Id)] = s, s
+	tx.session, tx.sessions[ids.Session(s.Id)], tx.witness.uid = s, s, call.Uid
 	var reply proto.Message
 	if call.Fence != nil && *call.Fence < s.Fence {
 		err = errs.LockLost

@@ -55,6 +55,7 @@ type Tx struct {
 	generous bool
 	// foreign is a directory that the change has touched, and that another session has exclusively.
 	foreign ids.Inode
+	witness witness
 
 	totals   *Totals
 	inodes   map[ids.Inode]*Inode // those being changed

@@ -48,7 +48,7 @@ func (tx *Tx) SetXattr(r *wire.SetXattrRequest) (*wire.Changed, error) {
 		return nil, err
 	}
 	name, value := string(r.Xattr.GetName()), r.Xattr.GetValue()
-	_, exists := tx.view.xattr(n, name)
+	old, exists := tx.view.xattr(n, name)
 	isACL := name == accessACL || name == defaultACL
 	switch {
 	case name == "":
@@ -61,6 +61,9 @@ func (tx *Tx) SetXattr(r *wire.SetXattrRequest) (*wire.Changed, error) {
 		return nil, errs.NoAttribute
 	case !exists && !r.Remove && n.Attr.XattrBytes >= maxXattrs && tx.view.count(xattrTable, n.number()) >= maxXattrs:
 		return nil, errs.NoSpace.Errorf("an inode holds at most %d xattrs", maxXattrs)
+	}
+	if isACL {
+		tx.noteACL(n, old, r)
 	}
 	tx.changed(n)
 	if r.ClearSetgid || name == accessACL || name == "security.capability" {
