@@ -26,7 +26,7 @@ groups:
         annotations:
           summary: "Some blocks of {{ $labels.nameservice }} survive no further loss. Bring back or add a DataNode."
       - alert: SteadFSRepairStalled
-        expr: steadfs_degraded_blocks > 0 and delta(steadfs_degraded_blocks[15m]) >= 0
+        expr: steadfs_degraded_blocks > 0 and delta(steadfs_degraded_blocks[15m]) >= 0 unless steadfs_nodes_in_maintenance > 0
         for: 20m
         labels: {severity: warning}
         annotations:
@@ -92,6 +92,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.nameservice }} is over 90% full. Add a disk or a DataNode, or delete files; 'steadfs status' names the holds that keep deleted ones."
+      - alert: SteadFSFullSoon
+        expr: predict_linear(max by (nameservice) (steadfs_free_bytes)[6h:5m], 86400) < 0 and on (nameservice) steadfs_free_bytes / steadfs_size_bytes < 0.4
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "At this rate {{ $labels.nameservice }} is full within a day. 'steadfs top --sort bytes' says who is writing."
+      - alert: SteadFSSlow
+        expr: histogram_quantile(0.99, sum by (nameservice, le) (rate(steadfs_namenode_call_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One call in a hundred to {{ $labels.nameservice }} takes over a second. 'steadfs top' says who is loading it."
       - alert: SteadFSMountErrors
         expr: increase(steadfs_mount_io_errors_total[10m]) > 0
         labels: {severity: warning}

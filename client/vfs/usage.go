@@ -33,7 +33,7 @@ type reporter struct {
 	own *uint32
 
 	mu    sync.Mutex // a leaf
-	usage map[usageKey]*wire.Usage
+	usage map[usageKey]*wire.Traffic
 }
 
 type usageKey struct {
@@ -43,7 +43,7 @@ type usageKey struct {
 }
 
 func newReporter(nameNodes *nameservice.Service, options Options) *reporter {
-	r := &reporter{Service: nameNodes, usage: map[usageKey]*wire.Usage{}}
+	r := &reporter{Service: nameNodes, usage: map[usageKey]*wire.Traffic{}}
 	if options.Mountpoint == "" {
 		r.own = new(uint32(os.Geteuid()))
 	}
@@ -94,7 +94,7 @@ func (h *Handle) count(read, written int) {
 	}
 	u := r.usage[key]
 	if u == nil {
-		if u = (&wire.Usage{Inode: uint64(key.inode)}); key.known {
+		if u = (&wire.Traffic{Inode: uint64(key.inode)}); key.known {
 			u.Uid = h.user
 		}
 		r.usage[key] = u
@@ -103,7 +103,7 @@ func (h *Handle) count(read, written int) {
 	u.WrittenBytes += uint64(written)
 }
 
-func (r *reporter) take() (all []*wire.Usage) {
+func (r *reporter) take() (all []*wire.Traffic) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, u := range r.usage {

@@ -212,6 +212,9 @@ func (l *lane) faults(n *rig.Node, dice *rand.Rand) []fault {
 	if !slices.Contains([]string{config.RoleNameNode, config.RoleJournalNode, config.RoleDataNode}, n.Role) {
 		return all
 	}
+	if n.Role == config.RoleDataNode {
+		all = append(all, func() func() { return l.maintain(n) })
+	}
 	if l.disks {
 		all = append(all, pair(n.StallDisk, n.ResumeDisk), pair(func() { c.PowerCut(host...) }, func() {
 			for _, n := range host {

@@ -36,7 +36,7 @@ func (t *T) Browser() *Browser {
 	b.reader = bufio.NewReader(b.answers)
 	args := []string{
 		dir, "--headless", "--remote-debugging-pipe", "--user-data-dir=" + filepath.Join(dir, "profile"),
-		"--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync",
+		"--disable-gpu", "--hide-scrollbars", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync",
 		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 	}
 	if os.Geteuid() == 0 {
@@ -58,6 +58,18 @@ func (b *Browser) Eval(expression string) string {
 	var evaluated struct{ Result struct{ Value string } }
 	b.call("Runtime.evaluate", map[string]any{"expression": "String(" + expression + ")"}, &evaluated)
 	return evaluated.Result.Value
+}
+
+// Resize gives the page a window of this width, in CSS pixels.
+func (b *Browser) Resize(width int) {
+	b.call("Emulation.setDeviceMetricsOverride", map[string]any{"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false}, new(any))
+}
+
+// Screenshot saves the whole page as a PNG file in the run's directory.
+func (b *Browser) Screenshot(name string) {
+	var shot struct{ Data []byte }
+	b.call("Page.captureScreenshot", map[string]any{"captureBeyondViewport": true}, &shot)
+	b.t.Must(os.WriteFile(filepath.Join(b.t.Dir, name), shot.Data, 0o644))
 }
 
 // Close lets Chromium remove what it keeps outside its profile.

@@ -212,7 +212,9 @@ func evictSession(t *rig.T) {
 	expectOutput(t, c.Steadfs("admin", "sessions"), 0, holder.Dir, "silent for")
 	expectOutput(t, c.Steadfs("recoverLease", "-path", holder.Path("elsewhere")), 0, "SUCCEEDED")
 	expectOutput(t, c.Steadfs("admin", "evict", "999"), 1, "steadfs admin sessions")
-	expectOutput(t, c.Steadfs("admin", "evict", strconv.FormatUint(open[0].Session, 10)), 0, "1 leases, and locks on 1 files")
+	session := strconv.FormatUint(open[0].Session, 10)
+	expectOutput(t, c.Steadfs("admin", "evict", session), 1, "has 1 lease", "drops all that it has buffered", "nothing was changed")
+	expectOutput(t, c.Steadfs("admin", "evict", session, "-force"), 0, "1 leases, and locks on 1 files")
 	t.Check("evicted", c.NothingHeld())
 
 	holder.Thaw()

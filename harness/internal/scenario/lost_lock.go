@@ -98,7 +98,7 @@ func evictAll(t *rig.T, c *rig.Cluster, mount *rig.Node) {
 	c.Steadfs("admin", "sessions", "--json").OK().JSON(&sessions)
 	for _, s := range sessions {
 		if s.Mountpoint == mount.Dir {
-			t.Must(c.Steadfs("admin", "evict", s.Session.String()).Err())
+			t.Must(c.Steadfs("admin", "evict", s.Session.String(), "-force").Err())
 		}
 	}
 }

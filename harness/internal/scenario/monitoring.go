@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
+	"github.com/steadfs/steadfs/internal/base/version"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/ops/overview"
 )
@@ -21,7 +22,7 @@ import (
 func init() {
 	register(rig.Scenario{
 		Name:  "status-page",
-		Story: "In Chromium, the link that `up` prints shows the cluster and follows it through a failover and a lost DataNode; a file's name stays text.",
+		Story: "In Chromium, the link that `up` prints shows the cluster and follows it through a failover and a lost DataNode, at a phone's width too; a file's name stays text.",
 		Needs: []rig.Need{rig.Chromium}, CI: true,
 		Run: statusPage,
 	}, rig.Scenario{
@@ -70,8 +71,14 @@ func statusPage(t *rig.T) {
 	active := l.Active()
 	shows("page", "#verdict", `^Safe .*2 DataNodes, 1 JournalNode and 1 NameNode`)
 	shows("page", "#active", active.Name)
-	shows("page", "#journal", `jn3\s+journalnode\s+up\s+\S+\s+[1-9]\d*\s+0`)
-	shows("page", "#datanodes", `dn5\s+up\s+\S+\s+[1-9]\d*\s+[\d.]+ MiB`)
+	shows("page", "#hosts", `jn3\s+up\s+journalnode at txid [1-9]\d*, lag 0`)
+	shows("page", "#hosts", `dn5\s+up\s+[\d.]+ MiB in [1-9]\d* shards?, [\d.]+ .iB free`)
+	shows("page", "#versions", regexp.QuoteMeta(version.Number)+`\s+on 12 daemons`)
+	shows("page", "#certificates", `In [\d,]+ days`)
+	shows("page", "#zookeeper", map[bool]string{true: "1 of 1 up", false: "Not used"}[t.Election == config.ElectionZooKeeper])
+	t.Must(syscall.Flock(int(open.Fd()), syscall.LOCK_EX))
+	waiter := t.Start("flock", open.Name(), "true")
+	shows("names-stay-text", "#waits", `flock\s+`+regexp.QuoteMeta("/"+hostile))
 	shows("names-stay-text", "#files", regexp.QuoteMeta("/"+hostile))
 	t.Expect("names-stay-text", b.Eval("document.querySelectorAll('body img, body script').length") == "0", "a file's name became an element")
 	t.Expect("page", b.Eval("getComputedStyle(document.querySelector('main')).display") == "grid", "the style sheet was refused")
@@ -83,10 +90,22 @@ func statusPage(t *rig.T) {
 	t.Await("a graph to show the writes", func() bool {
 		// The first may have come before the first sample.
 		t.Must(rig.Pattern(2).WriteFile(filepath.Join(l.Mount, "more"), 256<<10))
-		return b.Eval("[...document.querySelector('.graph polyline').points].some(p => p.y < 100)") == "true"
+		return b.Eval("[...document.querySelectorAll('.graph polyline')].filter(l => [...l.points].some(p => p.y < 100)).length >= 3") == "true"
 	})
+	shows("dead-has-no-room", "#hosts", `dn1\s+down\s+datanode, had [\d.]+ MiB\s+dn2`)
+	t.Await("the mount to be the busiest client", func() bool {
+		t.Must(rig.Pattern(2).WriteFile(filepath.Join(l.Mount, "more"), 256<<10))
+		return strings.Contains(b.Eval("document.querySelector('#clients').innerText"), l.Mount)
+	})
+	for name, width := range map[string]int{"desktop.png": 1200, "phone.png": 375} {
+		b.Resize(width)
+		wide := b.Eval("[document.documentElement, ...document.querySelectorAll('section, .long')].filter(e => e.scrollWidth > e.clientWidth).map(e => e.id || e.innerText)")
+		t.Expect("fits", wide == "", "at %d pixels these scroll sideways: %s", width, wide)
+		b.Screenshot(name)
+	}
 
 	t.Must(open.Close())
+	waiter.Wait().OK()
 	l.Signal(syscall.SIGKILL, l.Active())
 	shows("refreshes", "body", "no longer serves this page")
 	b.Close()
@@ -150,6 +169,7 @@ func metricsAndHealth(t *rig.T) {
 	expect("steadfs_healthy", 13, 13)
 	expect("steadfs_namenode_active", 1, 1)
 	expect("steadfs_inodes", 2, 2)
+	expect("steadfs_namenode_call_seconds_count", 2, 1000)
 	expect("steadfs_mount_written_bytes_total", size, size)
 	expect("steadfs_datanode_written_bytes_total", size*5/3, 4*size)
 	logs, err := filepath.Glob(filepath.Join(l.Dir, "logs", "*.log"))

@@ -28,7 +28,7 @@ var releases = []release{
 func init() {
 	register(rig.Scenario{
 		Name:  "rolling-upgrade",
-		Story: "Each released commit is built and fills a cluster, which is upgraded one daemon at a time under old and new mounts; then its old backup is restored.",
+		Story: "Each released commit is built and fills a cluster, which is upgraded one host at a time under old and new mounts; then its old backup is restored.",
 		Needs: []rig.Need{rig.Go, rig.Program("git"), rig.ACLs},
 		Lacks: releasesLack,
 		Limit: time.Duration(len(releases)) * 15 * time.Minute,
@@ -98,11 +98,14 @@ func upgradeFrom(t *rig.T, r release) {
 	checkLocks()
 
 	jn, dn, oldNameNode, newNameNode := c.JournalNodes(), c.DataNodes(), c.Active(), c.Standby()
-	u.install(jn[0], dn[0], newNameNode, c.ZKFC(newNameNode))
+	u.install(c.ZKFC(newNameNode), newNameNode, jn[0], dn[0])
 	u.failOverBothWays(oldNameNode, newNameNode, checkLocks)
-	u.install(jn[1], dn[1], dn[2])
+	u.install(jn[1], dn[1])
+	u.install(dn[2])
 	u.failOverBothWays(oldNameNode, newNameNode, checkLocks)
-	u.install(oldNameNode, c.ZKFC(oldNameNode), jn[2], dn[3], dn[4])
+	u.install(c.ZKFC(oldNameNode), oldNameNode, jn[2], dn[3])
+	t.Expect("handed-over", c.Active() == newNameNode, "%s is still active", oldNameNode.Name)
+	u.install(dn[4])
 
 	t.Step("the feature level rises by itself")
 	t.Await("the feature level to rise", func() bool { return c.Report().FeatureLevel == wire.FeatureLevel })
@@ -126,14 +129,29 @@ func upgradeFrom(t *rig.T, r release) {
 	c.KillAll(c.Nodes()...)
 }
 
-// install upgrades one daemon at a time, as docs/deploy.md says.
-func (u *upgrade) install(nodes ...*rig.Node) {
-	for _, n := range nodes {
-		u.t.Step("upgrading %s", n.Name)
+// install upgrades one host's daemons, as docs/deploy.md says.
+func (u *upgrade) install(host ...*rig.Node) {
+	var names []string
+	for _, n := range host {
+		names = append(names, n.Name)
+	}
+	run := func(command ...string) { u.t.Step("%s", u.c.Steadfs(append(command, names...)...).OK().Stdout) }
+	run("ok-to-stop", "--wait", "1m")
+	run("maintenance", "start", "--for", "15m")
+	u.t.Expect("handed-over", !slices.Contains(host, u.c.Active()), "the active is among %v", names)
+	for _, n := range host {
 		n.Stop()
 		n.Install(u.t.Binary)
+	}
+	for _, w := range u.writers {
+		w.AwaitProgress()
+	}
+	for _, n := range host {
 		n.Start()
-		u.settle()
+	}
+	run("maintenance", "end")
+	for _, w := range u.writers {
+		w.AwaitProgress()
 	}
 }
 
@@ -156,6 +174,7 @@ func (u *upgrade) settle() {
 // and then by crashes.
 func (u *upgrade) failOverBothWays(old, upgraded *rig.Node, check func()) {
 	t, c := u.t, u.c
+	u.settle()
 	for i, from := range []*rig.Node{old, upgraded, old, upgraded} {
 		if t.Expect("failover", c.Active() == from, "%s is not the active", from.Name); i < 2 {
 			c.Steadfs("haadmin", "-failover", from.Name, c.Standby().Name).OK()

@@ -791,7 +791,7 @@ type RenewRequest struct {
 	// Every orphan up to this txid is claimed, or is not open in the session.
 	OrphansSeen uint64 `protobuf:"varint,2,opt,name=orphans_seen,json=orphansSeen,proto3" json:"orphans_seen,omitempty"`
 	// Since the last renewal; at most MaxUsage.
-	Usage         []*Usage `protobuf:"bytes,110,rep,name=usage,proto3" json:"usage,omitempty"`
+	Usage         []*Traffic `protobuf:"bytes,110,rep,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -840,15 +840,15 @@ func (x *RenewRequest) GetOrphansSeen() uint64 {
 	return 0
 }
 
-func (x *RenewRequest) GetUsage() []*Usage {
+func (x *RenewRequest) GetUsage() []*Traffic {
 	if x != nil {
 		return x.Usage
 	}
 	return nil
 }
 
-// Usage is what a user's programs read from a file and wrote to it.
-type Usage struct {
+// Traffic is what a user's programs read from a file and wrote to it.
+type Traffic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Uid   *uint32                `protobuf:"varint,1,opt,name=uid,proto3,oneof" json:"uid,omitempty"`
 	// Zero for all the files that did not fit.
@@ -859,20 +859,20 @@ type Usage struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Usage) Reset() {
-	*x = Usage{}
+func (x *Traffic) Reset() {
+	*x = Traffic{}
 	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Usage) String() string {
+func (x *Traffic) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Usage) ProtoMessage() {}
+func (*Traffic) ProtoMessage() {}
 
-func (x *Usage) ProtoReflect() protoreflect.Message {
+func (x *Traffic) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -884,33 +884,33 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
-func (*Usage) Descriptor() ([]byte, []int) {
+// Deprecated: Use Traffic.ProtoReflect.Descriptor instead.
+func (*Traffic) Descriptor() ([]byte, []int) {
 	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *Usage) GetUid() uint32 {
+func (x *Traffic) GetUid() uint32 {
 	if x != nil && x.Uid != nil {
 		return *x.Uid
 	}
 	return 0
 }
 
-func (x *Usage) GetInode() uint64 {
+func (x *Traffic) GetInode() uint64 {
 	if x != nil {
 		return x.Inode
 	}
 	return 0
 }
 
-func (x *Usage) GetReadBytes() uint64 {
+func (x *Traffic) GetReadBytes() uint64 {
 	if x != nil {
 		return x.ReadBytes
 	}
 	return 0
 }
 
-func (x *Usage) GetWrittenBytes() uint64 {
+func (x *Traffic) GetWrittenBytes() uint64 {
 	if x != nil {
 		return x.WrittenBytes
 	}
@@ -4466,12 +4466,12 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x126\n" +
 	"\x0edefault_policy\x18\x03 \x01(\v2\x0f.steadfs.LayoutR\rdefaultPolicy\"3\n" +
 	"\x0eSessionRequest\x12!\n" +
-	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\"q\n" +
+	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\"s\n" +
 	"\fRenewRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12!\n" +
-	"\forphans_seen\x18\x02 \x01(\x04R\vorphansSeen\x12$\n" +
-	"\x05usage\x18n \x03(\v2\x0e.steadfs.UsageR\x05usage\"\x80\x01\n" +
-	"\x05Usage\x12\x15\n" +
+	"\forphans_seen\x18\x02 \x01(\x04R\vorphansSeen\x12&\n" +
+	"\x05usage\x18n \x03(\v2\x10.steadfs.TrafficR\x05usage\"\x82\x01\n" +
+	"\aTraffic\x12\x15\n" +
 	"\x03uid\x18\x01 \x01(\rH\x00R\x03uid\x88\x01\x01\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x1d\n" +
 	"\n" +
@@ -4794,7 +4794,7 @@ var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(*OpenSessionReply)(nil),  // 7: steadfs.OpenSessionReply
 	(*SessionRequest)(nil),    // 8: steadfs.SessionRequest
 	(*RenewRequest)(nil),      // 9: steadfs.RenewRequest
-	(*Usage)(nil),             // 10: steadfs.Usage
+	(*Traffic)(nil),           // 10: steadfs.Traffic
 	(*Lease)(nil),             // 11: steadfs.Lease
 	(*RenewReply)(nil),        // 12: steadfs.RenewReply
 	(*ClaimRequest)(nil),      // 13: steadfs.ClaimRequest
@@ -4853,7 +4853,7 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	57, // 5: steadfs.Attr.policy:type_name -> steadfs.Layout
 	57, // 6: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
 	1,  // 7: steadfs.SessionRequest.call:type_name -> steadfs.Call
-	10, // 8: steadfs.RenewRequest.usage:type_name -> steadfs.Usage
+	10, // 8: steadfs.RenewRequest.usage:type_name -> steadfs.Traffic
 	11, // 9: steadfs.RenewReply.recalls:type_name -> steadfs.Lease
 	1,  // 10: steadfs.ClaimRequest.call:type_name -> steadfs.Call
 	14, // 11: steadfs.Notice.moved_to:type_name -> steadfs.Notice

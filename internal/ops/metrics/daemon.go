@@ -36,6 +36,7 @@ func Daemon(self rpc.Caller) Source {
 		if report, err := wire.Report.Call(ctx, self, new(wire.Empty)); err == nil {
 			addReport(s, report)
 		}
+		addActivity(ctx, s, self)
 		if space, err := wire.GetSpace.Call(ctx, self, new(wire.Empty)); err == nil {
 			s.Gauge("size_bytes", "How much the filesystem holds when full, in the default layout.", float64(space.Total))
 			s.Gauge("free_bytes", "How much more can be written, in the default layout.", float64(space.Free))

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
@@ -34,6 +35,10 @@ type Node struct {
 	// Lag is how many records a standby or a JournalNode is behind the furthest NameNode.
 	Lag     uint64 `json:"lag,omitempty"`
 	Problem string `json:"problem,omitempty"`
+	// A daemon that answers gives its release, and when its certificate expires.
+	Version            string    `json:"version,omitempty"`
+	CertificateExpires time.Time `json:"certificate_expires,omitzero"`
+	MaintenanceUntil   time.Time `json:"maintenance_until,omitzero"`
 	// Holds is what the active knows of a DataNode.
 	Holds *Holding `json:"holds,omitempty"`
 
@@ -72,7 +77,9 @@ func Nodes(answers []*wire.NodeStatus) []Node {
 	nodes := make([]Node, len(answers))
 	for i, a := range answers {
 		nodes[i] = Node{Name: a.Name, Role: a.Role, State: a.State, Pid: a.Pid, Dir: a.Dir, Epoch: a.Epoch, Txid: a.Txid, Problem: a.Problem, ready: a.Ready}
-		nodes[i].stuck = a.Store.GetStuckDisks() > 0
+		if nodes[i].stuck, nodes[i].Version = a.Store.GetStuckDisks() > 0, a.Version; a.CertificateExpires != 0 {
+			nodes[i].CertificateExpires = time.Unix(a.CertificateExpires, 0).UTC()
+		}
 		if reason, age := survey.LastExit(answers, a.Name); reason != "" && nodes[i].Down() {
 			nodes[i].exited, nodes[i].Problem = true, fmt.Sprintf("it stopped %d s ago: %s", int(age.Seconds()), reason)
 		}
@@ -95,7 +102,7 @@ func (f findings) daemons() []Node {
 	for _, d := range f.report.GetDatanodes() {
 		i := slices.IndexFunc(nodes, func(n Node) bool { return n.Name == d.Name })
 		if i < 0 { // this host's config file is older than the node
-			i, nodes = len(nodes), append(nodes, Node{Name: d.Name, Role: config.RoleDataNode, State: wire.StateUp, Address: d.Address})
+			i, nodes = len(nodes), append(nodes, Node{Name: d.Name, Role: config.RoleDataNode, State: wire.StateUp, Address: d.Address, ready: d.State == wire.DataNodeLive})
 			if d.State != wire.DataNodeLive {
 				nodes[i].State, nodes[i].Problem = wire.StateDown, "it sends no heartbeats"
 			}

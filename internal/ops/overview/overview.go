@@ -67,6 +67,7 @@ type findings struct {
 	report   *wire.ClusterReport
 	sessions []*wire.SessionReport
 	space    *wire.Space
+	absences *wire.Absences
 	err      error
 }
 
@@ -84,6 +85,7 @@ func Take(ctx context.Context, env daemon.Env, here *local.Cluster) *Cluster {
 		var asking sync.WaitGroup
 		asking.Go(func() { sessions, sessionsErr = wire.ListSessions.Call(ctx, conn, &wire.Empty{}) })
 		asking.Go(func() { f.space, _ = wire.GetSpace.Call(ctx, conn, &wire.Empty{}) }) // it fails as the report does
+		asking.Go(func() { f.absences, _ = wire.GetMaintenance.Call(ctx, conn, &wire.Empty{}) })
 		f.report, f.err = wire.Report.Call(ctx, conn, &wire.Empty{})
 		asking.Wait()
 		f.sessions, f.err = sessions.GetSessions(), cmp.Or(f.err, sessionsErr)
@@ -102,6 +104,7 @@ func (f findings) describe(here *local.Cluster) *Cluster {
 	if f.report != nil {
 		c.Storage = NewStorage(f.report)
 	}
+	c.noteMaintenance(f.absences.GetAbsences())
 	c.judge(f)
 	return c
 }

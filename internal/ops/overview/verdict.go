@@ -75,7 +75,9 @@ func (c *Cluster) judge(f findings) {
 		c.warn("%s is active but does not report on mounts and blocks (%v): check that most JournalNodes are up", c.Active, f.err)
 	}
 	c.warnOfNodes()
-	if f.report.GetDegradedBlocks() > 0 && slices.ContainsFunc(f.report.Datanodes, func(d *wire.DataNodeReport) bool { return d.State == wire.DataNodeSilent }) {
+	if f.report.GetDegradedBlocks() > 0 && slices.ContainsFunc(f.report.Datanodes, func(d *wire.DataNodeReport) bool {
+		return d.State == wire.DataNodeSilent && !slices.ContainsFunc(f.absences.GetAbsences(), func(a *wire.Absence) bool { return a.Node == d.Name })
+	}) {
 		c.Notes = append(c.Notes, fmt.Sprintf("repair waits %s for a DataNode to return, unless one more loss would make a block unreadable", f.config.Storage.DeadAfter.Duration))
 	}
 	if !slices.ContainsFunc(f.nodes, func(n config.Node) bool { return !web.Loopback(n.Address) }) {
@@ -219,6 +221,8 @@ func (c *Cluster) warnOfNodes() {
 	for _, n := range c.Nodes {
 		switch {
 		case n.Down() && n.Holds != nil && n.Holds.Drained:
+		case n.Down() && n.InMaintenance():
+			c.Notes = append(c.Notes, n.Name+" is down for maintenance")
 		case n.Down() && !n.troubled:
 			down = append(down, n)
 		case n.Problem != "":

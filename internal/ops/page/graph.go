@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/steadfs/steadfs/internal/ops/activity"
 	"github.com/steadfs/steadfs/internal/ops/overview"
 )
 
@@ -29,6 +30,7 @@ func graphs(samples []sample, terms []overview.Term) []graph {
 		draw("Written to DataNodes", samples, terms, 1<<20, bytes, func(s sample) float64 { return s.written }),
 		draw("Read from DataNodes", samples, terms, 1<<20, bytes, func(s sample) float64 { return s.read }),
 		draw("Metadata changes", samples, terms, 10, count, func(s sample) float64 { return s.changes }),
+		draw("Mean time of a call", samples, terms, 1, activity.Millis, func(s sample) float64 { return s.latency }),
 	}
 }
 

@@ -27,10 +27,16 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/survey"
 	"github.com/steadfs/steadfs/internal/cluster/web"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/activity"
 	"github.com/steadfs/steadfs/internal/ops/overview"
 )
 
-const maxOpenFiles = 50
+const (
+	maxOpenFiles = 50
+	topRows      = 5
+	// zooKeeperEvery spaces out the probes, as each opens a session.
+	zooKeeperEvery = 10 * time.Second
+)
 
 var (
 	//go:embed page.html
@@ -53,6 +59,10 @@ var layout = sync.OnceValue(func() *template.Template {
 		"text":   func(text any) string { return overview.Printable(fmt.Sprintf("%s", text)) },
 		"ago":    overview.Ago,
 		"link":   web.Link,
+		"rate":   activity.PerSecond,
+		"speed":  activity.Throughput,
+		"millis": activity.Millis,
+		"waited": func(ms int64) string { return activity.Millis(float64(max(ms, 1))) },
 	}).Parse(markup))
 })
 
@@ -61,9 +71,10 @@ type Page struct {
 	env   daemon.Env
 	token func() string
 	// config is the file as it was when the page was last looked at.
-	config  atomic.Pointer[config.Config]
-	traffic traffic
-	recent  func() *view
+	config    atomic.Pointer[config.Config]
+	traffic   traffic
+	recent    func() *view
+	zooKeeper func() []overview.ZooKeeperServer
 }
 
 // view is what page.html draws.
@@ -72,16 +83,29 @@ type view struct {
 	Self, Token string
 	At          time.Time
 	Graphs      []graph
-	// Space and Files are nil if no active NameNode gave them.
+	Cards       []card
+	// Space, Files and Top are nil if no active NameNode gave them.
+	Top   *activity.Top
 	Space *wire.Space
 	Files *wire.OpenFilesReply
 }
 
+// card is one of the small boxes of the second row.
+type card struct {
+	ID, Title string
+	outlook
+}
+
 // New returns the page of the NameNode that env names, which works until ctx ends.
 // The token is for the links to the other NameNodes' pages.
-func New(ctx context.Context, env daemon.Env, token func() string) *Page {
+func New(ctx context.Context, env daemon.Env, token func() string, probe overview.ZooKeeperProbe) *Page {
 	p := &Page{env: env, token: token}
 	p.config.Store(env.Config)
+	p.zooKeeper = web.Recent(zooKeeperEvery, func() []overview.ZooKeeperServer {
+		env := env
+		env.Config = p.config.Load()
+		return overview.ZooKeeper(ctx, env, probe)
+	})
 	p.recent = web.Recent(time.Second, func() *view { return p.look(ctx) })
 	return p
 }
@@ -93,11 +117,28 @@ func (p *Page) look(ctx context.Context) *view {
 		p.config.Store(cfg)
 	}
 	env.Config = p.config.Load()
+	var servers []overview.ZooKeeperServer
+	var asking sync.WaitGroup
+	asking.Go(func() { servers = p.zooKeeper() })
 	v := &view{Cluster: overview.Take(ctx, env, nil), Self: string(env.Name), Token: p.token(), At: time.Now().UTC()}
 	v.Graphs = graphs(p.traffic.latest(), v.Terms)
-	if v.Storage == nil {
-		return v
+	runsOut := outlook{Figure: "Unknown"}
+	if v.Storage != nil {
+		v.askActive(ctx, env)
 	}
+	if layout := env.Config.Storage.Layout.Layout; v.Space != nil {
+		runsOut = p.traffic.forecast(v.Space.Free / int64(layout.Data) * int64(layout.Shards()))
+	}
+	asking.Wait()
+	v.Cards = []card{
+		{"forecast", "Space runs out", runsOut}, {"zookeeper", "ZooKeeper", ensemble(v.Election, servers)},
+		{"versions", "Version", versions(v.Nodes)}, {"certificates", "A certificate expires", certificates(v.Nodes)},
+	}
+	return v
+}
+
+// askActive adds what only the active NameNode knows.
+func (v *view) askActive(ctx context.Context, env daemon.Env) {
 	active := v.Nodes[slices.IndexFunc(v.Nodes, func(n overview.Node) bool { return n.Name == v.Active })]
 	conn := env.Endpoint().Client(active.Address)
 	defer conn.Close()
@@ -107,7 +148,7 @@ func (p *Page) look(ctx context.Context) *view {
 	if v.Files, _ = wire.OpenFiles.Call(ctx, conn, new(wire.InodeRequest)); len(v.Files.GetFiles()) > maxOpenFiles {
 		v.Files.Files, v.Files.More = v.Files.Files[:maxOpenFiles], true
 	}
-	return v
+	v.Top, _ = activity.Take(ctx, conn, topRows, wire.TopRequest_CALLS)
 }
 
 func (p *Page) ServeHTTP(w http.ResponseWriter, _ *http.Request) {

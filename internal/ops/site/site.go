@@ -16,6 +16,7 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/web"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/internal/ops/metrics"
+	"github.com/steadfs/steadfs/internal/ops/overview"
 	"github.com/steadfs/steadfs/internal/ops/page"
 )
 
@@ -40,7 +41,7 @@ func New(env daemon.Env, name, role string, healthy func(context.Context) bool, 
 
 // ServeDaemon serves a daemon's web address, if it has one. It learns what it shows
 // by calling the daemon as any peer would, so a daemon that does not answer is unwell.
-func ServeDaemon(ctx context.Context, env daemon.Env, n config.Node) (stop func()) {
+func ServeDaemon(ctx context.Context, env daemon.Env, n config.Node, probe overview.ZooKeeperProbe) (stop func()) {
 	if n.WebAddress == "" {
 		return func() {}
 	}
@@ -52,7 +53,7 @@ func ServeDaemon(ctx context.Context, env daemon.Env, n config.Node) (stop func(
 	}, metrics.Daemon(self))
 	var running sync.WaitGroup
 	if n.Role == config.RoleNameNode {
-		p := page.New(ctx, env, site.Token)
+		p := page.New(ctx, env, site.Token, probe)
 		site.Page = p
 		running.Go(func() { p.Sample(ctx) })
 	}

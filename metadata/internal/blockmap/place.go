@@ -9,8 +9,7 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
-// fullBelow is the free space under which a node gets no new shard.
-const fullBelow = 4 << 20
+const fullBelow = wire.FullBelow
 
 // working reports whether a node would take shards if it had room.
 func (n *node) working(l liveness) bool { return l == live && !n.beat.Unwritable && !n.draining }

@@ -1,5 +1,6 @@
 // Package admin has the commands that act on a running cluster: admin, haadmin, ec,
-// fsck and recoverLease. They take HDFS's spellings, and print what HDFS prints.
+// fsck, recoverLease, top, audit, ok-to-stop and maintenance. Those that HDFS has take
+// its spellings, and print what it prints.
 package admin
 
 import (
@@ -15,7 +16,10 @@ import (
 
 // Commands builds the package's top-level commands.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{adminCommand(), haadminCommand(), ecCommand(), fsckCommand(), recoverLeaseCommand(), debugCommand()}
+	return []*cobra.Command{
+		adminCommand(), haadminCommand(), ecCommand(), fsckCommand(), recoverLeaseCommand(), debugCommand(),
+		topCommand(), auditCommand(), okToStopCommand(), maintenanceCommand(),
+	}
 }
 
 func adminCommand() *cobra.Command {

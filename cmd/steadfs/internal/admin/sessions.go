@@ -13,13 +13,11 @@ import (
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/ops/overview"
 )
 
 func adminSessionCommands() []*cobra.Command {
-	return []*cobra.Command{openFilesCommand(), sessionsCommand(), {
-		Use: "evict SESSION", Short: "End a session, freeing its leases and locks", Example: "  steadfs admin evict 7",
-		Args: cobra.ExactArgs(1), RunE: operate(evict),
-	}}
+	return []*cobra.Command{openFilesCommand(), sessionsCommand(), evictCommand()}
 }
 
 type holderRow struct {
@@ -125,6 +123,15 @@ func sessionsCommand() *cobra.Command {
 	return cmd
 }
 
+func evictCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "evict SESSION", Short: "End a session, freeing its leases and locks", Example: "  steadfs admin evict 7",
+		Args: cobra.ExactArgs(1), RunE: operate(evict),
+	}
+	cli.AddForceFlag(cmd, "do not ask, even if the session may have writes that it has not committed")
+	return cmd
+}
+
 func evict(ctx context.Context, o *operator, args []string) error {
 	list, err := wire.ListSessions.Call(ctx, o, new(wire.Empty))
 	if err != nil {
@@ -135,6 +142,17 @@ func evict(ctx context.Context, o *operator, args []string) error {
 		return errs.NotFound.Errorf("there is no session %q: 'steadfs admin sessions' lists their numbers", args[0])
 	}
 	s := list.Sessions[i]
+	if s.Leases > 0 {
+		state := "It answers, so it would commit that by itself."
+		if !s.Answered {
+			state = fmt.Sprintf("It has been silent for %d s, and would commit that if it came back.", s.SilentMs/1000)
+		}
+		peril := fmt.Sprintf("Session %d, on %s, has %s, which 'steadfs admin open-files' shows. Evicting it drops all that it has buffered. %s",
+			s.Session, cli.Printable(s.Info.GetHost()), overview.Count(int(s.Leases), "lease"), state)
+		if err := cli.Consent(o.cmd, peril); err != nil {
+			return err
+		}
+	}
 	if _, err := wire.Evict.Call(ctx, o, &wire.EvictRequest{Session: s.Session}); err != nil {
 		return err
 	}

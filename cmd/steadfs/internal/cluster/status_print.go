@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 	"github.com/steadfs/steadfs/internal/cluster/config"
@@ -33,18 +32,13 @@ var verdictColours = map[overview.Verdict]int{overview.Safe: green, overview.Deg
 type screen struct {
 	out io.Writer
 	all bool
-	// rows and columns are zero unless it is a terminal.
-	rows, columns int
+	// rows is zero unless it is a terminal.
+	rows int
 }
 
 func newScreen(out io.Writer, all bool) screen {
-	s := screen{out: out, all: all}
-	if f, ok := out.(*os.File); ok {
-		if size, err := unix.IoctlGetWinsize(int(f.Fd()), unix.TIOCGWINSZ); err == nil {
-			s.rows, s.columns = int(size.Row), int(size.Col)
-		}
-	}
-	return s
+	rows, _ := cli.TerminalSize(out)
+	return screen{out, all, rows}
 }
 
 func (s screen) show(c *overview.Cluster) error {
@@ -52,21 +46,8 @@ func (s screen) show(c *overview.Cluster) error {
 	return err
 }
 
-// refresh redraws a terminal, dropping the lines that would scroll the verdict away.
 func (s screen) refresh(c *overview.Cluster) error {
-	text := time.Now().Format(time.DateTime) + "\n" + s.text(c)
-	if s.rows == 0 || s.columns == 0 {
-		_, err := fmt.Fprintln(s.out, text)
-		return err
-	}
-	frame, room := "\x1b[H\x1b[J", s.rows-1
-	for line := range strings.Lines(text) {
-		if room -= (max(len(line)-1, 1) + s.columns - 1) / s.columns; room >= 0 {
-			frame += line
-		}
-	}
-	_, err := io.WriteString(s.out, frame)
-	return err
+	return cli.Redraw(s.out, time.Now().Format(time.DateTime)+"\n"+s.text(c))
 }
 
 func (s screen) text(c *overview.Cluster) string {
@@ -163,6 +144,8 @@ func nodeDetail(n overview.Node) string {
 	switch {
 	case n.Holds != nil && n.Holds.Drained:
 		return "decommissioned"
+	case n.InMaintenance():
+		return "in maintenance"
 	case n.Down():
 	case n.Problem != "":
 		return "unwell"

@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadfs/steadfs/blocks"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
+	"github.com/steadfs/steadfs/ha"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/ops/local"
@@ -52,7 +53,7 @@ func daemonCommand(role, short, example string, run func(context.Context, daemon
 			}
 			defer leave()
 			defer cli.DumpStacksOnSignal(cmd.ErrOrStderr())()
-			defer site.ServeDaemon(cmd.Context(), env, node)()
+			defer site.ServeDaemon(cmd.Context(), env, node, ha.ProbeServer)()
 			return run(cmd.Context(), env)
 		},
 	}

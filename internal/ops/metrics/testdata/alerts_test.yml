@@ -1,4 +1,4 @@
-# For `promtool test rules`, which `make alerts` runs.
+# For `promtool test rules`.
 rule_files: [../../../../docs/alerts.yml]
 tests:
   - name: a busy, healthy cluster raises nothing
@@ -35,3 +35,17 @@ tests:
       - {series: 'steadfs_certificate_expiry_timestamp_seconds{nameservice="c"}', values: 86400x60}
     promql_expr_test:
       - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 50m, exp_samples: [{labels: '{}', value: 17}]}
+  - name: trends raise their alerts, and maintenance is no stalled repair
+    interval: 1m
+    input_series:
+      - {series: 'steadfs_free_bytes{nameservice="c"}', values: 300-1x60}
+      - {series: 'steadfs_size_bytes{nameservice="c"}', values: 1000x60}
+      - {series: 'steadfs_namenode_call_seconds_bucket{nameservice="c",le="1"}', values: 0+90x60}
+      - {series: 'steadfs_namenode_call_seconds_bucket{nameservice="c",le="2"}', values: 0+100x60}
+      - {series: 'steadfs_namenode_call_seconds_bucket{nameservice="c",le="+Inf"}', values: 0+100x60}
+      - {series: 'steadfs_degraded_blocks{nameservice="c"}', values: 5x60}
+      - {series: 'steadfs_nodes_in_maintenance{nameservice="c"}', values: 1x60}
+    promql_expr_test:
+      - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 50m
+        exp_samples: [{labels: '{alertname="SteadFSFullSoon"}', value: 1}, {labels: '{alertname="SteadFSSlow"}', value: 1}]
