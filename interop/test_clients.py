@@ -18,7 +18,9 @@ import pyarrow.parquet as pq
 from cluster import BIN, PATIENCE, ROOT, Cluster
 
 MODULE = "github.com/steadfs/steadfs"
-USER = "nobody"
+USER, SUBMITTER = "nobody", "daemon"
+PASSWORD = "changeit"
+QUICK = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 NAMES = ["plain", "two words", "100%", "%41", "a+b", "a&b=c;d", "данные", "数据"]
 # Half of this is more than pipes and sockets hold, so a kill at half falls inside the request.
 LARGE = random.Random(1).randbytes(32 << 20)
@@ -45,27 +47,36 @@ def tree(top):
     return {str(path.relative_to(top)): digest(path.read_bytes()) for path in top.rglob("*") if path.is_file()}
 
 
+def java(*arguments):
+    return ["java", *QUICK, "-cp", f"{cluster.dir}:{BIN}/interop/java/classes:{BIN}/interop/java/jars/*", *arguments]
+
+
+def write_stores(name, **stores):
+    properties = [
+        f"<property><name>ssl.client.{store}.{key}</name><value>{value}</value></property>"
+        for store, location in stores.items()
+        for key, value in {"location": location, "password": PASSWORD, "type": "pkcs12"}.items()
+    ]
+    (cluster.dir / name).write_text(f"<configuration>{''.join(properties)}</configuration>")
+
+
 class Hadoop(unittest.TestCase):
     """FsShell, with tokens."""
 
     @classmethod
     def setUpClass(cls):
-        trusted, password = cluster.dir / "trusted.p12", "changeit"
-        quick = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
-        keytool = ["keytool", "-importcert", "-noprompt", "-file", cluster.ca, "-keystore", trusted, "-storepass", password]
-        subprocess.run(keytool + ["-J" + flag for flag in quick], check=True, capture_output=True)
-        settings = {"location": trusted, "password": password, "type": "pkcs12"}
-        (cluster.dir / "ssl-client.xml").write_text(
-            "<configuration>"
-            + "".join(
-                f"<property><name>ssl.client.truststore.{k}</name><value>{v}</value></property>" for k, v in settings.items()
-            )
-            + "</configuration>"
-        )
+        trusted, bundle, identity = (cluster.dir / name for name in ("trusted.p12", "submitter", "identity.p12"))
+        keytool = ["keytool", "-importcert", "-noprompt", "-file", cluster.ca, "-keystore", trusted, "-storepass", PASSWORD]
+        subprocess.run(keytool + ["-J" + flag for flag in QUICK], check=True, capture_output=True)
+        cluster.steadfs("cert", "issue", SUBMITTER, "--role", "user", "--out", bundle)
+        pack = ["openssl", "pkcs12", "-export", "-in", bundle / "identity.pem", "-out", identity, "-passout", f"pass:{PASSWORD}"]
+        subprocess.run(pack, check=True)
+        write_stores("ssl-client.xml", truststore=trusted)
+        write_stores("ssl-certified.xml", truststore=trusted, keystore=identity)
         tokens = ",".join(cluster.token(USER, gateway) for gateway in (cluster.plain, cluster.tls))
         cls.shell = cluster.enter_context(
             subprocess.Popen(
-                ["java", *quick, "-cp", f"{cluster.dir}:{BIN}/interop/java/classes:{BIN}/interop/java/jars/*", "Shell"],
+                java("Shell"),
                 env=os.environ | {"HADOOP_TOKEN": tokens, "LC_ALL": "C.UTF-8"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -156,6 +167,43 @@ class Hadoop(unittest.TestCase):
         self.assertIn('user.kind="a b+c"', self.fs("-getfattr", "-d", f"{url}/a"))
         self.assertEqual(int(self.fs("-stat", "%Y", f"{url}/a")), file.stat().st_mtime_ns // 10**6)
         self.assertEqual(self.fs("-count", url).split()[:3], ["1", "1", "10"])
+
+    def test_acls_are_those_of_the_mount(self):
+        def entries(listing):
+            return [line.split("#")[0].strip() for line in listing.splitlines() if line and not line.startswith("#")]
+
+        def agree(name, *wanted):
+            mounted = subprocess.run(["getfacl", "-p", self.mounted / name], check=True, capture_output=True, text=True).stdout
+            self.assertEqual(entries(self.fs("-getfacl", f"{self.url}/{name}")), list(wanted))
+            self.assertEqual(entries(mounted), list(wanted))
+
+        base = ["user::rwx", "group::r-x", "other::r-x"]
+        named = ["user::rwx", "user:daemon:rw-", "group::r-x", "mask::rwx", "other::r-x"]
+        self.fs("-setfacl", "-m", "user:daemon:rw-,default:user:daemon:rw-", self.url)
+        agree("", *named, *["default:" + entry for entry in named])
+        self.assertTrue(self.fs("-ls", "-d", self.url).startswith("drwxrwxr-x+"))
+        self.fs("-touchz", f"{self.url}/file")
+        agree("file", "user::rw-", "user:daemon:rw-", "group::r-x", "mask::rw-", "other::r--")
+        self.assertIn("only directories", self.fs("-setfacl", "-m", "default:user::rwx", f"{self.url}/file", want=1))
+        self.fs("-setfacl", "--set", "user::r--,group::---,group:daemon:r--,other::---", f"{self.url}/file")
+        agree("file", "user::r--", "group::---", "group:daemon:r--", "mask::r--", "other::---")
+        self.fs("-setfacl", "-k", self.url)
+        self.fs("-setfacl", "-x", "user:daemon", self.url)
+        agree("", "user::rwx", "group::r-x", "mask::r-x", "other::r-x")
+        self.fs("-setfacl", "-b", self.url)
+        agree("", *base)
+        self.assertRegex(cluster.steadfs("audit", self.mounted / "file"), rf"{USER} +\S+ +setfacl")
+
+    def test_a_job_gets_renews_and_cancels_a_token(self):
+        self.mounted.chmod(0o777)
+        url = self.url.replace(cluster.plain, cluster.tls)
+        job = subprocess.run(java("Job", f"{url}/by-task"), capture_output=True, text=True, timeout=PATIENCE)
+        self.assertEqual(
+            [line.strip() for line in job.stdout.splitlines()],
+            ["got SWEBHDFS delegation", "renewed for 168 hours", "refused: the token has been cancelled"],
+            job.stderr,
+        )
+        self.assertEqual((self.mounted / "by-task").owner(), SUBMITTER)
 
     def test_errors_are_understood(self):
         secret = cluster.mount / "secret"

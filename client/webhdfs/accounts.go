@@ -57,7 +57,12 @@ func (c *call) id(parameter string) *uint32 {
 	if text == "" {
 		return nil
 	}
-	if parameter == "owner" {
+	return new(c.lookUp(parameter, text, parameter == "group"))
+}
+
+// lookUp reads a user or a group in a parameter.
+func (c *call) lookUp(parameter, text string, group bool) uint32 {
+	if !group {
 		if u, err := user.Lookup(text); err == nil {
 			text = u.Uid
 		}
@@ -68,7 +73,7 @@ func (c *call) id(parameter string) *uint32 {
 	if !ok {
 		c.reject(parameter, fmt.Sprintf("the gateway's host does not know %q: add it there, or give a number", text))
 	}
-	return &n
+	return n
 }
 
 // names remembers the names of ids for the length of one request.

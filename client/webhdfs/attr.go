@@ -60,15 +60,19 @@ func (c *call) setTimes() error {
 
 var actionPattern = regexp.MustCompile(`^[r-][w-][x-]$`)
 
+func parseAction(letters string) (p access.Permission) {
+	for _, letter := range letters {
+		p |= map[rune]access.Permission{'r': access.Read, 'w': access.Write, 'x': access.Search}[letter]
+	}
+	return p
+}
+
 func (c *call) checkAccess() error {
 	action := c.query.Get("fsaction")
 	if !actionPattern.MatchString(action) {
 		return badParameter("fsaction", "write it like rw-")
 	}
-	var wanted access.Permission
-	for _, letter := range action {
-		wanted |= map[rune]access.Permission{'r': access.Read, 'w': access.Write, 'x': access.Search}[letter]
-	}
+	wanted := parseAction(action)
 	if c.readOnly && wanted&access.Write != 0 {
 		return errs.ReadOnly
 	}

@@ -6,6 +6,7 @@ import (
 	"net/url"
 
 	"github.com/steadfs/steadfs/client/internal/tree"
+	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 )
 
@@ -27,22 +28,28 @@ func (c *call) authenticate() error {
 		user = user.Squashed()
 	}
 	c.user, c.readOnly, c.tree = name, voucher.Role == credentials.ReadOnly, tree.Tree{Client: c.client, User: user}
+	c.ctx = vfs.WithUser(c.ctx, user.UID)
 	return nil
 }
 
 // identify returns a user's name, and the certificate that vouches for it, if any.
 func (c *call) identify() (voucher credentials.Certificate, name string, err error) {
 	token, proxied, claimed := c.query.Get("delegation"), c.query.Get("doas"), c.query.Get("user.name")
+	if c.aboutToken() {
+		if token, proxied = c.query.Get("token"), ""; token == "" {
+			return voucher, "", badParameter("token", "it is required")
+		}
+	}
 	switch {
 	case token != "":
-		if voucher, name, err = verifyToken(c.Bundle, token); err != nil {
-			// Hadoop's client finds the real exception in these words.
-			err = untrusted.errorf("Failed to obtain user group information: org.apache.hadoop.security.token.SecretManager$InvalidToken: %v", err)
-		} else if proxied != "" && proxied != name {
-			err = untrusted.errorf("a token for %q cannot act for %q", name, proxied)
+		if c.token, err = verifyToken(c.Bundle, token); err != nil {
+			return voucher, "", invalidToken(err)
 		}
-		return voucher, name, err
-	case c.r.TLS != nil && len(c.r.TLS.PeerCertificates) > 0:
+		if proxied != "" && proxied != c.token.user {
+			err = untrusted.errorf("a token for %q cannot act for %q", c.token.user, proxied)
+		}
+		return c.token.voucher, c.token.user, err
+	case c.certified():
 		if voucher, err = c.Bundle.Peer(c.r.TLS); err != nil {
 			return voucher, "", untrusted.errorf("%v", err)
 		}
@@ -57,6 +64,8 @@ func (c *call) identify() (voucher credentials.Certificate, name string, err err
 	}
 	return voucher, cmp.Or(proxied, claimed, anonymous), nil
 }
+
+func (c *call) certified() bool { return c.r.TLS != nil && len(c.r.TLS.PeerCertificates) > 0 }
 
 // fromWebPage spots a page that uses its visitor's certificate or place on the
 // network, directly or by pointing a name of its own at loopback.

@@ -27,8 +27,10 @@ type call struct {
 
 	user     string
 	readOnly bool
-	tree     tree.Tree
-	names    names
+	// token is nil unless that is the proof.
+	token *verified
+	tree  tree.Tree
+	names names
 
 	// bad is the first parameter found wanting. An operation reads all of its
 	// parameters, and then looks here before it does anything.

@@ -23,6 +23,7 @@ var (
 	unauthorized    = exception{http.StatusUnauthorized, "java.lang.SecurityException"}
 	untrusted       = exception{http.StatusForbidden, "java.lang.SecurityException"}
 	accessControl   = exception{http.StatusForbidden, "org.apache.hadoop.security.AccessControlException"}
+	aclException    = exception{http.StatusForbidden, "org.apache.hadoop.hdfs.protocol.AclException"}
 	ioException     = exception{http.StatusForbidden, "java.io.IOException"}
 	endOfFile       = exception{http.StatusForbidden, "java.io.EOFException"}
 	alreadyExists   = exception{http.StatusForbidden, "org.apache.hadoop.fs.FileAlreadyExistsException"}

@@ -3,12 +3,14 @@ package webhdfs
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"io"
 	"strconv"
 	"unicode/utf8"
 
 	"github.com/steadfs/steadfs/client/internal/tree"
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
@@ -27,6 +29,8 @@ type fileStatus struct {
 	FileID           vfs.Inode `json:"fileId"`
 	ChildrenNum      uint64    `json:"childrenNum"`
 	StoragePolicy    int       `json:"storagePolicy"`
+	// Hadoop's client asks for the ACLs only of what has this set.
+	ACLBit bool `json:"aclBit,omitempty"`
 }
 
 func (c *call) layout(a vfs.Attr) ids.Layout { return cmp.Or(a.Policy, c.Layout) }
@@ -34,7 +38,7 @@ func (c *call) layout(a vfs.Attr) ids.Layout { return cmp.Or(a.Policy, c.Layout)
 // replication is the number of copies that would survive as many losses.
 func replication(l ids.Layout) int { return l.Parity + 1 }
 
-func (c *call) status(name string, a vfs.Attr) fileStatus {
+func (c *call) status(name string, a vfs.Attr) (fileStatus, error) {
 	s := fileStatus{
 		PathSuffix: name, Type: "FILE", Symlink: a.Target, FileID: a.Inode, ChildrenNum: a.Entries,
 		Owner: c.names.of(owner{id: a.UID}), Group: c.names.of(owner{id: a.GID, group: true}),
@@ -49,14 +53,23 @@ func (c *call) status(name string, a vfs.Attr) fileStatus {
 	default:
 		s.Length, s.BlockSize, s.Replication = a.Size, blockSize, replication(c.layout(a))
 	}
-	return s
+	acls, err := c.tree.ACLsOf(c.ctx, a)
+	if errors.Is(err, errs.Stale) { // it has been removed since it was listed
+		err = nil
+	}
+	s.ACLBit = acls.Access != nil || acls.Default != nil
+	return s, err
 }
 
 func (c *call) answerStatus(a vfs.Attr, err error) error {
 	if err != nil {
 		return err
 	}
-	return c.answer(object{"FileStatus": c.status("", a)})
+	s, err := c.status("", a)
+	if err != nil {
+		return err
+	}
+	return c.answer(object{"FileStatus": s})
 }
 
 func (c *call) getFileStatus() error { return c.answerStatus(c.tree.Stat(c.ctx, c.path)) }
@@ -95,10 +108,17 @@ func (c *call) listStatus() error {
 		return err
 	}
 	list := &stream{call: c, head: `{"FileStatuses":{"FileStatus":[`, tail: "]}}\n"}
+	add := func(e vfs.Entry) error {
+		s, err := c.status(e.Name, e.Attr)
+		if err != nil {
+			return err
+		}
+		return list.add(s)
+	}
 	if tree.IsDir(a) {
-		err = c.tree.Each(c.ctx, a, func(e vfs.Entry) error { return list.add(c.status(e.Name, e.Attr)) })
+		err = c.tree.Each(c.ctx, a, add)
 	} else {
-		err = list.add(c.status("", a))
+		err = add(vfs.Entry{Attr: a})
 	}
 	if err != nil {
 		return err
@@ -127,7 +147,9 @@ func (c *call) listStatusBatch() error {
 	}
 	statuses := make([]fileStatus, len(entries))
 	for i, e := range entries {
-		statuses[i] = c.status(e.Name, e.Attr)
+		if statuses[i], err = c.status(e.Name, e.Attr); err != nil {
+			return err
+		}
 	}
 	return c.answer(object{"DirectoryListing": object{
 		"partialListing": object{"FileStatuses": object{"FileStatus": statuses}}, "remainingEntries": remaining,

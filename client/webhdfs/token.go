@@ -13,20 +13,24 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // A token has the outward form of Hadoop's, so that Hadoop's client can carry it:
 // four fields, each after its length, in URL-safe base64.
 //
-//	identifier  version u8 | expiry in Unix seconds u64 | user's name and issuer's certificate, as fields
+//	identifier  version u8 | expiry in Unix seconds u64 | as fields: user's name, issuer's certificate,
+//	            random bytes, and in version 2 the certificate of the caller that a gateway made it for
 //	password    the issuer's signature of signedFor and the identifier
 //	kind        only for Hadoop's client, to choose among its tokens
 //	service     likewise
 //
-// So gateways share no secret, a token can do no more than its issuer, and
-// revoking the issuer ends it.
+// So gateways share no secret, a token can do no more than either certificate, and
+// revoking either ends it.
 const (
-	tokenVersion = 1
+	tokenVersion = 2
+	// plainVersion is for a token that has no second certificate.
+	plainVersion = 1
 	tokenHead    = 9
 	signedFor    = "SteadFS WebHDFS token\x00"
 	maxField     = 1<<16 - 1
@@ -38,6 +42,16 @@ type Token struct {
 	Expires time.Time
 	// Scheme is webhdfs or swebhdfs, and Service the gateway's IP:PORT.
 	Scheme, Service string
+
+	voucher *x509.Certificate
+}
+
+// verified is what a sound token says.
+type verified struct {
+	user string
+	// voucher has the limits of both certificates.
+	voucher credentials.Certificate
+	digest  *wire.TokenDigest
 }
 
 // Issue signs the token with a bundle.
@@ -54,8 +68,13 @@ func (t Token) Issue(bundle *credentials.Bundle) (string, error) {
 	case t.Expires.After(issuer.Expires):
 		return "", fmt.Errorf("a token cannot outlast this bundle, which expires on %s: ask for less, or run 'steadfs cert renew'", issuer.Expires.Format(time.DateOnly))
 	}
-	identifier := binary.BigEndian.AppendUint64([]byte{tokenVersion}, uint64(t.Expires.Unix()))
-	identifier = appendFields(identifier, []byte(t.User), pair.Leaf.Raw)
+	identifier := binary.BigEndian.AppendUint64([]byte{plainVersion}, uint64(t.Expires.Unix()))
+	// The random bytes keep cancelling one token from ending its twin.
+	identifier = appendFields(identifier, []byte(t.User), pair.Leaf.Raw, []byte(rand.Text()))
+	if t.voucher != nil {
+		identifier[0] = tokenVersion
+		identifier = appendFields(identifier, t.voucher.Raw)
+	}
 	if len(identifier) > maxField {
 		return "", errors.New("this bundle's certificate is too large for a token: use one with fewer hosts")
 	}
@@ -65,37 +84,58 @@ func (t Token) Issue(bundle *credentials.Bundle) (string, error) {
 	return base64.RawURLEncoding.EncodeToString(appendFields(nil, identifier, signature, []byte(kind), []byte(t.Service))), err
 }
 
+var errForged = errors.New("the token is damaged, or is not from 'steadfs webhdfs token' or a gateway")
+
 // verifyToken never repeats the token in its error.
-func verifyToken(bundle *credentials.Bundle, text string) (issuer credentials.Certificate, user string, err error) {
+func verifyToken(bundle *credentials.Bundle, text string) (*verified, error) {
 	if bundle == nil {
-		return issuer, "", errors.New("this cluster has no credentials, so it takes no tokens")
+		return nil, errors.New("this cluster has no credentials, so it takes no tokens")
 	}
-	forged := errors.New("the token is damaged, or is not from 'steadfs webhdfs token'")
 	token, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(text, "=\r\n"))
 	identifier, rest := cutField(token)
 	signature, _ := cutField(rest)
 	if err != nil || len(identifier) < tokenHead {
-		return issuer, "", forged
+		return nil, errForged
 	}
 	if identifier[0] > tokenVersion {
-		return issuer, "", fmt.Errorf("the token has version %d and this gateway reads %d: upgrade it", identifier[0], tokenVersion)
+		return nil, fmt.Errorf("the token has version %d and this gateway reads %d: upgrade it", identifier[0], tokenVersion)
 	}
 	name, rest := cutField(identifier[tokenHead:])
-	der, _ := cutField(rest)
-	cert, err := x509.ParseCertificate(der)
+	der, rest := cutField(rest)
+	cert, issuer, err := verifyCertificate(bundle, der)
 	if err != nil {
-		return issuer, "", forged
-	}
-	if issuer, err = bundle.Verify(cert); err != nil {
-		return issuer, "", err
+		return nil, err
 	}
 	if cert.CheckSignature(x509.ECDSAWithSHA256, append([]byte(signedFor), identifier...), signature) != nil {
-		return issuer, "", forged
+		return nil, errForged
 	}
-	if expires := time.Unix(int64(binary.BigEndian.Uint64(identifier[1:])), 0); time.Now().After(expires) {
-		return issuer, "", fmt.Errorf("the token expired at %s: get another from 'steadfs webhdfs token'", expires.UTC().Format(time.RFC3339))
+	expires := time.Unix(int64(binary.BigEndian.Uint64(identifier[1:])), 0)
+	if time.Now().After(expires) {
+		return nil, fmt.Errorf("the token expired at %s: get another from 'steadfs webhdfs token'", expires.UTC().Format(time.RFC3339))
 	}
-	return issuer, string(name), nil
+	if identifier[0] != plainVersion {
+		_, rest = cutField(rest)
+		der, _ = cutField(rest)
+		_, caller, err := verifyCertificate(bundle, der)
+		if err != nil {
+			return nil, err
+		}
+		// The issuer's role still decides whom it may speak for.
+		if issuer.RootSquash = issuer.RootSquash || caller.RootSquash; caller.Role == credentials.ReadOnly && issuer.Role != credentials.User {
+			issuer.Role = credentials.ReadOnly
+		}
+	}
+	digest := sha256.Sum256(identifier)
+	return &verified{string(name), issuer, &wire.TokenDigest{Sha256: digest[:], ExpiresUnix: expires.Unix()}}, nil
+}
+
+func verifyCertificate(bundle *credentials.Bundle, der []byte) (*x509.Certificate, credentials.Certificate, error) {
+	cert, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, credentials.Certificate{}, errForged
+	}
+	described, err := bundle.Verify(cert)
+	return cert, described, err
 }
 
 // Hadoop writes a length below 128 as itself, and a longer one after a mark

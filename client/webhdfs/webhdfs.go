@@ -28,6 +28,8 @@ const (
 
 	maxConnections = 2048
 	maxRequests    = 512
+	// maxWaiting leaves connections over for idle callers and newcomers.
+	maxWaiting = 1024
 	// maxHeader has room for the largest xattr, in hex.
 	maxHeader = 144 << 10
 	// bufferSize is the most of a body that one request holds.
@@ -38,6 +40,8 @@ const (
 	// stallPatience is long because a job may compute between two writes.
 	stallPatience = 10 * time.Minute
 	stopPatience  = 10 * time.Second
+	// queuePatience is less than Hadoop's client waits for an answer.
+	queuePatience = 50 * time.Second
 )
 
 // Options describes a gateway.
@@ -55,7 +59,7 @@ type Options struct {
 type gateway struct {
 	Options
 	client      *vfs.Client
-	requests    chan struct{} // a token for each in progress
+	requests    queue
 	turns       turns
 	connections web.Connections
 }
@@ -65,7 +69,7 @@ type connKey struct{}
 
 // Serve answers requests until ctx ends, and then gives those in progress ten seconds.
 func Serve(ctx context.Context, listener net.Listener, client *vfs.Client, options Options) error {
-	g := &gateway{Options: options, client: client, requests: make(chan struct{}, maxRequests), turns: newTurns(), connections: web.Connections{Max: maxConnections}}
+	g := &gateway{Options: options, client: client, requests: newQueue(maxRequests, maxWaiting, queuePatience), turns: newTurns(), connections: web.Connections{Max: maxConnections}}
 	server := &http.Server{
 		Handler: g, ConnState: g.connections.Note,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
@@ -116,6 +120,8 @@ var operations = map[string]operation{
 	"CHECKACCESS":           {http.MethodGet, (*call).checkAccess},
 	"GETXATTRS":             {http.MethodGet, (*call).getXattrs},
 	"LISTXATTRS":            {http.MethodGet, (*call).listXattrs},
+	"GETACLSTATUS":          {http.MethodGet, (*call).getACLStatus},
+	"GETDELEGATIONTOKEN":    {http.MethodGet, (*call).getDelegationToken},
 	"CREATE":                {http.MethodPut, (*call).create},
 	"MKDIRS":                {http.MethodPut, (*call).mkdirs},
 	"RENAME":                {http.MethodPut, (*call).rename},
@@ -124,6 +130,13 @@ var operations = map[string]operation{
 	"SETTIMES":              {http.MethodPut, (*call).setTimes},
 	"SETXATTR":              {http.MethodPut, (*call).setXattr},
 	"REMOVEXATTR":           {http.MethodPut, (*call).removeXattr},
+	"SETACL":                {http.MethodPut, (*call).setACL},
+	"MODIFYACLENTRIES":      {http.MethodPut, (*call).modifyACLEntries},
+	"REMOVEACLENTRIES":      {http.MethodPut, (*call).removeACLEntries},
+	"REMOVEDEFAULTACL":      {http.MethodPut, (*call).removeDefaultACL},
+	"REMOVEACL":             {http.MethodPut, (*call).removeACL},
+	"RENEWDELEGATIONTOKEN":  {http.MethodPut, (*call).renewDelegationToken},
+	"CANCELDELEGATIONTOKEN": {http.MethodPut, (*call).cancelDelegationToken},
 	"APPEND":                {http.MethodPost, (*call).append},
 	"CONCAT":                {http.MethodPost, (*call).concat},
 	"TRUNCATE":              {http.MethodPost, (*call).truncate},
@@ -134,13 +147,7 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	c := &call{gateway: g, ctx: r.Context(), w: w, r: r}
-	select {
-	case g.requests <- struct{}{}:
-		defer func() { <-g.requests }()
-		c.finish(c.run())
-	default:
-		c.finish(retriable.errorf("the gateway is serving its limit of %d requests: try again, or run more gateways", maxRequests))
-	}
+	c.finish(c.run())
 }
 
 func (c *call) run() (err error) {
@@ -152,19 +159,26 @@ func (c *call) run() (err error) {
 	if err := c.parseQuery(); err != nil {
 		return err
 	}
+	c.op = strings.ToUpper(c.query.Get("op"))
 	if err := c.authenticate(); err != nil {
 		return err
 	}
 	defer c.connections.Spare(c.ctx.Value(connKey{}).(net.Conn))()
-	c.op = strings.ToUpper(c.query.Get("op"))
 	op, known := operations[c.op]
 	switch {
 	case c.op == "" || known && op.method != c.r.Method:
 		return badParameter("op", c.op+" is not a valid "+c.r.Method+" operation.")
 	case !known:
 		return unsupported.errorf("%s is not supported", c.op)
-	case c.readOnly && op.method != http.MethodGet:
+	case c.readOnly && op.method != http.MethodGet && !c.aboutToken():
 		return errs.ReadOnly
+	}
+	if err := c.requests.enter(c.ctx); err != nil {
+		return err
+	}
+	defer c.requests.leave()
+	if err := c.checkCancelled(); err != nil {
+		return err
 	}
 	return op.run(c)
 }

@@ -64,17 +64,25 @@ func newTurns() turns {
 	return t
 }
 
-// edit changes a file's content in its turn, and syncs it.
-func (c *call) edit(f *tree.File, change func() error) error {
-	turn := c.turns[f.Opened.Inode%vfs.Inode(len(c.turns))]
+func (c *call) awaitTurn(inode vfs.Inode) (done func(), err error) {
+	turn := c.turns[inode%vfs.Inode(len(c.turns))]
 	select {
 	case turn <- struct{}{}:
-		defer func() { <-turn }()
+		return func() { <-turn }, nil
 	case <-c.ctx.Done():
-		return c.ctx.Err()
+		return nil, c.ctx.Err()
 	}
+}
+
+// edit changes a file's content in its turn, and syncs it.
+func (c *call) edit(f *tree.File, change func() error) error {
+	done, err := c.awaitTurn(f.Opened.Inode)
+	if err != nil {
+		return err
+	}
+	defer done()
 	c.ctx = context.WithoutCancel(c.ctx) // a caller that hangs up must not leave half a change
-	err := c.settle(f)                   // a request that timed out may have left one on its way
+	err = c.settle(f)                    // a request that timed out may have left one on its way
 	if err == nil {
 		err = f.WillChange(c.ctx)
 	}
@@ -193,8 +201,12 @@ func (c *call) concat() error {
 		return err
 	}
 	for i, path := range paths {
+		then := taken[i+1]
 		now, err := c.tree.Lstat(c.ctx, path)
-		if then := taken[i+1]; err == nil && (now.Inode != then.Inode || now.ContentVersion != then.ContentVersion || now.Size != then.Size) {
+		if err == nil && now.Inode == then.Inode {
+			now, err = c.client.Gather(c.ctx, now.Inode)
+		}
+		if err == nil && (now.Inode != then.Inode || now.ContentVersion != then.ContentVersion || now.Size != then.Size) {
 			err = errors.New("it changed meanwhile")
 		}
 		if err == nil {
@@ -215,6 +227,9 @@ func (c *call) take(joined *vfs.Handle, path string, taken []vfs.Attr) (vfs.Attr
 	}
 	if !tree.IsFile(attr) || slices.ContainsFunc(taken, func(a vfs.Attr) bool { return a.Inode == attr.Inode }) {
 		return attr, badParameter("sources", path+" is not a regular file, is the target or is given twice")
+	}
+	if _, err := c.client.Gather(c.ctx, attr.Inode); err != nil {
+		return attr, err
 	}
 	source, err := c.openFile(path, syscall.O_RDONLY|syscall.O_NOFOLLOW)
 	if err != nil {
