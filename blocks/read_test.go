@@ -197,6 +197,35 @@ func TestAReadOfAMovedBlockDoesNotWaitForAFrozenNode(t *testing.T) {
 	}
 }
 
+func TestAReadLearnsToWaitForFarNodesWhenANearOneHasLostItsShard(t *testing.T) {
+	simulate(t, 5, nil, func(c *cluster) {
+		b, data := c.store(replicated, 100)
+		b.Shards[0].Address = c.address("dn4")
+		for _, node := range []string{"dn1", "dn2"} {
+			c.net.Delay(node, "client", 200*time.Millisecond)
+		}
+		var err error
+		for range 20 {
+			if err = c.client.Read(c.t.Context(), b, 0, data); err == nil {
+				return
+			}
+		}
+		t.Errorf("it keeps giving up: %v", err)
+	})
+}
+
+func TestAShortReadGoesRoundANodeThatFreezesUnderAnIdleConnection(t *testing.T) {
+	simulate(t, 5, nil, func(c *cluster) {
+		b, data := c.store(rs32, stripe)
+		c.wantBytes(b, 0, data[:100])
+		c.freeze("dn0")
+		started := time.Now()
+		if c.wantBytes(b, 0, data[:100]); time.Since(started) > 200*time.Millisecond {
+			t.Errorf("the read took %v", time.Since(started))
+		}
+	})
+}
+
 func TestReadUsesShunnedNodesWhenItMustAndForgives(t *testing.T) {
 	simulate(t, 5, nil, func(c *cluster) {
 		b, data := c.store(rs32, stripe)

@@ -27,6 +27,7 @@ func TestSuspicionIsNotActedOn(t *testing.T) {
 	for name, unless := range map[string]func(*cluster){
 		"by one that is unhealthy": func(c *cluster) { c.nodes["nn2"].SetProblem("its disk is full") },
 		"with no election":         func(c *cluster) { c.election.Disconnect("nn2") },
+		"if the word is old":       func(c *cluster) { c.nodes["nn2"].AgeVerdicts(time.Second) },
 		"against one that rests":   func(c *cluster) { c.nodes["nn1"].Change(func(s *wire.NameNodeState) { s.ShuttingDown = true }) },
 	} {
 		t.Run(name, func(t *testing.T) {

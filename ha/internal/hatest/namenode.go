@@ -63,6 +63,8 @@ type NameNode struct {
 	frozen    bool
 	refusal   error
 	silence   *wire.SilenceRequest
+	// verdictAge is how long word of a silence seems to have been on its way.
+	verdictAge time.Duration
 }
 
 // StartNameNode starts env.Name as a healthy standby.
@@ -124,9 +126,18 @@ func (n *NameNode) Suspect(leader ids.Node, election ids.Election) {
 	})
 }
 
+// AgeVerdicts makes word of a silence as old as if the ZKFC had stood still before reading it.
+func (n *NameNode) AgeVerdicts(age time.Duration) {
+	n.Change(func(*wire.NameNodeState) { n.verdictAge = age })
+}
+
 func (n *NameNode) awaitSilence(ctx context.Context, r *wire.SilenceRequest) (*wire.Silence, error) {
-	err := n.await(ctx, func() bool { return proto.Equal(n.silence, r) })
-	return &wire.Silence{UnixNanos: time.Now().UnixNano()}, err
+	var age time.Duration
+	err := n.await(ctx, func() bool {
+		age = n.verdictAge
+		return proto.Equal(n.silence, r)
+	})
+	return &wire.Silence{UnixNanos: time.Now().Add(-age).UnixNano()}, err
 }
 
 // await returns once the NameNode is not frozen and ready holds.
