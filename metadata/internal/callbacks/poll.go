@@ -20,13 +20,15 @@ const (
 	pollHold = wire.CallbackTerm / 4
 	// dozeHold is for a holder that needs no term.
 	dozeHold = 10 * time.Second
+	// dozersMiss is how many of the last epoch's records a holder that dozed is told of.
+	dozersMiss = 1 << 10
 	// pollPage keeps the recalls that a holder may be working on within one request.
 	pollPage = wire.MaxBatch
 )
 
 // Poll answers wire.Poll, once the epoch is confirmed and the session found to be alive.
 func (t *Table) Poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply, error) {
-	h, wake, err := t.hear(r)
+	h, heard, wake, err := t.hear(r)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +42,7 @@ func (t *Table) Poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply,
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if h.lastPoll == r.Number {
+	if h.heard == heard {
 		h.rouseLocked(time.Now())
 	}
 	reply := &wire.PollReply{Holder: uint64(h.id), Txid: uint64(t.history.applied())}
@@ -55,17 +57,18 @@ func (t *Table) Poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply,
 	return reply, nil
 }
 
-// hear takes in a poll. wake is nil if the poll is to be answered at once.
-func (t *Table) hear(r *wire.PollRequest) (h *holder, wake <-chan struct{}, err error) {
+// hear takes in a poll, and counts it, as a poll that is sent again keeps its number. wake is nil if the poll is to be answered at once.
+func (t *Table) hear(r *wire.PollRequest) (h *holder, heard uint64, wake <-chan struct{}, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	h, now := t.holderLocked(ids.Session(r.Session)), time.Now()
 	if r.Number < h.lastPoll {
-		return nil, nil, errs.Fenced.Errorf("poll %d of session %d was overtaken", r.Number, r.Session)
+		return nil, 0, nil, errs.Fenced.Errorf("poll %d of session %d was overtaken", r.Number, r.Session)
 	}
 	if h.barred {
-		return nil, nil, errs.Busy.Errorf("session %d is being evicted", r.Session)
+		return nil, 0, nil, errs.Busy.Errorf("session %d is being evicted", r.Session)
 	}
+	h.heard++
 	first, current := h.lastPoll == 0, ids.Holder(r.Holder) == h.id
 	if h.lastPoll, h.expires, h.resting = r.Number, now.Add(term), r.Resting; r.Resting {
 		h.expires = now
@@ -74,7 +77,7 @@ func (t *Table) hear(r *wire.PollRequest) (h *holder, wake <-chan struct{}, err 
 		t.checkInLocked(h, r, now)
 	}
 	if !current {
-		return h, nil, nil
+		return h, h.heard, nil, nil
 	}
 	h.known = h.known || r.Reopened
 	h.queue = slices.DeleteFunc(h.queue, func(queued *recall) bool {
@@ -90,7 +93,7 @@ func (t *Table) hear(r *wire.PollRequest) (h *holder, wake <-chan struct{}, err 
 			h.expires = h.expires.Add(dozeHold)
 		}
 	}
-	return h, wake, nil
+	return h, h.heard, wake, nil
 }
 
 // rouseLocked ends a doze: the holder has one term from now to answer.
@@ -104,8 +107,12 @@ func (h *holder) rouseLocked(now time.Time) {
 // changed since it last heard, and of every change for as long as its kernel may have copies.
 func (t *Table) checkInLocked(h *holder, r *wire.PollRequest, now time.Time) {
 	if remaining := min(time.Duration(r.RemainingMs)*time.Millisecond, wire.CallbackTerm); remaining > 0 {
-		missed, complete := t.history.since(ids.Txid(r.Txid), h.session)
-		if !complete {
+		from := ids.Txid(r.Txid)
+		if r.Dozing { // any change that concerned it would have ended its doze, but for the very last
+			from = max(from, max(t.history.applied(), dozersMiss)-dozersMiss)
+		}
+		missed, complete := t.history.since(from, h.session)
+		if !complete && !r.Dozing {
 			return // its term must run out
 		}
 		h.blind, t.blind[h] = now.Add(remaining+wire.CallbackTerm/10), struct{}{}
@@ -156,6 +163,7 @@ func (t *Table) Bar(session ids.Session) time.Time {
 	h := t.holderLocked(session)
 	h.barred = true
 	h.rouseLocked(time.Now())
+	h.wakeLocked()
 	return h.expires
 }
 

@@ -82,9 +82,9 @@ type holder struct {
 	// checkIn is awaited from a holder that the last epoch left live.
 	checkIn *recall
 
-	lastPoll, lastRecall uint64
-	queue                []*recall
-	wake                 chan struct{}
+	lastPoll, heard, lastRecall uint64
+	queue                       []*recall
+	wake                        chan struct{}
 
 	// journaling holds a token while the session's state.Cache is written, and guards journaled.
 	journaling chan struct{}

@@ -138,6 +138,27 @@ func TestADozingHolderIsWaitedForAsIfItsTermRan(t *testing.T) {
 	}
 }
 
+func TestADozeOutlastsTheEndOfAnEarlierCopyOfItsPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		table := newTable()
+		c := join(t, table, 1)
+		c.look(1, 5, 1)
+		request := &wire.PollRequest{Session: 1, Number: 2, Holder: c.last.Holder, Wait: true, Dozing: true}
+		broken, cut := context.WithCancel(t.Context())
+		var polling sync.WaitGroup
+		defer polling.Wait()
+		for _, ctx := range []context.Context{broken, t.Context()} {
+			polling.Go(func() { _, _ = table.Poll(ctx, request) })
+			synctest.Wait()
+		}
+		cut()
+		time.Sleep(2 * term)
+		if len(table.Register(2, 2, []*wire.Notice{{Inode: 5, Content: true}}).recalls) != 1 {
+			t.Error("the change does not wait for the holder")
+		}
+	})
+}
+
 func heapInUse() uint64 {
 	var stats runtime.MemStats
 	runtime.GC()
