@@ -27,7 +27,6 @@ func (fs *filesystem) Read(cancel <-chan struct{}, in *gofuse.ReadIn, buf []byte
 	if err != nil {
 		return nil, r.status(err)
 	}
-	f.Paged(int64(in.Offset), int64(in.Size))
 	fs.requests.counts.read.Add(uint64(n))
 	return gofuse.ReadResultData(buf[:n]), gofuse.OK
 }

@@ -62,7 +62,7 @@ func (o *openInode) adjust(a *vfs.Attr) bool {
 	return o.oldSize < 0
 }
 
-// opened counts a handle, and reports whether the kernel's pages are current.
+// opened counts a handle, and reports whether the kernel may keep its pages.
 func (c *copies) opened(a *vfs.Attr, reader, mapper bool) (current bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -73,7 +73,8 @@ func (c *copies) opened(a *vfs.Attr, reader, mapper bool) (current bool) {
 		c.open[a.Inode] = o
 	}
 	o.count(1, reader, mapper)
-	return current
+	// The client can merge a mapping's page only if it knows what that was read from.
+	return current && (!mapper || o.mappers > 1)
 }
 
 func (o *openInode) count(n int, reader, mapper bool) {

@@ -174,6 +174,36 @@ func TestADirtyPageKeepsWhatAnotherMountWritesToIt(t *testing.T) {
 	}
 }
 
+func TestADirtyPageKeepsAnotherMountsWriteWhateverCameBefore(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		size               int
+		readFirst, growing bool
+	}{"pages from an earlier open": {20000, true, false}, "the file grows": {20000, false, true}, "many dirty pages": {20 << 20, false, false}} {
+		t.Run(name, func(t *testing.T) {
+			want := noise(1, c.size)
+			file := newFile(t, want)
+			if c.readFirst {
+				holds(t, file.b, want)
+			}
+			f, writer := open(t, file.b, os.O_RDWR), open(t, file.a, os.O_WRONLY)
+			memory := mapShared(t, f, c.size)
+			for i := 0; i < c.size; i += 1000 {
+				memory[i]++
+				want[i]++
+			}
+			want[c.size-1]++
+			must(t, second(writer.WriteAt(want[c.size-1:], int64(c.size-1))))
+			if c.growing {
+				want = append(want, 0)
+				must(t, unix.Fallocate(fd(f), 0, int64(c.size), 1))
+			}
+			must(t, errors.Join(writer.Sync(), unix.Msync(memory, unix.MS_SYNC)))
+			holds(t, file.a, want)
+		})
+	}
+}
+
 func TestAnUnlockCarriesStoresToAMapping(t *testing.T) {
 	t.Parallel()
 	file := newFile(t, []byte("old"))

@@ -32,13 +32,6 @@ func (f *file) outdateLocked() {
 	}
 }
 
-// Paged follows a read whose bytes may be for the kernel's pages.
-func (h *Handle) Paged(offset, length int64) {
-	h.file.mu.Lock()
-	defer h.file.mu.Unlock()
-	h.file.outdated.Cut(ranges.Span{From: offset, To: offset + length})
-}
-
 // DroppingPages comes before the kernel drops all of a file's pages. Call dropped if it has.
 func (c *Client) DroppingPages(inode Inode) (dropped func()) {
 	f := c.files.get(inode)
@@ -65,22 +58,20 @@ func (h *Handle) WriteBack(ctx context.Context, pages []byte, offset int64) erro
 	f, span := h.file, ranges.Span{From: offset, To: offset + int64(len(pages))}
 	f.want(1) // so that the lease stays while the pages are merged
 	defer f.want(-1)
-	var (
-		merged []byte
-		stamp  uint64
-	)
+	var sides *sides
 	for {
-		var before []extents.Extent
+		var (
+			before  []extents.Extent
+			foreign uint64
+		)
 		err := h.withLease(ctx, false, func(f *file) error {
-			switch before = slices.Collect(f.outdated.Within(span)); {
-			case len(before) == 0:
-				merged = pages
-			case merged == nil || stamp != f.stamp:
-				stamp = f.stamp
-				return ErrUnsure
-			default: // the kernel may write them back again before it drops them
-				f.outdated.Put(extents.Extent{Span: span, Value: extents.Source{Inline: bytes.Clone(pages)}})
-				defer f.countExtents()
+			merged := pages
+			if before, foreign = slices.Collect(f.outdated.Within(span)), f.foreign; len(before) > 0 {
+				if sides == nil || sides.foreign != foreign {
+					return ErrUnsure
+				}
+				merged = sides.merge(pages, offset, before)
+				f.rebaseLocked(pages, merged, offset)
 			}
 			b := f.dirtyLocked()
 			b.delta.Write(offset, merged)
@@ -90,10 +81,24 @@ func (h *Handle) WriteBack(ctx context.Context, pages []byte, offset int64) erro
 		if !errors.Is(err, ErrUnsure) {
 			return err
 		}
-		if merged, err = f.mergePages(ctx, pages, offset, before); err != nil {
+		if sides, err = f.readSides(ctx, span, before, foreign); err != nil {
 			return err
 		}
 	}
+}
+
+// rebaseLocked follows a merge. The kernel may write a page back again before it drops
+// it, so one that still lacks another's bytes is compared with itself from now on.
+func (f *file) rebaseLocked(pages, merged []byte, offset int64) {
+	const page = 4 << 10
+	f.outdated.Cut(ranges.Span{From: offset, To: offset + int64(len(pages))})
+	for from := 0; from < len(pages) && f.outdated.Weight() < maxFileExtents/2; from += page {
+		if to := min(from+page, len(pages)); !bytes.Equal(pages[from:to], merged[from:to]) {
+			span := ranges.Span{From: offset + int64(from), To: offset + int64(to)}
+			f.outdated.Put(extents.Extent{Span: span, Value: extents.Source{Inline: bytes.Clone(pages[from:to])}})
+		}
+	}
+	f.countExtents()
 }
 
 func (f *file) want(more int) {
@@ -103,25 +108,37 @@ func (f *file) want(more int) {
 	f.settleLocked()
 }
 
-// mergePages returns pages with the file's present bytes wherever the pages are as before.
-func (f *file) mergePages(ctx context.Context, pages []byte, offset int64, before []extents.Extent) ([]byte, error) {
+// sides is a range of a file before other clients' changes, and at a foreign version after them.
+type sides struct {
+	old, now []byte
+	foreign  uint64
+	// freed are the parts whose old bytes have gone. Stores there cannot be told apart, so all of the page wins.
+	freed []extents.Failure
+}
+
+func (f *file) readSides(ctx context.Context, span ranges.Span, before []extents.Extent, foreign uint64) (*sides, error) {
 	ctx, cancel := f.client.bound(ctx)
 	defer cancel()
-	old, now, merged := make([]byte, len(pages)), make([]byte, len(pages)), bytes.Clone(pages)
-	if _, err := f.read(ctx, now, offset); err != nil {
+	s := &sides{old: make([]byte, span.Len()), now: make([]byte, span.Len()), foreign: foreign}
+	if _, err := f.read(ctx, s.now, span.From); err != nil {
 		return nil, err
 	}
-	// If the old bytes have been freed already, the stores cannot be told apart, and all are kept.
-	failures := extents.Read(ctx, f.client.blocks, old, offset, before)
-	for _, e := range before {
-		if slices.ContainsFunc(failures, func(failure extents.Failure) bool { return failure.Span == e.Span }) {
-			continue
-		}
+	s.freed = extents.Read(ctx, f.client.blocks, s.old, span.From, before)
+	return s, nil
+}
+
+// merge returns pages with the file's present bytes wherever they are outdated and as before.
+func (s *sides) merge(pages []byte, offset int64, outdated []extents.Extent) []byte {
+	merged := bytes.Clone(pages)
+	for _, e := range outdated {
 		for i := e.From - offset; i < e.To-offset; i++ {
-			if pages[i] == old[i] {
-				merged[i] = now[i]
+			if pages[i] == s.old[i] {
+				merged[i] = s.now[i]
 			}
 		}
 	}
-	return merged, nil
+	for _, e := range s.freed {
+		copy(merged[e.From-offset:e.To-offset], pages[e.From-offset:])
+	}
+	return merged
 }

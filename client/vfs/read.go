@@ -26,8 +26,26 @@ var errShrunk = errors.New("the file has shrunk")
 // Read fills p from offset; it is short only at the end of the file. It waits
 // for DataNodes that may return, and fails with errs.Corrupt if the bytes are lost.
 func (h *Handle) Read(ctx context.Context, p []byte, offset int64) (int, error) {
+	const maxRereads = 3
+	for f, rereads := h.file, 0; ; rereads++ {
+		n, foreign, err := h.read(ctx, p, offset)
+		f.mu.Lock()
+		// A kernel's pages are now as new as the file. But if another's change has come in between,
+		// the bytes may be from either side of it.
+		known := f.foreign == foreign || f.outdated.Len() == 0 || rereads == maxRereads
+		if known && err == nil {
+			f.outdated.Cut(ranges.Span{From: offset, To: offset + int64(len(p))})
+		}
+		if f.mu.Unlock(); known || err != nil {
+			return n, err
+		}
+	}
+}
+
+// read also returns the foreign version at which it began.
+func (h *Handle) read(ctx context.Context, p []byte, offset int64) (n int, foreign uint64, err error) {
 	if offset < 0 {
-		return 0, errs.Invalid.Errorf("negative offset")
+		return 0, 0, errs.Invalid.Errorf("negative offset")
 	}
 	f := h.file
 	ctx, cancel := f.client.bound(ctx)
@@ -36,18 +54,19 @@ func (h *Handle) Read(ctx context.Context, p []byte, offset int64) (int, error) 
 	if attr == nil {
 		reply, err := f.fetch(ctx, f.client.nameNodes, &wire.ExtentsRequest{Inode: uint64(f.inode), Offset: offset, Limit: extentsAtOpen})
 		if err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 		attr = reply.Attr
 	}
 	f.mu.Lock()
 	f.learnLocked(attr)
-	size, stamp := f.sizeLocked(), f.stamp
+	size, stamp, foreign := f.sizeLocked(), f.stamp, f.foreign
 	f.mu.Unlock()
 	if p = p[:max(min(int64(len(p)), size-offset), 0)]; h.ahead.Read(ctx, p, offset, size, stamp) {
-		return len(p), nil
+		return len(p), foreign, nil
 	}
-	return f.read(ctx, p, offset)
+	n, err = f.read(ctx, p, offset)
+	return n, foreign, err
 }
 
 func (f *file) read(ctx context.Context, p []byte, offset int64) (int, error) {

@@ -105,12 +105,12 @@ func (h *Handle) Truncate(ctx context.Context, size int64) error {
 	if err := checkRange(size, 0); err != nil {
 		return err
 	}
-	return h.edit(ctx, func(d *delta.Delta, _ int64) { d.Truncate(size) })
+	return h.edit(ctx, ranges.Span{From: size, To: wholeFile.To}, func(d *delta.Delta, _ int64) { d.Truncate(size) })
 }
 
 // Extend raises the file's size to at least size. It reserves no space.
 func (h *Handle) Extend(ctx context.Context, size int64) error {
-	return h.edit(ctx, func(d *delta.Delta, _ int64) { d.Extend(size) })
+	return h.edit(ctx, ranges.Span{}, func(d *delta.Delta, _ int64) { d.Extend(size) })
 }
 
 // Punch makes a range a hole, leaving the size alone.
@@ -118,7 +118,9 @@ func (h *Handle) Punch(ctx context.Context, offset, length int64) error {
 	if err := checkRange(offset, length); err != nil {
 		return err
 	}
-	return h.edit(ctx, func(d *delta.Delta, size int64) { d.Punch(ranges.Span{From: offset, To: min(offset+length, size)}) })
+	return h.edit(ctx, ranges.Span{From: offset, To: offset + length}, func(d *delta.Delta, size int64) {
+		d.Punch(ranges.Span{From: offset, To: min(offset+length, size)})
+	})
 }
 
 func checkRange(offset, length int64) error {
@@ -131,13 +133,13 @@ func checkRange(offset, length int64) error {
 	return nil
 }
 
-// edit changes the content under the lease. apply gets the file's size.
-func (h *Handle) edit(ctx context.Context, apply func(d *delta.Delta, size int64)) error {
+// edit changes the content under the lease, and clears a span of it. apply gets the file's size.
+func (h *Handle) edit(ctx context.Context, cleared ranges.Span, apply func(d *delta.Delta, size int64)) error {
 	return h.withLease(ctx, false, func(f *file) error {
 		size := f.sizeLocked()
 		b := f.dirtyLocked()
 		apply(b.delta, size)
-		f.outdated.Cut(wholeFile)
+		f.outdated.Cut(cleared)
 		f.editedLocked(b)
 		return nil
 	})
