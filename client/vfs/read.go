@@ -62,7 +62,8 @@ func (h *Handle) read(ctx context.Context, p []byte, offset int64) (n int, forei
 	f.learnLocked(attr)
 	size, stamp, foreign := f.sizeLocked(), f.stamp, f.foreign
 	f.mu.Unlock()
-	if p = p[:max(min(int64(len(p)), size-offset), 0)]; h.ahead.Read(ctx, p, offset, size, stamp) {
+	p = p[:max(min(int64(len(p)), size-offset), 0)]
+	if h.count(len(p), 0); h.ahead.Read(ctx, p, offset, size, stamp) {
 		return len(p), foreign, nil
 	}
 	n, err = f.read(ctx, p, offset)

@@ -71,6 +71,11 @@ func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, 
 	if len(p) > maxWrite {
 		return 0, errs.TooBig.Errorf("cannot write %d bytes at once: the limit is %d", len(p), maxWrite)
 	}
+	defer func() {
+		if err == nil {
+			h.count(0, len(p))
+		}
+	}()
 	if piece.Loose && piece.Offset == AtEnd && piece.Unfinished == nil && !piece.Continues {
 		if offset, buffered := h.appendLoosely(ctx, p, piece); buffered {
 			return offset, nil

@@ -2,12 +2,16 @@ package scenario
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -22,6 +26,11 @@ func init() {
 		Name:  "maintenance",
 		Story: "Maintenance hands over the preferred active, and through a failover holds off failback and rebuilding, until its time is up.",
 		Run:   maintenanceMode,
+	}, rig.Scenario{
+		Name:  "restart-each-host",
+		Story: "The rolling upgrade of docs/maintenance.md restarts three hosts on loopback under a writer; it stops at a host that does not come back.",
+		Needs: []rig.Need{rig.ZooKeeper}, Lacks: maintenancePage.lacks,
+		Run: restartEachHost,
 	})
 }
 
@@ -133,4 +142,65 @@ func maintenanceMode(t *rig.T) {
 	c.Heal()
 	t.Check("durability", rig.Pattern(1).VerifyFile(c.AddMount().Path("file"), 12<<20))
 	c.CheckSound()
+}
+
+const maintenancePage manualPage = "docs/maintenance.md"
+
+func restartEachHost(t *rig.T) {
+	hosts, operator := initOnLoopback(t)
+	for _, h := range hosts {
+		h.start()
+	}
+	hosts[0].awaitWell()
+	dir := t.NewDir("mount")
+	mount := t.Start(t.Binary, "mount", dir, "--config", operator)
+	t.Await("the mount", func() bool { return mountpoint.MountedType(dir) != "" })
+	writer := t.StartWriter(dir, "file")
+
+	// ssh leaves a file for this scenario to act on, and returns once that has gone.
+	orders := t.NewDir("orders")
+	script := `binary=$1 orders=$2
+		steadfs() { if [ "$2" = end ]; then set -- "$@" --wait "$patience"; fi; "$binary" "$@"; }
+		ssh() { touch "$orders/$1"; while [ -e "$orders/$1" ]; do sleep 0.05; done; }
+		patience=$3
+		` + strings.NewReplacer("prod/steadfs.toml", operator, "host1", hosts[0].Host, "host2", hosts[1].Host, "host3", hosts[2].Host).Replace(maintenancePage.blocks(t, 1)[0])
+	stop := func(h *loopbackHost) (done func()) {
+		order := filepath.Join(orders, h.Host)
+		t.Await("the turn of "+h.Host, func() bool { return second(os.Stat(order)) == nil })
+		h.node.Signal(syscall.SIGTERM)
+		h.node.Wait().OK()
+		writer.AwaitProgress()
+		return func() { t.Must(os.Remove(order)) }
+	}
+	loop := t.StartShell(script, t.Binary, orders, "1m")
+	for _, h := range hosts {
+		done := stop(h)
+		h.start()
+		done()
+	}
+	printed := loop.Wait().OK().Stdout
+	t.Step("%s", printed)
+	t.Expect("every-host", strings.Count(printed, "Out of maintenance") == 3 && strings.Contains(printed, "has handed over"), "the loop printed %s", printed)
+
+	t.Step("the first host stays away")
+	loop = t.StartShell(script, t.Binary, orders, "1s")
+	stop(hosts[0])()
+	expectOutput(t, loop.Wait(), 0, "still down, unwell or behind: nn1, zkfc-nn1, jn1, dn1")
+	expectOutput(t, t.Steadfs("ok-to-stop", hosts[2].Host, "--config", operator), 1, "as jn1 is in maintenance, and the journal needs 2")
+	t.Check("no-errors", writer.Stop())
+	t.Check("durability", writer.Verify(dir))
+	mount.Signal(syscall.SIGTERM)
+	t.Check("no-errors", mount.Wait().Err())
+}
+
+// initOnLoopback returns three hosts, none started, and the operator's config file.
+func initOnLoopback(t *rig.T) (hosts []*loopbackHost, operator string) {
+	// Not from the seed: two runs at once must not share addresses.
+	network, out := fmt.Sprintf("127.%d.%d.", 1+rand.IntN(250), rand.IntN(250)), filepath.Join(t.Dir, "prod")
+	var plan struct{ Hosts []*loopbackHost }
+	t.Steadfs("init", network+"1", network+"2", network+"3", "--zookeeper", t.StartZooKeeper().Address, "--data-dir", "data", "--out", out, "--json").OK().JSON(&plan)
+	for _, h := range plan.Hosts {
+		h.t = t
+	}
+	return plan.Hosts, filepath.Join(out, "steadfs.toml")
 }

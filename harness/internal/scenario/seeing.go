@@ -19,7 +19,7 @@ func init() {
 	register(rig.Scenario{
 		Name:  "top",
 		Story: "`top` names the mount, user and directory behind a load, and who waits for whose lock and lease; names stay text.",
-		Needs: []rig.Need{rig.Root},
+		Needs: []rig.Need{rig.Root}, CI: true,
 		Run:   top,
 	}, rig.Scenario{
 		Name:  "audit-log",
