@@ -19,7 +19,7 @@ const (
 	ioSize = 64 << 10
 	// spaceUnit is the block size of statfs.
 	spaceUnit = 4096
-	// Inodes have no limit but the NameNodes' disks; statfs must name one.
+	// Unless a volume sets one, inodes have no limit but the NameNodes' disks; statfs must name one.
 	freeInodes = 1 << 32
 )
 
@@ -174,11 +174,14 @@ func (fs *filesystem) truncateNow(ctx context.Context, header *gofuse.InHeader, 
 func (fs *filesystem) StatFs(cancel <-chan struct{}, header *gofuse.InHeader, out *gofuse.StatfsOut) gofuse.Status {
 	r := fs.begin(cancel, header)
 	defer r.end()
-	space, err := fs.client.Space(r)
+	space, err := fs.client.SpaceAt(r, r.inode)
 	free := uint64(space.Free) / spaceUnit
 	*out = gofuse.StatfsOut{
 		Blocks: uint64(space.Total) / spaceUnit, Bfree: free, Bavail: free, Bsize: spaceUnit, Frsize: spaceUnit,
 		Files: space.Inodes + freeInodes, Ffree: freeInodes, NameLen: wire.MaxName,
+	}
+	if limit := space.InodeLimit; limit > 0 {
+		out.Files, out.Ffree = limit, limit-min(space.Inodes, limit)
 	}
 	return r.status(err)
 }

@@ -49,7 +49,7 @@ func (fs *filesystem) fallocate(ctx context.Context, in *gofuse.FallocateIn) err
 	case 0:
 		// Blocks are never overwritten, so nothing can be reserved; but a
 		// request that cannot fit should fail now.
-		space, err := fs.client.Space(ctx)
+		space, err := fs.client.SpaceAt(ctx, vfs.Inode(in.NodeId))
 		if err != nil {
 			return err
 		}

@@ -101,9 +101,9 @@ func (r *round) batch(kind pool.Kind) *batch {
 	return r.batches[kind]
 }
 
-// references visits every extent that names a block, with its file's policy.
+// references visits every extent that names a block, in history too, with its file's policy.
 func (r *round) references(ctx context.Context, block uint64, visit func(*wire.Reference, ids.Layout) error) error {
-	for request := (&wire.ReferencesRequest{Block: block}); ; {
+	for request := (&wire.ReferencesRequest{Block: block, History: true}); ; {
 		page, err := wire.References.Call(ctx, r.nameNodes, request)
 		if err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/steadfs/steadfs/blocks"
@@ -45,7 +46,8 @@ type Report struct {
 	// Corrupt lists the files that cannot be read in full.
 	Corrupt []*File
 	Open    []string
-	// Problems are contradictions in the whole namespace, or among a block's shards.
+	// Problems are contradictions in the whole namespace or among a block's shards, and
+	// bytes that only snapshots have and that cannot be read.
 	Problems         []string
 	DataNodes, Racks int
 	// SafeMode says why safe mode is on, if it is.
@@ -126,6 +128,11 @@ func (c *Checker) Check(ctx context.Context, path string, options Options) (*Rep
 	directories, err := c.walk(ctx, path, func(f *File) error { return k.file(ctx, f) })
 	if err != nil {
 		return nil, err
+	}
+	if strings.Trim(path, "/") == "" {
+		if err := k.history(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if k.report.Directories = directories; k.Audit {
 		audit, err := wire.Audit.Call(ctx, c.nameNodes, new(wire.Empty))
@@ -267,12 +274,12 @@ func (k *check) verify(ctx context.Context, b *Block) (readable bool, err error)
 	return readable, nil
 }
 
-// locate returns nil if no file names the block any more.
+// locate returns nil if no file or snapshot names the block any more.
 func (k *check) locate(ctx context.Context, id uint64) (*wire.Block, error) {
 	for {
-		page, err := wire.References.Call(ctx, k.nameNodes, &wire.ReferencesRequest{Block: id})
-		if err != nil || len(page.References) == 0 {
-			return nil, err
+		page, err := wire.References.Call(ctx, k.nameNodes, &wire.ReferencesRequest{Block: id, History: true})
+		if err != nil || len(page.References) == 0 || page.Block != nil {
+			return page.GetBlock(), err
 		}
 		r := page.References[0]
 		reply, err := wire.GetExtents.Call(ctx, k.nameNodes, &wire.ExtentsRequest{Inode: r.Inode, Offset: r.Extent.Offset, Limit: 1})

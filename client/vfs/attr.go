@@ -39,6 +39,8 @@ type Attr struct {
 	Entries uint64
 	// Parent is the directory that a directory lies in.
 	Parent Inode
+	// Top means that it is the top directory of a volume other than the root.
+	Top bool
 	// Policy is zero for the cluster's default.
 	Policy ids.Layout
 	// Version changes with the inode, and ContentVersion with its bytes. Both
@@ -63,7 +65,7 @@ func newAttr(a *wire.Attr) Attr {
 		Inode: Inode(a.Inode), Mode: a.Mode, UID: a.Uid, GID: a.Gid, Links: a.Links, Rdev: a.Rdev,
 		Size: a.Size, Allocated: a.Allocated,
 		Atime: localTime(a.Atime), Mtime: localTime(a.Mtime), Ctime: localTime(a.Ctime), Btime: localTime(a.Btime),
-		Target: string(a.Target), HasXattrs: a.XattrBytes > 0, Entries: a.Entries, Parent: Inode(a.Parent), Policy: a.Policy.Value(),
+		Target: string(a.Target), HasXattrs: a.XattrBytes > 0, Entries: a.Entries, Parent: Inode(a.Parent), Top: a.Top, Policy: a.Policy.Value(),
 		Version: a.Version, ContentVersion: a.ContentVersion,
 		AccessVersion: a.AccessVersion, ForeignVersion: a.ContentVersion, committed: a.Version,
 	}

@@ -143,6 +143,9 @@ func (f *file) enqueueLocked(b *batch) {
 			after = last.entry
 		}
 		b.entry = newEntry(b.lease.session)
+		if !c.ahead.isPrivate(f.inode) {
+			b.entry.awaited = f
+		}
 		c.changeLog.reserve(b.entry, after)
 	}
 	f.queue, f.maker = append(f.queue, b), unknownThread

@@ -64,7 +64,9 @@ type entry struct {
 	steps []*step
 	// answer gets the outcome of each offer. It is nil if nobody waits for that.
 	answer chan error
-	queued bool
+	// awaited is the file that it commits, if no close of that returns before it has.
+	awaited *file
+	queued  bool
 	// lost is why it was dropped from the log. done is closed once it has left.
 	lost error
 	done chan struct{}
@@ -128,6 +130,8 @@ func (l *changeLog) reserve(e, after *entry) {
 func (l *changeLog) reserveLocked(e, after *entry) {
 	switch {
 	case e.queued:
+	case after != nil && after.overQuota(after.lost):
+		e.lost = after.lost
 	case l.fencedLocked() || after != nil && after.lost != nil:
 		e.lost, l.owed = l.failure, true
 	default:
@@ -186,8 +190,11 @@ func (l *changeLog) hurry() *entry {
 
 // drain returns once all that has been queued is committed or has failed.
 func (l *changeLog) drain(ctx context.Context) error {
-	if last := l.hurry(); last != nil {
-		return await(ctx, last.done)
+	for last := l.hurry(); last != nil; last = l.hurry() {
+		// One that a quota refuses may leave before others that came earlier.
+		if err := await(ctx, last.done); err != nil || !last.overQuota(last.lost) {
+			return err
+		}
 	}
 	return nil
 }
@@ -292,15 +299,20 @@ func (l *changeLog) finishLocked(e *entry, err error) {
 	close(e.done)
 }
 
+// overQuota reports whether an entry's failure concerns only its file, whose writers will hear of it.
+func (e *entry) overQuota(why error) bool { return e.awaited != nil && errors.Is(why, errs.Quota) }
+
 // failLocked drops an entry, and returns the steps that are lost. With write-behind all
 // that follow it are, as they may rest on it.
 func (l *changeLog) failLocked(e *entry, why error) (lost []*step) {
 	dropped := []*entry{e}
-	if l.client.writeBehind {
+	if e.overQuota(why) { // removals must go on
+		dropped = slices.DeleteFunc(slices.Clone(l.entries[slices.Index(l.entries, e):]), func(other *entry) bool { return other.awaited != e.awaited })
+	} else if l.client.writeBehind {
 		dropped = slices.Clone(l.entries[slices.Index(l.entries, e):])
 		l.client.log.Error("changes that had returned are lost; the next changes and the next fsync fail", "changes", len(dropped), "error", why)
 		l.failure, l.reported, l.owed = errs.Internal.Errorf("earlier changes on this mount were lost: %s", why.Error()), 0, true
-		if errors.Is(why, errs.NoSpace) {
+		if errors.Is(why, errs.NoSpace) || errors.Is(why, errs.Quota) {
 			l.failure = why
 		}
 	}

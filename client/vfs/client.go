@@ -82,6 +82,7 @@ type Client struct {
 	kernel        atomic.Pointer[Kernel]
 	// squashed means that the NameNode may refuse what the callers' own checks allow.
 	squashed bool
+	admin    bool
 	// decides and writeBehind are RideCreates and WriteBehind, where they can be had.
 	decides, writeBehind bool
 	ahead                ahead
@@ -122,8 +123,10 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 	}
 	c.files.client, c.files.open = c, map[Inode]*openFile{}
 	mayWrite := true
+	c.admin = true
 	if bundle := env.Endpoint().Credentials; bundle != nil {
 		c.squashed, mayWrite = bundle.Certificate().RootSquash, bundle.Certificate().Role.Covers(credentials.Client)
+		c.admin = bundle.Certificate().Role.Covers(credentials.Admin)
 	}
 	c.decides = (options.RideCreates || options.WriteBehind) && mayWrite && !c.squashed && !options.Uncached
 	c.writeBehind, c.changeLog.client = options.WriteBehind && c.decides, c
@@ -261,6 +264,8 @@ type Space struct {
 	Total, Free int64
 	// Inodes is the number in use.
 	Inodes uint64
+	// InodeLimit is zero if there is none.
+	InodeLimit uint64
 }
 
 // Space asks how much room there is.
@@ -268,5 +273,5 @@ func (c *Client) Space(ctx context.Context) (Space, error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	s, err := wire.GetSpace.Call(ctx, c.nameNodes, &wire.Empty{})
-	return Space{s.GetTotal(), s.GetFree(), s.GetInodes()}, err
+	return Space{s.GetTotal(), s.GetFree(), s.GetInodes(), 0}, err
 }

@@ -225,6 +225,7 @@ func (b *batch) committed(a *attempt, changed *wire.Changed, sent uptime.Time) {
 		defer f.client.recallOwn(changed, nil)
 	}
 	f.merge(changed.Attr)
+	b.lease.limited = changed.Limited
 	f.client.ahead.committed(changed.Attr)
 	if a.request.Release {
 		f.lease = nil

@@ -135,7 +135,7 @@ func (d *decision) create(r *wire.CreateRequest) (*step, *wire.Attr) {
 		return nil, nil
 	}
 	attr := &wire.Attr{
-		Inode: d.spare[0].First, Mode: r.Mode &^ (r.Umask & 0o777), Uid: r.Uid, Gid: r.Gid, Links: 1, Policy: dir.Policy,
+		Inode: d.spare[0].First, Mode: r.Mode &^ (r.Umask & 0o777), Uid: r.Uid, Gid: r.Gid, Links: 1, Policy: dir.Policy, Volume: dir.Volume,
 		Atime: d.now, Mtime: d.now, Ctime: d.now, Btime: d.now,
 	}
 	if dir.Mode&syscall.S_ISGID != 0 {
@@ -180,7 +180,7 @@ func (d *decision) unlink(dir *wire.Attr, inode Inode, directory bool) *wire.Att
 		return attr
 	}
 	d.dir(inode, true)
-	d.require(directory && attr.Entries == 0)
+	d.require(directory && attr.Entries == 0 && !attr.Top)
 	attr.Links = 0
 	dir.Links--
 	return attr
@@ -197,7 +197,7 @@ func (d *decision) remove(r *wire.RemoveRequest) {
 func (d *decision) link(r *wire.LinkRequest) *wire.Attr {
 	name := cache.Name{Dir: Inode(r.Parent), Name: string(r.Name)}
 	dir, attr := d.dir(name.Dir, false), d.inode(Inode(r.Inode))
-	if !d.require(d.child(name) == 0 && d.hidden(Inode(r.Inode)) && !isDir(attr) && attr.Links < wire.MaxLinks) {
+	if !d.require(d.child(name) == 0 && d.hidden(Inode(r.Inode)) && !isDir(attr) && attr.Links < wire.MaxLinks && attr.Volume == dir.Volume) {
 		return nil
 	}
 	attr.Links++
@@ -220,7 +220,7 @@ func (d *decision) rename(r *wire.RenameRequest) {
 	if replaced != 0 {
 		attrs = append(attrs, d.unlink(newDir, replaced, false))
 	}
-	if !d.require(!r.Exchange && !isDir(attrs[0]) && moved != replaced && (replaced == 0 || !r.NoReplace) && (attrs[0].Links == 1 || d.hidden(moved))) {
+	if !d.require(dir.Volume == newDir.Volume && !r.Exchange && !isDir(attrs[0]) && moved != replaced && (replaced == 0 || !r.NoReplace) && (attrs[0].Links == 1 || d.hidden(moved))) {
 		return
 	}
 	dir.Entries--

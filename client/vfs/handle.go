@@ -48,6 +48,9 @@ type OpenOptions struct {
 func (c *Client) Open(ctx context.Context, inode Inode, options OpenOptions) (*Handle, error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
+	if options.Write && !inode.Live() {
+		return nil, errs.ReadOnly.Errorf("a snapshot cannot be changed")
+	}
 	// Held before asking, so that it is claimed if it becomes an orphan meanwhile.
 	f := c.files.hold(inode)
 	h, err := f.open(ctx, options)

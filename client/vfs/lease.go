@@ -41,6 +41,10 @@ type lease struct {
 	writes   int
 	commits  int
 	watched  bool
+	// limited means that the file is under a quota. From reservedAt it may grow to reserved bytes.
+	limited    bool
+	reserved   int64
+	reservedAt uptime.Time
 }
 
 // void reports whether commits under the lease are sure to fail.
@@ -76,7 +80,7 @@ func (f *file) acquireLocked(h *Handle, last bool) *acquisition {
 		}
 		if changed != nil {
 			f.learnLocked(changed.Attr)
-			f.takeLeaseLocked(h.session, ids.Grant(changed.Grant))
+			f.takeLeaseLocked(h.session, changed)
 		}
 		if f.tightenLocked(err); last {
 			f.submitLocked(finishTail)
@@ -110,9 +114,10 @@ func (f *file) acquire(h *Handle, begun bool) (*wire.Changed, error) {
 	}
 }
 
-func (f *file) takeLeaseLocked(s *session.Session, grant ids.Grant) {
+func (f *file) takeLeaseLocked(s *session.Session, changed *wire.Changed) {
+	grant := ids.Grant(changed.Grant)
 	recalled := f.client.releases.isRecalled(f.inode, grant) // a recall can overtake its lease
-	f.lease = &lease{session: s, grant: grant, confirmed: uptime.Now(), recalled: recalled}
+	f.lease = &lease{session: s, grant: grant, confirmed: uptime.Now(), recalled: recalled, limited: changed.Limited}
 }
 
 // leavingLocked reports whether the lease is to go once all is committed. A

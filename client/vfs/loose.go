@@ -83,12 +83,13 @@ func (h *Handle) appendLoosely(ctx context.Context, p []byte, piece Piece) (offs
 	return offset, true
 }
 
-// queueFirst reports whether the lease is free, and kept for this session for a moment.
+// queueFirst reports whether the lease is free, and kept for this session for a moment,
+// and no quota can refuse the append.
 func (h *Handle) queueFirst(ctx context.Context) bool {
 	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
 	turn, _ := wire.AwaitLease.Call(ctx, h.session, &wire.AwaitLeaseRequest{Session: uint64(h.session.ID()), Inode: uint64(h.file.inode)}) // asking for the lease will meet any failure again
-	if !turn.GetReady() {
+	if !turn.GetReady() || turn.Limited {
 		return false
 	}
 	_, err := h.file.client.GetAttr(ctx, h.file.inode) // whoever had the lease has moved the end

@@ -25,8 +25,9 @@ func (c *Client) Lookup(ctx context.Context, dir Inode, name string) (Attr, erro
 		c.wake(ctx)
 		attr, known = c.cache.Lookup(dir, name)
 	}
-	// The NameNode says what is wrong with a name that no directory could have.
-	if !known || attr == nil && wire.CheckName([]byte(name)) != nil {
+	// The NameNode says what is wrong with a name that no directory could have, and
+	// knows of the gallery, which no listing has.
+	if !known || attr == nil && (name == wire.GalleryName || wire.CheckName([]byte(name)) != nil) {
 		var err error
 		if attr, err = c.fetchName(ctx, dir, name); err != nil {
 			return Attr{}, c.forgetIfGone(dir, err)
@@ -175,7 +176,7 @@ func (c *Client) Create(ctx context.Context, dir Inode, name string, node Node, 
 		h := f.newHandleLocked(ctx, vouched, write)
 		if write {
 			f.maker = h.opener
-			f.takeLeaseLocked(s, ids.Grant(changed.Grant))
+			f.takeLeaseLocked(s, changed)
 			f.settleLocked()
 		}
 		return h, nil

@@ -92,6 +92,9 @@ func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, 
 		if err := checkRange(offset, int64(len(p))); err != nil {
 			return err
 		}
+		if err := f.reserveLocked(ctx, offset, int64(len(p))); err != nil {
+			return err
+		}
 		b := f.dirtyLocked()
 		b.delta.Write(offset, p)
 		f.outdated.Cut(ranges.Span{From: offset, To: offset + int64(len(p))})
@@ -172,11 +175,13 @@ func (h *Handle) withLease(ctx context.Context, continues bool, work func(*file)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.wanting++
-	err := h.awaitLeaseLocked(ctx, continues)
-	if err == nil {
-		l := f.lease
-		err = work(f)
-		l.used = l.used || !errors.Is(err, ErrUnsure)
+	err := errUnlocked
+	for errors.Is(err, errUnlocked) {
+		if err = h.awaitLeaseLocked(ctx, continues); err == nil {
+			l := f.lease
+			err = work(f)
+			l.used = l.used || !errors.Is(err, ErrUnsure) && !errors.Is(err, errUnlocked)
+		}
 	}
 	f.wanting--
 	f.settleLocked()

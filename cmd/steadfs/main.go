@@ -21,6 +21,7 @@ import (
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/fs"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/harness"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/mount"
+	"github.com/steadfs/steadfs/cmd/steadfs/internal/volumes"
 	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
@@ -36,6 +37,6 @@ func main() {
 var steadfs = cli.Program{Commands: commands, Version: longVersion(), Amend: cluster.AsUnknown}
 
 func commands() []*cobra.Command {
-	return slices.Concat(admin.Commands(), cluster.Commands(), daemons.Commands(), fs.Commands(), harness.Commands(), mount.Commands(),
+	return slices.Concat(admin.Commands(), cluster.Commands(), daemons.Commands(), fs.Commands(), harness.Commands(), mount.Commands(), volumes.Commands(),
 		[]*cobra.Command{versionCommand(), manualCommand()})
 }

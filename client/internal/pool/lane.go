@@ -133,7 +133,7 @@ func (p *Pool) adoptLocked(key laneKey, allocated *wire.Block) *block {
 
 // allocate waits until there are enough DataNodes.
 func (p *Pool) allocate(ctx context.Context, key laneKey) (*wire.Block, error) {
-	request := &wire.AllocateRequest{Packed: key.kind.Packed, Reclaims: key.kind.Reclaims, Beside: uint64(key.kind.Beside)}
+	request := &wire.AllocateRequest{Packed: key.kind.Packed, Reclaims: key.kind.Reclaims, Beside: uint64(key.kind.Beside), Background: p.background}
 	if key.kind.Policy != (ids.Layout{}) {
 		request.Policy = wire.NewLayout(key.kind.Policy)
 	}

@@ -46,13 +46,14 @@ type Kind struct {
 
 // Pool holds open blocks. It is safe for concurrent use.
 type Pool struct {
-	blocks   *blocks.Client
-	sealIdle time.Duration
-	log      *slog.Logger
-	life     context.Context
-	end      context.CancelFunc
-	running  sync.WaitGroup
-	spare    *rate.Limiter // the bytes that may be written twice
+	blocks     *blocks.Client
+	sealIdle   time.Duration
+	log        *slog.Logger
+	life       context.Context
+	end        context.CancelFunc
+	running    sync.WaitGroup
+	spare      *rate.Limiter // the bytes that may be written twice
+	background bool
 
 	mu       sync.Mutex
 	lanes    map[laneKey]*lane
@@ -75,7 +76,7 @@ func New(client *blocks.Client, sealIdle time.Duration, log *slog.Logger) *Pool 
 // Patient makes writes wait for a slow node until it fails, for work in the background
 // that has no use for a narrower block. Call it before any write. It returns p.
 func (p *Pool) Patient() *Pool {
-	p.spare = rate.NewLimiter(0, 0)
+	p.spare, p.background = rate.NewLimiter(0, 0), true
 	return p
 }
 

@@ -27,6 +27,9 @@ var errnos = map[errs.Kind]syscall.Errno{
 	errs.Unsupported:  syscall.EOPNOTSUPP,
 	errs.ReadOnly:     syscall.EROFS,
 	errs.Deadlock:     syscall.EDEADLK,
+	errs.Quota:        syscall.EDQUOT,
+	errs.CrossVolume:  syscall.EXDEV,
+	errs.InUse:        syscall.EBUSY,
 	errs.Stale:        syscall.ESTALE,
 	errs.Busy:         syscall.EAGAIN,
 }

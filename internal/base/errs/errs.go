@@ -34,6 +34,9 @@ const (
 	Unsupported  Kind = "not supported"
 	ReadOnly     Kind = "read-only filesystem"
 	Deadlock     Kind = "deadlock"
+	Quota        Kind = "quota exceeded"
+	CrossVolume  Kind = "not in the same volume"
+	InUse        Kind = "in use"
 	// Stale means that an inode or a block named by number no longer exists.
 	Stale Kind = "stale reference"
 	// Busy means that someone else holds the lease or lock.

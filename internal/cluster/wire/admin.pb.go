@@ -2281,7 +2281,9 @@ type ReferencesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Block uint64                 `protobuf:"varint,1,opt,name=block,proto3" json:"block,omitempty"`
 	// The last of the previous page.
-	After         *Reference `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
+	After *Reference `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
+	// Asks for the extents that only snapshots have too.
+	History       bool `protobuf:"varint,3,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2330,12 +2332,21 @@ func (x *ReferencesRequest) GetAfter() *Reference {
 	return nil
 }
 
+func (x *ReferencesRequest) GetHistory() bool {
+	if x != nil {
+		return x.History
+	}
+	return false
+}
+
 type ReferencesReply struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	References []*Reference           `protobuf:"bytes,1,rep,name=references,proto3" json:"references,omitempty"`
 	// One for each reference: its file's policy.
-	Policies      []*Layout `protobuf:"bytes,2,rep,name=policies,proto3" json:"policies,omitempty"`
-	More          bool      `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	Policies []*Layout `protobuf:"bytes,2,rep,name=policies,proto3" json:"policies,omitempty"`
+	More     bool      `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	// Present on the first page, if that has any references.
+	Block         *Block `protobuf:"bytes,4,opt,name=block,proto3" json:"block,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2389,6 +2400,13 @@ func (x *ReferencesReply) GetMore() bool {
 		return x.More
 	}
 	return false
+}
+
+func (x *ReferencesReply) GetBlock() *Block {
+	if x != nil {
+		return x.Block
+	}
+	return nil
 }
 
 type Move struct {
@@ -2935,16 +2953,18 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\x04step\x18\x03 \x01(\x03R\x04step\"J\n" +
 	"\tReference\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12'\n" +
-	"\x06extent\x18\x02 \x01(\v2\x0f.steadfs.ExtentR\x06extent\"S\n" +
+	"\x06extent\x18\x02 \x01(\v2\x0f.steadfs.ExtentR\x06extent\"m\n" +
 	"\x11ReferencesRequest\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\x12(\n" +
-	"\x05after\x18\x02 \x01(\v2\x12.steadfs.ReferenceR\x05after\"\x86\x01\n" +
+	"\x05after\x18\x02 \x01(\v2\x12.steadfs.ReferenceR\x05after\x12\x18\n" +
+	"\ahistory\x18\x03 \x01(\bR\ahistory\"\xac\x01\n" +
 	"\x0fReferencesReply\x122\n" +
 	"\n" +
 	"references\x18\x01 \x03(\v2\x12.steadfs.ReferenceR\n" +
 	"references\x12+\n" +
 	"\bpolicies\x18\x02 \x03(\v2\x0f.steadfs.LayoutR\bpolicies\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\"g\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x12$\n" +
+	"\x05block\x18\x04 \x01(\v2\x0e.steadfs.BlockR\x05block\"g\n" +
 	"\x04Move\x12&\n" +
 	"\x04from\x18\x01 \x01(\v2\x12.steadfs.ReferenceR\x04from\x12\x14\n" +
 	"\x05block\x18\x02 \x01(\x04R\x05block\x12!\n" +
@@ -3066,17 +3086,18 @@ var file_internal_cluster_wire_admin_proto_depIdxs = []int32{
 	30, // 31: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
 	30, // 32: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
 	42, // 33: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
-	30, // 34: steadfs.Move.from:type_name -> steadfs.Reference
-	47, // 35: steadfs.SwapRequest.call:type_name -> steadfs.Call
-	33, // 36: steadfs.SwapRequest.moves:type_name -> steadfs.Move
-	48, // 37: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
-	26, // 38: steadfs.SwapRequest.rewritten:type_name -> steadfs.FileVersion
-	49, // 39: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	44, // 34: steadfs.ReferencesReply.block:type_name -> steadfs.Block
+	30, // 35: steadfs.Move.from:type_name -> steadfs.Reference
+	47, // 36: steadfs.SwapRequest.call:type_name -> steadfs.Call
+	33, // 37: steadfs.SwapRequest.moves:type_name -> steadfs.Move
+	48, // 38: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
+	26, // 39: steadfs.SwapRequest.rewritten:type_name -> steadfs.FileVersion
+	49, // 40: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_admin_proto_init() }

@@ -57,7 +57,7 @@ func (e *Extent) Staged() bool { return len(e.Inline) > 0 && e.End() > InlineLim
 // must overlap it.
 func (e *Extent) Slice(from, to int64) *Extent {
 	from, to = max(from, e.Offset), min(to, e.End())
-	part := &Extent{Offset: from, Length: to - from, Block: e.Block}
+	part := &Extent{Offset: from, Length: to - from, Block: e.Block, Born: e.Born, Died: e.Died}
 	if e.Block != 0 {
 		part.BlockOffset = e.BlockOffset + from - e.Offset
 	} else if len(e.Inline) > 0 {

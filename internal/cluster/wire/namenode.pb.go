@@ -332,8 +332,11 @@ type Attr struct {
 	AccessVersion uint64 `protobuf:"varint,21,opt,name=access_version,json=accessVersion,proto3" json:"access_version,omitempty"`
 	// These two are only in replies. The caller has a callback on the inode; and on the
 	// names by which the call found it, or that the call changed.
-	Callback      bool `protobuf:"varint,22,opt,name=callback,proto3" json:"callback,omitempty"`
-	NameCallback  bool `protobuf:"varint,23,opt,name=name_callback,json=nameCallback,proto3" json:"name_callback,omitempty"`
+	Callback     bool `protobuf:"varint,22,opt,name=callback,proto3" json:"callback,omitempty"`
+	NameCallback bool `protobuf:"varint,23,opt,name=name_callback,json=nameCallback,proto3" json:"name_callback,omitempty"`
+	// The volume that it is in, and whether it is the top directory of one other than the root.
+	Volume        uint64 `protobuf:"varint,24,opt,name=volume,proto3" json:"volume,omitempty"`
+	Top           bool   `protobuf:"varint,25,opt,name=top,proto3" json:"top,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -529,6 +532,20 @@ func (x *Attr) GetNameCallback() bool {
 	return false
 }
 
+func (x *Attr) GetVolume() uint64 {
+	if x != nil {
+		return x.Volume
+	}
+	return 0
+}
+
+func (x *Attr) GetTop() bool {
+	if x != nil {
+		return x.Top
+	}
+	return false
+}
+
 // Extent maps a range of a file to a block, to inline bytes, or, with neither
 // and only in a commit, to a hole.
 type Extent struct {
@@ -538,7 +555,11 @@ type Extent struct {
 	Block       uint64                 `protobuf:"varint,3,opt,name=block,proto3" json:"block,omitempty"`
 	BlockOffset int64                  `protobuf:"varint,4,opt,name=block_offset,json=blockOffset,proto3" json:"block_offset,omitempty"`
 	// At most MaxInline bytes: a small file, or a synced write on its way to a block.
-	Inline        []byte `protobuf:"bytes,5,opt,name=inline,proto3" json:"inline,omitempty"`
+	Inline []byte `protobuf:"bytes,5,opt,name=inline,proto3" json:"inline,omitempty"`
+	// Only in the NameNode's state: the txid since which the file has had these bytes.
+	Born uint64 `protobuf:"varint,6,opt,name=born,proto3" json:"born,omitempty"`
+	// Only in a Reference to history: the txid until which it had them.
+	Died          uint64 `protobuf:"varint,7,opt,name=died,proto3" json:"died,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -606,6 +627,20 @@ func (x *Extent) GetInline() []byte {
 		return x.Inline
 	}
 	return nil
+}
+
+func (x *Extent) GetBorn() uint64 {
+	if x != nil {
+		return x.Born
+	}
+	return 0
+}
+
+func (x *Extent) GetDied() uint64 {
+	if x != nil {
+		return x.Died
+	}
+	return 0
 }
 
 type SessionInfo struct {
@@ -2019,8 +2054,10 @@ type Changed struct {
 	// As in RenewReply.
 	Fence uint64 `protobuf:"varint,4,opt,name=fence,proto3" json:"fence,omitempty"`
 	// The directories that the session now has exclusively.
-	Exclusive     []*Exclusive `protobuf:"bytes,5,rep,name=exclusive,proto3" json:"exclusive,omitempty"`
-	Inodes        *InodeRange  `protobuf:"bytes,6,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	Exclusive []*Exclusive `protobuf:"bytes,5,rep,name=exclusive,proto3" json:"exclusive,omitempty"`
+	Inodes    *InodeRange  `protobuf:"bytes,6,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	// The inode's volume has limits: see ReserveRequest.
+	Limited       bool `protobuf:"varint,7,opt,name=limited,proto3" json:"limited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2095,6 +2132,13 @@ func (x *Changed) GetInodes() *InodeRange {
 		return x.Inodes
 	}
 	return nil
+}
+
+func (x *Changed) GetLimited() bool {
+	if x != nil {
+		return x.Limited
+	}
+	return false
 }
 
 // Exclusive is a lease on a directory. Any call of another session that would show or
@@ -3388,8 +3432,10 @@ func (x *AwaitLeaseRequest) GetInode() uint64 {
 }
 
 type Awaited struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ready         bool                   `protobuf:"varint,1,opt,name=ready,proto3" json:"ready,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ready bool                   `protobuf:"varint,1,opt,name=ready,proto3" json:"ready,omitempty"`
+	// For AwaitLease: as in Changed.
+	Limited       bool `protobuf:"varint,2,opt,name=limited,proto3" json:"limited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3427,6 +3473,13 @@ func (*Awaited) Descriptor() ([]byte, []int) {
 func (x *Awaited) GetReady() bool {
 	if x != nil {
 		return x.Ready
+	}
+	return false
+}
+
+func (x *Awaited) GetLimited() bool {
+	if x != nil {
+		return x.Limited
 	}
 	return false
 }
@@ -3512,7 +3565,9 @@ type AllocateRequest struct {
 	// It is for the live bytes at the end of this block, which will then be
 	// shortened. It gets that block's policy, layout and nodes, and may borrow
 	// their ballast, as each node gets back at least what it lends.
-	Beside        uint64 `protobuf:"varint,6,opt,name=beside,proto3" json:"beside,omitempty"`
+	Beside uint64 `protobuf:"varint,6,opt,name=beside,proto3" json:"beside,omitempty"`
+	// Nobody waits for it, so a full cluster refuses it even while undo snapshots yield.
+	Background    bool `protobuf:"varint,7,opt,name=background,proto3" json:"background,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3587,6 +3642,13 @@ func (x *AllocateRequest) GetBeside() uint64 {
 		return x.Beside
 	}
 	return 0
+}
+
+func (x *AllocateRequest) GetBackground() bool {
+	if x != nil {
+		return x.Background
+	}
+	return false
 }
 
 // BlockEnd says that every shard of an open block of the session is synced up
@@ -3950,9 +4012,11 @@ type Space struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In bytes of user data under the default policy. The total is what the
 	// DataNodes store plus what is free: other programs' files are no part of it.
-	Total         int64  `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
-	Free          int64  `protobuf:"varint,2,opt,name=free,proto3" json:"free,omitempty"`
-	Inodes        uint64 `protobuf:"varint,3,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	Total  int64  `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
+	Free   int64  `protobuf:"varint,2,opt,name=free,proto3" json:"free,omitempty"`
+	Inodes uint64 `protobuf:"varint,3,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	// Zero if there is none.
+	InodeLimit    uint64 `protobuf:"varint,4,opt,name=inode_limit,json=inodeLimit,proto3" json:"inode_limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4004,6 +4068,13 @@ func (x *Space) GetFree() int64 {
 func (x *Space) GetInodes() uint64 {
 	if x != nil {
 		return x.Inodes
+	}
+	return 0
+}
+
+func (x *Space) GetInodeLimit() uint64 {
+	if x != nil {
+		return x.InodeLimit
 	}
 	return 0
 }
@@ -4420,7 +4491,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x04name\x18\x04 \x01(\fR\x04name\"6\n" +
 	"\x04Time\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x12R\aseconds\x12\x14\n" +
-	"\x05nanos\x18\x02 \x01(\rR\x05nanos\"\xa2\x05\n" +
+	"\x05nanos\x18\x02 \x01(\rR\x05nanos\"\xcc\x05\n" +
 	"\x04Attr\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x10\n" +
@@ -4447,13 +4518,17 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"own_policy\x18\x14 \x01(\bR\townPolicy\x12%\n" +
 	"\x0eaccess_version\x18\x15 \x01(\x04R\raccessVersion\x12\x1a\n" +
 	"\bcallback\x18\x16 \x01(\bR\bcallback\x12#\n" +
-	"\rname_callback\x18\x17 \x01(\bR\fnameCallback\"\x89\x01\n" +
+	"\rname_callback\x18\x17 \x01(\bR\fnameCallback\x12\x16\n" +
+	"\x06volume\x18\x18 \x01(\x04R\x06volume\x12\x10\n" +
+	"\x03top\x18\x19 \x01(\bR\x03top\"\xb1\x01\n" +
 	"\x06Extent\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x03R\x06length\x12\x14\n" +
 	"\x05block\x18\x03 \x01(\x04R\x05block\x12!\n" +
 	"\fblock_offset\x18\x04 \x01(\x03R\vblockOffset\x12\x16\n" +
-	"\x06inline\x18\x05 \x01(\fR\x06inline\"v\n" +
+	"\x06inline\x18\x05 \x01(\fR\x06inline\x12\x12\n" +
+	"\x04born\x18\x06 \x01(\x04R\x04born\x12\x12\n" +
+	"\x04died\x18\a \x01(\x04R\x04died\"v\n" +
 	"\vSessionInfo\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x03R\x03pid\x12\x1e\n" +
@@ -4568,14 +4643,15 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\vwant_inodes\x18\f \x01(\bR\n" +
 	"wantInodes\x12\x14\n" +
 	"\x05inode\x18\r \x01(\x04R\x05inode\x12!\n" +
-	"\x04born\x18\x0e \x01(\v2\r.steadfs.TimeR\x04born\"\xde\x01\n" +
+	"\x04born\x18\x0e \x01(\v2\r.steadfs.TimeR\x04born\"\xf8\x01\n" +
 	"\aChanged\x12!\n" +
 	"\x04attr\x18\x01 \x01(\v2\r.steadfs.AttrR\x04attr\x12%\n" +
 	"\x06others\x18\x02 \x03(\v2\r.steadfs.AttrR\x06others\x12\x14\n" +
 	"\x05grant\x18\x03 \x01(\x04R\x05grant\x12\x14\n" +
 	"\x05fence\x18\x04 \x01(\x04R\x05fence\x120\n" +
 	"\texclusive\x18\x05 \x03(\v2\x12.steadfs.ExclusiveR\texclusive\x12+\n" +
-	"\x06inodes\x18\x06 \x01(\v2\x13.steadfs.InodeRangeR\x06inodes\"G\n" +
+	"\x06inodes\x18\x06 \x01(\v2\x13.steadfs.InodeRangeR\x06inodes\x12\x18\n" +
+	"\alimited\x18\a \x01(\bR\alimited\"G\n" +
 	"\tExclusive\x12$\n" +
 	"\x05lease\x18\x01 \x01(\v2\x0e.steadfs.LeaseR\x05lease\x12\x14\n" +
 	"\x05alone\x18\x02 \x01(\bR\x05alone\"8\n" +
@@ -4684,20 +4760,24 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x05_size\"C\n" +
 	"\x11AwaitLeaseRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x14\n" +
-	"\x05inode\x18\x02 \x01(\x04R\x05inode\"\x1f\n" +
+	"\x05inode\x18\x02 \x01(\x04R\x05inode\"9\n" +
 	"\aAwaited\x12\x14\n" +
-	"\x05ready\x18\x01 \x01(\bR\x05ready\"o\n" +
+	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x18\n" +
+	"\alimited\x18\x02 \x01(\bR\alimited\"o\n" +
 	"\x0eReleaseRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12&\n" +
 	"\x06leases\x18\x02 \x03(\v2\x0e.steadfs.LeaseR\x06leases\x12\x12\n" +
-	"\x04seal\x18\x03 \x03(\x04R\x04seal\"\xbf\x01\n" +
+	"\x04seal\x18\x03 \x03(\x04R\x04seal\"\xdf\x01\n" +
 	"\x0fAllocateRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12'\n" +
 	"\x06policy\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x16\n" +
 	"\x06packed\x18\x03 \x01(\bR\x06packed\x12\x14\n" +
 	"\x05avoid\x18\x04 \x03(\tR\x05avoid\x12\x1a\n" +
 	"\breclaims\x18\x05 \x01(\bR\breclaims\x12\x16\n" +
-	"\x06beside\x18\x06 \x01(\x04R\x06beside\"X\n" +
+	"\x06beside\x18\x06 \x01(\x04R\x06beside\x12\x1e\n" +
+	"\n" +
+	"background\x18\a \x01(\bR\n" +
+	"background\"X\n" +
 	"\bBlockEnd\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\x12\x1e\n" +
 	"\n" +
@@ -4733,11 +4813,13 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\n" +
 	"CloneReply\x12!\n" +
 	"\x04attr\x18\x01 \x01(\v2\r.steadfs.AttrR\x04attr\x12\x16\n" +
-	"\x06length\x18\x02 \x01(\x03R\x06length\"I\n" +
+	"\x06length\x18\x02 \x01(\x03R\x06length\"j\n" +
 	"\x05Space\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x03R\x05total\x12\x12\n" +
 	"\x04free\x18\x02 \x01(\x03R\x04free\x12\x16\n" +
-	"\x06inodes\x18\x03 \x01(\x04R\x06inodes\"\xed\x01\n" +
+	"\x06inodes\x18\x03 \x01(\x04R\x06inodes\x12\x1f\n" +
+	"\vinode_limit\x18\x04 \x01(\x04R\n" +
+	"inodeLimit\"\xed\x01\n" +
 	"\x04Lock\x12&\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x12.steadfs.Lock.TypeR\x04type\x12\x18\n" +
 	"\asession\x18\x02 \x01(\x04R\asession\x12\x14\n" +

@@ -35,7 +35,7 @@ func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any, begu
 		begun = acquire.Begun
 	}
 	full := p.roomToGrow()
-	generous := full == nil
+	generous := full == nil && p.recalling.Load() == 0
 	if !d.Grows(request) {
 		full = nil
 	}
@@ -49,6 +49,9 @@ func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any, begu
 		}
 		if err == nil && peer.RootSquash {
 			err = v.Squash(d.Uses(request))
+		}
+		if err == nil && !peer.Role.Covers(credentials.Admin) {
+			err = refuseUndo(v, d.Uses(request))
 		}
 		return cmp.Or(err, full)
 	}}, nil

@@ -144,9 +144,14 @@ func coherently[Request, Reply any](ctx context.Context, p *parts, op wire.Op[Re
 	if !p.callbacks.AwaitCheckIns(ctx) {
 		return nil, errCutShort
 	}
-	for rereads := 0; ; rereads++ {
+	for rereads, waited := 0, time.Duration(0); ; rereads++ {
 		call.Txid, call.Replayed = 0, false
 		reply, err := serve()
+		if errors.Is(err, state.ErrFreeing) && p.pipeline.Sleep(ctx, quotaPoll, nil) {
+			waited += quotaPoll
+			call.Impatient = waited >= quotaPatience
+			continue
+		}
 		exclusive, again := errors.AsType[state.ExclusiveError](err)
 		if !again && op.Shows != nil && call.Txid != 0 {
 			if err != nil {

@@ -138,7 +138,13 @@ func whileHeld(work *wire.BlockWork, space *wire.Space) *wire.BlockWork {
 }
 
 func (c *compaction) references(ctx context.Context, r *wire.ReferencesRequest) (*wire.ReferencesReply, error) {
-	return pipeline.Read(ctx, c.pipeline, func(v state.View) (*wire.ReferencesReply, error) { return v.References(r, c.policy) })
+	return pipeline.Read(ctx, c.pipeline, func(v state.View) (*wire.ReferencesReply, error) {
+		reply, err := v.References(r, c.policy)
+		if b := v.Block(ids.Block(r.Block)); b != nil && r.After == nil && len(reply.GetReferences()) > 0 {
+			reply.Block = c.sign(ctx, c.warden.Locate(b), credentials.Read)
+		}
+		return reply, err
+	})
 }
 
 func (c *compaction) swap(ctx context.Context, r *wire.SwapRequest) (*wire.SwapReply, error) {

@@ -45,11 +45,7 @@ func (f *files) getXattrs(ctx context.Context, r *wire.InodeRequest) (*wire.Xatt
 }
 
 func (f *files) getSpace(ctx context.Context, _ *wire.Empty) (*wire.Space, error) {
-	return pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.Space, error) {
-		space := f.Blocks.Space(f.policy)
-		space.Inodes = v.Totals().Inodes
-		return space, nil
-	})
+	return pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.Space, error) { return f.space(v), nil })
 }
 
 func (f *files) commit(ctx context.Context, r *wire.CommitRequest) (*wire.Changed, error) {
@@ -69,7 +65,7 @@ func (f *files) committer(r *wire.CommitRequest) func(*state.Tx) (*wire.Changed,
 	var progress state.Progress
 	return func(tx *state.Tx) (*wire.Changed, error) {
 		if errs.KindOf(full) == errs.NoSpace {
-			return nil, full
+			return nil, f.awaitYield(tx.View(), full)
 		}
 		return tx.Commit(r, &progress)
 	}
@@ -101,6 +97,9 @@ func (f *files) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Bl
 			return nil, errs.Overloaded.Errorf("a DataNode holds blocks that this namespace never allocated")
 		}
 		layout, nodes, err := f.warden.Place(wish)
+		if err != nil && !r.Background { // the compactor must go on, as it makes the room
+			err = f.awaitYield(tx.View(), err)
+		}
 		if err != nil {
 			return nil, err
 		}

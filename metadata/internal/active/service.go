@@ -44,6 +44,8 @@ func Register(server *rpc.Server, current func() *Term) {
 	command(s, wire.SettleHold, (*state.Tx).SettleHold)
 	command(s, wire.DropHold, (*state.Tx).DropHold)
 
+	s.registerVolumes()
+
 	ofParts := func(t *Term) *parts { return t.parts }
 	handle(s, wire.GetAttr, ofParts, (*parts).getAttr)
 	handle(s, wire.Evict, ofParts, (*parts).evict)

@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -71,6 +72,9 @@ type parts struct {
 	sessions  *sessions.Table
 	callbacks *callbacks.Table
 	warden    *blockmap.Warden
+	yielding  yielding
+	// recalling counts the calls for whose sake no client may have a directory exclusively.
+	recalling atomic.Int32
 	meter     *meter.Meter
 }
 
@@ -89,6 +93,7 @@ type Term struct {
 	files      *files
 	admin      *admin
 	compaction *compaction
+	volumes    *volumes
 	// clock times sessions. It runs only while the term can serve.
 	clock   stopwatch.Stopwatch
 	running sync.WaitGroup
@@ -100,6 +105,7 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 	p, staged := &parts{NameNode: node, epoch: writer.Epoch(), meter: meter.New(), policy: node.Config.Storage.Layout.Layout}, new(stagedFiles)
 	chores := &upkeep{p}
 	t = &Term{parts: p, files: &files{p, staged}, admin: &admin{p, chores, newCallCounts()}, compaction: &compaction{parts: p, staged: staged}}
+	t.volumes = &volumes{parts: p}
 	if p.callbacks, err = p.inheritCallbacks(writer.Start()); err != nil {
 		return nil, err
 	}
@@ -131,6 +137,10 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 	t.every(softLimit/20, p.sweepCallbacks)
 	t.every(softLimit/20, chores.reclaim)
 	t.every(softLimit/20, chores.finishDeferred)
+	t.every(softLimit/20, t.volumes.resumeMove)
+	t.every(softLimit/20, t.volumes.release)
+	t.every(time.Second, t.volumes.tend)
+	t.every(heartbeat, p.yield)
 	return t, nil
 }
 

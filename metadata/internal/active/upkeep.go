@@ -52,18 +52,20 @@ func (u *upkeep) reclaim() error {
 	return nil
 }
 
+// unlessSafe is background work that safe mode holds up.
+func (p *parts) unlessSafe(label string, run func(*state.Tx) error) error {
+	return p.pipeline.Background(label, func(tx *state.Tx) error {
+		if tx.View().Totals().SafeMode {
+			return nil
+		}
+		return run(tx)
+	})
+}
+
 // finishDeferred does what was too long for the records that asked for it.
 func (u *upkeep) finishDeferred() error {
-	unlessSafe := func(label string, run func(*state.Tx) error) error {
-		return u.pipeline.Background(label, func(tx *state.Tx) error {
-			if tx.View().Totals().SafeMode {
-				return nil
-			}
-			return run(tx)
-		})
-	}
-	return errors.Join(unlessSafe("TrimOverhang", (*state.Tx).TrimOverhang), unlessSafe("SpreadPolicy", (*state.Tx).SpreadPolicy),
-		unlessSafe("ReleaseHolds", (*state.Tx).ReleaseHolds), u.raiseLevel())
+	return errors.Join(u.unlessSafe("TrimOverhang", (*state.Tx).TrimOverhang), u.unlessSafe("SpreadPolicy", (*state.Tx).SpreadPolicy),
+		u.unlessSafe("ReleaseHolds", (*state.Tx).ReleaseHolds), u.raiseLevel())
 }
 
 // raiseLevel waits for every NameNode, as any of them may have to take over.

@@ -88,7 +88,7 @@ func (s *showing) show(sight wire.Sight) {
 	for _, name := range sight.Names {
 		k := s.nameKey(name.Dir, name.Name)
 		s.hide(k, anyKey)
-		if named = named && s.recent.get(k).unknownTo(s.session) <= s.Txid; named {
+		if named = named && !followsSnapshots(name, sight.Attr) && s.recent.get(k).unknownTo(s.session) <= s.Txid; named {
 			s.giveLocked(s.holder, k, onAny)
 			if name.Dir != s.namesIn {
 				s.namesIn = name.Dir
@@ -101,7 +101,7 @@ func (s *showing) show(sight wire.Sight) {
 	}
 	k := key(sight.Attr.GetInode())
 	switch {
-	case k == 0:
+	case k == 0 || ids.Inode(k).IsGallery():
 		return
 	case sight.Attr.Mode&syscall.S_IFMT == syscall.S_IFDIR && !sight.Listed:
 		// A kernel asks for these while it has the directory locked, and cannot drop a
@@ -113,6 +113,11 @@ func (s *showing) show(sight wire.Sight) {
 	if s.holder != nil {
 		sight.Attr.Callback = s.giveInode(k)
 	}
+}
+
+// followsSnapshots reports whether a name can come or go with a snapshot, which recalls nothing.
+func followsSnapshots(name wire.Name, to *wire.Attr) bool {
+	return ids.Inode(name.Dir).IsGallery() || string(name.Name) == wire.GalleryName && (to.Inode == 0 || ids.Inode(to.Inode).IsGallery())
 }
 
 // hide makes the answer wait for the recalls, of one key or of any, by which k has changed.

@@ -24,6 +24,8 @@ type Call struct {
 	Squashed bool
 	// Generous means that the cluster has room for changes that the caller would decide by itself.
 	Generous bool
+	// Impatient means that the call has waited long enough for room under a quota.
+	Impatient bool
 
 	// Txid is set to the state that the call last read or left. Replayed is set if that
 	// gave the result of an earlier run.
@@ -45,6 +47,9 @@ func CallOf(ctx context.Context) *Call { return ctx.Value(callKey{}).(*Call) }
 func (c *Call) admit(tx *state.Tx) error {
 	if c.Squashed {
 		tx.SquashRoot()
+	}
+	if c.Impatient {
+		tx.Impatient()
 	}
 	return c.Admit(tx.View())
 }
@@ -138,6 +143,7 @@ func (p *Pipeline) Batch(ctx context.Context, steps []Step) (answers []*wire.Cha
 	answered := p.inTurn(true, func() {
 		for _, s := range steps {
 			var result *state.Result
+			s.Call.Impatient = call.Impatient
 			op := p.once(s.Call, s.ID, &result, func(tx *state.Tx) (proto.Message, error) { return s.Run(tx, answers) })
 			for err = state.ErrAgain; errors.Is(err, state.ErrAgain); {
 				err = p.stepLocked(op)

@@ -79,10 +79,12 @@ func (t *Table) await(ctx context.Context, inode ids.Inode, limit time.Duration,
 // AwaitLease answers wire.AwaitLease.
 func (t *Table) AwaitLease(ctx context.Context, r *wire.AwaitLeaseRequest) (*wire.Awaited, error) {
 	inode, session := ids.Inode(r.Inode), ids.Session(r.Session)
-	return t.await(ctx, inode, hold, func(v state.View) (bool, error) {
+	var limited bool
+	reply, err := t.await(ctx, inode, hold, func(v state.View) (bool, error) {
 		if _, err := v.Session(session); err != nil {
 			return false, err
 		}
+		limited = v.Limited(inode)
 		lease := v.Lease(inode)
 		t.waits.join(inode, session, t.clock.Now())
 		if lease.Holder == session {
@@ -93,6 +95,10 @@ func (t *Table) AwaitLease(ctx context.Context, r *wire.AwaitLeaseRequest) (*wir
 		}
 		return t.due(inode, session, lease), nil
 	})
+	if err == nil {
+		reply.Limited = limited
+	}
+	return reply, err
 }
 
 func (t *Table) renewals(id ids.Session) (count uint64) {

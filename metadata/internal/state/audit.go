@@ -23,13 +23,14 @@ type audit struct {
 	names map[uint64]uint32
 	// single sums a hash of each inode that should have one name, less one for
 	// each name that it has.
-	single uint64
-	seed   maphash.Seed
+	single  uint64
+	seed    maphash.Seed
+	tallies map[uint64]*tally
 }
 
 // Audit checks the state against itself, and returns up to wire.MaxBatch problems.
 func (v View) Audit() []string {
-	a := &audit{View: v, totals: v.Totals(), names: map[uint64]uint32{}, seed: maphash.MakeSeed()}
+	a := &audit{View: v, totals: v.Totals(), names: map[uint64]uint32{}, seed: maphash.MakeSeed(), tallies: map[uint64]*tally{}}
 	for key, value := range v.Scan(inodeTable.within()) {
 		if n := new(Inode); v.decode(key, value, n) {
 			a.inode(n)
@@ -45,6 +46,7 @@ func (v View) Audit() []string {
 	a.check(a.single == 0, "an inode that counts one link has no name, or several")
 	a.holdings()
 	a.holds()
+	a.volumesAndHistory()
 	a.owners()
 	t, c := a.totals, &a.counted
 	a.check(t.Inodes == c.Inodes && t.Blocks == c.Blocks && t.Orphans == c.Orphans && t.Sessions == c.Sessions && t.Holds == c.Holds,
@@ -68,6 +70,7 @@ func (n *Inode) hasSeveralNames() bool { return !n.isDir() && n.Attr.Links > 1 }
 func (a *audit) inode(n *Inode) {
 	inode := n.number()
 	a.counted.Inodes++
+	a.share(n)
 	a.check(inode <= a.totals.LastInode, "inode %d is above the allocation mark", inode)
 	a.check((n.Attr.Links == 0) == (n.Orphaned != 0), "inode %d has %d links and orphan txid %d", inode, n.Attr.Links, n.Orphaned)
 	switch {
@@ -99,7 +102,7 @@ func (a *audit) directory(dir *Inode) {
 		if !a.check(err == nil, "%q in directory %d names no inode", nameOf(key), dir.number()) {
 			continue
 		}
-		if n.hasSeveralNames() {
+		if a.entry(dir, n, value); n.hasSeveralNames() {
 			a.names[n.number()]++
 		} else {
 			a.single -= a.hash(n.number())
@@ -134,10 +137,9 @@ func (a *audit) block(b *Block) {
 	a.counted.Blocks++
 	var live int64
 	for key := range a.Scan(referenceTable.within(b.Id)) {
-		e := new(wire.Extent)
-		a.load(extentTable.key(field(key, 1), field(key, 2)), e)
-		a.check(e.Block == b.Id, "block %d has a reference that inode %d does not make", b.Id, field(key, 1))
-		live += e.Length
+		e := a.referrer(key)
+		a.check(e.GetBlock() == b.Id, "block %d has a reference that inode %d does not make", b.Id, field(key, 1))
+		live += e.GetLength()
 	}
 	a.check(b.Id <= a.totals.LastBlock, "block %d is above the allocation mark", b.Id)
 	a.check(live == b.Live, "block %d counts %d live bytes and has %d", b.Id, b.Live, live)
@@ -189,6 +191,8 @@ func (a *audit) owners() {
 		tables []Table
 	}{
 		{inodeTable, []Table{EntryTable, xattrTable, extentTable, LeaseTable, LockTable, lockPageTable, claimTable, rewriteTable}},
+		{volumeTable, []Table{userTable, timelineTable}},
+		{snapshotTable, []Table{heirTable, deletedTable, listingTable}},
 		{BlockTable, []Table{referenceTable}},
 		{sessionTable, []Table{OpenBlockTable, resultTable, leaseIndex, lockIndex, claimIndex, lostLockTable}},
 	} {

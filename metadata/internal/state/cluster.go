@@ -105,6 +105,9 @@ func (tx *Tx) MarkRestored() {
 	totals := tx.editTotals()
 	totals.SafeMode, totals.SafeModeChosen, totals.Restored = true, false, uint64(tx.txid)
 	totals.LastInode, totals.LastBlock, totals.LastSession = tx.leap(totals.LastInode), tx.leap(totals.LastBlock), tx.leap(totals.LastSession)
+	// A mount may still have inodes of snapshots that were taken after the backup.
+	const minGap, maxGap = 1 << 20, 1 << 26
+	totals.NextSlot = (totals.NextSlot + minGap + uint64(tx.clock)%maxGap) % ids.Slots
 	for _, s := range tx.view.Sessions() {
 		tx.editSession(s.Id).Ended = true
 	}
@@ -130,5 +133,8 @@ func (v View) Level() uint32 { return store.FormatOf(v) }
 func (tx *Tx) RaiseLevel(level uint32) {
 	if level > tx.view.Level() {
 		tx.txn.Set(levelTable.key(), encodeNumber(uint64(level)))
+	}
+	if level >= wire.LevelHolds {
+		tx.startVolumes()
 	}
 }

@@ -126,7 +126,10 @@ func (tx *Tx) Clone(r *wire.CloneRequest) (*wire.CloneReply, error) {
 	if err != nil {
 		return nil, err
 	}
-	source, err := tx.file(r.Source)
+	source, err := tx.source(r.Source)
+	if err == nil {
+		err = source.mustBeFile()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,8 @@ const (
 type Owners interface {
 	// Owner is zero if no session has it.
 	Owner(dir ids.Inode) ids.Session
+	// Owned lists the directories that sessions have.
+	Owned() []ids.Inode
 	// Own gives a directory to a session in the record with this txid, if no other is using it.
 	Own(dir ids.Inode, session ids.Session, txid ids.Txid) (given, alone bool)
 	// OwnNew is Own for a directory that the record makes, which no other can be using.
@@ -50,7 +52,7 @@ func (tx *Tx) offer(reply *wire.Changed, dirs ...*Inode) {
 		return
 	}
 	for _, dir := range dirs {
-		if !dir.isDir() {
+		if !dir.isDir() || !tx.mayOwn(dir) {
 			continue
 		}
 		if given, alone := tx.owners.Own(ids.Inode(dir.number()), ids.Session(tx.session.Id), tx.txid); given {

@@ -9,6 +9,9 @@ import (
 
 // extents yields, whole and in order, a file's extents that overlap [from, to).
 func (v View) extents(inode uint64, from, to int64) iter.Seq[*wire.Extent] {
+	if !ids.Inode(inode).Live() {
+		return v.frozenExtents(inode, from, to)
+	}
 	return func(yield func(*wire.Extent) bool) {
 		_, last := extentTable.within(inode)
 		for key, value := range v.Scan(extentTable.key(inode, uint64(from)+1), last) {
@@ -47,10 +50,15 @@ func (v View) GetExtents(r *wire.ExtentsRequest, locate func(*Block) *wire.Block
 	if n.Extents == 0 {
 		return reply, nil
 	}
-	inline := 0
+	count, inline := 0, 0
 	for e := range v.extents(r.Inode, max(r.Offset, 0), n.Attr.Size) {
-		reply.Extents, inline = append(reply.Extents, e), inline+len(e.Inline)
-		if (len(reply.Extents) == batchLimit(r.Limit) || inline >= inlinePage) && e.End() < n.Attr.Size {
+		// Extents that run on are stored apart if a snapshot has one and not the other.
+		if last := len(reply.Extents) - 1; last >= 0 && runsOn(reply.Extents[last], e) {
+			reply.Extents[last].Length += e.Length
+		} else {
+			e.Born, reply.Extents = 0, append(reply.Extents, e)
+		}
+		if count, inline = count+1, inline+len(e.Inline); (count == batchLimit(r.Limit) || inline >= inlinePage) && e.End() < n.Attr.Size {
 			reply.Until = e.End()
 			break
 		}
@@ -63,6 +71,11 @@ func (v View) GetExtents(r *wire.ExtentsRequest, locate func(*Block) *wire.Block
 		}
 	}
 	return reply, nil
+}
+
+// runsOn reports whether one extent follows another both in the file and in a block.
+func runsOn(before, e *wire.Extent) bool {
+	return e.Block != 0 && before.Block == e.Block && before.End() == e.Offset && before.BlockOffset+before.Length == e.BlockOffset
 }
 
 // Neighbours returns the other files of an inode's neighbourhood that are small and in one piece.
@@ -105,6 +118,7 @@ func (tx *Tx) removeExtent(n *Inode, e *wire.Extent) {
 // cut makes a hole of the part of an extent within [from, to).
 func (tx *Tx) cut(n *Inode, e *wire.Extent, from, to int64) {
 	tx.removeExtent(n, e)
+	tx.retireExtent(n, e, from, to)
 	if e.Offset < from {
 		tx.addExtent(n, e.Slice(e.Offset, from))
 	}
@@ -117,10 +131,13 @@ func (tx *Tx) cut(n *Inode, e *wire.Extent, from, to int64) {
 // returns the offset that it reached. It always makes progress.
 func (tx *Tx) replace(n *Inode, from, to int64, budget int) int64 {
 	const page = 256
+	const maxCopied = 1 << 20 // inline bytes go to history whole
 	for n.Extents > 0 {
 		found := tx.view.firstExtents(n.number(), from, to, page)
 		for _, e := range found {
-			tx.cut(n, e, from, to)
+			if tx.cut(n, e, from, to); tx.edits.copied >= maxCopied {
+				return min(e.End(), to)
+			}
 		}
 		if len(found) < page {
 			break
@@ -137,11 +154,15 @@ func (tx *Tx) clear(n *Inode, from, to int64, budget int) bool {
 	return tx.replace(n, from, to, budget) == to
 }
 
-// fill puts an extent into a hole, joined to the one before it if they run on.
+// fill puts an extent into a hole, joined to the one before it if they run on. It is
+// born now, unless it only takes the place of a copy.
 func (tx *Tx) fill(n *Inode, e *wire.Extent) {
+	if e.Died = 0; !tx.edits.swapping {
+		e.Born = tx.stamp(n)
+	}
 	before := new(wire.Extent)
 	if e.Offset > 0 && tx.view.load(extentTable.key(n.number(), uint64(e.Offset)), before) &&
-		before.Block == e.Block && (e.Block == 0 && e.End() <= wire.InlineLimit || e.Block != 0 && before.BlockOffset+before.Length == e.BlockOffset) {
+		(before.Block == 0 && e.Block == 0 && e.End() <= wire.InlineLimit || runsOn(before, e)) && tx.sameEra(n, before.Born, e.Born) {
 		tx.removeExtent(n, before)
 		before.Length += e.Length
 		before.Inline = append(before.Inline, e.Inline...)
@@ -180,6 +201,9 @@ func (tx *Tx) TrimOverhang() error {
 		tx.show(n)
 	} else {
 		n = &Inode{Attr: &wire.Attr{Inode: inode}, Extents: wire.MaxFileSize} // freed: nobody keeps its counts
+		if value, _ := tx.view.Get(overhangTable.key(inode)); len(value) > 0 {
+			n.Attr.Volume, n.Orphaned = decodeNumber(value), decodeNumber(value[8:])
+		}
 	}
 	tx.trim(n, backgroundBudget)
 	return ErrAgain

@@ -18,11 +18,23 @@ func (n *Inode) isFile() bool   { return n.kind() == syscall.S_IFREG }
 
 // Inode returns an inode, or errs.Stale.
 func (v View) Inode(number uint64) (*Inode, error) {
-	n := new(Inode)
-	if !v.load(inodeTable.key(number), n) {
-		return nil, errs.Stale.Errorf("inode %d no longer exists", number)
+	if ids.Inode(number).Live() {
+		n, _, err := v.storedInode(number)
+		return n, err
 	}
-	return n, nil
+	if n := v.unliveInode(number); n != nil {
+		return n, nil
+	}
+	return nil, errs.Stale.Errorf("inode %d was in a snapshot that no longer exists", number)
+}
+
+func (v View) storedInode(number uint64) (*Inode, []byte, error) {
+	key, n := inodeTable.key(number), new(Inode)
+	value, ok := v.Get(key)
+	if !ok || !v.decode(key, value, n) {
+		return nil, nil, errs.Stale.Errorf("inode %d no longer exists", number)
+	}
+	return n, value, nil
 }
 
 // GetAttr answers wire.GetAttr.
@@ -35,6 +47,21 @@ func (v View) GetAttr(r *wire.InodeRequest) (*wire.Attr, error) {
 func (tx *Tx) inode(number uint64) (*Inode, error) {
 	if n := tx.inodes[ids.Inode(number)]; n != nil {
 		return n, nil
+	}
+	if !ids.Inode(number).Live() {
+		return nil, errFrozen
+	}
+	n, stored, err := tx.view.storedInode(number)
+	if err == nil {
+		tx.remember(number, loaded{stored, n.Born, n.Attr.Volume, n.Orphaned == 0, n.Share()})
+	}
+	return n, err
+}
+
+// source is inode for one that is only read, and so may be in a snapshot.
+func (tx *Tx) source(number uint64) (*Inode, error) {
+	if ids.Inode(number).Live() {
+		return tx.inode(number)
 	}
 	return tx.view.Inode(number)
 }
@@ -104,7 +131,7 @@ func (tx *Tx) MakeRoot(uid, gid uint32) error {
 }
 
 func (tx *Tx) reply(n *Inode, others ...*Inode) *wire.Changed {
-	reply := &wire.Changed{Attr: n.Attr, Fence: tx.session.GetFence()}
+	reply := &wire.Changed{Attr: n.Attr, Fence: tx.session.GetFence(), Limited: tx.limited(n)}
 	for _, other := range others {
 		reply.Others = append(reply.Others, other.Attr)
 	}

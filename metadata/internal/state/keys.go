@@ -34,7 +34,7 @@ const (
 	claimTable     Table = 'c'             // inode, session
 	claimIndex     Table = 'C'             // session, inode
 	dataNodeTable  Table = 'n'             // name -> DataNode
-	overhangTable  Table = 't'             // inode
+	overhangTable  Table = 't'             // inode -> if it is freed, its volume and the txid that orphaned it
 	spreadTable    Table = 'p'             // directory -> the last name that has its policy
 	rewriteTable   Table = 'w'             // inode -> the txid that asked for it
 	termTable      Table = 'h'             // txid -> wire.Term
@@ -49,6 +49,25 @@ const (
 	moveTable        Table = 'Y' // directory, txid, place -> the parent and name that an event took from it
 	absenceTable     Table = 'W' // name -> wire.Absence
 	cancelledTable   Table = 'Z' // expiry, digest; and 0 -> how many there are
+)
+
+// The tables of volumes and snapshots; see volumes.proto. An extent in history has a reference
+// too, whose key ends in one more number: the txid at which it died.
+const (
+	volumeTable       Table = 'V' // volume -> Volume
+	userTable         Table = 'U' // volume, uid -> wire.Usage
+	joinTable         Table = 'R' // directory -> the last name that has changed volumes
+	timelineTable     Table = 'T' // volume -> Timeline
+	snapshotTable     Table = 'S' // snapshot -> Snapshot
+	snapshotNameTable Table = 'N' // volume, name -> snapshot
+	slotTable         Table = 'O' // slot -> snapshot
+	heirTable         Table = 'M' // snapshot, another volume that has it in its timeline
+	deletedTable      Table = 'J' // snapshot
+	listingTable      Table = 'Q' // snapshot, the key of a row that it keeps -> born, bytes
+	pastInodeTable    Table = 'I' // inode, died -> Past
+	pastEntryTable    Table = 'D' // directory, name, NUL, died -> Past
+	pastXattrsTable   Table = 'X' // inode, died -> Past
+	pastExtentTable   Table = 'E' // inode, end offset, died -> Past
 )
 
 // ParseKey returns a key's table and, in a table that has one, the number of what

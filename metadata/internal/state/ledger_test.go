@@ -32,6 +32,8 @@ type ledger struct {
 	between func()
 	// largest is the most keys that a record has written.
 	largest int
+	// applied, unless nil, is told the size of each record.
+	applied func(int)
 }
 
 func newLedger(t *testing.T) *ledger {
@@ -84,7 +86,9 @@ func (l *ledger) run(op func(*Tx) error) error {
 func (l *ledger) apply(writes ...*store.Write) {
 	data, err := proto.Marshal(&store.Record{Writes: writes})
 	l.must(err)
-	l.largest = max(l.largest, len(writes))
+	if l.largest = max(l.largest, len(writes)); l.applied != nil {
+		l.applied(len(data))
+	}
 	l.must(l.store.Apply([]journal.Record{{Txid: l.store.Applied() + 1, Data: data}}, nil))
 }
 

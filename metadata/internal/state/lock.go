@@ -52,9 +52,12 @@ func (v View) Classify(inode ids.Inode, wanted *wire.Lock) {
 // SetLock answers wire.SetLock. Locks of a session that has lapsed do not stand
 // in the way: they are taken by force.
 func (tx *Tx) SetLock(r *wire.SetLockRequest, lapsed func(ids.Session) bool) (*wire.Changed, error) {
-	n, err := tx.inode(r.Inode)
+	n, err := tx.source(r.Inode)
 	if err != nil {
 		return nil, err
+	}
+	if !ids.Inode(r.Inode).Live() { // nobody can change it, so every lock is as good as held
+		return tx.reply(n), nil
 	}
 	if r.Lock == nil || r.Lock.First > r.Lock.Last || wire.Lock_Type_name[int32(r.Lock.Type)] == "" {
 		return nil, errs.Invalid.Errorf("the lock has no range or no type")

@@ -27,8 +27,8 @@ func (v View) LossWith(readable func(ids.Block, ids.Layout) int64) (loss Loss) {
 		}
 		for key := range v.Scan(referenceTable.within(b.Id)) {
 			inode := field(key, 1)
-			if n, err := v.Inode(inode); err != nil || n.Orphaned != 0 {
-				continue // it had been removed already
+			if n, err := v.Inode(inode); err != nil || n.Orphaned != 0 || toHistory(key) {
+				continue // it had been removed or overwritten already
 			}
 			e := new(wire.Extent)
 			v.load(extentTable.key(inode, field(key, 2)), e)

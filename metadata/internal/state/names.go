@@ -11,14 +11,6 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
-// child is the inode that a name stands for, or zero.
-func (v View) child(parent uint64, name []byte) uint64 {
-	if value, ok := v.Get(EntryTable.named(parent, name)); ok {
-		return decodeNumber(value)
-	}
-	return 0
-}
-
 func (v View) directory(number uint64) (*Inode, error) {
 	dir, err := v.Inode(number)
 	if err == nil && !dir.isDir() {
@@ -60,15 +52,15 @@ func (v View) ReadDir(r *wire.ReadDirRequest) (*wire.ReadDirReply, error) {
 	if dir.Attr.Entries == 0 {
 		return reply, nil // spares a walk over the tombstones of an emptied directory
 	}
-	for key, value := range v.Scan(EntryTable.namesAfter(r.Inode, r.After)) {
+	for name, inode := range v.entries(r.Inode, r.After) {
 		if reply.More = len(reply.Entries) == batchLimit(r.Limit); reply.More {
 			break
 		}
-		n, err := v.Inode(decodeNumber(value))
+		n, err := v.Inode(inode)
 		if err != nil {
 			return nil, err
 		}
-		reply.Entries = append(reply.Entries, &wire.Entry{Name: nameOf(key), Attr: n.Attr})
+		reply.Entries = append(reply.Entries, &wire.Entry{Name: name, Attr: n.Attr})
 	}
 	return reply, nil
 }
@@ -78,6 +70,8 @@ type slot struct {
 	dir   *Inode
 	name  []byte
 	inode *Inode
+	// stored is the entry's value.
+	stored []byte
 }
 
 // slot loads a name for editing, with its directory and its inode.
@@ -96,8 +90,9 @@ func (tx *Tx) slot(parent uint64, name []byte) (slot, error) {
 	}
 	s := slot{dir: dir, name: name}
 	tx.touch(dir) // so that two slots share one copy of an inode
-	if number := tx.view.child(parent, name); number != 0 {
-		if s.inode, err = tx.inode(number); err != nil {
+	if stored, ok := tx.view.Get(EntryTable.named(parent, name)); ok {
+		s.stored = stored
+		if s.inode, err = tx.inode(decodeNumber(stored)); err != nil {
 			return slot{}, err
 		}
 		tx.touch(s.inode)
@@ -130,7 +125,8 @@ func (tx *Tx) showMove(from, to slot, moved *Inode) {
 
 // attach gives n a name that is free, or has been detached.
 func (tx *Tx) attach(s slot, n *Inode) {
-	tx.txn.Set(EntryTable.named(s.dir.number(), s.name), encodeNumber(n.number()))
+	tx.putEntry(s, n)
+	tx.follow(s.dir, n)
 	tx.showName(s)
 	tx.modified(s.dir)
 	tx.changed(n)
@@ -144,6 +140,7 @@ func (tx *Tx) attach(s slot, n *Inode) {
 
 // detach takes a name away, leaving its inode's own count of links alone.
 func (tx *Tx) detach(s slot) {
+	tx.retireEntry(s)
 	tx.txn.Delete(EntryTable.named(s.dir.number(), s.name))
 	tx.showName(s)
 	tx.modified(s.dir)
@@ -165,6 +162,9 @@ func (tx *Tx) unlink(s slot, directory bool) error {
 	case n.Attr.Entries > 0:
 		return errs.NotEmpty
 	}
+	if err := tx.checkRemovable(n); err != nil {
+		return err
+	}
 	tx.noteRemoval(s)
 	tx.detach(s)
 	if n.Attr.Links--; n.isDir() || n.Attr.Links == 0 {
@@ -181,7 +181,9 @@ func (tx *Tx) Create(r *wire.CreateRequest) (*wire.Changed, error) {
 	var s slot
 	var err error
 	if len(r.Name) == 0 && r.Mode&syscall.S_IFMT == syscall.S_IFREG {
-		s.dir, err = tx.view.directory(r.Parent)
+		if s.dir, err = tx.inode(r.Parent); err == nil && !s.dir.isDir() {
+			err = errs.NotDir
+		}
 	} else {
 		s, err = tx.freeSlot(r.Parent, r.Name)
 	}
@@ -194,7 +196,7 @@ func (tx *Tx) Create(r *wire.CreateRequest) (*wire.Changed, error) {
 	}
 	n := tx.newInode(number, r.Mode&(syscall.S_IFMT|permissionBits), r.Uid, r.Gid)
 	a := n.Attr
-	a.Links, a.Rdev, a.Policy = 1, r.Rdev, s.dir.Attr.Policy
+	a.Links, a.Rdev, a.Policy, a.Volume = 1, r.Rdev, s.dir.Attr.Policy, s.dir.Attr.Volume
 	switch n.kind() {
 	case syscall.S_IFDIR:
 		a.Links, a.Mode = 2, a.Mode|s.dir.Attr.Mode&syscall.S_ISGID
@@ -254,15 +256,21 @@ func (tx *Tx) Link(r *wire.LinkRequest) (*wire.Changed, error) {
 	if err != nil {
 		return nil, err
 	}
-	n, err := tx.inode(r.Inode)
+	n, err := tx.source(r.Inode)
 	switch {
 	case err != nil:
 		return nil, err
 	case n.isDir():
 		return nil, errs.NotPermitted
+	case !ids.Inode(r.Inode).Live():
+		return nil, errs.CrossVolume
 	case n.Attr.Links >= wire.MaxLinks:
 		return nil, errs.TooManyLinks
-	case n.Orphaned != 0:
+	}
+	if err := tx.checkLink(n, s.dir); err != nil {
+		return nil, err
+	}
+	if n.Orphaned != 0 {
 		tx.unorphan(n)
 	}
 	n.Attr.Links++
@@ -275,6 +283,9 @@ func (tx *Tx) Remove(r *wire.RemoveRequest) (*wire.Changed, error) {
 	s, err := tx.slot(r.Parent, r.Name)
 	if err != nil {
 		return nil, err
+	}
+	if s.inode == nil && tx.view.child(r.Parent, r.Name) != 0 {
+		return nil, errFrozen
 	}
 	if s.inode == nil {
 		return nil, errs.NotFound
@@ -309,6 +320,9 @@ func (tx *Tx) Rename(r *wire.RenameRequest) (*wire.Changed, error) {
 		return nil, errs.Invalid.Errorf("a directory cannot move into itself")
 	case to.inode != nil && tx.encloses(to.inode, from.dir):
 		return nil, errs.NotEmpty
+	}
+	if err := tx.checkRename(from.dir, to.dir); err != nil {
+		return nil, err
 	}
 	others := []*Inode{from.dir, to.dir}
 	if to.inode != nil {

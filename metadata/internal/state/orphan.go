@@ -81,16 +81,18 @@ func (tx *Tx) Reclaim(inodes []uint64, seen ids.Txid) (left []uint64) {
 // do not fit the record are left for TrimOverhang.
 func (tx *Tx) free(n *Inode) {
 	inode := n.number()
-	tx.unlist(n)
 	tx.editTotals().Inodes--
+	tx.recharge(inode, Share{})
+	tx.retireXattrs(n)
 	if n.Extents > 0 && !tx.clear(n, 0, wire.MaxFileSize, backgroundBudget) {
-		tx.txn.Set(overhangTable.key(inode), nil)
+		tx.txn.Set(overhangTable.key(inode), append(encodeNumber(n.Attr.Volume), encodeNumber(n.Orphaned)...))
 	} else if n.Overhang {
 		tx.txn.Delete(overhangTable.key(inode))
 	}
 	for _, x := range tx.view.xattrs(n) {
 		tx.txn.Delete(xattrTable.named(inode, x.Name))
 	}
+	tx.unlist(n)
 	tx.dropAllLocks(inode)
 	if n.Rewrite {
 		tx.txn.Delete(rewriteTable.key(inode))

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 
 	"google.golang.org/protobuf/proto"
@@ -103,6 +104,9 @@ func (tx *Tx) Once(call *wire.Call, run func() (proto.Message, error)) (*Result,
 		err = errs.LockLost
 	} else {
 		reply, err = run()
+	}
+	if err == nil || errors.Is(err, ErrAgain) {
+		err = cmp.Or(tx.checkQuotas(), err)
 	}
 	if tx.foreign != 0 {
 		return nil, ExclusiveError{tx.foreign}

@@ -16,12 +16,12 @@ func (v View) Shortenable(b *Block) bool {
 	return b.Sealed() && b.Died == 0 && ids.Block(b.Id) > v.HeldUpTo()
 }
 
-// naming yields every extent that names a block, those on their way out too.
+// naming yields every extent that names a block, those in history or on their way out too.
 func (v View) naming(b *Block) iter.Seq[*wire.Extent] {
 	return func(yield func(*wire.Extent) bool) {
 		for key := range v.Scan(referenceTable.within(b.Id)) {
-			e := new(wire.Extent)
-			if !v.load(extentTable.key(field(key, 1), field(key, 2)), e) {
+			e := v.referrer(key)
+			if e == nil {
 				v.Fail(errs.Corrupt.Errorf("block %d has a reference that inode %d does not make", b.Id, field(key, 1)))
 				return
 			}

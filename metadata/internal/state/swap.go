@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"iter"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -12,8 +13,8 @@ import (
 // References answers wire.References. fallback is the default policy.
 func (v View) References(r *wire.ReferencesRequest, fallback ids.Layout) (*wire.ReferencesReply, error) {
 	from, to := referenceTable.within(r.Block)
-	if r.After.GetExtent() != nil {
-		_, from = referenceTable.within(r.Block, r.After.Inode, uint64(r.After.Extent.End()))
+	if after := r.After.GetExtent(); after != nil {
+		from = referenceTable.key(r.Block, r.After.Inode, uint64(after.End()), after.Died+1)
 	}
 	reply := new(wire.ReferencesReply)
 	var n *Inode
@@ -21,17 +22,29 @@ func (v View) References(r *wire.ReferencesRequest, fallback ids.Layout) (*wire.
 		if reply.More = len(reply.References) == wire.MaxBatch; reply.More {
 			break
 		}
-		inode, e := field(key, 1), new(wire.Extent)
+		if toHistory(key) && !r.History {
+			continue
+		}
+		inode, e := field(key, 1), v.referrer(key)
 		if n.GetAttr().GetInode() != inode {
 			n, _ = v.Inode(inode)
 		}
 		// What lies past the end of a file, or in a freed one, is on its way out.
-		if n != nil && v.load(extentTable.key(inode, field(key, 2)), e) && e.Offset < n.Attr.Size {
-			reply.References = append(reply.References, &wire.Reference{Inode: inode, Extent: e})
-			reply.Policies = append(reply.Policies, wire.NewLayout(n.Policy(fallback)))
+		if e != nil && (e.Died != 0 || n != nil && e.Offset < n.Attr.Size) {
+			e.Born, reply.References = 0, append(reply.References, &wire.Reference{Inode: inode, Extent: e})
+			reply.Policies = append(reply.Policies, wire.NewLayout(v.policyFor(n, r.Block, fallback)))
 		}
 	}
 	return reply, nil
+}
+
+// policyFor is the layout that a file's bytes in a block should have. Those of a file
+// that has been freed, and so is nil, keep the block's.
+func (v View) policyFor(n *Inode, block uint64, fallback ids.Layout) ids.Layout {
+	if n == nil {
+		return cmp.Or(v.Block(ids.Block(block)).GetPolicy().Value(), fallback)
+	}
+	return n.Policy(fallback)
 }
 
 // Rewrites yields the files that the compactor should copy, and the txids that
@@ -60,6 +73,7 @@ func (tx *Tx) Swap(r *wire.SwapRequest, tolerance func(*Block) int) (*wire.SwapR
 		}
 	}
 	reply := new(wire.SwapReply)
+	tx.edits.swapping = true
 	for _, m := range r.Moves {
 		reply.Moved += tx.move(m, tolerance)
 	}
@@ -89,10 +103,10 @@ func sameSource(a, b *wire.Extent) bool {
 func (tx *Tx) move(m *wire.Move, tolerance func(*Block) int) (moved int64) {
 	from := m.From.Extent
 	n, _ := tx.inode(m.From.Inode)
-	if n == nil {
+	if n == nil && from.Died == 0 {
 		return 0
 	}
-	wanted := n.Policy(tx.policy).Parity
+	wanted := tx.view.policyFor(n, from.Block, tx.policy).Parity
 	if source := tx.view.Block(ids.Block(from.Block)); source != nil {
 		wanted = min(wanted, tolerance(source))
 	}
@@ -100,9 +114,13 @@ func (tx *Tx) move(m *wire.Move, tolerance func(*Block) int) (moved int64) {
 		return 0
 	}
 	target := &wire.Extent{Offset: from.Offset, Length: from.Length, Block: m.Block, BlockOffset: m.BlockOffset}
+	if from.Died != 0 {
+		return tx.movePast(m.From.Inode, from, target)
+	}
 	for _, e := range tx.view.firstExtents(n.number(), from.Offset, min(from.End(), n.Attr.Size), wire.MaxBatch) {
 		if sameSource(e, from) && !tx.spent(requestBudget) {
 			part := target.Slice(e.Offset, e.End())
+			part.Born = e.Born
 			tx.touch(n)
 			tx.cut(n, e, part.Offset, part.End())
 			tx.fill(n, part)

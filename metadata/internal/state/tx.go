@@ -1,5 +1,5 @@
 // Package state gives the store's keys their meaning: names, attributes, extents,
-// blocks, sessions, leases and locks.
+// blocks, sessions, leases, locks, volumes and snapshots.
 //
 // It has no clock, goroutine or network. A View answers questions; a Tx turns one
 // request into one write set, or into an error and no writes. Every write set
@@ -45,14 +45,17 @@ type Tx struct {
 	txn  *store.Txn
 	txid ids.Txid
 	now  *wire.Time
+	// clock is the NameNode's own time in seconds, where now may be a client's.
+	clock int64
 	// policy is the cluster's default.
 	policy ids.Layout
 	// session is the caller's, if there is one.
 	session *Session
 	// squashed means that the caller's certificate squashes root.
-	squashed bool
-	owners   Owners
-	generous bool
+	squashed  bool
+	owners    Owners
+	generous  bool
+	impatient bool
 	// foreign is a directory that the change has touched, and that another session has exclusively.
 	foreign ids.Inode
 	witness witness
@@ -62,6 +65,7 @@ type Tx struct {
 	blocks   map[ids.Block]*Block
 	sessions map[ids.Session]*Session
 	held     holdEdits
+	edits    volumeEdits
 	// seen has the inodes whose change clients can see, and renamed the names.
 	seen    map[ids.Inode]bool
 	renamed []*wire.Notice
@@ -70,7 +74,7 @@ type Tx struct {
 // Begin starts a change that will have txid.
 func Begin(txn *store.Txn, txid ids.Txid, now time.Time, policy ids.Layout) *Tx {
 	return &Tx{
-		view: View{txn}, txn: txn, txid: txid, now: wire.NewTime(now), policy: policy,
+		view: View{txn}, txn: txn, txid: txid, now: wire.NewTime(now), clock: now.Unix(), policy: policy,
 		inodes: map[ids.Inode]*Inode{}, blocks: map[ids.Block]*Block{}, sessions: map[ids.Session]*Session{}, seen: map[ids.Inode]bool{},
 	}
 }
@@ -90,8 +94,10 @@ func (tx *Tx) Flush() (notices []*wire.Notice) {
 			}
 			notices = append(notices, notice)
 		}
+		tx.flushInode(n)
 		tx.put(inodeTable.key(uint64(number)), n)
 	}
+	tx.flushVolumes()
 	notices = append(notices, tx.renamed...)
 	for _, id := range slices.Sorted(maps.Keys(tx.blocks)) {
 		if b := tx.blocks[id]; b.Sealed() && b.Live == 0 && b.Died == 0 && !tx.keep(b, tx.txid) {
@@ -120,6 +126,7 @@ func (tx *Tx) Undo() {
 
 func (tx *Tx) forget() {
 	tx.totals, tx.held, tx.renamed = nil, holdEdits{}, nil
+	tx.edits = volumeEdits{}
 	clear(tx.seen)
 	clear(tx.inodes)
 	clear(tx.blocks)
@@ -127,14 +134,11 @@ func (tx *Tx) forget() {
 }
 
 func (tx *Tx) spent(budget int) bool {
-	return tx.txn.Len()+len(tx.inodes)+len(tx.blocks) >= budget
+	const bytesPerKey = 128
+	return tx.txn.Len()+len(tx.inodes)+len(tx.blocks)+tx.edits.copied/bytesPerKey >= budget
 }
 
-func (tx *Tx) put(key []byte, value proto.Message) {
-	b, err := proto.Marshal(value)
-	tx.txn.Fail(err)
-	tx.txn.Set(key, b)
-}
+func (tx *Tx) put(key []byte, value proto.Message) { tx.txn.Set(key, tx.marshal(value)) }
 
 func (tx *Tx) editTotals() *Totals {
 	if tx.totals == nil {

@@ -93,8 +93,16 @@ type Totals struct {
 	// An operator asked for this safe mode, so it protects no unknown blocks.
 	SafeModeChosen bool   `protobuf:"varint,10,opt,name=safe_mode_chosen,json=safeModeChosen,proto3" json:"safe_mode_chosen,omitempty"`
 	Holds          uint32 `protobuf:"varint,11,opt,name=holds,proto3" json:"holds,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	Volumes        uint32 `protobuf:"varint,12,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	// Those that have been deleted and are not yet released count in both.
+	Snapshots        uint64 `protobuf:"varint,13,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
+	DeletedSnapshots uint64 `protobuf:"varint,14,opt,name=deleted_snapshots,json=deletedSnapshots,proto3" json:"deleted_snapshots,omitempty"`
+	NextSlot         uint64 `protobuf:"varint,15,opt,name=next_slot,json=nextSlot,proto3" json:"next_slot,omitempty"`
+	// The bytes in blocks that only undo snapshots keep.
+	UndoBytes     int64 `protobuf:"varint,16,opt,name=undo_bytes,json=undoBytes,proto3" json:"undo_bytes,omitempty"`
+	Move          *Move `protobuf:"bytes,17,opt,name=move,proto3" json:"move,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Totals) Reset() {
@@ -204,6 +212,48 @@ func (x *Totals) GetHolds() uint32 {
 	return 0
 }
 
+func (x *Totals) GetVolumes() uint32 {
+	if x != nil {
+		return x.Volumes
+	}
+	return 0
+}
+
+func (x *Totals) GetSnapshots() uint64 {
+	if x != nil {
+		return x.Snapshots
+	}
+	return 0
+}
+
+func (x *Totals) GetDeletedSnapshots() uint64 {
+	if x != nil {
+		return x.DeletedSnapshots
+	}
+	return 0
+}
+
+func (x *Totals) GetNextSlot() uint64 {
+	if x != nil {
+		return x.NextSlot
+	}
+	return 0
+}
+
+func (x *Totals) GetUndoBytes() int64 {
+	if x != nil {
+		return x.UndoBytes
+	}
+	return 0
+}
+
+func (x *Totals) GetMove() *Move {
+	if x != nil {
+		return x.Move
+	}
+	return nil
+}
+
 type Inode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Attr  *wire.Attr             `protobuf:"bytes,1,opt,name=attr,proto3" json:"attr,omitempty"`
@@ -216,7 +266,10 @@ type Inode struct {
 	Parent uint64 `protobuf:"varint,5,opt,name=parent,proto3" json:"parent,omitempty"`
 	Name   []byte `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
 	// It is in the table of files to rewrite.
-	Rewrite       bool `protobuf:"varint,7,opt,name=rewrite,proto3" json:"rewrite,omitempty"`
+	Rewrite bool `protobuf:"varint,7,opt,name=rewrite,proto3" json:"rewrite,omitempty"`
+	// The txids since which it, and its set of xattrs, have been as they are; see history.go.
+	Born          uint64 `protobuf:"varint,8,opt,name=born,proto3" json:"born,omitempty"`
+	XattrsBorn    uint64 `protobuf:"varint,9,opt,name=xattrs_born,json=xattrsBorn,proto3" json:"xattrs_born,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,6 +351,20 @@ func (x *Inode) GetRewrite() bool {
 		return x.Rewrite
 	}
 	return false
+}
+
+func (x *Inode) GetBorn() uint64 {
+	if x != nil {
+		return x.Born
+	}
+	return 0
+}
+
+func (x *Inode) GetXattrsBorn() uint64 {
+	if x != nil {
+		return x.XattrsBorn
+	}
+	return 0
 }
 
 type Block struct {
@@ -872,7 +939,7 @@ var File_metadata_internal_state_values_proto protoreflect.FileDescriptor
 
 const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\n" +
-	"$metadata/internal/state/values.proto\x12\rsteadfs.state\x1a#internal/cluster/wire/storage.proto\x1a$internal/cluster/wire/namenode.proto\"\xc8\x02\n" +
+	"$metadata/internal/state/values.proto\x12\rsteadfs.state\x1a#internal/cluster/wire/storage.proto\x1a$internal/cluster/wire/namenode.proto\x1a%metadata/internal/state/volumes.proto\"\x92\x04\n" +
 	"\x06Totals\x12\x1d\n" +
 	"\n" +
 	"last_inode\x18\x01 \x01(\x04R\tlastInode\x12\x1d\n" +
@@ -887,7 +954,14 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\brestored\x18\t \x01(\x04R\brestored\x12(\n" +
 	"\x10safe_mode_chosen\x18\n" +
 	" \x01(\bR\x0esafeModeChosen\x12\x14\n" +
-	"\x05holds\x18\v \x01(\rR\x05holds\"\xc2\x01\n" +
+	"\x05holds\x18\v \x01(\rR\x05holds\x12\x18\n" +
+	"\avolumes\x18\f \x01(\rR\avolumes\x12\x1c\n" +
+	"\tsnapshots\x18\r \x01(\x04R\tsnapshots\x12+\n" +
+	"\x11deleted_snapshots\x18\x0e \x01(\x04R\x10deletedSnapshots\x12\x1b\n" +
+	"\tnext_slot\x18\x0f \x01(\x04R\bnextSlot\x12\x1d\n" +
+	"\n" +
+	"undo_bytes\x18\x10 \x01(\x03R\tundoBytes\x12'\n" +
+	"\x04move\x18\x11 \x01(\v2\x13.steadfs.state.MoveR\x04move\"\xf7\x01\n" +
 	"\x05Inode\x12!\n" +
 	"\x04attr\x18\x01 \x01(\v2\r.steadfs.AttrR\x04attr\x12\x1a\n" +
 	"\borphaned\x18\x02 \x01(\x04R\borphaned\x12\x1a\n" +
@@ -895,7 +969,10 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\aextents\x18\x04 \x01(\x04R\aextents\x12\x16\n" +
 	"\x06parent\x18\x05 \x01(\x04R\x06parent\x12\x12\n" +
 	"\x04name\x18\x06 \x01(\fR\x04name\x12\x18\n" +
-	"\arewrite\x18\a \x01(\bR\arewrite\"\x99\x02\n" +
+	"\arewrite\x18\a \x01(\bR\arewrite\x12\x12\n" +
+	"\x04born\x18\b \x01(\x04R\x04born\x12\x1f\n" +
+	"\vxattrs_born\x18\t \x01(\x04R\n" +
+	"xattrsBorn\"\x99\x02\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x06layout\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06layout\x12'\n" +
@@ -978,26 +1055,28 @@ var file_metadata_internal_state_values_proto_goTypes = []any{
 	(*Locks)(nil),            // 7: steadfs.state.Locks
 	(*LockPage)(nil),         // 8: steadfs.state.LockPage
 	(*DataNode)(nil),         // 9: steadfs.state.DataNode
-	(*wire.Attr)(nil),        // 10: steadfs.Attr
-	(*wire.Layout)(nil),      // 11: steadfs.Layout
-	(*wire.SessionInfo)(nil), // 12: steadfs.SessionInfo
-	(*wire.InodeRange)(nil),  // 13: steadfs.InodeRange
-	(*wire.Lock)(nil),        // 14: steadfs.Lock
+	(*Move)(nil),             // 10: steadfs.state.Move
+	(*wire.Attr)(nil),        // 11: steadfs.Attr
+	(*wire.Layout)(nil),      // 12: steadfs.Layout
+	(*wire.SessionInfo)(nil), // 13: steadfs.SessionInfo
+	(*wire.InodeRange)(nil),  // 14: steadfs.InodeRange
+	(*wire.Lock)(nil),        // 15: steadfs.Lock
 }
 var file_metadata_internal_state_values_proto_depIdxs = []int32{
-	10, // 0: steadfs.state.Inode.attr:type_name -> steadfs.Attr
-	11, // 1: steadfs.state.Block.layout:type_name -> steadfs.Layout
-	11, // 2: steadfs.state.Block.policy:type_name -> steadfs.Layout
-	12, // 3: steadfs.state.Session.info:type_name -> steadfs.SessionInfo
-	0,  // 4: steadfs.state.Session.cache:type_name -> steadfs.state.Cache
-	13, // 5: steadfs.state.Session.inodes:type_name -> steadfs.InodeRange
-	14, // 6: steadfs.state.Locks.locks:type_name -> steadfs.Lock
-	8,  // 7: steadfs.state.Locks.pages:type_name -> steadfs.state.LockPage
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	10, // 0: steadfs.state.Totals.move:type_name -> steadfs.state.Move
+	11, // 1: steadfs.state.Inode.attr:type_name -> steadfs.Attr
+	12, // 2: steadfs.state.Block.layout:type_name -> steadfs.Layout
+	12, // 3: steadfs.state.Block.policy:type_name -> steadfs.Layout
+	13, // 4: steadfs.state.Session.info:type_name -> steadfs.SessionInfo
+	0,  // 5: steadfs.state.Session.cache:type_name -> steadfs.state.Cache
+	14, // 6: steadfs.state.Session.inodes:type_name -> steadfs.InodeRange
+	15, // 7: steadfs.state.Locks.locks:type_name -> steadfs.Lock
+	8,  // 8: steadfs.state.Locks.pages:type_name -> steadfs.state.LockPage
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_metadata_internal_state_values_proto_init() }
@@ -1005,6 +1084,7 @@ func file_metadata_internal_state_values_proto_init() {
 	if File_metadata_internal_state_values_proto != nil {
 		return
 	}
+	file_metadata_internal_state_volumes_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

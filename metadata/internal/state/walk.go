@@ -86,8 +86,8 @@ func (w *walk) visit(inode uint64, path [][]byte, resuming bool, rest [][]byte) 
 			return false
 		}
 	}
-	for key, value := range w.Scan(EntryTable.namesAfter(inode, after)) {
-		if !w.visit(decodeNumber(value), append(path, nameOf(key)), false, nil) {
+	for name, child := range w.entries(inode, after) {
+		if !w.visit(child, append(path, name), false, nil) {
 			return false
 		}
 	}

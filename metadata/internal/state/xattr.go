@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -21,11 +22,17 @@ func (v View) GetXattrs(r *wire.InodeRequest) (*wire.Xattrs, error) {
 }
 
 func (v View) xattrs(n *Inode) []*wire.Xattr {
-	if n.Attr.XattrBytes == 0 {
+	switch {
+	case n.Attr.XattrBytes == 0:
 		return nil
+	case ids.Inode(n.number()).Frozen():
+		return v.frozenXattrs(n.number())
 	}
-	var all []*wire.Xattr
-	for key, value := range v.Scan(xattrTable.within(n.number())) {
+	return v.liveXattrs(n.number())
+}
+
+func (v View) liveXattrs(inode uint64) (all []*wire.Xattr) {
+	for key, value := range v.Scan(xattrTable.within(inode)) {
 		all = append(all, &wire.Xattr{Name: nameOf(key), Value: bytes.Clone(value)})
 	}
 	return all
@@ -35,7 +42,15 @@ func (v View) xattr(n *Inode, name string) ([]byte, bool) {
 	if n.Attr.XattrBytes == 0 {
 		return nil, false
 	}
-	return v.Get(xattrTable.named(n.number(), []byte(name)))
+	if ids.Inode(n.number()).Live() {
+		return v.Get(xattrTable.named(n.number(), []byte(name)))
+	}
+	for _, x := range v.xattrs(n) {
+		if string(x.Name) == name {
+			return x.Value, true
+		}
+	}
+	return nil, false
 }
 
 // SetXattr answers wire.SetXattr.
@@ -84,6 +99,7 @@ func (tx *Tx) SetXattr(r *wire.SetXattrRequest) (*wire.Changed, error) {
 }
 
 func (tx *Tx) putXattr(n *Inode, name string, value []byte) error {
+	tx.retireXattrs(n)
 	tx.removeXattr(n, name)
 	if n.Attr.XattrBytes += uint32(len(name) + len(value)); n.Attr.XattrBytes > wire.MaxXattrBytes {
 		return errs.NoSpace.Errorf("an inode holds at most %d bytes of xattrs", wire.MaxXattrBytes)
@@ -94,6 +110,7 @@ func (tx *Tx) putXattr(n *Inode, name string, value []byte) error {
 
 func (tx *Tx) removeXattr(n *Inode, name string) {
 	if value, ok := tx.view.xattr(n, name); ok {
+		tx.retireXattrs(n)
 		n.Attr.XattrBytes -= uint32(len(name) + len(value))
 		tx.txn.Delete(xattrTable.named(n.number(), []byte(name)))
 	}

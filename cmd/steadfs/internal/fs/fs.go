@@ -33,7 +33,7 @@ One that could be either is refused. Scripts should give --from-root.`,
 		Example: `  steadfs fs put ./photos /archive
   steadfs fs ls /archive/photos`,
 	}
-	cmd.PersistentFlags().Bool("from-root", false, "start every path at the filesystem's root, whatever is mounted")
+	AddPathFlag(cmd)
 	cmd.AddCommand(fsLsCommand(), fsCatCommand(), fsPutCommand(), fsGetCommand(), fsMkdirCommand(), fsMvCommand(), fsRmCommand(), fsDuCommand())
 	return cmd
 }

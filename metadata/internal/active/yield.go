@@ -1,0 +1,97 @@
+package active
+
+import (
+	"sync"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/metadata/internal/state"
+)
+
+// yieldShare makes a twentieth of the cluster the free space under which undo yields, and how
+// much it gives up at a time.
+const yieldShare = 20
+
+// yielding makes undo snapshots give way, oldest first, before anyone gets errs.NoSpace. Its
+// mutex is a leaf.
+type yielding struct {
+	mu sync.Mutex
+	// refused is when a writer last found no room, and yielded when undo last gave some up.
+	refused, yielded time.Time
+}
+
+var errYielding = errs.Overloaded.Errorf("the cluster is full, and undo snapshots are being deleted to make room")
+
+// awaitYield turns a lack of space into a wait, while undo keeps some or what it kept may yet return.
+func (p *parts) awaitYield(v state.View, err error) error {
+	if errs.KindOf(err) != errs.NoSpace {
+		return err
+	}
+	kept, storage := v.Totals().UndoBytes, p.Config.Storage
+	y := &p.yielding
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	// Bytes in blocks that live on return only once those are sealed and compacted.
+	if y.refused = time.Now(); writable(v) == nil && (kept > 0 || time.Since(y.yielded) < storage.SealIdle.Duration+2*storage.CompactEvery.Duration) {
+		return errYielding
+	}
+	return err
+}
+
+// yield deletes undo snapshots while room is short, with pauses in which it can return.
+func (p *parts) yield() error {
+	space, pause := p.Blocks.Space(p.policy), 2*p.Config.Storage.CompactEvery.Duration
+	y := &p.yielding
+	y.mu.Lock()
+	pressed, since := time.Since(y.refused) < time.Second, time.Since(y.yielded)
+	y.mu.Unlock()
+	if pressed {
+		pause /= 8
+	}
+	// History takes room on the NameNodes too, even of empty files.
+	cramped := p.RefuseGrowth() != nil
+	if since < pause || !pressed && !cramped && space.Free >= space.Total/yieldShare {
+		return nil
+	}
+	for target := int64(-1); ; {
+		var oldest ids.Snapshot
+		err := p.pipeline.Peek(func(v state.View) error {
+			kept := v.Totals().UndoBytes
+			if target < 0 {
+				target = max(kept-max(space.Total/yieldShare, 1), 0)
+			}
+			if writable(v) == nil && (kept > target || cramped) {
+				oldest = v.OldestUndo(cramped)
+			}
+			return nil
+		})
+		if err != nil || oldest == 0 {
+			return err
+		}
+		p.Log.Warn("room is short, so the oldest undo snapshot is deleted early", "snapshot", oldest)
+		if err := p.yieldOne(oldest, !cramped); err != nil || cramped {
+			return err
+		}
+	}
+}
+
+func (p *parts) yieldOne(id ids.Snapshot, forDataNodes bool) error {
+	note := func() {
+		p.yielding.mu.Lock()
+		defer p.yielding.mu.Unlock()
+		if forDataNodes {
+			p.yielding.yielded = time.Now()
+		}
+	}
+	note()
+	defer note()
+	err := p.unlessSafe("YieldUndo", func(tx *state.Tx) error {
+		tx.Yield(id)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return p.unlessSafe("ReleaseSnapshots", (*state.Tx).ReleaseSnapshots)
+}
