@@ -116,7 +116,8 @@ func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 			// File handles outlast the kernel's cache, as an NFS server needs.
 			gofuse.CAP_EXPORT_SUPPORT |
 			// Handles opened with O_APPEND use direct I/O.
-			gofuse.CAP_DIRECT_IO_ALLOW_MMAP,
+			gofuse.CAP_DIRECT_IO_ALLOW_MMAP |
+			device.CapSyncFS,
 		DisabledCapabilities: gofuse.CAP_PASSTHROUGH,
 		Debug:                options.Debug,
 		Logger:               slog.NewLogLogger(fs.log.Handler(), slog.LevelInfo),
@@ -132,8 +133,8 @@ func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 	if !fs.device.AwaitInit() {
 		return nil, errors.Join(fmt.Errorf("the kernel has refused the mount at %q: see dmesg", path), fs.mount.Detach(s.exists))
 	}
-	if os.Geteuid() == 0 {
-		fs.raiseReadAhead(fs.mount.Device())
+	if fs.makeUpForSync(); os.Geteuid() == 0 {
+		fs.raiseReadAhead()
 	}
 	return s, nil
 }
@@ -173,9 +174,12 @@ func (fs *filesystem) die(cause any) gofuse.Status {
 }
 
 // raiseReadAhead lets the kernel fill a whole request; only root may.
-func (fs *filesystem) raiseReadAhead(number uint64) {
-	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", unix.Major(number), unix.Minor(number))
-	if err := os.WriteFile(setting, fmt.Append(nil, device.MaxRequest>>10), 0); err != nil {
+func (fs *filesystem) raiseReadAhead() {
+	name := fmt.Sprintf("%d:%d", unix.Major(fs.mount.Device()), unix.Minor(fs.mount.Device()))
+	if fs.mount.HearsSync() {
+		name += "-fuseblk"
+	}
+	if err := os.WriteFile("/sys/class/bdi/"+name+"/read_ahead_kb", fmt.Append(nil, device.MaxRequest>>10), 0); err != nil {
 		fs.log.Info("keeping the kernel's default read-ahead", "error", err)
 	}
 }

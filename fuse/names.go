@@ -176,12 +176,6 @@ func (fs *filesystem) ReleaseDir(in *gofuse.ReleaseIn) {
 	fs.dirs.remove(in.Fh).Release()
 }
 
-func (fs *filesystem) FsyncDir(cancel <-chan struct{}, in *gofuse.FsyncIn) gofuse.Status {
-	r := fs.begin(cancel, &in.InHeader)
-	defer r.end()
-	return r.status(fs.client.SyncDir(r, r.inode))
-}
-
 func dirEntry(e *vfs.Entry) gofuse.DirEntry {
 	return gofuse.DirEntry{Name: e.Name, Mode: e.Attr.Mode, Ino: uint64(e.Attr.Inode), Off: e.Next}
 }

@@ -16,10 +16,12 @@ contents:
   # mount(8) looks in /sbin, which is /usr/sbin, and on a remount for the kernel's name of the type.
   - { src: ../bin/steadfs, dst: /usr/sbin/mount.steadfs, type: symlink }
   - { src: ../bin/steadfs, dst: /usr/sbin/mount.fuse.steadfs, type: symlink }
+  - { src: ../bin/steadfs, dst: /usr/sbin/mount.fuseblk.steadfs, type: symlink }
   - { src: packaging/*.service, dst: /usr/lib/systemd/system/ }
   - { dst: /etc/steadfs, type: dir }
   - { src: "${STAGE}/man", dst: /usr/share/man, type: tree, expand: true }
   - { src: mount.steadfs.8.gz, dst: /usr/share/man/man8/mount.fuse.steadfs.8.gz, type: symlink }
+  - { src: mount.steadfs.8.gz, dst: /usr/share/man/man8/mount.fuseblk.steadfs.8.gz, type: symlink }
   - { src: "${STAGE}/completion.bash", dst: /usr/share/bash-completion/completions/steadfs, expand: true }
   - { src: "${STAGE}/completion.zsh", dst: /usr/share/zsh/vendor-completions/_steadfs, expand: true }
   - { src: "${STAGE}/completion.fish", dst: /usr/share/fish/vendor_completions.d/steadfs.fish, expand: true }

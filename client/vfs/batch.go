@@ -74,7 +74,7 @@ func (f *file) dirtyLocked() *batch {
 	}
 	if b := f.filling; !b.dirty {
 		b.dirty = true
-		f.armLocked(b, commitAfter)
+		f.armLocked(b, f.client.commitAfter())
 	}
 	if f.client.writeBehind {
 		f.client.dirty.add(f)
@@ -177,6 +177,7 @@ func (f *file) failLocked(err error) {
 		h.err = cmp.Or(h.err, err)
 	}
 	f.client.unreported.add(f.inode, err)
+	f.client.unsynced.add(Root, err)
 	f.queue, f.maker = nil, unknownThread
 	f.forgetExtents()
 	f.stamp++

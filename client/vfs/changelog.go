@@ -329,7 +329,9 @@ func (l *changeLog) drop(steps []*step) {
 	for _, s := range steps {
 		if s.pin != nil {
 			for _, inode := range s.pin.inodes {
-				c.undone.add(inode, errs.Internal.Errorf("a change of inode %d that had returned was lost", inode))
+				loss := errs.Internal.Errorf("a change of inode %d that had returned was lost", inode)
+				c.undone.add(inode, loss)
+				c.unsynced.add(Root, loss)
 			}
 			c.ahead.leave(s.pin.inodes...)
 			c.ahead.unpin(s.pin, nil)

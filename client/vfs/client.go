@@ -99,11 +99,14 @@ type Client struct {
 	// undone is unreported for changes of names and attributes, whose inodes may never be synced.
 	undone     unreported
 	unreported unreported
-	changes    chan struct{} // a token for each change in flight
-	claiming   chan struct{} // held while claims change
-	life       context.Context
-	end        context.CancelFunc
-	running    *crew.Crew
+	// unsynced has, under Root, the last of either that SyncAll has yet to report.
+	unsynced unreported
+	hasty    atomic.Bool
+	changes  chan struct{} // a token for each change in flight
+	claiming chan struct{} // held while claims change
+	life     context.Context
+	end      context.CancelFunc
+	running  *crew.Crew
 	// spawning keeps work from being added to running once life has ended.
 	spawning sync.Mutex
 }

@@ -1,9 +1,11 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
@@ -14,15 +16,9 @@ import (
 // ended it thus lists what a crash would lose.
 func (c *Client) CommitAll(ctx context.Context) map[Inode]error {
 	files := c.files.all()
-	last := make([]*batch, len(files))
+	last := submitAll(files)
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	for i, f := range files {
-		f.mu.Lock()
-		f.placeLocked(true)
-		last[i] = f.submitLocked(finishTail)
-		f.mu.Unlock()
-	}
 	lost := map[Inode]error{}
 	for i, f := range files {
 		if err := f.outcome(ctx, last[i]); err != nil {
@@ -66,4 +62,57 @@ func (f *file) outcome(ctx context.Context, last *batch) error {
 		}
 	}
 	return nil
+}
+
+// AwaitAll returns once all that has been done is committed or has failed. It reports no loss.
+func (c *Client) AwaitAll(ctx context.Context) error {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	return c.awaitAll(ctx)
+}
+
+func (c *Client) awaitAll(ctx context.Context) error {
+	c.submitEarlier(nil)
+	files := c.files.all()
+	last := submitAll(files)
+	for i, f := range files {
+		if f.outcome(ctx, last[i]) != nil && ctx.Err() != nil {
+			return gaveUp(ctx)
+		}
+	}
+	return c.changeLog.drain(ctx)
+}
+
+// SyncAll is AwaitAll, and fails if anything has been lost since it last did. The files
+// concerned still report that too.
+func (c *Client) SyncAll(ctx context.Context) error {
+	if err := c.AwaitAll(ctx); err != nil {
+		return err
+	}
+	return cmp.Or(c.unsynced.take(Root), c.changeLog.report(false))
+}
+
+// submitAll starts committing files, and returns the last batch of each, or nil.
+func submitAll(files []*file) []*batch {
+	last := make([]*batch, len(files))
+	for i, f := range files {
+		f.mu.Lock()
+		f.placeLocked(true)
+		last[i] = f.submitLocked(finishTail)
+		f.mu.Unlock()
+	}
+	if len(files) > 0 {
+		files[0].client.changeLog.hurry()
+	}
+	return last
+}
+
+// CommitSooner shortens the time for which a change stays buffered.
+func (c *Client) CommitSooner() { c.hasty.Store(true) }
+
+func (c *Client) commitAfter() time.Duration {
+	if c.hasty.Load() {
+		return commitAfter / 4
+	}
+	return commitAfter
 }

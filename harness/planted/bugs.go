@@ -27,6 +27,7 @@ var bugs = []bug{
 	{name: "hold-keeps-nothing", scenario: "backup-holds-its-blocks", edits: []edit{{"metadata/internal/state/hold.go", "if longest == nil {", "if longest == nil || true {"}}},
 	{name: "lost-lock-fences-nobody", scenario: "lost-lock-fences", edits: []edit{{"fuse/caller.go", "	if r.pid == 0 {", "	if true {"}}},
 	{name: "stop-leaves-mapped-pages", scenario: "stop-a-busy-mount", edits: []edit{{"fuse/stop.go", "s.gate.device.DropPages(ctx, inode, 0)", "error(nil)"}}},
+	{name: "syncfs-commits-nothing", scenario: "syncfs-commits", edits: []edit{{"client/vfs/drain.go", "	files := c.files.all()\n	last := submitAll(files)\n	for i", "	files := c.files.all()[:0]\n	last := submitAll(files)\n	for i"}}},
 	{name: "unmount-by-path", scenario: "stop-a-replaced-mount", edits: []edit{{"internal/base/mountpoint/mount.go", "p.device == m.device && exists()", "exists()"}}},
 	{name: "names-overtake-bytes", scenario: "write-behind-keeps-a-prefix", edits: []edit{{"client/vfs/batch.go", "c.changeLog.reserve(b.entry, after)", "_ = after"}}},
 	{name: "directory-sync-skips-riders", scenario: "new-files-ride", edits: []edit{{"client/vfs/behind.go", "	riders := c.ahead.riders(dir)\n", "	riders, dir := []*pin{}, Inode(0)\n"}}},

@@ -172,6 +172,7 @@ func (c *courier) stop() {
 func runCourier(mountWords []string) {
 	const line, device = 3, 4
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP) // the server needs it while it stops
+	mountpoint.OutlastDevice()
 	var errands sync.WaitGroup
 	for {
 		packet := make([]byte, 512)

@@ -41,8 +41,11 @@ const (
 	opRead        = 15
 	opInit        = 26
 	opReadDir     = 28
+	opFsyncDir    = 30
+	opDestroy     = 38
 	opIoctl       = 39
 	opReadDirPlus = 44
+	opSyncFS      = 50
 )
 
 // Device is one mount's connection.
@@ -151,7 +154,7 @@ func (d *Device) answer(in []byte) {
 		defer smallBuffers.Put(buffer)
 		out = buffer[:]
 	}
-	n, status := d.protocol.HandleRequest([][]byte{in}, [][]byte{out})
+	n, status := d.protocol.HandleRequest([][]byte{translate(header, in)}, [][]byte{out})
 	if !status.Ok() {
 		n = copy(out, failure(header.Unique, unix.Errno(status)))
 	}

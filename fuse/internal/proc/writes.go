@@ -41,25 +41,36 @@ func (w *Writes) Close() { _ = unix.Close(w.fd) }
 
 // WriteFlags returns the flags of the pwritev2 that a thread is in, or zero.
 func WriteFlags(thread uint32) uint64 {
-	const tries, flagsArgument = 1000, 6
+	const flagsArgument = 6
+	call := systemCall(thread)
+	if len(call) <= flagsArgument || call[0] != strconv.Itoa(unix.SYS_PWRITEV2) {
+		return 0
+	}
+	flags, _ := strconv.ParseUint(call[flagsArgument], 0, 64) // the kernel writes numbers
+	return flags
+}
+
+// InSync reports whether a thread is known to be in sync(2), which returns no error.
+func InSync(thread uint32) bool {
+	call := systemCall(thread)
+	return len(call) > 0 && call[0] == strconv.Itoa(unix.SYS_SYNC)
+}
+
+// systemCall returns the number and the arguments of the call that a thread waits in, if they can be read.
+func systemCall(thread uint32) []string {
+	const tries = 1000
 	fd, err := unix.Open(fmt.Sprintf("/proc/%d/syscall", thread), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return 0
+		return nil
 	}
 	defer func() { _ = unix.Close(fd) }()
 	for range tries {
 		var text [256]byte
 		n, _ := unix.Pread(fd, text[:], 0) // a failure gives no fields
-		call := strings.Fields(string(text[:max(n, 0)]))
-		if len(call) == 1 { // it has sent its request, but is not yet asleep
-			time.Sleep(20 * time.Microsecond)
-			continue
+		if call := strings.Fields(string(text[:max(n, 0)])); len(call) != 1 {
+			return call
 		}
-		if len(call) <= flagsArgument || call[0] != strconv.Itoa(unix.SYS_PWRITEV2) {
-			break
-		}
-		flags, _ := strconv.ParseUint(call[flagsArgument], 0, 64) // the kernel writes numbers
-		return flags
+		time.Sleep(20 * time.Microsecond) // it has sent its request, but is not yet asleep
 	}
-	return 0
+	return nil
 }

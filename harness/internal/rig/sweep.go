@@ -46,7 +46,7 @@ func sweep(dir string) error {
 		}
 	}
 	for _, m := range slices.Backward(mounts()) {
-		if m.FSType == mountpoint.FSType {
+		if mountpoint.IsSteadFS(m.FSType) {
 			err = errors.Join(err, mountpoint.Detach(m.Mountpoint))
 		} else {
 			err = errors.Join(err, unix.Unmount(m.Mountpoint, unix.MNT_DETACH))

@@ -109,7 +109,7 @@ func (h *loopbackHost) expectFinding(check string, level doctor.Level, cure stri
 // mountThroughHelper uses the real mount(8), which alone sees the helper in /sbin.
 func (h *loopbackHost) mountThroughHelper() {
 	const script = `cd "$1"; mkdir sbin mnt prod
-		ln -s "$2" sbin/mount.steadfs; ln -s "$2" sbin/mount.fuse.steadfs
+		for type in steadfs fuse.steadfs fuseblk.steadfs; do ln -s "$2" sbin/mount.$type; done
 		mount -t overlay -o "lowerdir=$1/sbin:/sbin/" overlay /sbin/
 		refused() { want=$1; shift; if "$@" 2>said; then exit 1; fi; grep "$want" said; }
 		own="config=$3,log=$1/log"
@@ -119,7 +119,7 @@ func (h *loopbackHost) mountThroughHelper() {
 
 		mount -t steadfs -o "$own" prod mnt
 		echo kept >mnt/file
-		test "$(findmnt -no SOURCE,FSTYPE "$1/mnt" | xargs)" = 'prod fuse.steadfs'
+		test "$(findmnt -no SOURCE,FSTYPE "$1/mnt" | sed s/fuseblk/fuse/ | xargs)" = 'prod fuse.steadfs'
 		mount -o remount,ro mnt
 		refused 'Read-only file system' touch mnt/more
 		umount mnt; rmdir prod

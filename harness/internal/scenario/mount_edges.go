@@ -32,12 +32,12 @@ func isolated(t *rig.T, script string, args ...string) error {
 func mountOptions(t *rig.T) {
 	// The cluster's run directory is hidden, as its records hold pids from outside.
 	const prelude = `cd "$1"; mkdir sbin mnt; mnt=$1/mnt
-		ln -s "$2" sbin/mount.steadfs; ln -s "$2" sbin/mount.fuse.steadfs
+		for type in steadfs fuse.steadfs fuseblk.steadfs; do ln -s "$2" sbin/mount.$type; done
 		mount -t overlay -o "lowerdir=$1/sbin:/sbin/" overlay /sbin/
 		mount -t tmpfs none "$(dirname "$3")/run"
 		own="config=$3,log=$1/log" name=$4
 		m() { options=$1; shift; mount -t steadfs -o "$own,$options" "$@" "$name" "$mnt"; }
-		mounted() { grep -q " $mnt .* fuse.steadfs " "/proc/${1:-self}/mountinfo"; }
+		mounted() { grep -q " $mnt .* fuse[blk]*.steadfs " "/proc/${1:-self}/mountinfo"; }
 		nobody() { setpriv --reuid=65534 "$@"; }
 	`
 	c := t.Cluster(rig.Options{})

@@ -147,6 +147,9 @@ func stopReplacedMount(t *rig.T) {
 		} else {
 			// Its filesystem then ends unnoticed, and the new one may get the same device number.
 			old.Signal(syscall.SIGSTOP)
+			if os.Geteuid() == 0 { // without force, root's umount would wait for the process
+				t.Must(unix.Unmount(dir, unix.MNT_FORCE|unix.MNT_DETACH))
+			}
 		}
 		t.Must(mountpoint.Detach(dir))
 		next := startMount(t, other.ConfigPath(), dir)

@@ -55,7 +55,7 @@ func Locate(given string, follow bool, readlink func(Place) (string, error)) (*P
 			return nil, fmt.Errorf("%s is relative to a directory that has been moved, removed or unmounted", given)
 		}
 	}
-	if given == "" || !slices.ContainsFunc(l.table, func(m *mountinfo.Info) bool { return m.FSType == FSType }) {
+	if given == "" || !slices.ContainsFunc(l.table, func(m *mountinfo.Info) bool { return IsSteadFS(m.FSType) }) {
 		return nil, nil
 	}
 	names, from := components(given), l.place(start)
@@ -135,7 +135,7 @@ func (l *locator) place(path string) *Place {
 			in = m
 		}
 	}
-	if in == nil || in.FSType != FSType {
+	if in == nil || !IsSteadFS(in.FSType) {
 		return nil
 	}
 	if top, err := (Namespace{}).at(in.Mountpoint); err != nil || top.device != device(in) {

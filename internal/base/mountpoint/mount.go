@@ -18,6 +18,8 @@ type Mount struct {
 	path string
 	// device is the filesystem's alone until it has ended; then the next gets it.
 	device uint64
+	// onDisk means that it stands on a block device.
+	onDisk bool
 }
 
 // Attach mounts a new FUSE connection at path, which only root may. The caller
@@ -27,19 +29,29 @@ func (ns Namespace) Attach(source, path string, maxRead int, options []string) (
 	if err != nil {
 		return -1, m, err
 	}
+	OutlastDevice()
 	// Not inherited: a child that kept it would turn a crash into a hang.
 	if fd, err = unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
 		return -1, m, &os.PathError{Op: "open", Path: "/dev/fuse", Err: err}
 	}
 	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=%d,group_id=%d,max_read=%d,default_permissions,allow_other", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid(), maxRead)
-	err = ns.enter(func() error {
-		err := unix.Mount(source, path, FSType, flags, strings.Join(append([]string{data}, labels...), ","))
+	data = strings.Join(append([]string{data}, labels...), ",")
+	disk, _ := newEmptyDisk(source) // it can do without, and CheckSync says why it must
+	if disk != nil {
+		defer disk.close()
+	}
+	err = ns.enter(func() (err error) {
+		onDisk := disk != nil && disk.mount(ns, source, path, flags, data) == nil
+		if !onDisk {
+			err = unix.Mount(source, path, plainType, flags, data)
+		}
 		if errors.Is(err, unix.EINVAL) && len(labels) > 0 {
 			return fmt.Errorf("the kernel refuses %s: give a label that its security policy knows, or none if it runs neither SELinux nor Smack", strings.Join(labels, ","))
 		} else if err != nil {
 			return fmt.Errorf("%w: root needs CAP_SYS_ADMIN to mount", err)
 		}
 		m, err = ns.at(path)
+		m.onDisk = onDisk
 		return err
 	})
 	if err != nil {
@@ -61,6 +73,9 @@ func (ns Namespace) at(path string) (Mount, error) {
 // Device is the st_dev of its files.
 func (m Mount) Device() uint64 { return m.device }
 
+// HearsSync reports whether it was mounted so that the kernel passes syncfs on.
+func (m Mount) HearsSync() bool { return m.onDisk }
+
 // Detach unmounts m at once, even if files on it are open, and leaves alone
 // whatever has taken its place. exists says whether the filesystem has not yet
 // ended, which only its server can know.
@@ -73,7 +88,7 @@ func (m Mount) Detach(exists func() bool) error {
 			defer p.close()
 			// Asked after pinning: two filesystems never have one number at one time.
 			if p.device == m.device && exists() {
-				return p.detach()
+				return p.detach(m.onDisk)
 			}
 		}
 		if m.listed() && exists() {
@@ -88,7 +103,7 @@ func device(m *mountinfo.Info) uint64 { return unix.Mkdev(uint32(m.Major), uint3
 // entry is nil unless the mount table has m as a SteadFS mount.
 func (m Mount) entry() *mountinfo.Info {
 	for _, e := range m.ns.table() {
-		if e.Mountpoint == m.path && e.FSType == FSType && device(e) == m.device {
+		if e.Mountpoint == m.path && IsSteadFS(e.FSType) && device(e) == m.device {
 			return e
 		}
 	}
@@ -115,7 +130,7 @@ func (ns Namespace) pin(path string) (pinned, error) {
 		_ = unix.Close(fd)
 		return pinned{}, &os.PathError{Op: "stat", Path: path, Err: err}
 	}
-	return pinned{Mount{ns, path, unix.Mkdev(stat.Dev_major, stat.Dev_minor)}, fd}, nil
+	return pinned{Mount{ns: ns, path: path, device: unix.Mkdev(stat.Dev_major, stat.Dev_minor)}, fd}, nil
 }
 
 func (p pinned) close() { _ = unix.Close(p.fd) }
@@ -147,8 +162,14 @@ func (p pinned) inspect() State {
 	return Silent
 }
 
-func (p pinned) detach() error {
-	err := unix.Unmount(p.ns.proc(fmt.Sprintf("self/fd/%d", p.fd)), unix.MNT_DETACH)
+// detach with abort also cuts the server off. The last user of a mount on a block device
+// otherwise waits for its server, and a server that waited for itself could not be killed.
+func (p pinned) detach(abort bool) error {
+	flags := unix.MNT_DETACH
+	if abort {
+		flags |= unix.MNT_FORCE
+	}
+	err := unix.Unmount(p.ns.proc(fmt.Sprintf("self/fd/%d", p.fd)), flags)
 	// fusermount3 takes only a path, so it is checked once more, as late as can be.
 	if errors.Is(err, unix.EPERM) && p.listed() {
 		var out []byte
@@ -164,7 +185,7 @@ func (p pinned) detach() error {
 
 // detachIf unmounts the topmost mount at path, if it is SteadFS's and is chosen.
 func (ns Namespace) detachIf(path string, chosen func(pinned) bool) (did bool, err error) {
-	if ns.mountedType(path) != FSType {
+	if !IsSteadFS(ns.mountedType(path)) {
 		return false, nil
 	}
 	p, err := ns.pin(path)
@@ -175,7 +196,7 @@ func (ns Namespace) detachIf(path string, chosen func(pinned) bool) (did bool, e
 	if !p.listed() || !chosen(p) {
 		return false, nil
 	}
-	return true, p.detach()
+	return true, p.detach(false)
 }
 
 // ClearStale unmounts path if its process has died.

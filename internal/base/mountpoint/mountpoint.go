@@ -23,11 +23,16 @@ import (
 )
 
 const (
-	// FSType is how the mount table lists a SteadFS mount.
-	FSType      = "fuse.steadfs"
+	// The mount table lists a SteadFS mount as one of these; see block.go.
+	plainType = "fuse.steadfs"
+	blockType = "fuseblk.steadfs"
+
 	patience    = time.Second
 	maxSymlinks = 40
 )
+
+// IsSteadFS reports whether a type in the mount table is that of a SteadFS mount.
+func IsSteadFS(fsType string) bool { return fsType == plainType || fsType == blockType }
 
 // State is what is at a mount point.
 type State int
@@ -137,7 +142,7 @@ func Split(given string) (mount, rest string) {
 	names, at := strings.Split(filepath.Clean(given), "/"), "/"
 	for links := 0; len(names) > 0 && links < maxSymlinks; {
 		next := filepath.Join(at, names[0])
-		if names = names[1:]; MountedType(next) == FSType {
+		if names = names[1:]; IsSteadFS(MountedType(next)) {
 			return next, "/" + filepath.Join(names...)
 		}
 		target, err := os.Readlink(next)
@@ -160,7 +165,7 @@ func Inspect(path string) State {
 	switch MountedType(path) {
 	case "":
 		return Free
-	case FSType:
+	case plainType, blockType:
 	default:
 		return Foreign
 	}
@@ -191,8 +196,8 @@ func (ns Namespace) prepare(path string) error {
 	if err := ns.clearStale("", path); err != nil {
 		return err
 	}
-	if ns.mountedType(path) == FSType {
-		return fmt.Errorf("the mount point %s is busy, as %s is already mounted there: unmount it, or name another", path, FSType)
+	if mounted := ns.mountedType(path); IsSteadFS(mounted) {
+		return fmt.Errorf("the mount point %s is busy, as %s is already mounted there: unmount it, or name another", path, mounted)
 	}
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {

@@ -36,6 +36,8 @@ func FindNamespace(name string) (Namespace, error) {
 	return Namespace{name, id}, nil
 }
 
+func (ns Namespace) own() bool { return ns.id == nil }
+
 // open also looks among the processes, as the name that mount(8) gives goes
 // when it exits.
 func (ns Namespace) open() (*os.File, error) {
@@ -55,7 +57,7 @@ func (ns Namespace) open() (*os.File, error) {
 
 // enter runs work in the namespace. Goroutines that work starts are not in it.
 func (ns Namespace) enter(work func() error) error {
-	if ns.id == nil {
+	if ns.own() {
 		return work()
 	}
 	target, err := ns.open()
@@ -86,7 +88,7 @@ func (ns Namespace) enter(work func() error) error {
 // proc names a file of our own /proc from within enter. Another namespace may
 // have none, or one in which this process has no pid.
 func (ns Namespace) proc(name string) string {
-	if ns.id == nil {
+	if ns.own() {
 		return "/proc/" + name
 	}
 	return name

@@ -111,7 +111,7 @@ func userOptions(options []string) ([]string, error) {
 func (ns Namespace) Remount(path string, options []string) error {
 	return ns.enter(func() error {
 		top := ns.topmost(path)
-		if top == nil || top.FSType != FSType {
+		if top == nil || !IsSteadFS(top.FSType) {
 			return fmt.Errorf("no SteadFS is mounted at %s: leave out remount", path)
 		}
 		var kept uintptr

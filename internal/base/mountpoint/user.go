@@ -19,7 +19,7 @@ func AttachAsUser(source, path string, maxRead int, options []string, allowOther
 		return -1, m, err
 	}
 	escape := strings.NewReplacer(`\`, `\\`, ",", `\,`)
-	options = append(options, "fsname="+escape.Replace(source), "subtype="+strings.TrimPrefix(FSType, "fuse."), fmt.Sprint("max_read=", maxRead))
+	options = append(options, "fsname="+escape.Replace(source), "subtype="+strings.TrimPrefix(plainType, "fuse."), fmt.Sprint("max_read=", maxRead))
 	if allowOther {
 		options = append(options, "allow_other")
 	}

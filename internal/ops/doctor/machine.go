@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
@@ -23,9 +22,10 @@ func FUSE(ifNot Level) []Finding {
 	if err := mountpoint.CheckFUSE(); err != nil {
 		f.add(ifNot, "%v", err)
 	}
-	var system unix.Utsname
-	_ = unix.Uname(&system) // it fails only for a bad pointer
-	return append(f.orWell("this user can mount"), kernel(unix.ByteSliceToString(system.Release[:]), ifNot)...)
+	if err := mountpoint.CheckSync(); err != nil && len(f.all) == 0 {
+		f.add(OK, "this user can mount, but sync and syncfs will not wait for the mount: %v", err)
+	}
+	return append(f.orWell("this user can mount"), kernel(mountpoint.Release(), ifNot)...)
 }
 
 func kernel(release string, ifOld Level) []Finding {

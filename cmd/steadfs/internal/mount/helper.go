@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,7 +26,7 @@ const (
 // CommandLine returns the arguments of steadfs. mount(8) runs it through a link,
 // and knows a mounted filesystem by its FUSE name.
 func CommandLine(argv []string) []string {
-	if name := filepath.Base(argv[0]); name == helperName || name == "mount."+mountpoint.FSType {
+	if fsType, ok := strings.CutPrefix(filepath.Base(argv[0]), "mount."); ok && (fsType == "steadfs" || mountpoint.IsSteadFS(fsType)) {
 		return append([]string{helperName}, argv[1:]...)
 	}
 	return argv[1:]

@@ -16,7 +16,7 @@ var idleOptions = []string{
 	"default_permissions", "acl", "user_xattr", "dirsync", "hard", "intr", "nomand", "noiversion",
 	"norelatime", "nostrictatime", "diratime", "nodiratime", "lazytime", "nolazytime",
 	// The kernel lists these, so a remount repeats them.
-	"relatime", "seclabel", "user_id", "group_id", "max_read",
+	"relatime", "seclabel", "user_id", "group_id", "max_read", "blksize",
 }
 
 // refusedOptions are known from other filesystems, and cannot be had here.
