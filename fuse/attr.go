@@ -133,7 +133,7 @@ func (fs *filesystem) setAttr(r *request, in *gofuse.SetAttrIn) (attr vfs.Attr, 
 		if truncating && change == (vfs.Change{}) {
 			break
 		}
-		if in.Caller.Uid != 0 && !truncating && !empty {
+		if in.Caller.Uid != 0 && !truncating && !empty && !fs.client.Begun(r) {
 			p := permit{request: r, caller: &in.Caller}
 			if err := p.recheck(attr, p.changing(in, asked)); err != nil && !proc.Privileged(in.Pid) {
 				return attr, err

@@ -15,6 +15,9 @@ var _ vfs.Caller = (*request)(nil)
 // Thread implements vfs.Caller.
 func (r *request) Thread() uint32 { return r.pid }
 
+// Request implements vfs.Caller.
+func (r *request) Request() uint64 { return r.unique }
+
 // ReliedOn implements vfs.Caller. A process relied on a lock if it, or an ancestor,
 // took the lock, opened its descriptor or was handed that descriptor.
 func (r *request) ReliedOn(lost vfs.LostLock) bool {

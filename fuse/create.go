@@ -25,7 +25,7 @@ func (fs *filesystem) Create(cancel <-chan struct{}, in *gofuse.CreateIn, name s
 		attr.Links = 1 // the kernel takes it off again
 	}
 	fs.fillEntry(r, name, &out.EntryOut, &attr, byLookup)
-	fs.register(h, &attr, in.Flags, &out.OpenOut)
+	fs.register(r, h, &attr, in.Flags, &out.OpenOut)
 	return gofuse.OK
 }
 
@@ -44,6 +44,9 @@ func (rs *retries) take(pid uint32) bool { return rs[pid%uint32(len(rs))].Compar
 // the kernel walk to that file and check its permissions; but it does so only
 // once, so the second time the file is opened here.
 func (fs *filesystem) create(r *request, in *gofuse.CreateIn, name string) (*vfs.Handle, error) {
+	if f := fs.files.get(r.unique); f != nil { // an earlier process has made it
+		return f.Handle, nil
+	}
 	dir, retry := vfs.Inode(in.NodeId), fs.retries.take(in.Pid)
 	node := vfs.Node{Mode: in.Mode, Umask: in.Umask, UID: in.Uid, GID: in.Gid}
 	for {

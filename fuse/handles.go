@@ -2,22 +2,20 @@ package fuse
 
 import "sync"
 
-// handles numbers what the kernel has open.
+// handles has what the kernel has open. Each has the number of the request that opened it, so
+// that request finds it if it is sent again.
 type handles[T any] struct {
 	mu   sync.Mutex
-	last uint64
 	open map[uint64]T
 }
 
-func (h *handles[T]) add(v T) uint64 {
+func (h *handles[T]) add(number uint64, v T) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.open == nil {
 		h.open = map[uint64]T{}
 	}
-	h.last++
-	h.open[h.last] = v
-	return h.last
+	h.open[number] = v
 }
 
 func (h *handles[T]) get(number uint64) T {

@@ -66,7 +66,7 @@ func (fs *filesystem) admit(r *request, header *gofuse.InHeader) *request {
 	if header.NodeId == device.RootAlias {
 		header.NodeId = uint64(vfs.Root)
 	}
-	r.fs, r.opcode, r.unique, r.inode, r.pid = fs, header.Opcode, header.Unique, vfs.Inode(header.NodeId), header.Pid
+	r.fs, r.opcode, r.unique, r.inode, r.pid = fs, header.Opcode, device.RequestOf(header), vfs.Inode(header.NodeId), header.Pid
 	r.Context, r.cancel = context.WithCancel(vfs.WithCaller(vfs.WithUser(fs.life, header.Uid), r))
 	rs := fs.requests
 	rs.counts.requests.Add(1)

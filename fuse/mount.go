@@ -6,6 +6,8 @@
 // what it was given, and recall.go takes that back before another client's change can be
 // seen. The process that serves a mount must never use it.
 //
+// Another process can take a mount over, when asked or after a crash: see succession.go.
+//
 // The order of locks is a vfs file's, then one of the mutexes here, then the client cache's.
 package fuse
 
@@ -50,6 +52,8 @@ type Options struct {
 	// CacheTime is the most that the kernel keeps a name or attributes without asking. With
 	// zero it asks every time, and is answered from memory.
 	CacheTime time.Duration
+	// Succession is nil for a mount that ends with its process.
+	Succession *Succession
 }
 
 // Server is a mounted filesystem.
@@ -57,6 +61,8 @@ type Server struct {
 	gate   *gate
 	served chan struct{}
 	counts *counts
+	// connection is nil unless this process made the mount, for a succession.
+	connection *os.File
 }
 
 // filesystem answers the kernel's requests.
@@ -72,6 +78,7 @@ type filesystem struct {
 	dirs                 handles[*vfs.Dir]
 	retries              retries
 	specials             specials
+	succession           Succession
 
 	// life ends with the connection.
 	life context.Context
@@ -88,20 +95,59 @@ func (fs *filesystem) String() string { return "steadfs" }
 // Mount returns once the mount answers. The caller calls Stop, or closes c after
 // Wait returns.
 func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
+	s, parts := newServer(c, options)
+	fs := s.gate.filesystem
+	var err error
+	if parts.FD, err = fs.attach(path, options); err != nil {
+		fs.end()
+		return nil, fmt.Errorf("cannot mount %q: %w", path, err)
+	}
+	if parts.Mount = fs.mount; options.Succession != nil {
+		if s.connection, err = duplicate(parts.FD); err != nil {
+			return nil, errors.Join(err, unix.Close(parts.FD))
+		}
+	}
+	fs.device = device.New(parts, s.gate, fs.protocol(options))
+	if s.start(); !fs.device.AwaitInit() {
+		return nil, errors.Join(fmt.Errorf("the kernel has refused the mount at %q: see dmesg", path), fs.mount.Detach(s.exists))
+	}
+	if fs.makeUpForSync(); os.Geteuid() == 0 {
+		fs.raiseReadAhead()
+	}
+	return s, nil
+}
+
+// newServer returns one that lacks its mount and its device, and the other parts of that.
+func newServer(c *vfs.Client, options Options) (*Server, device.Parts) {
 	fs := &filesystem{
 		RawFileSystem: gofuse.NewDefaultRawFileSystem(),
 		client:        c,
 		log:           cmp.Or(options.Log, slog.Default()),
 		requests:      newRequests(),
-	}
-	fd, err := fs.attach(path, options)
-	if err != nil {
-		return nil, fmt.Errorf("cannot mount %q: %w", path, err)
+		succession:    *cmp.Or(options.Succession, new(Succession)),
 	}
 	fs.life, fs.end = context.WithCancel(context.Background())
 	fs.copies = newCopies(c, options.CacheTime, fs.dropLate)
-	s := &Server{gate: newGate(fs), served: make(chan struct{}), counts: &fs.requests.counts}
-	fs.device = device.New(fd, fs.mount, s.gate, &gofuse.MountOptions{
+	parts := device.Parts{Stash: fs.succession.Stash, Abandoned: fs.succession.Abandoned, Ended: fs.endLife, Replied: func(request uint64) {
+		fs.copies.replied(request)
+		c.Answered(request)
+	}}
+	return &Server{gate: newGate(fs), served: make(chan struct{}), counts: &fs.requests.counts}, parts
+}
+
+func (s *Server) start() {
+	fs := s.gate.filesystem
+	fs.client.SetKernel(kernel{fs})
+	go func() {
+		defer close(s.served)
+		defer fs.running.Wait()
+		defer fs.requests.watch()()
+		fs.device.Serve()
+	}()
+}
+
+func (fs *filesystem) protocol(options Options) *gofuse.MountOptions {
+	return &gofuse.MountOptions{
 		MaxWrite:             device.MaxRequest,
 		MaxBackground:        maxBackground,
 		EnableLocks:          true,
@@ -122,21 +168,7 @@ func Mount(c *vfs.Client, path string, options Options) (*Server, error) {
 		Debug:                options.Debug,
 		Logger:               slog.NewLogLogger(fs.log.Handler(), slog.LevelInfo),
 		PanicHandler:         fs.die,
-	}, fs.copies.replied, fs.endLife)
-	c.SetKernel(kernel{fs})
-	go func() {
-		defer close(s.served)
-		defer fs.running.Wait()
-		defer fs.requests.watch()()
-		fs.device.Serve()
-	}()
-	if !fs.device.AwaitInit() {
-		return nil, errors.Join(fmt.Errorf("the kernel has refused the mount at %q: see dmesg", path), fs.mount.Detach(s.exists))
 	}
-	if fs.makeUpForSync(); os.Geteuid() == 0 {
-		fs.raiseReadAhead()
-	}
-	return s, nil
 }
 
 // attach mounts: root by itself, and anyone else through fusermount3.

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/fuse/internal/device"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -166,14 +167,24 @@ func (fs *filesystem) Rename(cancel <-chan struct{}, in *gofuse.RenameIn, name, 
 }
 
 func (fs *filesystem) OpenDir(_ <-chan struct{}, in *gofuse.OpenIn, out *gofuse.OpenOut) gofuse.Status {
-	fs.copies.opened(&vfs.Attr{Inode: vfs.Inode(in.NodeId)}, false, false)
-	out.Fh = fs.dirs.add(fs.client.OpenDir(vfs.Inode(in.NodeId)))
+	if out.Fh = device.RequestOf(&in.InHeader); fs.dirs.get(out.Fh) == nil { // or an earlier process has opened it
+		d := fs.client.OpenDir(vfs.Inode(in.NodeId))
+		d.Keep(out.Fh)
+		fs.addDir(out.Fh, vfs.Inode(in.NodeId), d)
+	}
 	return gofuse.OK
 }
 
+func (fs *filesystem) addDir(number uint64, inode vfs.Inode, d *vfs.Dir) {
+	fs.copies.opened(&vfs.Attr{Inode: inode}, false, false)
+	fs.dirs.add(number, d)
+}
+
 func (fs *filesystem) ReleaseDir(in *gofuse.ReleaseIn) {
-	fs.copies.released(vfs.Inode(in.NodeId), false, false, 0)
-	fs.dirs.remove(in.Fh).Release()
+	if d := fs.dirs.remove(in.Fh); d != nil { // or an earlier process has released it
+		fs.copies.released(vfs.Inode(in.NodeId), false, false, 0)
+		d.Release()
+	}
 }
 
 func dirEntry(e *vfs.Entry) gofuse.DirEntry {

@@ -36,24 +36,40 @@ func (fs *filesystem) open(ctx context.Context, header *gofuse.InHeader, write b
 func writable(flags uint32) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY }
 
 // register hands an open file to the kernel.
-func (fs *filesystem) register(h *vfs.Handle, attr *vfs.Attr, flags uint32, out *gofuse.OpenOut) {
+func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags uint32, out *gofuse.OpenOut) {
+	f, current := fs.files.get(r.unique), false
+	if f == nil {
+		h.Keep(r.unique, uint64(flags))
+		f, current = fs.addFile(r.unique, h, attr, flags)
+	}
+	if out.Fh = r.unique; f.direct {
+		out.OpenFlags |= gofuse.FOPEN_DIRECT_IO
+	}
+	if current {
+		out.OpenFlags |= gofuse.FOPEN_KEEP_CACHE
+	}
+}
+
+// addFile reports whether the kernel's pages are current.
+func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flags uint32) (f *openFile, current bool) {
 	mode := flags & syscall.O_ACCMODE
-	f := &openFile{Handle: h, writable: writable(flags), reader: mode != syscall.O_WRONLY, mapper: mode == syscall.O_RDWR, version: attr.ForeignVersion}
+	f = &openFile{Handle: h, writable: writable(flags), reader: mode != syscall.O_WRONLY, mapper: mode == syscall.O_RDWR, version: attr.ForeignVersion}
 	// An append may land elsewhere than the kernel thinks, so it must not be
 	// cached. Bytes that the handle cannot read back are not worth a copy, where
 	// the kernel keeps mappings in step with direct writes.
-	if f.direct = f.writable && flags&syscall.O_APPEND != 0 || !f.reader && fs.device.Has(gofuse.CAP_DIRECT_IO_ALLOW_MMAP); f.direct {
-		out.OpenFlags |= gofuse.FOPEN_DIRECT_IO
-	}
-	if fs.copies.opened(attr, f.reader, f.mapper) {
-		out.OpenFlags |= gofuse.FOPEN_KEEP_CACHE
-	}
-	out.Fh = fs.files.add(f)
+	f.direct = f.writable && flags&syscall.O_APPEND != 0 || !f.reader && fs.device.Has(gofuse.CAP_DIRECT_IO_ALLOW_MMAP)
+	current = fs.copies.opened(attr, f.reader, f.mapper)
+	fs.files.add(number, f)
+	return f, current
 }
 
 func (fs *filesystem) Open(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofuse.OpenOut) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
+	if f := fs.files.get(r.unique); f != nil { // an earlier process has opened it
+		fs.register(r, f.Handle, nil, in.Flags, out)
+		return gofuse.OK
+	}
 	h, err := fs.open(r, &in.InHeader, writable(in.Flags))
 	if err != nil {
 		return r.status(err)
@@ -66,7 +82,7 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofus
 		}
 	}
 	attr := h.Attr()
-	fs.register(h, &attr, in.Flags, out)
+	fs.register(r, h, &attr, in.Flags, out)
 	return gofuse.OK
 }
 
@@ -115,6 +131,9 @@ func (fs *filesystem) committed(r *request, err error) gofuse.Status {
 // Release comes once, some time after the last close or unmapping.
 func (fs *filesystem) Release(_ <-chan struct{}, in *gofuse.ReleaseIn) {
 	f := fs.files.remove(in.Fh)
+	if f == nil { // an earlier process has released it
+		return
+	}
 	inode, pages := vfs.Inode(in.NodeId), f.version
 	if f.writable {
 		pages = 0 // a write that failed may have left its pages behind

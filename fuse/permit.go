@@ -25,7 +25,7 @@ type permit struct {
 
 // permitted makes a change once check allows it, and again for as long as what was checked changes.
 func (fs *filesystem) permitted(r *request, caller *gofuse.Caller, check func(*permit) error, change func(context.Context) error) error {
-	if caller.Uid == 0 {
+	if caller.Uid == 0 || fs.client.Begun(r) {
 		return change(r)
 	}
 	for {

@@ -47,3 +47,11 @@ func (fs *filesystem) Forget(node, lookups uint64) {
 		}
 	}
 }
+
+// inherit takes one that an earlier process kept. The kernel forgets all its lookups at once.
+func (ss *specials) inherit(inode vfs.Inode, release func()) {
+	if ss.kept == nil {
+		ss.kept = map[vfs.Inode]*special{}
+	}
+	ss.kept[inode] = &special{lookups: 1, release: release}
+}

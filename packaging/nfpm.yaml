@@ -18,6 +18,7 @@ contents:
   - { src: ../bin/steadfs, dst: /usr/sbin/mount.fuse.steadfs, type: symlink }
   - { src: ../bin/steadfs, dst: /usr/sbin/mount.fuseblk.steadfs, type: symlink }
   - { src: packaging/*.service, dst: /usr/lib/systemd/system/ }
+  - { src: ../steadfs-mounts.service, dst: /usr/lib/systemd/system/remote-fs.target.wants/steadfs-mounts.service, type: symlink }
   - { dst: /etc/steadfs, type: dir }
   - { src: "${STAGE}/man", dst: /usr/share/man, type: tree, expand: true }
   - { src: mount.steadfs.8.gz, dst: /usr/share/man/man8/mount.fuse.steadfs.8.gz, type: symlink }

@@ -203,6 +203,9 @@ func (c *Client) forgetIfGone(inode Inode, err error) error {
 // SetAttr changes attributes. For a file that the caller has just made and has yet to
 // commit, the change rides in that commit.
 func (c *Client) SetAttr(ctx context.Context, inode Inode, change Change) (Attr, error) {
+	if attr, done, err := c.didTo(ctx, actSetAttr); done {
+		return attr, err
+	}
 	request, leased := &wire.SetAttrRequest{Inode: uint64(inode), Change: change.addTo(&wire.AttrChange{})}, false
 	if f := c.files.get(inode); f != nil {
 		var attr Attr

@@ -1,11 +1,12 @@
 package vfs
 
 import (
-	"cmp"
+	"slices"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/delta"
 	"github.com/steadfs/steadfs/client/internal/pool"
+	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -22,12 +23,15 @@ const (
 // batch is the changes that make one commit. Once submitted it is read-only,
 // but for its results.
 type batch struct {
-	file   *file
-	lease  *lease
-	user   *uint32
-	delta  *delta.Delta
-	change *wire.AttrChange
-	clone  *wire.CloneRequest // instead of the other two
+	file    *file
+	lease   *lease
+	user    *uint32
+	delta   *delta.Delta
+	change  *wire.AttrChange
+	clone   *wire.CloneRequest // instead of the other two
+	cloning session.Witness
+	// cargo is its edits in the stash.
+	cargo cargo
 	// create makes the file in the same call, and rider is its pin.
 	create *step
 	rider  *pin
@@ -143,7 +147,7 @@ func (f *file) enqueueLocked(b *batch) {
 			after = last.entry
 		}
 		b.entry = newEntry(b.lease.session)
-		if !c.ahead.isPrivate(f.inode) {
+		if !c.ahead.isPrivate(f.inode) && !c.resuming.Load() { // an earlier process may have let its close return
 			b.entry.awaited = f
 		}
 		c.changeLog.reserve(b.entry, after)
@@ -156,6 +160,7 @@ func (f *file) carryTailLocked(b *batch, rule tailRule) {
 	case rule == moveTail:
 		if next := f.newBatchLocked(); b.delta.MoveTail(next.delta, b.stripe) {
 			f.filling = next
+			b.cargo.passTail(&next.cargo, next.delta.Size(0)-next.delta.Held(), next.delta.Size(0))
 			f.dirtyLocked()
 			next.change.Mtime, next.change.Ctime, next.dropSetid = b.change.Mtime, b.change.Ctime, b.dropSetid
 		}
@@ -170,14 +175,16 @@ func (f *file) carryTailLocked(b *batch, rule tailRule) {
 // The batches in the queue free themselves.
 func (f *file) failLocked(err error) {
 	f.client.log.Error("buffered writes are lost; handles open for writing now fail", "inode", f.inode, "error", err)
-	if f.filling != nil {
-		f.dropFillingLocked()
-	}
-	for h := range f.handles {
-		h.err = cmp.Or(h.err, err)
-	}
+	f.failHandlesLocked(err)
 	f.client.unreported.add(f.inode, err)
 	f.client.unsynced.add(Root, err)
+	if f.filling != nil {
+		f.filling.cargo.lost()
+		f.dropFillingLocked()
+	}
+	for _, b := range slices.Backward(f.queue) {
+		b.cargo.lost()
+	}
 	f.queue, f.maker = nil, unknownThread
 	f.forgetExtents()
 	f.stamp++
@@ -185,5 +192,14 @@ func (f *file) failLocked(err error) {
 	f.client.cache.Drop(f.inode)
 	if f.lease != nil {
 		f.releaseLocked()
+	}
+}
+
+func (f *file) failHandlesLocked(err error) {
+	for h := range f.handles {
+		if h.err == nil {
+			h.err = err
+			h.keepLocked()
+		}
 	}
 }

@@ -65,7 +65,7 @@ func (c *Client) barrier(ctx context.Context) error {
 	if err := c.catchUp(ctx); err != nil {
 		return err
 	}
-	return c.changeLog.report(true)
+	return c.changeLog.report(ctx, true)
 }
 
 // SyncDir makes a directory's names durable, with those of its new files that are not yet closed.
@@ -73,7 +73,7 @@ func (c *Client) SyncDir(ctx context.Context, dir Inode) error {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	riders := c.ahead.riders(dir)
-	if err := cmp.Or(c.ahead.settle(ctx, dir), c.barrier(ctx), c.undone.take(dir)); err != nil {
+	if err := cmp.Or(c.ahead.settle(ctx, dir), c.barrier(ctx), c.undone.take(ctx, dir)); err != nil {
 		return err
 	}
 	for _, p := range riders {
@@ -105,7 +105,7 @@ func (f *file) flush(ctx context.Context) error {
 	}
 	err := f.commit(ctx)
 	if err != nil {
-		_ = c.changeLog.report(false) // this call reports it
+		_ = c.changeLog.report(ctx, false) // this call reports it
 	}
 	return err
 }

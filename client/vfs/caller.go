@@ -7,6 +7,8 @@ import "context"
 type Caller interface {
 	// Thread identifies the caller; zero if that is not possible.
 	Thread() uint32
+	// Request numbers what the caller has asked, if a later process may be asked it again. Otherwise it is zero.
+	Request() uint64
 	// ReliedOn reports whether the caller may have counted on a lock being held.
 	ReliedOn(LostLock) bool
 }

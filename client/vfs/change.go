@@ -63,7 +63,7 @@ func send[Request any](ctx context.Context, c *Client, s *session.Session, op wi
 	if len(n.names) > 0 {
 		c.ahead.expose(used...)
 	}
-	if err = cmp.Or(c.catchUp(s.Context()), c.ahead.settle(s.Context(), used...), c.changeLog.report(false)); err != nil {
+	if err = cmp.Or(c.catchUp(s.Context()), c.ahead.settle(s.Context(), used...), c.changeLog.report(ctx, false)); err != nil {
 		c.cache.Changed(ticket, cache.Outcome{Names: n.names})
 		return nil, vouched, s.Explain(err)
 	}
@@ -75,7 +75,7 @@ func send[Request any](ctx context.Context, c *Client, s *session.Session, op wi
 	}
 	changed, err = vouchedly(ctx, c, s, func(v session.Vouched) (*wire.Changed, error) {
 		vouched = v
-		return op.Call(actingAs(s.Context(), c.nameNodes.user(ctx)), v.With(session.Terms{Holder: ticket.Holder, Checks: checks}), request)
+		return op.Call(actingAs(s.Context(), c.nameNodes.user(ctx)), v.With(session.Terms{Holder: ticket.Holder, Checks: checks, Witness: c.doing(ctx, acts[op.Name])}), request)
 	})
 	var children []cache.Child
 	if err == nil && n.children != nil {

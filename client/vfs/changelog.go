@@ -14,6 +14,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/stash"
 	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -51,6 +52,7 @@ type changeLog struct {
 	failure  error
 	reported uptime.Time
 	owed     bool
+	kept     stash.Record
 	// free is the cluster's room at freeAt, less what has been accepted since.
 	free   int64
 	freeAt uptime.Time
@@ -85,6 +87,7 @@ type step struct {
 	fence   *uint64
 	user    *uint32
 	pin     *pin
+	cargo   cargo
 	// prepare has the last word on the step before it is sent, and apply takes in its answer. Either may be nil.
 	prepare func()
 	apply   func(*wire.Changed)
@@ -205,14 +208,36 @@ func (l *changeLog) fencedLocked() bool {
 }
 
 // report returns the error for a change, or for a barrier, that follows lost changes.
-func (l *changeLog) report(barrier bool) error {
+func (l *changeLog) report(ctx context.Context, barrier bool) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.fencedLocked() && (!barrier || !l.owed) {
 		return nil
 	}
 	l.reported, l.owed = cmp.Or(l.reported, uptime.Now()), l.owed && !barrier
+	reported := l.kept
+	if l.kept = (stash.Record{}); l.owed {
+		l.keepLocked(logOwed)
+	}
+	l.client.deeds.until(ctx, reported)
 	return l.failure
+}
+
+func (l *changeLog) keepLocked(as lossList) {
+	l.kept.Replace(stash.Put(l.client.stash, keptLoss, lossRecord{List: as}, encodeError(l.failure)))
+}
+
+// pause sends nothing until goOn. No call may be under way.
+func (l *changeLog) pause() (goOn func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.sending = true
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.sending = false
+		l.wakeLocked()
+	}
 }
 
 // dueLocked reports whether to send now.
@@ -315,6 +340,7 @@ func (l *changeLog) failLocked(e *entry, why error) (lost []*step) {
 		if errors.Is(why, errs.NoSpace) || errors.Is(why, errs.Quota) {
 			l.failure = why
 		}
+		l.keepLocked(logFenced)
 	}
 	for _, d := range dropped {
 		lost = append(lost, d.steps...)
@@ -337,6 +363,7 @@ func (l *changeLog) drop(steps []*step) {
 			c.ahead.unpin(s.pin, nil)
 			c.recallPinned(s.pin)
 			s.pin = nil
+			s.cargo.lost()
 		}
 	}
 }
@@ -352,6 +379,7 @@ func (c *Client) sendSteps(s *session.Session, steps []*step) (succeeded int, fr
 		call, message := s.NewCall(one.fence), one.request.ProtoReflect()
 		call.Uid = one.user
 		defer s.Finish(call)
+		defer c.keepCall(call, one.cargo).Free()
 		message.Set(message.Descriptor().Fields().ByName("call"), protoreflect.ValueOfMessage(call.ProtoReflect()))
 		encoded, err := proto.Marshal(one.request)
 		if err != nil {
@@ -370,6 +398,7 @@ func (c *Client) sendSteps(s *session.Session, steps []*step) (succeeded int, fr
 	}
 	for i, changed := range reply.GetChanged() {
 		outcomes[i].Changed = changed
+		steps[i].cargo.delivered()
 		c.ahead.take(s, sent, changed)
 		if steps[i].apply != nil { // before the cache has it, or the file would take its own change for another's
 			steps[i].apply(changed)

@@ -14,10 +14,12 @@
 // In a directory that it has exclusively (owned.go) the client decides changes by itself: see
 // decide.go. They lie over the cache (ahead.go) until the log has committed them (changelog.go).
 //
+// With a stash, another process can go on with the session if this one dies: see kept.go.
+//
 // No mutex is held across a wait. The order of locks is a file's or a lockTable's,
 // never both, then ahead's, then one of the leaves: the changeLog's, the fileTable's,
 // dirtyFiles', the cache's, releases', holdings',
-// unreported's, nearby's, cookies' and spawning.
+// unreported's, nearby's, cookies', reserving and spawning. Only deeds' and the stash's come after those.
 package vfs
 
 import (
@@ -36,6 +38,8 @@ import (
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/crew"
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/stash"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/cluster/nameservice"
@@ -65,6 +69,9 @@ type Options struct {
 	// WriteBehind lets other changes in such directories return before they are durable too,
 	// and implies RideCreates. Sync and SyncDir then wait for all that came before them.
 	WriteBehind bool
+	// Stash, unless nil, is where to keep what a later process needs. If an earlier one has
+	// left a session there, Connect commits what that had accepted, and goes on with it.
+	Stash *stash.Stash
 }
 
 // Client is one session with a cluster, and the next when that expires. It is
@@ -109,6 +116,15 @@ type Client struct {
 	running  *crew.Crew
 	// spawning keeps work from being added to running once life has ended.
 	spawning sync.Mutex
+
+	stash     *stash.Stash
+	deeds     deeds
+	inherited []Inherited
+	// resuming means that what an earlier process had accepted still needs its leases.
+	resuming    atomic.Bool
+	reserving   sync.Mutex
+	reservedIn  ids.Session
+	keptSession stash.Record
 }
 
 // Connect opens a session. ctx covers only the opening.
@@ -134,10 +150,17 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 	c.decides = (options.RideCreates || options.WriteBehind) && mayWrite && !c.squashed && !options.Uncached
 	c.writeBehind, c.changeLog.client = options.WriteBehind && c.decides, c
 	c.ahead.init(c)
-	var err error
-	c.sessions, err = session.Open(ctx, c.nameNodes, session.Options{
-		Mountpoint: options.Mountpoint, WriteBehind: c.writeBehind, Log: c.log, Recalled: c.recallLeases, Orphaned: c.orphaned,
-	})
+	c.useStash(options.Stash)
+	how := session.Options{
+		Mountpoint: options.Mountpoint, WriteBehind: c.writeBehind, Log: c.log, Recalled: c.recallLeases, Orphaned: c.orphaned, Reserve: c.reserve,
+	}
+	earlier, err := c.succeed(ctx)
+	if earlier != nil {
+		how.Estate = earlier.estate
+	}
+	if err == nil {
+		c.sessions, err = session.Open(ctx, c.nameNodes, how)
+	}
 	if err != nil {
 		c.nameNodes.Close()
 		return nil, err
@@ -155,6 +178,13 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 	}
 	if !options.Uncached {
 		c.listener = cache.NewListener(c.cache, c.sessions, above{c})
+	}
+	if earlier != nil {
+		if err := earlier.finish(ctx); err != nil {
+			return nil, err // the session and the stash are left for the next process
+		}
+	}
+	if c.listener != nil {
 		listener.Go(func() { c.listener.Run(listening) })
 	}
 	return c, nil

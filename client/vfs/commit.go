@@ -118,7 +118,7 @@ func (b *batch) awaitCreate() error {
 func (b *batch) logCommit(a *attempt) error {
 	var sent uptime.Time
 	return b.file.client.changeLog.offer(cmp.Or(b.entry, newEntry(b.lease.session)), append(b.creating(), &step{
-		method: wire.Commit.Name, request: a.request, user: b.user,
+		method: wire.Commit.Name, request: a.request, user: b.user, cargo: b.cargo,
 		prepare: func() {
 			sent = uptime.Now()
 			b.prepare(a)
@@ -203,7 +203,7 @@ func (b *batch) sendCommit(a *attempt) error {
 	b.prepare(a)
 	c, s := b.file.client, b.lease.session
 	ticket, sent := c.cache.Ticket(), uptime.Now()
-	changed, err := wire.Commit.Call(actingAs(s.Context(), b.user), s.With(session.Terms{Holder: ticket.Holder}), a.request)
+	changed, err := wire.Commit.Call(actingAs(s.Context(), b.user), s.With(session.Terms{Holder: ticket.Holder, Witness: c.carrying(b.cargo)}), a.request)
 	if err == nil {
 		b.committed(a, changed, sent)
 		c.cache.Changed(ticket, cache.Outcome{Changed: changed})
@@ -239,7 +239,7 @@ func (b *batch) sendClone() error {
 	f.mu.Lock()
 	b.clone.Grant = uint64(b.lease.grant)
 	f.mu.Unlock()
-	reply, err := wire.Clone.Call(s.Context(), s.With(session.Terms{Holder: ticket.Holder}), b.clone)
+	reply, err := wire.Clone.Call(s.Context(), s.With(session.Terms{Holder: ticket.Holder, Witness: b.cloning}), b.clone)
 	if errors.Is(err, errs.Fenced) || errors.Is(err, errs.Expired) {
 		return err
 	}

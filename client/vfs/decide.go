@@ -19,6 +19,7 @@ import (
 // other, and every refusal, to the NameNode. The mutex of ahead is held throughout.
 type decision struct {
 	*ahead
+	ctx     context.Context
 	vouched session.Vouched
 	now     *wire.Time
 	user    *uint32
@@ -42,7 +43,7 @@ func (c *Client) decide(ctx context.Context, run func(*decision)) bool {
 		return false
 	}
 	c.submitEarlier(nil)
-	d := &decision{ahead: &c.ahead, vouched: vouched, now: wire.NewTime(time.Now()), user: c.nameNodes.user(ctx)}
+	d := &decision{ahead: &c.ahead, ctx: ctx, vouched: vouched, now: wire.NewTime(time.Now()), user: c.nameNodes.user(ctx)}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	// Without a term the client would not have heard that a directory was taken from it.
@@ -118,6 +119,7 @@ func (d *decision) step(method string, request stepRequest, names []cache.Name, 
 	if d.client.writeBehind {
 		s.under = d.under
 	}
+	d.keepStep(s, attrs)
 	return s
 }
 

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/steadfs/steadfs/client/internal/cache"
+	"github.com/steadfs/steadfs/internal/base/stash"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -67,6 +68,9 @@ type Dir struct {
 	page *page
 	// given is the entries of the page that the last Read passed on.
 	given []cache.Entry
+	// number is set by Keep.
+	number        uint64
+	kept, listing stash.Record
 }
 
 // page is a run of entries.
@@ -101,6 +105,8 @@ func (c *Client) OpenDir(inode Inode) *Dir {
 
 // Release closes the directory.
 func (d *Dir) Release() {
+	d.listing.Free()
+	d.kept.Free()
 	d.file.client.files.handles.Add(-1)
 	d.file.client.files.drop(d.file)
 }
@@ -134,6 +140,9 @@ func (d *Dir) Read(ctx context.Context, cookie uint64, add func(Entry) bool) err
 			break
 		}
 		d.given = entries[:i+1]
+	}
+	if len(entries) > 0 {
+		d.keepListing(after)
 	}
 	return nil
 }

@@ -89,7 +89,7 @@ func (c *Client) SyncAll(ctx context.Context) error {
 	if err := c.AwaitAll(ctx); err != nil {
 		return err
 	}
-	return cmp.Or(c.unsynced.take(Root), c.changeLog.report(false))
+	return cmp.Or(c.unsynced.take(ctx, Root), c.changeLog.report(ctx, false))
 }
 
 // submitAll starts committing files, and returns the last batch of each, or nil.

@@ -2,11 +2,13 @@ package vfs
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"sync"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/stash"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -44,25 +46,36 @@ const maxUnreported = 4096
 // unreported has the files that lost writes which no call has yet reported, as when
 // the kernel writes a mapping back after its descriptor was closed.
 type unreported struct {
+	deeds *deeds
+	list  lossList
+
 	mu     sync.Mutex
-	causes map[Inode]error
+	causes map[Inode]loss
+}
+
+type loss struct {
+	cause error
+	kept  stash.Record
 }
 
 func (u *unreported) add(inode Inode, cause error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.causes == nil {
-		u.causes = map[Inode]error{}
+		u.causes = map[Inode]loss{}
 	}
 	if len(u.causes) < maxUnreported {
-		u.causes[inode] = cause
+		defer u.causes[inode].kept.Free()
+		u.causes[inode] = loss{cause, stash.Put(u.deeds.stash, keptLoss, lossRecord{inode, u.list}, encodeError(cause))}
 	}
 }
 
-func (u *unreported) take(inode Inode) error {
+// take is for a call that reports the loss.
+func (u *unreported) take(ctx context.Context, inode Inode) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	cause := u.causes[inode]
+	l := u.causes[inode]
 	delete(u.causes, inode)
-	return cause
+	u.deeds.until(ctx, l.kept)
+	return l.cause
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/base/stash"
 )
 
 // fileTable is the inodes that are open, and which of them are claimed as orphans.
@@ -93,6 +94,13 @@ func (t *fileTable) noteClaims(s *session.Session, inodes []uint64) (open []uint
 
 // Keep stops an inode from going when it loses its last name, until release.
 func (c *Client) Keep(inode Inode) (release func()) {
+	return c.keep(inode, stash.Put(c.stash, keptKeep, keepRecord{inode}, nil))
+}
+
+func (c *Client) keep(inode Inode, kept stash.Record) (release func()) {
 	f := c.files.hold(inode)
-	return func() { c.files.drop(f) }
+	return func() {
+		kept.Free()
+		c.files.drop(f)
+	}
 }

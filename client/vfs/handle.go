@@ -12,6 +12,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/stash"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -34,6 +35,9 @@ type Handle struct {
 	// and leased says that the handle has asked for the lease.
 	err    error
 	leased bool
+	// open is set by Keep.
+	open Open
+	kept stash.Record
 }
 
 // OpenOptions adjusts Open. The zero value opens for reading.
@@ -149,7 +153,7 @@ func (h *Handle) failure() error {
 // one was opened, or earlier if no call has reported them yet.
 func (h *Handle) Sync(ctx context.Context) error {
 	err := h.settle(ctx, h.file.sync)
-	return cmp.Or(err, h.file.client.unreported.take(h.file.inode), h.file.client.undone.take(h.file.inode), h.file.client.changeLog.report(true))
+	return cmp.Or(err, h.file.client.unreported.take(ctx, h.file.inode), h.file.client.undone.take(ctx, h.file.inode), h.file.client.changeLog.report(ctx, true))
 }
 
 func (h *Handle) settle(ctx context.Context, commit func(context.Context) error) error {
@@ -158,7 +162,7 @@ func (h *Handle) settle(ctx context.Context, commit func(context.Context) error)
 	err := commit(ctx)
 	failure := h.failure()
 	if failure != nil {
-		_ = h.file.client.unreported.take(h.file.inode) // this call reports it
+		_ = h.file.client.unreported.take(ctx, h.file.inode) // this call reports it
 	}
 	return cmp.Or(err, failure)
 }
@@ -204,6 +208,7 @@ func (h *Handle) Release() {
 	f.client.files.handles.Add(-1)
 	f.unlock(func(_ locker, held *holding) bool { return held.through == h })
 	f.mu.Lock()
+	h.kept.Free()
 	if delete(f.handles, h); h.write {
 		if f.writers--; f.writers == 0 {
 			f.outdated = extents.Map{}
@@ -236,7 +241,12 @@ func (f *file) ride(ctx context.Context, change Change) (_ Attr, rode, leased bo
 	if !private && (b.rider == nil || f.lease.grant != 0) {
 		b.checked = cmp.Or(b.checked, new(f.attr.AccessVersion))
 	}
-	if change.addTo(b.change).Ctime = wire.NewTime(time.Now()); caller != f.maker {
+	e := f.newEditLocked(deedOf(ctx, actSetAttr, int64(f.inode)))
+	if e.HasChecked = !private; b.checked != nil { // a new inode's access version is zero
+		e.Checked = *b.checked
+	}
+	f.keepLocked(ctx, &b.cargo, e, encode(change.addTo(new(wire.AttrChange))))
+	if change.addTo(b.change).Ctime = wireTime(e.Time); caller != f.maker {
 		f.submitLocked(keepTail) // no close need follow
 	}
 	return f.viewLocked(), true, true

@@ -183,6 +183,9 @@ func (f *file) releaseLocked() {
 
 // recallLeases takes the list of leases that the NameNode wants back.
 func (c *Client) recallLeases(_ *session.Session, leases []*wire.Lease) {
+	if c.resuming.Load() { // they are asked for again
+		return
+	}
 	recalled := make(map[Inode]ids.Grant, len(leases))
 	for _, l := range leases {
 		recalled[Inode(l.Inode)] = ids.Grant(l.Grant)

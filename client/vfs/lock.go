@@ -105,6 +105,9 @@ func (h *Handle) setLock(ctx context.Context, lock Lock) error {
 	if err != nil {
 		return err
 	}
+	if held == nil {
+		defer h.keepLock(who, &holding{session: s, fence: s.Fence(), pid: lock.PID, taken: time.Now()}).Free()
+	}
 	var changed *wire.Changed
 	if lock.Type == Unlock {
 		changed, err = f.sendLock(s, s.With, lock)
@@ -124,7 +127,9 @@ func (h *Handle) setLock(ctx context.Context, lock Lock) error {
 	case held != nil && (err != nil || held.lost(s, losses)):
 		// Only closing the descriptor forgets a loss.
 	case lock.Type != Unlock && (held == nil || held.through != h):
-		f.locks.set(who, &holding{through: h, session: s, fence: ids.Txid(changed.Fence), pid: lock.PID, taken: time.Now()})
+		next := &holding{through: h, session: s, fence: ids.Txid(changed.Fence), pid: lock.PID, taken: time.Now()}
+		next.kept = h.keepLock(who, next)
+		f.locks.set(who, next)
 	case lock.Type == Unlock && lock.First == 0 && lock.Last >= LastByte:
 		f.locks.set(who, nil)
 	}

@@ -35,6 +35,9 @@ func (t *lockTable) holding(who locker) *holding {
 func (t *lockTable) set(who locker, h *holding) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if old := t.holders[who]; old != nil {
+		old.kept.Free()
+	}
 	t.everyFile.replace(t.holders[who], h)
 	if t.changed.fire(); h == nil {
 		t.closes++

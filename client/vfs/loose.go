@@ -29,6 +29,7 @@ type loose struct {
 	dropSetid bool
 	written   *wire.Time
 	timer     *time.Timer
+	cargo     cargo
 	// end is the file's size with it, while a commit of it is on its way. Otherwise it is zero.
 	end int64
 }
@@ -79,7 +80,10 @@ func (h *Handle) appendLoosely(ctx context.Context, p []byte, piece Piece) (offs
 			f.placeLocked(false)
 		})
 	}
-	l.bytes, l.dropSetid, l.written = append(l.bytes, p...), l.dropSetid || piece.Unprivileged, wire.NewTime(time.Now())
+	e := f.newEditLocked(deedOf(ctx, actWrite, offset))
+	e.Loose, e.Session, e.Fence, e.DropSetid = true, h.session.ID(), h.fence, piece.Unprivileged
+	f.keepLocked(ctx, &l.cargo, e, p)
+	l.bytes, l.dropSetid, l.written = append(l.bytes, p...), l.dropSetid || piece.Unprivileged, wireTime(e.Time)
 	return offset, true
 }
 
@@ -145,7 +149,7 @@ func (f *file) commitLoose(h *Handle) error {
 			method: wire.Acquire.Name, user: h.user, request: &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence), Size: &size, Begun: true},
 			apply: func(changed *wire.Changed) { acquired = changed },
 		}, {
-			method: wire.Commit.Name, user: h.user, request: a.request,
+			method: wire.Commit.Name, user: h.user, request: a.request, cargo: l.cargo,
 			apply: func(changed *wire.Changed) { f.looseCommitted(acquired, changed) },
 		}})
 	}
@@ -185,11 +189,9 @@ func (f *file) tightenLocked(err error) {
 	if f.loose = nil; f.lease == nil {
 		f.failLocked(err)
 	} else {
-		size := f.sizeLocked()
-		b := f.dirtyLocked()
-		b.delta.Write(size, l.bytes)
-		b.dropSetid, f.lease.used = l.dropSetid, true
-		f.editedLocked(b)
+		f.lease.used = true
+		f.writeLocked(context.Background(), f.sizeLocked(), l.bytes, l.dropSetid)
 	}
+	l.cargo.lost()
 	l.timer.Stop()
 }

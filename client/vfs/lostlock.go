@@ -9,6 +9,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/stash"
 )
 
 // A lock that is taken by force fences whoever relied on it, until its descriptor is
@@ -35,6 +36,7 @@ type holding struct {
 	fence ids.Txid
 	pid   uint32
 	taken time.Time
+	kept  stash.Record
 }
 
 func (h *holding) lost(s *session.Session, losses session.Losses) bool {

@@ -55,6 +55,9 @@ func (h *Handle) WriteBack(ctx context.Context, pages []byte, offset int64) erro
 	if err := checkRange(offset, int64(len(pages))); err != nil {
 		return err
 	}
+	if _, done, err := h.did(ctx, actWrite); done {
+		return err
+	}
 	f, span := h.file, ranges.Span{From: offset, To: offset + int64(len(pages))}
 	f.want(1) // so that the lease stays while the pages are merged
 	defer f.want(-1)
@@ -73,9 +76,7 @@ func (h *Handle) WriteBack(ctx context.Context, pages []byte, offset int64) erro
 				merged = sides.merge(pages, offset, before)
 				f.rebaseLocked(pages, merged, offset)
 			}
-			b := f.dirtyLocked()
-			b.delta.Write(offset, merged)
-			f.editedLocked(b)
+			f.writeLocked(ctx, offset, merged, false)
 			return nil
 		})
 		if !errors.Is(err, ErrUnsure) {

@@ -89,6 +89,9 @@ func (n Node) request(dir Inode, name string) *wire.CreateRequest {
 
 // Make creates an inode of any type, or fails with errs.Exists.
 func (c *Client) Make(ctx context.Context, dir Inode, name string, node Node) (Attr, error) {
+	if attr, done, err := c.didTo(ctx, actCreate); done {
+		return attr, err
+	}
 	request := node.request(dir, name)
 	var decided *wire.Attr
 	if c.writeBehind && c.decide(ctx, func(d *decision) {
@@ -153,6 +156,12 @@ func (c *Client) createRider(ctx context.Context, request *wire.CreateRequest) *
 // Create makes a regular file and opens it, or fails with errs.Exists. With an
 // empty name the file lasts until it is closed, unless it is linked.
 func (c *Client) Create(ctx context.Context, dir Inode, name string, node Node, write bool) (*Handle, error) {
+	if inode, done, err := c.did(ctx, actCreate); err != nil {
+		return nil, err
+	} else if done {
+		h, err := c.Open(ctx, Inode(inode), OpenOptions{Write: write, Orphan: true})
+		return h, notAgain(err)
+	}
 	request := node.request(dir, name)
 	request.Mode, request.Lease = node.Mode&^modeType|modeRegular, write
 	if write && name != "" {
@@ -188,6 +197,9 @@ func (c *Client) Create(ctx context.Context, dir Inode, name string, node Node, 
 
 // Link gives an inode one more name.
 func (c *Client) Link(ctx context.Context, inode, dir Inode, name string) (Attr, error) {
+	if attr, done, err := c.didTo(ctx, actLink); done {
+		return attr, err
+	}
 	request := &wire.LinkRequest{Inode: uint64(inode), Parent: uint64(dir), Name: []byte(name)}
 	var decided *wire.Attr
 	if c.writeBehind && c.decide(ctx, func(d *decision) { decided = d.link(request) }) {
@@ -201,6 +213,9 @@ func (c *Client) Link(ctx context.Context, inode, dir Inode, name string) (Attr,
 
 // Remove removes the name of an empty directory, or of anything but a directory.
 func (c *Client) Remove(ctx context.Context, dir Inode, name string, directory bool) error {
+	if _, done, err := c.did(ctx, actRemove); done {
+		return err
+	}
 	request := &wire.RemoveRequest{Parent: uint64(dir), Name: []byte(name), Directory: directory}
 	if c.writeBehind && c.decide(ctx, func(d *decision) { d.remove(request) }) {
 		return nil
@@ -226,6 +241,9 @@ const (
 
 // Rename moves a name atomically.
 func (c *Client) Rename(ctx context.Context, dir Inode, name string, newDir Inode, newName string, mode RenameMode) error {
+	if _, done, err := c.did(ctx, actRename); done {
+		return err
+	}
 	request := &wire.RenameRequest{
 		Parent: uint64(dir), Name: []byte(name), NewParent: uint64(newDir), NewName: []byte(newName),
 		NoReplace: mode == NoReplace, Exchange: mode == Exchange,

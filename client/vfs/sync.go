@@ -64,7 +64,7 @@ func (f *file) stageLocked() *batch {
 	}
 	ahead := f.newBatchLocked()
 	ahead.dirty, ahead.change, b.change = true, b.change, ahead.change
-	ahead.dropSetid = b.dropSetid
+	ahead.dropSetid, ahead.cargo, b.cargo = b.dropSetid, b.cargo, cargo{}
 	b.delta.Stage(ahead.delta)
 	f.enqueueLocked(ahead)
 	f.client.dirty.remove(f) // what stays is committed already

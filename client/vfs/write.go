@@ -23,6 +23,8 @@ const (
 	pressedBatchSize = 256 << 10
 	// maxQueue batches of a file are stored at once; then its writers wait.
 	maxQueue = 3
+	// maxEdits bounds what tiny writes make one batch keep in the stash.
+	maxEdits = 64 << 10
 )
 
 // Write buffers p for the given offset. Writes of up to 1 MiB are atomic.
@@ -76,6 +78,9 @@ func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, 
 			h.count(0, len(p))
 		}
 	}()
+	if offset, done, err := h.did(ctx, actWrite); done {
+		return offset, err
+	}
 	if piece.Loose && piece.Offset == AtEnd && piece.Unfinished == nil && !piece.Continues {
 		if offset, buffered := h.appendLoosely(ctx, p, piece); buffered {
 			return offset, nil
@@ -95,14 +100,12 @@ func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, 
 		if err := f.reserveLocked(ctx, offset, int64(len(p))); err != nil {
 			return err
 		}
-		b := f.dirtyLocked()
-		b.delta.Write(offset, p)
 		f.outdated.Cut(ranges.Span{From: offset, To: offset + int64(len(p))})
-		b.dropSetid, f.lease.unfinished = b.dropSetid || piece.Unprivileged, piece.Unfinished
+		f.lease.unfinished = piece.Unfinished
 		if f.lease.writes++; f.lease.writes == 1 {
 			f.lease.turnEnds = uptime.Now().Add(writerTurn)
 		}
-		f.editedLocked(b)
+		f.writeLocked(ctx, offset, p, piece.Unprivileged)
 		return nil
 	})
 	return offset, err
@@ -113,12 +116,12 @@ func (h *Handle) Truncate(ctx context.Context, size int64) error {
 	if err := checkRange(size, 0); err != nil {
 		return err
 	}
-	return h.edit(ctx, ranges.Span{From: size, To: wholeFile.To}, func(d *delta.Delta, _ int64) { d.Truncate(size) })
+	return h.edit(ctx, actTruncate, size, 0)
 }
 
 // Extend raises the file's size to at least size. It reserves no space.
 func (h *Handle) Extend(ctx context.Context, size int64) error {
-	return h.edit(ctx, ranges.Span{}, func(d *delta.Delta, _ int64) { d.Extend(size) })
+	return h.edit(ctx, actExtend, size, 0)
 }
 
 // Punch makes a range a hole, leaving the size alone.
@@ -126,9 +129,7 @@ func (h *Handle) Punch(ctx context.Context, offset, length int64) error {
 	if err := checkRange(offset, length); err != nil {
 		return err
 	}
-	return h.edit(ctx, ranges.Span{From: offset, To: offset + length}, func(d *delta.Delta, size int64) {
-		d.Punch(ranges.Span{From: offset, To: min(offset+length, size)})
-	})
+	return h.edit(ctx, actPunch, offset, length)
 }
 
 func checkRange(offset, length int64) error {
@@ -141,25 +142,71 @@ func checkRange(offset, length int64) error {
 	return nil
 }
 
-// edit changes the content under the lease, and clears a span of it. apply gets the file's size.
-func (h *Handle) edit(ctx context.Context, cleared ranges.Span, apply func(d *delta.Delta, size int64)) error {
+// edit changes the content under the lease. A new size is given as the offset.
+func (h *Handle) edit(ctx context.Context, a act, offset, length int64) error {
+	if _, done, err := h.did(ctx, a); done {
+		return err
+	}
 	return h.withLease(ctx, false, func(f *file) error {
-		size := f.sizeLocked()
-		b := f.dirtyLocked()
-		apply(b.delta, size)
-		f.outdated.Cut(cleared)
-		f.editedLocked(b)
+		e := f.newEditLocked(deedOf(ctx, a, 0))
+		e.Offset, e.Length = offset, length
+		switch a {
+		case actTruncate:
+			f.outdated.Cut(ranges.Span{From: offset, To: wholeFile.To})
+		case actPunch:
+			f.outdated.Cut(ranges.Span{From: offset, To: offset + length})
+		}
+		f.editLocked(ctx, e, nil)
 		return nil
 	})
 }
 
-func (f *file) editedLocked(b *batch) {
-	now := wire.NewTime(time.Now())
-	b.change.Mtime, b.change.Ctime = now, now
+func (f *file) writeLocked(ctx context.Context, offset int64, p []byte, dropSetid bool) {
+	e := f.newEditLocked(deedOf(ctx, actWrite, offset))
+	e.Offset, e.Length, e.DropSetid = offset, int64(len(p)), dropSetid
+	f.editLocked(ctx, e, p)
+}
+
+func (f *file) newEditLocked(d deed) edit {
+	e := edit{Deed: d, Inode: f.inode, Size: f.sizeLocked(), Policy: f.attr.Policy.Value(), Time: time.Now().UnixNano()}
+	if f.lease != nil {
+		e.Session, e.Grant = f.lease.session.ID(), f.lease.grant
+	}
+	return e
+}
+
+// keepLocked comes before an edit can be committed.
+func (f *file) keepLocked(ctx context.Context, load *cargo, e edit, tail []byte) {
+	load.add(f.client, e, tail)
+	f.client.deeds.note(ctx, e.Deed)
+}
+
+// editLocked makes an edit of the content. The file has the lease.
+func (f *file) editLocked(ctx context.Context, e edit, p []byte) {
+	b := f.dirtyLocked()
+	f.keepLocked(ctx, &b.cargo, e, p)
+	f.applyLocked(b, e, p)
+}
+
+func (f *file) applyLocked(b *batch, e edit, p []byte) {
+	switch e.Deed.Act {
+	case actWrite:
+		b.delta.Write(e.Offset, p)
+	case actTruncate:
+		b.delta.Truncate(e.Offset)
+	case actExtend:
+		b.delta.Extend(e.Offset)
+	case actPunch:
+		b.delta.Punch(ranges.Span{From: e.Offset, To: min(e.Offset+e.Length, e.Size)})
+	}
+	now := wireTime(e.Time)
+	b.change.Mtime, b.change.Ctime, b.dropSetid = now, now, b.dropSetid || e.DropSetid
 	f.stamp++
-	held := b.delta.Held()
-	if held >= batchSize || b.delta.Pieces() >= delta.MaxPieces || held >= pressedBatchSize && f.client.writeBudget.HalfFull() {
+	switch held := b.delta.Held(); {
+	case held >= batchSize || b.delta.Pieces() >= delta.MaxPieces || held >= pressedBatchSize && f.client.writeBudget.HalfFull():
 		f.submitLocked(moveTail)
+	case len(b.cargo.records) >= maxEdits:
+		f.submitLocked(keepTail)
 	}
 }
 
@@ -235,6 +282,9 @@ func (h *Handle) Clone(ctx context.Context, offset int64, source *Handle, source
 	if err := checkRange(max(offset, sourceOffset), length); err != nil {
 		return 0, err
 	}
+	if n, done, err := h.did(ctx, actClone); done {
+		return n, err
+	}
 	ctx, cancel := h.file.client.bound(ctx)
 	defer cancel()
 	if err := cmp.Or(source.file.commit(ctx), h.file.client.catchUp(ctx)); err != nil {
@@ -247,6 +297,7 @@ func (h *Handle) Clone(ctx context.Context, offset int64, source *Handle, source
 		}
 		f.submitLocked(finishTail)
 		b = f.dirtyLocked()
+		b.cloning = f.client.doing(ctx, actClone)
 		b.clone = &wire.CloneRequest{
 			Inode: uint64(f.inode), Offset: offset,
 			Source: uint64(source.file.inode), SourceOffset: sourceOffset, Length: length,

@@ -74,6 +74,9 @@ type XattrOptions struct {
 
 // SetXattr sets an extended attribute. It keeps no hold on value.
 func (c *Client) SetXattr(ctx context.Context, inode Inode, name string, value []byte, options XattrOptions) error {
+	if _, done, err := c.did(ctx, actSetXattr, actSetAttr); done {
+		return err
+	}
 	if permissions, ok := plainACL(value); ok && name == AccessACL && options == (XattrOptions{}) {
 		// cp -a sets such an ACL on every file; as a mode it can ride in a commit.
 		if attr, err := c.GetAttr(ctx, inode); err == nil && !attr.HasXattrs && attr.Version == 0 {
@@ -89,6 +92,9 @@ func (c *Client) SetXattr(ctx context.Context, inode Inode, name string, value [
 
 // RemoveXattr removes an extended attribute, or fails with errs.NoAttribute.
 func (c *Client) RemoveXattr(ctx context.Context, inode Inode, name string) error {
+	if _, done, err := c.did(ctx, actSetXattr); done {
+		return err
+	}
 	return c.setXattr(ctx, &wire.SetXattrRequest{Inode: uint64(inode), Xattr: &wire.Xattr{Name: []byte(name)}, Remove: true})
 }
 

@@ -27,8 +27,9 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	stopProfile := profileIfAsked(supervisor.Stderr())
-	code := steadfs.Run(ctx, mount.CommandLine(os.Args), os.Stdout, supervisor.Stderr())
+	stderr := supervisor.Stderr() // only the first call knows of the log
+	stopProfile := profileIfAsked(stderr)
+	code := steadfs.Run(ctx, mount.CommandLine(os.Args), os.Stdout, stderr)
 	stopProfile()
 	stop()
 	os.Exit(code)

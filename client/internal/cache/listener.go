@@ -48,6 +48,8 @@ type Listener struct {
 	// progress is signalled when a recall moves on.
 	progress chan struct{}
 	writable atomic.Bool
+	// quietUntil is set by Succeed.
+	quietUntil uptime.Time
 
 	mu sync.Mutex
 	// polled is closed when the next poll has been answered or refused.
@@ -101,7 +103,7 @@ func (l *Listener) Writable() bool { return l.writable.Load() && l.cache.Live() 
 // Run returns when ctx ends. The cache then gives nothing.
 func (l *Listener) Run(ctx context.Context) {
 	defer l.cache.renew(0)
-	var last position
+	last := l.keepQuiet(ctx)
 	for pace.SleepUntil(ctx, math.MaxInt64, l.wake) {
 		for resting := false; ctx.Err() == nil && !resting; {
 			resting = l.poll(ctx, &last)

@@ -29,6 +29,10 @@ type Options struct {
 	// Orphaned must claim those of the inodes that are open. If it fails it is
 	// told of them again.
 	Orphaned func(*Session, []uint64) error
+	// Estate, unless nil, is the session to go on with.
+	Estate *Estate
+	// Reserve, unless nil, is told of a bound on a session's sequence numbers before they reach it.
+	Reserve func(id ids.Session, until uint64)
 }
 
 // Renewer keeps one session open at a time.
@@ -52,7 +56,7 @@ func Open(ctx context.Context, nameNodes rpc.Caller, options Options) (*Renewer,
 	}
 	k := &Renewer{nameNodes: nameNodes, options: options, replaced: make(chan struct{})}
 	k.life, k.end = context.WithCancel(context.Background())
-	s, txid, err := k.open(ctx)
+	s, txid, err := k.first(ctx)
 	if err != nil {
 		k.end()
 		return nil, err
@@ -109,9 +113,7 @@ func (k *Renewer) open(ctx context.Context) (*Session, uint64, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	s := &Session{id: ids.Session(reply.Session), policy: reply.DefaultPolicy.Value(), nameNodes: k.nameNodes}
-	s.life, s.end = context.WithCancel(k.life)
-	return s, reply.Txid, nil
+	return k.start(&Session{id: ids.Session(reply.Session), policy: reply.DefaultPolicy.Value()}), reply.Txid, nil
 }
 
 // renew returns when the session has ended.

@@ -28,12 +28,13 @@ type Session struct {
 	nameNodes rpc.Caller
 	life      context.Context
 	end       context.CancelFunc
+	reserve   func(ids.Session, uint64)
 
-	mu         sync.Mutex
-	sequence   uint64
-	unanswered []uint64 // ascending
-	fence      ids.Txid
-	losses     *wire.LostLocksReply
+	mu                 sync.Mutex
+	sequence, reserved uint64
+	unanswered         []uint64 // ascending
+	fence              ids.Txid
+	losses             *wire.LostLocksReply
 }
 
 // ID is the session's number.
@@ -58,7 +59,7 @@ func (s *Session) Call(ctx context.Context, method string, request, reply proto.
 	return s.call(ctx, method, request, reply, nil, Terms{})
 }
 
-func (s *Session) call(ctx context.Context, method string, request, reply proto.Message, fence *uint64, terms Terms) error {
+func (s *Session) call(ctx context.Context, method string, request, reply proto.Message, fence *uint64, terms Terms) (err error) {
 	if s.life.Err() != nil {
 		return s.Explain(s.life.Err())
 	}
@@ -66,10 +67,14 @@ func (s *Session) call(ctx context.Context, method string, request, reply proto.
 		call := s.begin()
 		call.Fence, call.Holder, call.Checks = fence, terms.Holder, terms.Checks
 		defer s.finish(call.Sequence)
+		if terms.Witness != nil {
+			answered := terms.Witness(call)
+			defer func() { answered(reply, err) }()
+		}
 		m := request.ProtoReflect()
 		m.Set(m.Descriptor().Fields().ByName("call"), protoreflect.ValueOfMessage(call.ProtoReflect()))
 	}
-	err := s.nameNodes.Call(ctx, method, request, reply)
+	err = s.nameNodes.Call(ctx, method, request, reply)
 	if errors.Is(err, errs.Expired) {
 		s.end()
 	}
@@ -85,7 +90,12 @@ func (s *Session) call(ctx context.Context, method string, request, reply proto.
 type Terms struct {
 	Holder uint64
 	Checks []*wire.Check
+	// Witness may be nil.
+	Witness Witness
 }
+
+// Witness sees a mutation before it is sent, and then its answer while the NameNode still remembers that.
+type Witness func(*wire.Call) (answered func(reply proto.Message, err error))
 
 type withTerms struct {
 	session *Session
@@ -128,6 +138,7 @@ func (s *Session) Explain(err error) error {
 func (s *Session) begin() *wire.Call {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.reserveLocked()
 	s.sequence++
 	s.unanswered = append(s.unanswered, s.sequence)
 	return &wire.Call{Session: uint64(s.id), Sequence: s.sequence, Floor: s.unanswered[0]}

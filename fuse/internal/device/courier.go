@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -22,7 +23,7 @@ import (
 // its process's descriptors open. If that process were the one that answers, killing it
 // would leave the mount hanging for good. So such errands are run by the courier: this
 // binary in a second process, started when first needed. It has a descriptor of its own on
-// the connection, and if the server dies it fails requests until its errands are done.
+// the connection. Once no process is left that could serve, it fails requests until its errands are done.
 //
 // An errand is a packet of an id, a kind and a body. Its answer is the id and an errno.
 const (
@@ -38,7 +39,7 @@ const (
 
 func init() {
 	if os.Args[0] == courierName {
-		runCourier(os.Args[1:])
+		runCourier(os.Args[1])
 		syscall.Exit(0)
 	}
 }
@@ -46,6 +47,8 @@ func init() {
 type courier struct {
 	device int
 	mount  mountpoint.Mount
+	// abandoned is as in Parts.
+	abandoned *os.File
 	// room has a token for each errand under way.
 	room chan struct{}
 
@@ -58,8 +61,9 @@ type courier struct {
 	running sync.WaitGroup
 }
 
-func (c *courier) init(device int, mount mountpoint.Mount) {
-	c.device, c.mount, c.room, c.waiting = device, mount, make(chan struct{}, maxErrands), map[uint64]chan error{}
+func (c *courier) init(p Parts) {
+	c.device, c.mount, c.abandoned = p.FD, p.Mount, p.Abandoned
+	c.room, c.waiting = make(chan struct{}, maxErrands), map[uint64]chan error{}
 }
 
 // send returns when the errand is done or ctx ends.
@@ -117,8 +121,8 @@ func (c *courier) startLocked() error {
 	line, far := os.NewFile(uintptr(pair[0]), "courier"), os.NewFile(uintptr(pair[1]), "server")
 	defer func() { _ = far.Close() }()
 	process := &exec.Cmd{
-		Path: "/proc/self/exe", Args: append([]string{courierName}, c.mount.Words()...), Dir: "/",
-		ExtraFiles: []*os.File{far, clone}, SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+		Path: "/proc/self/exe", Args: []string{courierName, c.mount.Text()}, Dir: "/",
+		ExtraFiles: []*os.File{far, clone, cmp.Or(c.abandoned, far)}, SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
 	}
 	if err := process.Start(); err != nil {
 		return errors.Join(err, line.Close())
@@ -169,8 +173,9 @@ func (c *courier) stop() {
 }
 
 // runCourier returns once the server has gone and no errand is under way.
-func runCourier(mountWords []string) {
-	const line, device = 3, 4
+func runCourier(mountText string) {
+	const line, device, abandoned = 3, 4, 5
+	mount, _ := mountpoint.ParseMount(mountText)                   // this binary wrote it
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP) // the server needs it while it stops
 	mountpoint.OutlastDevice()
 	var errands sync.WaitGroup
@@ -187,7 +192,7 @@ func runCourier(mountWords []string) {
 			if body := packet[9:n]; packet[8] == errandNotice {
 				_, err = unix.Write(device, body)
 			} else {
-				err = mountpoint.Refresh(mountWords, binary.NativeEndian.Uint64(body), string(body[8:]))
+				err = mount.Refresh(binary.NativeEndian.Uint64(body), string(body[8:]))
 			}
 			errno, known := errors.AsType[unix.Errno](err)
 			if err != nil && !known {
@@ -197,6 +202,7 @@ func runCourier(mountWords []string) {
 		})
 	}
 	go func() {
+		_, _ = os.NewFile(abandoned, "abandoned").Read(make([]byte, 1)) // nothing is ever written
 		request := make([]byte, MaxRequest+headroom)
 		for {
 			if _, err := unix.Read(device, request); errors.Is(err, unix.ENODEV) {

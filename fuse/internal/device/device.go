@@ -2,13 +2,15 @@
 //
 // go-fuse decodes and dispatches. The loop is our own so that the filesystem can learn when
 // a reply has reached the kernel: a notice that is sent before that would miss the copy.
-// Notices that can wait for a request are sent by another process; see courier.go.
+// Notices that can wait for a request are sent by another process; see courier.go. Another
+// process can also go on with the connection; see succession.go.
 package device
 
 import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"os"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -17,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
+	"github.com/steadfs/steadfs/internal/base/stash"
 )
 
 const (
@@ -36,6 +39,11 @@ const (
 
 // The kernel's numbers for the requests that the loop must know.
 const (
+	opForget      = 2
+	opRelease     = 18
+	opReleaseDir  = 29
+	opInterrupt   = 36
+	opBatchForget = 42
 	opGetXattr    = 22
 	opListXattr   = 23
 	opRead        = 15
@@ -52,7 +60,8 @@ const (
 type Device struct {
 	fd       int
 	protocol *gofuse.ProtocolServer
-	replied  func(unique uint64)
+	replied  func(request uint64)
+	stash    *stash.Stash
 	courier  courier
 
 	idle           atomic.Int32
@@ -60,6 +69,14 @@ type Device struct {
 	ready          chan struct{}
 	started, ended func()
 	flags          atomic.Uint64
+	// inherited has the requests that an earlier process read and handed over.
+	inherited [][]byte
+
+	// replying is held while a reply is written and forgotten, and for good once the requests are handed over.
+	replying sync.RWMutex
+	// working has every goroutine that reads or answers. Once yielding is set, none reads again.
+	working  sync.Map
+	yielding atomic.Bool
 
 	// closing keeps a notice from being written to a descriptor that has been reused.
 	closing sync.RWMutex
@@ -68,26 +85,53 @@ type Device struct {
 
 var (
 	smallBuffers = sync.Pool{New: func() any { return new([small]byte) }}
-	largeBuffers = sync.Pool{New: func() any { return new([MaxRequest + headroom]byte) }}
+	largeBuffers = sync.Pool{New: func() any { return present(new([MaxRequest + headroom]byte)) }}
 )
 
-// New takes over a mount's descriptor. replied is told of each reply that the kernel has
-// been given, and ended of the end of the connection. Call Serve.
-func New(fd int, mount mountpoint.Mount, fs gofuse.RawFileSystem, options *gofuse.MountOptions, replied func(unique uint64), ended func()) *Device {
-	d := &Device{fd: fd, protocol: gofuse.NewProtocolServer(fs, options), replied: replied, ready: make(chan struct{})}
-	d.courier.init(fd, mount)
+// present touches each page of a buffer. The kernel cannot fault one in for a process that is
+// being killed, and would fail the request that it was copying there.
+func present(buffer *[MaxRequest + headroom]byte) *[MaxRequest + headroom]byte {
+	for i := 0; i < len(buffer); i += headroom {
+		buffer[i] = 1
+	}
+	return buffer
+}
+
+// Parts are what a device is made of.
+type Parts struct {
+	FD    int
+	Mount mountpoint.Mount
+	// Stash keeps what a later process needs, and Abandoned reads as ended once there can be none. Both may be nil.
+	Stash     *stash.Stash
+	Abandoned *os.File
+	// Replied is told of each reply that the kernel has been given, by RequestOf, and Ended of the end of the connection.
+	Replied func(request uint64)
+	Ended   func()
+}
+
+// New takes over a mount's descriptor. Call Serve.
+func New(p Parts, fs gofuse.RawFileSystem, options *gofuse.MountOptions) *Device {
+	d := &Device{fd: p.FD, protocol: gofuse.NewProtocolServer(fs, options), replied: p.Replied, stash: p.Stash, ready: make(chan struct{})}
+	d.courier.init(p)
 	started := sync.OnceFunc(func() { close(d.ready) })
 	d.started, d.ended = started, sync.OnceFunc(func() {
 		started()
-		ended()
+		p.Ended()
 	})
 	return d
 }
 
 // Serve returns once the filesystem has been unmounted and every request has ended.
 func (d *Device) Serve() {
-	d.idle.Add(1)
-	d.readers.Go(d.read)
+	for _, in := range d.inherited {
+		w := d.hire()
+		w.request.Store(&in)
+		d.readers.Go(func() {
+			defer d.working.Delete(w)
+			d.answer(w, in)
+		})
+	}
+	d.addReader()
 	d.readers.Wait()
 	d.StopCourier()
 	d.closing.Lock()
@@ -105,13 +149,26 @@ func (d *Device) AwaitInit() bool {
 // Has reports whether a capability was agreed on.
 func (d *Device) Has(capability uint64) bool { return d.flags.Load()&capability != 0 }
 
+func (d *Device) addReader() {
+	w := d.hire()
+	d.idle.Add(1)
+	d.readers.Go(func() {
+		defer d.working.Delete(w)
+		d.read(w)
+	})
+}
+
 // read answers each request on the goroutine that read it, having made sure that another reads on.
-func (d *Device) read() {
+func (d *Device) read(w *worker) {
 	for {
 		large := largeBuffers.Get().(*[MaxRequest + headroom]byte)
-		n, err := unix.Read(d.fd, large[:])
+		n, err := 0, error(unix.EINTR)
 		// ENOENT means that the request was interrupted before it was read.
 		for errors.Is(err, unix.EINTR) || errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOENT) {
+			if d.yielding.Load() {
+				d.working.Delete(w)
+				select {} // the process is about to exit, and Serve must not end the mount
+			}
 			n, err = unix.Read(d.fd, large[:])
 		}
 		if err != nil {
@@ -119,17 +176,16 @@ func (d *Device) read() {
 			return
 		}
 		if d.idle.Add(-1) == 0 {
-			d.idle.Add(1)
-			d.readers.Go(d.read)
+			d.addReader()
 		}
 		if n > small {
-			d.answer(large[:n])
+			d.answer(w, large[:n])
 			largeBuffers.Put(large)
 		} else {
 			in := smallBuffers.Get().(*[small]byte)
 			copy(in[:], large[:n])
 			largeBuffers.Put(large)
-			d.answer(in[:n])
+			d.answer(w, in[:n])
 			smallBuffers.Put(in)
 		}
 		if d.idle.Add(1) > maxIdle {
@@ -139,7 +195,8 @@ func (d *Device) read() {
 	}
 }
 
-func (d *Device) answer(in []byte) {
+func (d *Device) answer(w *worker, in []byte) {
+	w.request.Store(&in)
 	header := (*gofuse.InHeader)(unsafe.Pointer(&in[0]))
 	if header.NodeId == gofuse.FUSE_ROOT_ID && bytes.Contains(in, []byte(reservedName)) {
 		header.NodeId = RootAlias
@@ -158,16 +215,19 @@ func (d *Device) answer(in []byte) {
 	if !status.Ok() {
 		n = copy(out, failure(header.Unique, unix.Errno(status)))
 	}
-	if n == 0 {
+	d.replying.RLock()
+	defer d.replying.RUnlock()
+	if w.request.Store(nil); n == 0 {
 		return
 	}
 	if header.Opcode == opInit {
 		agreed := (*gofuse.InitOut)(unsafe.Pointer(&out[unsafe.Sizeof(gofuse.OutHeader{})]))
 		d.flags.Store(agreed.Flags64())
+		d.keepInit(in)
 		defer d.started()
 	}
 	_, _ = unix.Write(d.fd, out[:n]) // it fails only if the request or the connection has gone
-	d.replied(header.Unique)
+	d.replied(RequestOf(header))
 }
 
 // replySize is the most that a request wants back, beyond the fixed part of its reply.

@@ -103,7 +103,7 @@ func (l *Local) Active() (active Listed) {
 	return active
 }
 
-// Signal sends sig to nodes that status has just listed, all but at once.
+// Signal sends sig to nodes that status has just listed, all but at once. A mount's holder gets it too.
 func (l *Local) Signal(sig syscall.Signal, nodes ...Listed) {
 	var names []string
 	for _, n := range nodes {
@@ -113,8 +113,18 @@ func (l *Local) Signal(sig syscall.Signal, nodes ...Listed) {
 		names = append(names, n.Name)
 	}
 	l.t.Fault(unix.SignalName(sig), strings.Join(names, ","))()
+	var pids []int
 	for _, n := range nodes {
-		l.t.Must(syscall.Kill(n.Pid, sig))
+		if n.Role == config.RoleMount && slices.Contains(ServersAt(n.Dir), n.Pid) {
+			pids = append(pids, ParentOf(n.Pid))
+			if sig == syscall.SIGKILL { // so that it does not see the other die
+				l.t.Must(syscall.Kill(n.Pid, syscall.SIGSTOP))
+			}
+		}
+		pids = append(pids, n.Pid)
+	}
+	for _, pid := range pids {
+		l.t.Must(syscall.Kill(pid, sig))
 	}
 }
 

@@ -73,6 +73,13 @@ func mountOptions(t *rig.T) {
 		m rw; test -e mnt/id; refused busy m rw
 		kill "$(pgrep -nf -- --leave-session)"
 		await test ! -e mnt/id -a -d mnt; mountpoint mnt`))
+	t.Check("reload-and-shutdown", run(`
+		m write-behind; exec 9>mnt/open; echo one >&9
+		before=$(pgrep -nf -- --leave-session); mount -o remount mnt
+		test "$(pgrep -nf -- --leave-session)" != "$before"
+		echo two >&9; "$2" end-mounts 9>&-
+		! mounted || exit 1
+		m rw 9>&-; test "$(xargs <mnt/open)" = 'one two'; umount mnt`))
 	t.Check("namespace", run(`
 		# Like a container, it has no config file, no /dev/fuse and no /proc.
 		unshare -m sh -ec 'for dir in /dev "$1" /proc; do mount -n -t tmpfs none "$dir"; done; touch entered; exec sleep 600' sh "$(dirname "$3")" &

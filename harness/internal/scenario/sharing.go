@@ -83,7 +83,7 @@ func threeMountsOneDirectory(t *rig.T) {
 		agree(m.CompareTrees(victim))
 		work(1, others...)
 		mounts[victim].Freeze()
-		thawing := t.StartShell(`sleep 1.6; kill -CONT "$1"`, strconv.Itoa(mounts[victim].Pid()))
+		thawing := t.StartShell(`sleep 1.6; kill -CONT "$1"`, strconv.Itoa(mounts[victim].Server()))
 		work(1+dice.IntN(30), others...)
 		agree(m.CompareOpenFiles(victim))
 		agree(m.CompareTrees(victim))

@@ -1,6 +1,7 @@
 package mountpoint
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 )
@@ -38,4 +39,12 @@ func older(a, b string) bool {
 		return []int{major, minor}
 	}
 	return slices.Compare(numbers(a), numbers(b)) < 0
+}
+
+// CheckResend says what the death of a mount's serving process does on a kernel, unless that is nothing.
+func CheckResend(release string) error {
+	if older(release, "6.9") {
+		return errors.New("before Linux 6.9, a crash of a mount's process commits what was written and then fails every open file with ENOTCONN; 'mount --takeover' works all the same")
+	}
+	return nil
 }

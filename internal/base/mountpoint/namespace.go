@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,7 +18,15 @@ import (
 // so a mount ends with the container that it was made for.
 type Namespace struct {
 	name string
-	id   os.FileInfo
+	id   namespaceID
+}
+
+// namespaceID is zero for this process's own.
+type namespaceID struct{ device, inode uint64 }
+
+func idOf(info os.FileInfo) namespaceID {
+	stat := info.Sys().(*syscall.Stat_t)
+	return namespaceID{stat.Dev, stat.Ino}
 }
 
 // FindNamespace takes a pid or a namespace's file, as mount -N does. An empty
@@ -33,10 +42,10 @@ func FindNamespace(name string) (Namespace, error) {
 	if err != nil {
 		return Namespace{}, fmt.Errorf("cannot find the mount namespace (%w): give the pid of a process in it", err)
 	}
-	return Namespace{name, id}, nil
+	return Namespace{name, idOf(id)}, nil
 }
 
-func (ns Namespace) own() bool { return ns.id == nil }
+func (ns Namespace) own() bool { return ns.id == namespaceID{} }
 
 // open also looks among the processes, as the name that mount(8) gives goes
 // when it exits.
@@ -47,7 +56,7 @@ func (ns Namespace) open() (*os.File, error) {
 		if err != nil {
 			continue
 		}
-		if id, _ := f.Stat(); os.SameFile(id, ns.id) {
+		if info, err := f.Stat(); err == nil && idOf(info) == ns.id {
 			return f, nil
 		}
 		_ = f.Close()

@@ -30,10 +30,14 @@ func FUSE(ifNot Level) []Finding {
 
 func kernel(release string, ifOld Level) []Finding {
 	f := findings{check: "kernel"}
-	if lacks, err := mountpoint.CheckKernel(release); err != nil {
+	lacks, err := mountpoint.CheckKernel(release)
+	switch crash := mountpoint.CheckResend(release); {
+	case err != nil:
 		f.add(ifOld, "%v", err)
-	} else if len(lacks) > 0 {
-		f.add(OK, "Linux %s will do; a newer one would give mounts %s", release, strings.Join(lacks, ", "))
+	case len(lacks) > 0:
+		f.add(OK, "Linux %s will do; a newer one would give mounts %s. Also, %v", release, strings.Join(lacks, ", "), crash)
+	case crash != nil:
+		f.add(OK, "Linux %s will do, but %v", release, crash)
 	}
 	return f.orWell("Linux %s has all that a mount uses", release)
 }

@@ -75,7 +75,9 @@ func (c Cluster) stopAll(chosen func(Process) bool) (DownResult, error) {
 	all = slices.DeleteFunc(all, func(p Process) bool { return !chosen(p) })
 	for _, h := range grab(all) {
 		if h.Role != roleSupervisor && h.Role != roleConsole {
-			result.Stopped++
+			if h.Role != RoleHolder {
+				result.Stopped++
+			}
 			h.signal(unix.SIGCONT) // the mounts need the frozen ones to flush
 		}
 		h.close()
@@ -91,7 +93,7 @@ func (c Cluster) stopAll(chosen func(Process) bool) (DownResult, error) {
 		grace = daemonGrace / 2 // no flush can succeed
 	}
 	lastWords := listenTo(withRole(all, config.RoleMount))
-	for _, p := range stage(grace, config.RoleMount) {
+	for _, p := range withRole(stage(grace, RoleHolder, config.RoleMount), config.RoleMount) {
 		result.Notes = append(result.Notes, fmt.Sprintf("the mount at %s had to be killed: writes that were not synced or closed may be lost", p.Mountpoint))
 	}
 	result.Lost = lastWords()

@@ -23,6 +23,8 @@ const (
 	roleSupervisor = "supervisor"
 	// A console is `steadfs up` waiting in the foreground.
 	roleConsole = "console"
+	// RoleHolder keeps a mount while its serving process is replaced.
+	RoleHolder = "holder"
 )
 
 const recordVersion = 1

@@ -50,6 +50,7 @@ func Register(server *rpc.Server, current func() *Term) {
 	handle(s, wire.GetAttr, ofParts, (*parts).getAttr)
 	handle(s, wire.Evict, ofParts, (*parts).evict)
 	handle(s, wire.Poll, ofParts, (*parts).poll)
+	handle(s, wire.Resume, ofParts, (*parts).resume)
 	handle(s, wire.CloseSession, ofParts, (*parts).closeSession)
 
 	ofFiles := func(t *Term) *files { return t.files }

@@ -87,7 +87,7 @@ func (tx *Tx) Once(call *wire.Call, run func() (proto.Message, error)) (*Result,
 	if err != nil {
 		return nil, err
 	}
-	if call.Sequence < max(s.Floor, call.Floor) {
+	if call.Sequence < max(s.Floor, call.Floor, s.Resumed) {
 		return nil, errs.Fenced.Errorf("call %d of session %d was given up", call.Sequence, s.Id)
 	}
 	if call.Sequence-call.Floor >= maxUnanswered || call.Sequence-s.Floor >= 2*maxUnanswered {

@@ -504,7 +504,9 @@ type Session struct {
 	ListedUntil   uint64 `protobuf:"varint,9,opt,name=listed_until,json=listedUntil,proto3" json:"listed_until,omitempty"`
 	Cache         Cache  `protobuf:"varint,10,opt,name=cache,proto3,enum=steadfs.state.Cache" json:"cache,omitempty"`
 	// The last few that it was given.
-	Inodes        []*wire.InodeRange `protobuf:"bytes,11,rep,name=inodes,proto3" json:"inodes,omitempty"`
+	Inodes []*wire.InodeRange `protobuf:"bytes,11,rep,name=inodes,proto3" json:"inodes,omitempty"`
+	// Calls below this are of a process that has ended, and are refused.
+	Resumed       uint64 `protobuf:"varint,120,opt,name=resumed,proto3" json:"resumed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -614,6 +616,13 @@ func (x *Session) GetInodes() []*wire.InodeRange {
 		return x.Inodes
 	}
 	return nil
+}
+
+func (x *Session) GetResumed() uint64 {
+	if x != nil {
+		return x.Resumed
+	}
+	return 0
 }
 
 type Result struct {
@@ -986,7 +995,7 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\tplacement\x18\b \x03(\tR\tplacement\x12\x16\n" +
 	"\x06packed\x18\t \x01(\bR\x06packed\x12\x12\n" +
 	"\x04died\x18\n" +
-	" \x01(\x04R\x04died\"\xdf\x02\n" +
+	" \x01(\x04R\x04died\"\xf9\x02\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04info\x18\x02 \x01(\v2\x14.steadfs.SessionInfoR\x04info\x12\x14\n" +
@@ -1000,7 +1009,8 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\flisted_until\x18\t \x01(\x04R\vlistedUntil\x12*\n" +
 	"\x05cache\x18\n" +
 	" \x01(\x0e2\x14.steadfs.state.CacheR\x05cache\x12+\n" +
-	"\x06inodes\x18\v \x03(\v2\x13.steadfs.InodeRangeR\x06inodes\"S\n" +
+	"\x06inodes\x18\v \x03(\v2\x13.steadfs.InodeRangeR\x06inodes\x12\x18\n" +
+	"\aresumed\x18x \x01(\x04R\aresumed\"S\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05reply\x18\x01 \x01(\fR\x05reply\x12\x1d\n" +
 	"\n" +

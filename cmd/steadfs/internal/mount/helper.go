@@ -48,7 +48,9 @@ and its kin, those that mount(8) and systemd read, such as _netdev and nofail, a
 the flags below written like timeout=30s. Root's mounts log in /var/log/steadfs.
 
 The mount is nosuid and nodev. mount(8) does not pass suid and dev on, so ask for
-them with allow_suid and allow_dev.`,
+them with allow_suid and allow_dev.
+
+A remount also has this program take the mount over, as 'steadfs mount --takeover' does.`,
 		Example: `  mount -t steadfs prod /mnt/prod -o ro
   echo 'prod /mnt/prod steadfs _netdev,allow_other 0 0' >>/etc/fstab`,
 		Args: cobra.ExactArgs(2),
@@ -80,7 +82,7 @@ func (m *mounting) help(nameservice, dir string, sloppy, fake bool) error {
 	case err != nil || m.remount && fake:
 		return err
 	case m.remount:
-		return m.fuse.Namespace.Remount(path, m.fuse.Kernel)
+		return m.reload(path)
 	}
 	if filepath.IsAbs(nameservice) && !cli.Missing(nameservice) {
 		// mount(8) makes a path of a source that is also a name in the current directory.

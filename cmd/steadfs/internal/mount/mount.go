@@ -5,8 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/signal"
-	"syscall"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,16 +13,15 @@ import (
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 	"github.com/steadfs/steadfs/fuse"
+	"github.com/steadfs/steadfs/fuse/holder"
 	"github.com/steadfs/steadfs/internal/base/errs"
-	"github.com/steadfs/steadfs/internal/base/mountpoint"
-	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/ops/local"
 )
 
 // Commands builds the package's top-level commands.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{mountCommand(), HelperCommand()}
+	return []*cobra.Command{mountCommand(), HelperCommand(), endCommand()}
 }
 
 // mounting is one run of the mount command.
@@ -46,6 +44,7 @@ type mounting struct {
 	// leaveSession marks the process that a detached mount starts.
 	leaveSession bool
 	supervised   bool
+	takeover     bool
 }
 
 func mountCommand() *cobra.Command {
@@ -54,13 +53,21 @@ func mountCommand() *cobra.Command {
 		Use:     "mount MOUNTPOINT",
 		GroupID: cli.GroupUse,
 		Short:   "Mount a running cluster",
-		Long:    "Mounts a running cluster on an empty directory. umount ends the mount.\nSo do Ctrl-C and SIGTERM, which commit what has been written and refuse more.",
+		Long: "Mounts a running cluster on an empty directory. umount ends the mount.\nSo do Ctrl-C and SIGTERM, which commit what has been written and refuse more.\n" +
+			"If the process that serves it dies, another goes on in its place.",
 		Example: `  steadfs mount /mnt/fs --detach
-  steadfs mount ~/fs -o ro --config prod/steadfs.toml`,
+  steadfs mount ~/fs -o ro --config prod/steadfs.toml
+  steadfs mount /mnt/fs --takeover`,
 		Args: cli.OneMountpoint,
 		RunE: func(_ *cobra.Command, args []string) error {
+			if holder.OwnPart() != "" {
+				return m.play()
+			}
 			if err := m.applyOptions(false); err != nil {
 				return cli.ExitWith(cli.ExitUsage, err)
+			}
+			if m.takeover {
+				return m.askTakeover(args[0])
 			}
 			if m.remount {
 				return cli.ExitWith(cli.ExitUsage, errors.New("this command does not remount: use 'mount -o remount,OPTIONS MOUNTPOINT'"))
@@ -71,6 +78,7 @@ func mountCommand() *cobra.Command {
 	m.addFlags(5 * time.Second)
 	flags := m.cmd.Flags()
 	flags.BoolVar(&m.detach, "detach", false, "return once the mount answers, leaving it running")
+	flags.BoolVar(&m.takeover, "takeover", false, "have this program serve the mount that is there, with all that is open on it")
 	flags.BoolVar(&m.supervised, "supervised", false, "")
 	flags.BoolVar(&m.leaveSession, "leave-session", false, "")
 	_ = flags.MarkHidden("supervised")
@@ -112,24 +120,17 @@ func (m *mounting) run(given string) (err error) {
 	if m.detach || m.background {
 		return m.startDetached()
 	}
-	leave, err := m.enlist()
+	_ = os.Setenv(pathVariable, m.path) // a path has no zero byte
+	leave, err := m.enlist(m.holderRecord())
 	if err != nil {
 		return err
 	}
-	mounted, err := m.serve()
-	// A record left behind makes the supervisor try again.
-	if mounted || !m.supervised {
-		leave()
-	}
-	return err
+	defer leave()
+	return m.hold()
 }
 
 // enlist allows for a predecessor that was just unmounted and is still closing.
-func (m *mounting) enlist() (leave func(), err error) {
-	record := local.Record{Name: mountpoint.Name(m.path), Role: config.RoleMount, Mountpoint: []byte(m.path), Source: m.env.Config.Nameservice, Supervised: m.supervised}
-	if record.Web, err = m.web.listen(m.cmd, m.env); err != nil {
-		return nil, err
-	}
+func (m *mounting) enlist(record local.Record) (leave func(), err error) {
 	ctx, cancel := context.WithTimeout(m.cmd.Context(), m.wait)
 	defer cancel()
 	for {
@@ -146,57 +147,20 @@ func (m *mounting) enlist() (leave func(), err error) {
 
 const mountPoll = 10 * time.Millisecond
 
-func (m *mounting) serve() (mounted bool, err error) {
-	defer cli.DumpStacksOnSignal(m.cmd.ErrOrStderr())()
-	client, err := m.connect()
-	if err != nil {
-		return false, err
-	}
-	var server *fuse.Server
-	if err = m.fuse.Namespace.Prepare(m.path); err == nil {
-		m.fuse.Log, m.fuse.Source = m.env.Log, m.env.Config.Nameservice
-		server, err = fuse.Mount(client, m.path, m.fuse)
-	}
-	if err != nil {
-		return false, errors.Join(err, client.Close())
-	}
-	defer m.web.serve(m.env, mountpoint.Name(m.path), client, server)()
-	asked := m.cmd.Context()
-	if !signal.Ignored(syscall.SIGHUP) { // a closed terminal stops it too, unless under nohup
-		var stop context.CancelFunc
-		asked, stop = signal.NotifyContext(asked, syscall.SIGHUP)
-		defer stop()
-	}
-	fmt.Fprintf(m.cmd.OutOrStdout(), "Mounted %s at %s; umount or Ctrl-C ends it\n", m.env.Config.Nameservice, cli.Printable(m.path))
-	if m.leaveSession {
-		_, _ = syscall.Setsid() // it fails only for a group's leader, which a child is not
-	}
-	unmounted := make(chan struct{})
-	go func() {
-		server.Wait()
-		close(unmounted)
-	}()
-	select {
-	case <-unmounted:
-	case <-asked.Done():
-	}
-	// After umount the last writes wait out any outage; only a signal bounds that.
-	ctx, giveUp := context.WithCancel(context.Background())
-	defer giveUp()
-	defer context.AfterFunc(asked, func() { time.AfterFunc(local.FlushLimit, giveUp) })()
-	return true, server.Stop(ctx, local.LeaveWord)
-}
-
 var errUnreachable = errors.New("cannot reach the cluster")
 
 func (m *mounting) connect() (*vfs.Client, error) {
 	ctx, cancel := context.WithTimeout(m.cmd.Context(), m.wait)
 	defer cancel()
-	options := m.client
-	options.Mountpoint, options.RideCreates = m.path, true
-	client, err := vfs.Connect(ctx, m.env, options)
+	client, err := vfs.Connect(ctx, m.env, m.clientOptions())
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("%w: %w\nStart it with 'steadfs up' or 'steadfs node', or see 'steadfs doctor'", errUnreachable, err)
 	}
 	return client, err
+}
+
+func (m *mounting) clientOptions() vfs.Options {
+	options := m.client
+	options.Mountpoint, options.RideCreates = m.path, true
+	return options
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steadfs/steadfs/fuse/holder"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 )
 
@@ -48,8 +49,11 @@ func (m *mounting) applyOptions(sloppy bool) error {
 	if m.background && m.namespace != "" {
 		return errors.New("a mount in another namespace cannot wait in the background: remove bg")
 	}
-	if m.fuse.Namespace, err = mountpoint.FindNamespace(m.namespace); err != nil {
-		return err
+	// A later process learns the namespace from the first, as its name may have gone by then.
+	if part := holder.OwnPart(); part == "" || part == holder.First {
+		if m.fuse.Namespace, err = mountpoint.FindNamespace(m.namespace); err != nil {
+			return err
+		}
 	}
 	return mountpoint.CheckOptions(m.fuse.Kernel)
 }
