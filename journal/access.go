@@ -72,11 +72,11 @@ func (a *Access) First() ids.Txid { return a.follows.First() }
 func (a *Access) Tight() bool { return a.follows.Tight() }
 
 // SetNodes is Quorum.SetNodes, if there are JournalNodes.
-func (a *Access) SetNodes(nodes []config.JournalNode) error {
+func (a *Access) SetNodes(cfg *config.Config) error {
 	if a.dir != nil {
 		return nil
 	}
-	return a.follows.SetNodes(nodes)
+	return a.follows.SetNodes(cfg)
 }
 
 // Lapses is Quorum.Lapses, if there are JournalNodes.
@@ -189,8 +189,7 @@ func hold(ctx context.Context, env daemon.Env, dir tenure.Dir) (*holding, error)
 		return nil, err
 	}
 	h.quorum.endpoint = h.embedded.Endpoint
-	h.quorum.add(embeddedName, h.quorum.newLink(embeddedName))
-	h.quorum.start()
+	h.quorum.seatAlone(env.Config.Current().VotersNumber, h.quorum.newLink(embeddedName))
 	wait, cancel := within(ctx, h.quorum.life)
 	defer cancel()
 	for !h.quorum.heard() { // so that First and Reachable mean something

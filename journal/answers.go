@@ -62,14 +62,14 @@ const stragglerWait = time.Second
 
 // gather asks every node, again after a failure, until the answers are enough.
 // A refusal or the end of patience is errAgain.
-func (q *Quorum) gather(ctx context.Context, patience time.Duration, enough func(answers) bool,
+func (q *panel) gather(ctx context.Context, patience time.Duration, enough func(answers) bool,
 	ask func(ctx context.Context, i int) (*protocol.State, error),
 ) (answers, error) {
 	return q.gatherWarily(ctx, patience, enough, enough, ask)
 }
 
 // gatherWarily is gather, but gives the other nodes a while longer unless the answers are also sure.
-func (q *Quorum) gatherWarily(ctx context.Context, patience time.Duration, enough, sure func(answers) bool,
+func (q *panel) gatherWarily(ctx context.Context, patience time.Duration, enough, sure func(answers) bool,
 	ask func(ctx context.Context, i int) (*protocol.State, error),
 ) (answers, error) {
 	type result struct {

@@ -41,14 +41,17 @@ func (q *Quorum) Beat(ctx context.Context, name ids.Node, election func() ids.El
 		}
 		return beat
 	}
-	var beating sync.WaitGroup
-	defer beating.Wait()
-	for _, p := range q.peers {
-		beating.Go(func() {
-			for pace.Sleep(ctx, pauseAfter(q.beatOn(ctx, p.link.Load(), next))) {
-			}
-		})
-	}
+	_ = q.whileSeated(ctx, func(ctx context.Context, seated *panel) error { // it ends only with ctx
+		var beating sync.WaitGroup
+		for _, p := range seated.peers {
+			beating.Go(func() {
+				for pace.Sleep(ctx, pauseAfter(q.beatOn(ctx, p.link.Load(), next))) {
+				}
+			})
+		}
+		beating.Wait()
+		return context.Cause(ctx)
+	})
 }
 
 // beatOn beats over one connection. When ctx ends it sends one beat more, which shows

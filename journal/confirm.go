@@ -49,6 +49,10 @@ func (w *Writer) Confirm(ctx context.Context) error {
 
 // heardLocked takes in a node's answer to a request made at sent.
 func (w *Writer) heardLocked(r *replica, sent uptime.Time, state *protocol.State) {
+	if r.sound = state.Condition == protocol.Condition_WHOLE && state.Numbers; r.learner { // it neither confirms nor deposes
+		r.confirmedAt = sent
+		return
+	}
 	if ids.Epoch(state.Promised) > w.epoch {
 		w.end(errs.Fenced.Errorf("epoch %d is over: %s has promised epoch %d", w.epoch, r.peer.name, state.Promised))
 		return
@@ -57,14 +61,14 @@ func (w *Writer) heardLocked(r *replica, sent uptime.Time, state *protocol.State
 		return
 	}
 	r.confirmedAt = sent
-	for _, candidate := range w.replicas {
+	for _, candidate := range w.voters() {
 		since := 0
-		for _, other := range w.replicas {
+		for _, other := range w.voters() {
 			if !other.confirmedAt.Before(candidate.confirmedAt) {
 				since++
 			}
 		}
-		if since > len(w.replicas)/2 && candidate.confirmedAt.After(w.confirmedAt) {
+		if since > len(w.voters())/2 && candidate.confirmedAt.After(w.confirmedAt) {
 			w.confirmedAt = candidate.confirmedAt
 			w.confirmed.Fire()
 		}

@@ -1,5 +1,5 @@
 // Package journal is the quorum journal: one history of opaque records, kept by
-// an odd number of JournalNodes and written by one NameNode at a time.
+// three or more JournalNodes and written by one NameNode at a time.
 //
 // A Quorum is a process's link to the JournalNodes. Tail follows the history,
 // and Lead takes it over and returns a Writer. An Access gives the same for a
@@ -13,7 +13,9 @@
 //  4. A JournalNode that lost data counts towards no majority until it has been
 //     rebuilt under an epoch taken without it, after the loss. That goes for one
 //     that is an old copy too, as soon as a process that knows better reaches it.
-//  5. JournalNodes store the set of voters, and refuse whoever believes in another.
+//  5. JournalNodes store the set of voters, and refuse whoever believes in an earlier one.
+//     The caller may change the set by one node, through a committed record of a Writer that
+//     has the latest set. It adds only a learner that is InStep.
 //
 // A leader also beats, so that a standby can ask the JournalNodes whether it has gone.
 // None of the above rests on their answer.

@@ -53,9 +53,15 @@ type victory struct {
 // Lead takes a new epoch, recovers the journal and commits the epoch's opening
 // record. It waits while there is no majority; a blank journal needs every
 // JournalNode. ctx covers only the takeover.
-func (q *Quorum) Lead(ctx context.Context, o LeadOptions) (*Writer, error) {
-	ctx, cancel := within(ctx, q.life)
-	defer cancel()
+func (q *Quorum) Lead(ctx context.Context, o LeadOptions) (w *Writer, err error) {
+	err = q.whileSeated(ctx, func(ctx context.Context, seated *panel) (err error) {
+		w, err = seated.win(ctx, o)
+		return err
+	})
+	return w, err
+}
+
+func (q *panel) win(ctx context.Context, o LeadOptions) (*Writer, error) {
 	var reported string
 	for patience := firstPatience; ; {
 		committed := q.witness.Committed()
@@ -88,7 +94,7 @@ func (q *Quorum) Lead(ctx context.Context, o LeadOptions) (*Writer, error) {
 }
 
 // survey finds enough nodes to take over from, without disturbing any.
-func (q *Quorum) survey(ctx context.Context, sure func(answers) bool) (answers, error) {
+func (q *panel) survey(ctx context.Context, sure func(answers) bool) (answers, error) {
 	return q.gatherWarily(ctx, 2*time.Second, func(a answers) bool { return a.recoverable() || a.unwritten() }, sure, q.getState)
 }
 
@@ -97,7 +103,7 @@ func (o LeadOptions) reaches(a answers, committed record.Position) bool {
 	return a.best().Txid >= o.Applied && !a.best().Before(committed)
 }
 
-func (q *Quorum) takeOver(ctx context.Context, o LeadOptions, seen answers, patience time.Duration) (*Writer, error) {
+func (q *panel) takeOver(ctx context.Context, o LeadOptions, seen answers, patience time.Duration) (*Writer, error) {
 	if _, err := o.adopt(seen); err != nil {
 		return nil, err
 	}
@@ -121,12 +127,16 @@ func (q *Quorum) takeOver(ctx context.Context, o LeadOptions, seen answers, pati
 		func(a answers) bool { return o.reaches(a, committed) && (a.vouched() || !a.best().Before(seen.best())) },
 		func(ctx context.Context, i int) (*protocol.State, error) {
 			r := &protocol.PromiseRequest{
-				Node: q.peers[i].name, Voters: string(q.voters), Seen: witnessed, Epoch: uint64(epoch), Holder: q.holder, Succeeds: uint64(o.Succeeds),
+				Node: q.peers[i].name, Voters: string(q.voters), Number: q.number, Seen: witnessed, Epoch: uint64(epoch), Holder: q.holder, Succeeds: uint64(o.Succeeds),
 			}
 			if format {
 				r.Format = losses[i]
 			}
-			return protocol.Promise.Call(ctx, q.peers[i].link.Load().control, r)
+			state, err := protocol.Promise.Call(ctx, q.peers[i].link.Load().control, r)
+			if err != nil {
+				return nil, err
+			}
+			return state, q.vet(state)
 		})
 	if err != nil {
 		return nil, err
@@ -170,7 +180,7 @@ func (o LeadOptions) adopt(a answers) (record.Position, error) {
 }
 
 // choose picks an epoch, and notes the losses reported before it is taken.
-func (q *Quorum) choose(o LeadOptions, seen answers) (ids.Epoch, []uint64, error) {
+func (q *panel) choose(o LeadOptions, seen answers) (ids.Epoch, []uint64, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	highest, losses := max(q.lastEpoch, o.Succeeds, q.witness.Committed().Epoch), make([]uint64, len(seen))
@@ -187,6 +197,9 @@ func (q *Quorum) choose(o LeadOptions, seen answers) (ids.Epoch, []uint64, error
 		}
 		highest, losses[i] = max(highest, promised), state.GetLoss()
 	}
+	for _, learner := range q.all[len(q.peers):] {
+		losses = append(losses, learner.state.GetLoss())
+	}
 	q.lastEpoch = max(highest+1, o.AtLeast)
 	return q.lastEpoch, losses, nil
 }
@@ -194,7 +207,7 @@ func (q *Quorum) choose(o LeadOptions, seen answers) (ids.Epoch, []uint64, error
 // verify checks that the promises all stood at one moment. Otherwise a node
 // could promise, lose its disk and be rebuilt under a lower epoch before the
 // next promise is given, and that epoch could go on committing.
-func (q *Quorum) verify(ctx context.Context, promised answers, patience time.Duration) error {
+func (q *panel) verify(ctx context.Context, promised answers, patience time.Duration) error {
 	_, err := q.gather(ctx, patience, answers.recoverable, func(ctx context.Context, i int) (*protocol.State, error) {
 		then := promised[i]
 		if then == nil {

@@ -45,6 +45,9 @@ type Move struct {
 // closes the old one to writers for good. Until then the old one stays in force.
 // If it is cut short it can be run again.
 func (m Move) Run(ctx context.Context, env daemon.Env) error {
+	if len(env.Config.Voters().Names()) < len(env.Config.JournalNodes) {
+		return errs.Busy.Errorf("a JournalNode is joining or leaving: start the cluster until 'steadfs member list' shows that done")
+	}
 	target := env
 	target.Config, target.Formatted = m.To, ""
 	old, err := m.reach(ctx, env, func(a answers) bool { return a.recoverable() || a.unwritten() })
@@ -86,7 +89,7 @@ func (s *site) closeForGood(ctx context.Context, last ids.Epoch) error {
 		if state, err := s.getState(ctx, i); err != nil || closed(state) {
 			return state, err
 		}
-		r := &protocol.PromiseRequest{Node: s.peers[i].name, Voters: string(s.voters), Epoch: lastEpoch, Holder: s.holder, Succeeds: uint64(last)}
+		r := &protocol.PromiseRequest{Node: s.peers[i].name, Voters: string(s.voters), Number: s.number, Epoch: lastEpoch, Holder: s.holder, Succeeds: uint64(last)}
 		return protocol.Promise.Call(ctx, s.peers[i].link.Load().control, r)
 	})
 	if err != nil {
@@ -132,7 +135,7 @@ func (m Move) reachBlank(ctx context.Context, env daemon.Env) (*site, error) {
 
 // site is a journal within a Move's reach.
 type site struct {
-	*Quorum
+	*panel
 	seen answers
 	// dirs hold the logs that this process serves.
 	dirs  []string
@@ -143,7 +146,7 @@ func (m Move) reach(ctx context.Context, env daemon.Env, enough func(answers) bo
 	if dir := dirOf(env); dir == nil {
 		s, err = m.runNodes(ctx, env)
 	} else if h, failure := hold(ctx, env, *dir); failure == nil {
-		s = &site{Quorum: h.quorum, dirs: []string{h.log}, close: h.close}
+		s = &site{panel: h.quorum.seated.Load(), dirs: []string{h.log}, close: h.close}
 	} else {
 		return nil, failure
 	}
@@ -166,7 +169,7 @@ func (s *site) inspect(ctx context.Context, i int) (*protocol.State, error) {
 func (m Move) runNodes(ctx context.Context, env daemon.Env) (s *site, failures error) {
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	s = &site{Quorum: Connect(env)}
+	s = &site{panel: Connect(env).seated.Load()}
 	s.close = func() {
 		s.Close()
 		stop()

@@ -35,7 +35,6 @@ type Quorum struct {
 	endpoint rpc.Endpoint
 	log      *slog.Logger
 	holder   uint64 // tells its promises from others'
-	voters   config.Voters
 	witness  *witness.Witness
 	now      func() uptime.Time
 	// tight and full are what Tight and Full report.
@@ -43,7 +42,7 @@ type Quorum struct {
 	// pingEvery is also how long an idle writer takes to notice that it is deposed.
 	pingEvery time.Duration
 	patience  int // pings that a node may miss
-	peers     []*peer
+	seated    atomic.Pointer[panel]
 	preferred atomic.Int32 // the peer that last served a read
 	life      context.Context
 	end       context.CancelCauseFunc
@@ -51,6 +50,7 @@ type Quorum struct {
 	suspicion suspicion
 
 	mu        sync.Mutex
+	nodes     []config.JournalNode // as the config last had them
 	writers   map[*Writer]bool
 	lastEpoch ids.Epoch // the highest that it has asked for
 	// newFor is the ticks for which the journal still passes as new. While it is
@@ -99,14 +99,15 @@ func (activeNameNode) Address() string { return "" }
 func Connect(env daemon.Env) *Quorum { return newQuorum(env).connect(env) }
 
 func (q *Quorum) connect(env daemon.Env) *Quorum {
-	for _, n := range env.Config.JournalNodes {
-		q.add(string(n.Name), q.newLink(n.Address))
-	}
 	if env.Config.HA.JournalDir != "" {
 		active := activeNameNode{nameservice.Connect(env.Config, env.Network)}
-		q.add(embeddedName, q.keep(&link{control: active, reads: active}))
+		q.seatAlone(env.Config.VotersNumber, q.keep(&link{control: active, reads: active}))
+		return q
 	}
-	q.start()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.nodes = env.Config.JournalNodes
+	q.arrangeLocked(env.Config.Voters(), env.Config.VotersNumber)
 	return q
 }
 
@@ -116,23 +117,16 @@ func newQuorum(env daemon.Env) *Quorum {
 	q := &Quorum{
 		endpoint: env.Endpoint(), log: env.Log, holder: rand.Uint64(), writers: map[*Writer]bool{},
 		pingEvery: every, patience: max(int(timeout.Round(every)/every), 3),
-		voters: env.Config.Voters(), witness: witness.New(), now: uptime.Now, suspicion: suspicion{usual: max(timeout/3, leastPatience)},
+		witness: witness.New(), now: uptime.Now, suspicion: suspicion{usual: max(timeout/3, leastPatience)},
 	}
 	q.life, q.end = context.WithCancelCause(context.Background())
 	return q
 }
 
-func (q *Quorum) add(name string, l *link) {
+func newPeer(name string, l *link) *peer {
 	p := &peer{name: name, pingNow: make(chan struct{}, 1), problem: errSilent}
 	p.link.Store(l)
-	q.peers = append(q.peers, p)
-}
-
-func (q *Quorum) start() {
-	for i := range q.peers {
-		q.running.Go(func() { q.ping(i) })
-	}
-	q.running.Go(q.tick)
+	return p
 }
 
 func (q *Quorum) newLink(address string) *link {
@@ -148,30 +142,6 @@ func (q *Quorum) keep(l *link) *link {
 		l.reads.Close()
 	})
 	return l
-}
-
-// SetNodes follows JournalNodes to new addresses, without disturbing a Writer
-// or a Tail. The set of names cannot change.
-func (q *Quorum) SetNodes(nodes []config.JournalNode) error {
-	addresses := map[string]string{}
-	for _, n := range nodes {
-		addresses[string(n.Name)] = n.Address
-	}
-	if len(nodes) != len(q.peers) || slices.ContainsFunc(q.peers, func(p *peer) bool { return addresses[p.name] == "" }) {
-		return errs.Invalid.Errorf("JournalNodes cannot be added, removed or renamed: change only their addresses")
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.life.Err() != nil {
-		return errClosed
-	}
-	for _, p := range q.peers {
-		if address := addresses[p.name]; address != p.link.Load().control.Address() {
-			p.link.Swap(q.newLink(address)).end()
-			q.log.Info("a JournalNode has moved", "node", p.name, "address", address)
-		}
-	}
-	return nil
 }
 
 // Close ends every Writer, Lead and Tail.
@@ -209,42 +179,53 @@ func within(ctx, life context.Context) (context.Context, func()) {
 func (q *Quorum) tick() {
 	for pace.Sleep(q.life, pace.Next(q.pingEvery)) {
 		q.mu.Lock()
-		prompt := 0
-		for _, p := range q.peers {
-			if p.missed++; p.missed == 1 {
+		prompt, seated := 0, q.seated.Load()
+		for i, p := range seated.all {
+			if p.missed++; p.missed == 1 && i < len(seated.peers) {
 				prompt++
 			}
 		}
-		lapsed := prompt <= len(q.peers)/2
+		lapsed := prompt <= len(seated.peers)/2
 		if lapsed && !q.lapsed {
 			q.lapses++
 		}
 		q.lapsed = lapsed
 		q.newFor = max(q.newFor-1, 0)
 		q.mu.Unlock()
-		q.pingAll()
+		seated.pingAll()
 	}
 }
 
-func (q *Quorum) pingAll() {
-	for _, p := range q.peers {
+func (q *panel) pingAll() {
+	for _, p := range q.all {
 		nudge(p.pingNow)
 	}
 }
 
 // getState also tells the node what this process has seen, and learns from it.
-func (q *Quorum) getState(ctx context.Context, i int) (*protocol.State, error) {
-	p := q.peers[i]
-	state, err := protocol.GetState.Call(ctx, p.link.Load().control, &protocol.StateRequest{Node: p.name, Voters: string(q.voters), Seen: q.seen()})
-	q.witness.SawCommitted(state.GetSeen().Committed())
-	return state, err
+func (q *panel) getState(ctx context.Context, i int) (*protocol.State, error) {
+	p := q.all[i]
+	state, err := protocol.GetState.Call(ctx, p.link.Load().control, &protocol.StateRequest{Node: p.name, Voters: string(q.voters), Number: q.number, Seen: q.seen()})
+	if err == nil {
+		err = q.vet(state)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if i < len(q.peers) { // a learner's directory may be from another journal
+		q.witness.SawCommitted(state.GetSeen().Committed())
+	}
+	return state, nil
 }
 
-func (q *Quorum) ping(i int) {
-	p := q.peers[i]
+func (q *panel) ping(i int) {
+	p := q.all[i]
 	for {
 		sent := q.now()
-		state, err := q.getState(q.life, i)
+		state, err := q.getState(q.sitting, i)
+		if q.sitting.Err() != nil {
+			return
+		}
 		q.mu.Lock()
 		if p.problem = err; err == nil {
 			p.state, p.missed, p.problem = state, 0, errSilent
@@ -257,23 +238,25 @@ func (q *Quorum) ping(i int) {
 		q.full.Store(live.count(func(s *protocol.State) bool { return s.Room == protocol.Room_FULL }) >= live.majority())
 		q.mu.Unlock()
 		if err != nil {
-			if !pace.Sleep(q.life, retryEvery) {
+			if !pace.Sleep(q.sitting, retryEvery) {
 				return
 			}
 			continue
 		}
 		for _, w := range writers {
-			w.pinged(i, sent, state, live.recoverable())
+			if w.quorum == q {
+				w.pinged(i, sent, state, live.recoverable())
+			}
 		}
 		select {
 		case <-p.pingNow:
-		case <-q.life.Done():
+		case <-q.sitting.Done():
 			return
 		}
 	}
 }
 
-func (q *Quorum) liveLocked() answers {
+func (q *panel) liveLocked() answers {
 	live := make(answers, len(q.peers))
 	for i, p := range q.peers {
 		if p.missed < q.patience {
@@ -288,13 +271,14 @@ func (q *Quorum) liveLocked() answers {
 func (q *Quorum) Reachable() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if live := q.liveLocked(); live.count((*protocol.State).Counts) >= live.majority() || q.newFor > 0 {
+	seated := q.seated.Load()
+	if live := seated.liveLocked(); live.count((*protocol.State).Counts) >= live.majority() || q.newFor > 0 {
 		return nil
 	}
-	if len(q.peers) == 1 {
-		return errs.Unavailable.Errorf("the journal is out of reach (%s)", q.describeLocked())
+	if len(seated.peers) == 1 {
+		return errs.Unavailable.Errorf("the journal is out of reach (%s)", seated.describeLocked())
 	}
-	return errs.Unavailable.Errorf("no majority of JournalNodes (%s)", q.describeLocked())
+	return errs.Unavailable.Errorf("no majority of JournalNodes (%s)", seated.describeLocked())
 }
 
 // Lapses counts the times that a majority has left a ping unanswered until the next,
@@ -322,11 +306,11 @@ func (q *Quorum) Full() error {
 func (q *Quorum) heard() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.liveLocked().complete()
+	return q.seated.Load().liveLocked().complete()
 }
 
 // describeLocked lists the nodes' problems. Nodes that share one are named together.
-func (q *Quorum) describeLocked() string {
+func (q *panel) describeLocked() string {
 	var problems []string
 	names := map[string][]string{}
 	for i, state := range q.liveLocked() {
@@ -356,7 +340,7 @@ func (q *Quorum) First() ids.Txid {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	var first ids.Txid
-	for _, state := range q.liveLocked() {
+	for _, state := range q.seated.Load().liveLocked() {
 		if f := ids.Txid(state.GetBaseTxid() + 1); state.Counts() && state.LastEpoch != 0 && (first == 0 || f < first) {
 			first = f
 		}

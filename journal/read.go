@@ -32,21 +32,21 @@ type fetched struct {
 // come, until ctx ends or apply fails. It fails with errs.Trimmed if the next
 // record is no longer kept.
 func (q *Quorum) Tail(ctx context.Context, after ids.Txid, apply func([]Record) error) error {
-	ctx, cancel := within(ctx, q.life)
-	defer cancel()
-	for {
-		f, err := q.fetch(ctx, after, func() record.Position { return record.Position{} })
-		if err != nil {
-			return err
+	return q.whileSeated(ctx, func(ctx context.Context, seated *panel) error {
+		for {
+			f, err := seated.fetch(ctx, after, func() record.Position { return record.Position{} })
+			if err != nil {
+				return err
+			}
+			q.witness.SawCommitted(f.end)
+			if err := f.deliver(after, f.end.Txid, apply); err != nil {
+				return err
+			}
+			if after = f.end.Txid; len(f.run) < record.RunTarget/32 {
+				pace.Sleep(ctx, tailPause)
+			}
 		}
-		q.witness.SawCommitted(f.end)
-		if err := f.deliver(after, f.end.Txid, apply); err != nil {
-			return err
-		}
-		if after = f.end.Txid; len(f.run) < record.RunTarget/32 {
-			pace.Sleep(ctx, tailPause)
-		}
-	}
+	})
 }
 
 // CatchUp gives apply the records above after, through Start. It fails with
@@ -84,7 +84,7 @@ func (f *fetched) deliver(after, through ids.Txid, apply func([]Record) error) e
 // fetch waits for the run that follows after, or the oldest run if that one is
 // trimmed. It reads from a log that holds anchor, or for a zero anchor only
 // what is committed.
-func (q *Quorum) fetch(ctx context.Context, after ids.Txid, anchor func() record.Position) (*fetched, error) {
+func (q *panel) fetch(ctx context.Context, after ids.Txid, anchor func() record.Position) (*fetched, error) {
 	type result struct {
 		i int
 		*fetched
@@ -140,9 +140,9 @@ func (q *Quorum) fetch(ctx context.Context, after ids.Txid, anchor func() record
 }
 
 // readFrom returns nil if p has nothing to give. Pings report why.
-func (q *Quorum) readFrom(ctx context.Context, p *peer, after ids.Txid, through record.Position) *fetched {
+func (q *panel) readFrom(ctx context.Context, p *peer, after ids.Txid, through record.Position) *fetched {
 	reply, err := protocol.Read.Call(ctx, p.link.Load().reads, &protocol.ReadRequest{
-		Node: p.name, Voters: string(q.voters), After: uint64(after), ThroughTxid: uint64(through.Txid), ThroughEpoch: uint64(through.Epoch),
+		Node: p.name, Voters: string(q.voters), Number: q.number, After: uint64(after), ThroughTxid: uint64(through.Txid), ThroughEpoch: uint64(through.Epoch),
 	})
 	if err != nil {
 		return nil

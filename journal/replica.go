@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/ids"
@@ -21,8 +22,10 @@ const remindAfter = 5 * time.Millisecond
 type replica struct {
 	writer *Writer
 	peer   *peer
-	mends  uint64 // the loss that this epoch may rebuild
-	wake   chan struct{}
+	// learner means that it counts towards no majority.
+	learner bool
+	mends   uint64 // the loss that this epoch may rebuild
+	wake    chan struct{}
 
 	after   ids.Txid // the next run follows it
 	buffer  []byte
@@ -32,6 +35,7 @@ type replica struct {
 	matched     ids.Txid // zero if the node does not count
 	told        ids.Txid // the node's commit mark; zero forces a request
 	confirmedAt uptime.Time
+	sound       bool           // it was whole when last heard, and stores the voters' number
 	mark        *protocol.Mark // nil if nothing is known
 }
 
@@ -127,7 +131,7 @@ func (r *replica) next(ctx context.Context, request *protocol.AppendRequest) (id
 	w := r.writer
 	w.mu.Lock()
 	*request = protocol.AppendRequest{
-		Node: r.peer.name, Epoch: uint64(w.epoch), Holder: w.quorum.holder, Mends: r.mends, Voters: string(w.quorum.voters), Seen: w.seenLocked(),
+		Node: r.peer.name, Epoch: uint64(w.epoch), Holder: w.quorum.holder, Mends: r.mends, Voters: string(w.quorum.voters), Number: w.quorum.number, Seen: w.seenLocked(),
 		Commit: uint64(w.commit), Last: uint64(w.lastLocked()), TrimWanted: uint64(w.wanted), TrimOwn: uint64(w.own),
 	}
 	r.told = w.commit
@@ -170,6 +174,9 @@ func (r *replica) settle(request *protocol.AppendRequest, reply *protocol.Append
 	if state == nil {
 		return errors.New(reply.Problem)
 	}
+	if err := w.quorum.vet(state); err != nil {
+		return err
+	}
 	if reply.Matched && r.failing {
 		r.failing = false
 		w.quorum.log.Info("appending to a JournalNode again", "node", r.peer.name)
@@ -187,7 +194,7 @@ func (r *replica) settle(request *protocol.AppendRequest, reply *protocol.Append
 		w.progress++
 		w.advanceLocked()
 	case ids.Epoch(state.Promised) > w.epoch:
-		return w.Err()
+		return fmt.Errorf("it has promised epoch %d: if it is new, empty its directory", state.Promised)
 	case !state.Counts() && state.Loss != r.mends:
 		return ErrRenew
 	case commit > w.lastLocked() || state.Commit == request.PrevTxid:

@@ -38,7 +38,7 @@ func (a answers) witnessed() *witness.Witness {
 }
 
 // checkHolds fails if the logs in a lack a record that was committed before they answered.
-func (q *Quorum) checkHolds(a answers, committed record.Position) error {
+func (q *panel) checkHolds(a answers, committed record.Position) error {
 	best := a.best()
 	if !best.Before(committed) {
 		return nil

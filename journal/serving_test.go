@@ -15,6 +15,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/journal"
 )
 
@@ -257,8 +258,8 @@ func TestANodeMovesWhileServing(t *testing.T) {
 		c.stop(0)
 		c.config.JournalNodes[0].Address = "elsewhere:1"
 		c.start(0)
-		c.wantError(q.SetNodes(c.config.JournalNodes[:2]), errs.Invalid)
-		c.must(q.SetNodes(c.config.JournalNodes))
+		c.wantError(q.SetNodes(&config.Config{JournalNodes: c.config.JournalNodes[:2]}), errs.Invalid)
+		c.must(q.SetNodes(c.env("a").Config))
 		c.stop(1)
 		c.commit(w, "after")
 		c.stop(2)

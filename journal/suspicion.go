@@ -43,6 +43,7 @@ type suspicion struct {
 
 // accusation is a silence that was reported.
 type accusation struct {
+	panel  *panel
 	leader ids.Node
 	made   time.Time
 	// counts has what each node that voted had heard, and zero for the others.
@@ -93,9 +94,13 @@ type vote struct {
 // election, and then nothing for as long as it asked to be allowed. It decides
 // nothing that matters for safety.
 func (q *Quorum) AwaitSilence(ctx context.Context, leader ids.Node, election ids.Election) error {
+	return q.whileSeated(ctx, func(ctx context.Context, seated *panel) error { return seated.hearSilence(ctx, leader, election) })
+}
+
+func (q *panel) hearSilence(ctx context.Context, leader ids.Node, election ids.Election) error {
 	var asking sync.WaitGroup
 	defer asking.Wait()
-	ctx, cancel := within(ctx, q.life)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	votes := make(chan vote)
 	for i := range q.peers {
@@ -109,7 +114,7 @@ func (q *Quorum) AwaitSilence(ctx context.Context, leader ids.Node, election ids
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		a, voters := &accusation{leader, time.Now(), make([]uint64, len(latest))}, 0
+		a, voters := &accusation{q, leader, time.Now(), make([]uint64, len(latest))}, 0
 		for i, v := range latest {
 			if time.Since(v.given) < voteLasts {
 				a.counts[i], voters = v.count, voters+1
@@ -123,7 +128,7 @@ func (q *Quorum) AwaitSilence(ctx context.Context, leader ids.Node, election ids
 }
 
 // poll measures one node's silence in its answers, and keeps voting while that is too long.
-func (q *Quorum) poll(ctx context.Context, i int, leader ids.Node, election ids.Election, votes chan<- vote) {
+func (q *panel) poll(ctx context.Context, i int, leader ids.Node, election ids.Election, votes chan<- vote) {
 	var (
 		count    uint64
 		quiet    time.Duration
@@ -148,10 +153,10 @@ func (q *Quorum) poll(ctx context.Context, i int, leader ids.Node, election ids.
 	}
 }
 
-func (q *Quorum) listen(ctx context.Context, i int, leader ids.Node, election ids.Election) (*protocol.Heard, error) {
+func (q *panel) listen(ctx context.Context, i int, leader ids.Node, election ids.Election) (*protocol.Heard, error) {
 	p := q.peers[i]
 	return protocol.Listen.Call(ctx, p.link.Load().control, &protocol.ListenRequest{
-		Node: p.name, Voters: string(q.voters), Leader: string(leader), Election: uint64(election),
+		Node: p.name, Voters: string(q.voters), Number: q.number, Leader: string(leader), Election: uint64(election),
 	})
 }
 
@@ -175,7 +180,7 @@ func (w *Writer) review() {
 	defer asking.Wait()
 	for i, count := range a.counts {
 		asking.Go(func() {
-			if heard, _ := q.listen(ctx, i, a.leader, 0); count != 0 && heard.GetCount() > count {
+			if heard, _ := a.panel.listen(ctx, i, a.leader, 0); count != 0 && heard.GetCount() > count {
 				once.Do(func() {
 					q.log.Warn("the failover was a false alarm: only the long timeouts apply for a while", "namenode", a.leader, "for", q.suspicion.backOffAgain())
 				})

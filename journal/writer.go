@@ -25,11 +25,11 @@ const (
 
 // Writer appends to the journal for one epoch. It is safe for concurrent use.
 type Writer struct {
-	quorum   *Quorum
+	quorum   *panel
 	epoch    ids.Epoch
 	start    ids.Txid
-	serveAt  time.Time // when every earlier writer's confirmation has run out
-	replicas []*replica
+	serveAt  time.Time  // when every earlier writer's confirmation has run out
+	replicas []*replica // the voters, then the learners
 	life     context.Context
 	end      context.CancelCauseFunc
 	running  sync.WaitGroup
@@ -47,12 +47,12 @@ type Writer struct {
 	confirmed   signal.Signal
 }
 
-func (q *Quorum) newWriter(v victory, checkpoint ids.Txid) (*Writer, error) {
+func (q *panel) newWriter(v victory, checkpoint ids.Txid) (*Writer, error) {
 	w := &Writer{quorum: q, epoch: v.epoch, start: v.last.Txid + 1, serveAt: v.won.Add(takeoverWait), base: v.last, own: checkpoint}
 	w.life, w.end = context.WithCancelCause(context.Background())
-	for i, p := range q.peers {
-		r := &replica{writer: w, peer: p, mends: v.losses[i], after: v.last.Txid, wake: make(chan struct{}, 1)}
-		if v.promised[i].Counts() {
+	for i, p := range q.all {
+		r := &replica{writer: w, peer: p, learner: i >= len(q.peers), mends: v.losses[i], after: v.last.Txid, wake: make(chan struct{}, 1)}
+		if !r.learner && v.promised[i].Counts() {
 			r.markLocked(0)
 		} else if m := slices.IndexFunc(v.marks, func(m *protocol.Mark) bool { return m.Node == p.name }); m >= 0 {
 			r.mark = v.marks[m]
@@ -68,8 +68,8 @@ func (q *Quorum) newWriter(v victory, checkpoint ids.Txid) (*Writer, error) {
 	q.writers[w] = true
 	w.running.Go(func() {
 		select {
-		case <-q.life.Done():
-			if cause := context.Cause(q.life); errors.Is(cause, errs.Fenced) {
+		case <-q.sitting.Done():
+			if cause := context.Cause(q.sitting); errors.Is(cause, errs.Fenced) || errors.Is(cause, ErrRenew) {
 				w.end(cause)
 			}
 		case <-w.life.Done():
@@ -135,6 +135,8 @@ func (w *Writer) pushLocked(data []byte) {
 
 func (w *Writer) lastLocked() ids.Txid { return w.base.Txid + ids.Txid(len(w.window)) }
 
+func (w *Writer) voters() []*replica { return w.replicas[:len(w.quorum.peers)] }
+
 func (w *Writer) wakeReplicas() {
 	for _, r := range w.replicas {
 		nudge(r.wake)
@@ -173,7 +175,7 @@ func (w *Writer) awaitLocked(ctx context.Context, s *signal.Signal) error {
 // go of records that are no longer needed.
 func (w *Writer) advanceLocked() {
 	matched := make([]ids.Txid, 0, 8)
-	for _, r := range w.replicas {
+	for _, r := range w.voters() {
 		matched = append(matched, r.matched)
 	}
 	slices.Sort(matched)

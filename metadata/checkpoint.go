@@ -42,36 +42,28 @@ type answer struct {
 
 // anyPeer reports whether some peer's recent answer passes a test. It never waits.
 func (n *namenode) anyPeer(test func(*answer) bool) bool {
-	return slices.ContainsFunc(n.peers, func(p *peer) bool {
-		a := p.answer.Load()
+	return slices.ContainsFunc(n.nameNodes.All(), func(p *peer) bool {
+		a := p.answer.Load() // nil for this NameNode
 		return a != nil && time.Since(a.asked) < peerMemory && test(a)
 	})
-}
-
-// configuredPeers counts the peers that are in the config file, which come first.
-func (n *namenode) configuredPeers() (count int) {
-	for count < len(n.peers) && !n.peers[count].hosted {
-		count++
-	}
-	return count
 }
 
 // followers lists the peers for which the journal is kept. A backup that has been
 // silent for long enough to be replaced is not one.
 func (n *namenode) followers() []*peer {
-	return slices.DeleteFunc(slices.Clone(n.peers), func(p *peer) bool {
+	return slices.DeleteFunc(n.peers(), func(p *peer) bool {
 		heard := p.heard.Load()
 		return p.hosted && (heard == nil || time.Since(*heard) > n.env.Config.HA.BackupDelay.Duration)
 	})
 }
 
 // askPeers returns the peers' statuses, with nil for those that do not answer.
-func (n *namenode) askPeers(ctx context.Context) []*wire.NodeStatus {
+func askPeers(ctx context.Context, peers []*peer) []*wire.NodeStatus {
 	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
-	statuses := make([]*wire.NodeStatus, len(n.peers))
+	statuses := make([]*wire.NodeStatus, len(peers))
 	var asking sync.WaitGroup
-	for i, p := range n.peers {
+	for i, p := range peers {
 		asking.Go(func() {
 			asked := time.Now()
 			if status, err := wire.Status.Call(ctx, p.conn, new(wire.Empty)); err == nil {
@@ -102,7 +94,7 @@ func (n *namenode) checkpoint(ctx context.Context) {
 // hearPeers keeps the peers' checkpoints fresh, so that a new term starts by knowing them.
 func (n *namenode) hearPeers(ctx context.Context) {
 	for pace.Sleep(ctx, pace.Next(min(n.env.Config.Journal.CheckpointEvery.Duration, time.Second))) {
-		n.askPeers(ctx)
+		askPeers(ctx, n.peers())
 	}
 }
 
@@ -151,8 +143,12 @@ func (n *namenode) notUpgraded() (names []string) {
 // awaitCheckpointTime is much shorter while the journal is short of room, since only
 // checkpoints let it be trimmed.
 func (n *namenode) awaitCheckpointTime(ctx context.Context) bool {
-	for due := time.Now().Add(n.env.Config.Journal.CheckpointEvery.Duration); pace.Sleep(ctx, min(time.Until(due), pace.Next(time.Second))); {
-		if n.journal.Tight() || !time.Now().Before(due) {
+	began := time.Now()
+	left := func() time.Duration {
+		return n.env.Config.Current().Journal.CheckpointEvery.Duration - time.Since(began)
+	}
+	for pace.Sleep(ctx, min(left(), pace.Next(time.Second))) {
+		if n.journal.Tight() || left() <= 0 {
 			return true
 		}
 	}

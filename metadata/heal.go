@@ -53,17 +53,17 @@ type healing struct {
 
 // verify rereads the state at the pace of a DataNode's scrubber.
 func (n *namenode) verify(ctx context.Context) {
-	storage := n.env.Config.Storage
+	storage := n.env.Config.Current().Storage
 	var owed time.Duration
 	pay := func(bytes int) error {
-		if owed += time.Duration(float64(bytes) / float64(storage.ScrubRate) * float64(time.Second)); owed >= pace.Beat {
+		if owed += time.Duration(float64(bytes) / float64(n.env.Config.Current().Storage.ScrubRate) * float64(time.Second)); owed >= pace.Beat {
 			pace.Sleep(ctx, owed)
 			owed = 0
 		}
 		return ctx.Err()
 	}
 	for pause := min(firstVerify, storage.ScrubEvery.Duration); pace.Sleep(ctx, pause); {
-		pause = storage.ScrubEvery.Duration
+		pause = n.env.Config.Current().Storage.ScrubEvery.Duration
 		if err := n.store.Verify(ctx, pay); err != nil && ctx.Err() == nil {
 			if pause = min(firstVerify, pause); n.store.Damage() == nil {
 				n.env.Log.Warn("cannot check the state", "error", err)
@@ -233,7 +233,7 @@ func (n *namenode) describeDamage() (fit bool, problem error) {
 	if usable {
 		outlook, cure = "it serves until it needs that part", "copy your files out now, or "+cure
 	}
-	if len(n.peers) > 0 {
+	if len(n.peers()) > 0 {
 		cure = "start a NameNode whose state is sound and this one will copy it; failing that, " + cure
 	}
 	return fit, fmt.Errorf("%w, and %s. This may be the last copy, so keep %s: %s", damage, outlook, n.self.Dir, cure)

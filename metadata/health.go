@@ -17,6 +17,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/journal"
+	"github.com/steadfs/steadfs/metadata/internal/state"
 	"github.com/steadfs/steadfs/metadata/internal/stopwatch"
 	"github.com/steadfs/steadfs/metadata/internal/store"
 )
@@ -64,6 +65,7 @@ func (n *namenode) apply(records []journal.Record, observe func(ids.Txid, *store
 		n.health.epoch.Store(uint64(records[len(records)-1].Epoch))
 	}
 	return n.store.Apply(records, func(txid ids.Txid, record *store.Record) {
+		n.env.Config.Learn(state.RosterIn(record))
 		if n.history.Add(txid, ids.Session(record.Session), record.Notices); observe != nil {
 			observe(txid, record)
 		}

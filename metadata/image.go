@@ -121,10 +121,11 @@ var errNoImage = errs.Unavailable.Errorf("no other NameNode has a sound, newer s
 // findSource returns a NameNode with a sound state that reaches a txid, a standby if
 // it can, or nil.
 func (n *namenode) findSource(ctx context.Context, reaches ids.Txid) (source *peer) {
-	for i, status := range n.askPeers(ctx) {
+	peers := n.peers()
+	for i, status := range askPeers(ctx, peers) {
 		usable := ids.Txid(status.GetTxid()) >= max(reaches, 1) && !status.Damaged
 		if usable && (source == nil || (status.Ready && status.State == wire.StateStandby)) {
-			source = n.peers[i]
+			source = peers[i]
 		}
 	}
 	return source
@@ -146,6 +147,7 @@ func (n *namenode) copyFrom(ctx context.Context, source *peer) error {
 	if err := n.store.Replace(pagesOf(ctx, source.conn), nil); err != nil {
 		return fmt.Errorf("cannot copy the state of %s: %w", source.name, err)
 	}
+	n.readRoster()
 	n.env.Log.Info("copied a checkpoint", "from", source.name, "txid", n.store.Applied())
 	return nil
 }
@@ -156,15 +158,17 @@ func (n *namenode) copyFrom(ctx context.Context, source *peer) error {
 func (n *namenode) joinIfEmpty(ctx context.Context, quorum *journal.Quorum) error {
 	reportsDue := time.Now().Add(2 * n.env.Config.Storage.Heartbeat.Duration)
 	for n.store.Applied() == 0 {
-		statuses := n.askPeers(ctx)
-		away := slices.Index(statuses[:n.configuredPeers()], nil)
+		peers := n.peers()
+		statuses := askPeers(ctx, peers)
+		members := slices.DeleteFunc(slices.Clone(peers), func(p *peer) bool { return p.hosted })
+		away := slices.Index(statuses[:len(members)], nil)
 		holder := slices.IndexFunc(statuses, func(s *wire.NodeStatus) bool { return s.GetTxid() > 0 })
 		switch {
 		case slices.ContainsFunc(statuses, func(s *wire.NodeStatus) bool { return s.GetTxid() > 0 && !s.Damaged }):
 			return n.fetchImage(ctx, 0)
 		case holder >= 0 && quorum.First() == 0:
-			return fmt.Errorf("this NameNode and the journal are empty, and %s has a namespace that it cannot read: see what 'steadfs status' says of it", n.peers[holder].name)
-		case away < 0 && n.configuredPeers() > 0 || quorum.First() > 0:
+			return fmt.Errorf("this NameNode and the journal are empty, and %s has a namespace that it cannot read: see what 'steadfs status' says of it", peers[holder].name)
+		case away < 0 && len(members) > 0 || quorum.First() > 0:
 			return nil
 		case time.Now().Before(reportsDue):
 			if !pace.Sleep(ctx, 10*time.Millisecond) {
@@ -173,7 +177,7 @@ func (n *namenode) joinIfEmpty(ctx context.Context, quorum *journal.Quorum) erro
 		case n.blocks.HighestEpoch() > 0 && away < 0:
 			return errors.New("this NameNode and the journal are empty but the DataNodes are not: put their directories back, or see 'steadfs admin restore'")
 		case n.blocks.HighestEpoch() > 0:
-			return fmt.Errorf("this NameNode and the journal are empty but the DataNodes are not: start %s, which may have the namespace", n.peers[away].name)
+			return fmt.Errorf("this NameNode and the journal are empty but the DataNodes are not: start %s, which may have the namespace", peers[away].name)
 		default:
 			return nil
 		}

@@ -134,9 +134,10 @@ func (n *namenode) serve(order context.Context, quorum *journal.Quorum, writer *
 	if err := writer.CatchUp(order, n.store.Applied(), n.follow); err != nil {
 		return err
 	}
+	cfg := n.env.Config.Current()
 	term, err := active.Start(order, active.NameNode{
-		Name: n.env.Name, Config: n.env.Config, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Journal: quorum, History: &n.history,
-		Apply: n.apply, LeftBehind: n.leftBehind, NotUpgraded: n.notUpgraded, RefuseGrowth: n.refuseGrowth,
+		Name: n.env.Name, Config: cfg, Log: n.env.Log, Store: n.store, Blocks: n.blocks, Journal: quorum, History: &n.history,
+		Apply: n.apply, LeftBehind: n.leftBehind, NotUpgraded: n.notUpgraded, RefuseGrowth: n.refuseGrowth, Voting: writer, Standbys: n.standbys,
 	}, writer)
 	if err != nil {
 		return err
@@ -154,7 +155,15 @@ func (n *namenode) serve(order context.Context, quorum *journal.Quorum, writer *
 			close(curable)
 		}
 	})
+	reset := make(chan struct{})
+	n.running.Go(func() {
+		if awaitNewSettings(serving, cfg) {
+			close(reset)
+		}
+	})
 	select {
+	case <-reset:
+		err = fmt.Errorf("the settings have changed: %w", journal.ErrRenew)
 	case <-term.Done():
 		err = term.Err()
 	case <-curable:

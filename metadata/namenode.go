@@ -57,8 +57,9 @@ type namenode struct {
 	room    room
 	images  images
 	history callbacks.History
-	peers   []*peer
-	running sync.WaitGroup
+	// nameNodes has this one too.
+	nameNodes *config.Tracker[*peer]
+	running   sync.WaitGroup
 }
 
 // open is claim for a command, which cannot wait for the state to open as the daemon
@@ -75,6 +76,7 @@ func open(env daemon.Env, options ...Option) (n *namenode, closeAll func() error
 
 // claim takes the NameNode's directory, and opens its state if it can.
 func claim(env daemon.Env, options ...Option) (n *namenode, closeAll func() error, err error) {
+	env.Config = env.Config.Learning()
 	n = &namenode{env: env, fs: vfs.Default}
 	for _, option := range options {
 		option(n)
@@ -82,10 +84,11 @@ func claim(env daemon.Env, options ...Option) (n *namenode, closeAll func() erro
 	for _, nn := range env.Config.Members() {
 		if nn.Name == env.Name {
 			n.self = nn
-		} else {
-			n.peers = append(n.peers, &peer{name: nn.Name, hosted: nn.Host != "", conn: env.Endpoint().Client(nn.Address)})
 		}
 	}
+	n.nameNodes = config.Track(env.Config, func(nn config.NameNode) *peer {
+		return &peer{name: nn.Name, hosted: nn.Host != "", conn: env.Endpoint().Client(nn.Address)}
+	})
 	if n.self.Name == "" {
 		return nil, nil, fmt.Errorf("the config file has no NameNode named %q", env.Name)
 	}
@@ -104,7 +107,7 @@ func claim(env daemon.Env, options ...Option) (n *namenode, closeAll func() erro
 	}
 	return n, func() error {
 		defer release()
-		for _, p := range n.peers {
+		for _, p := range n.peers() {
 			p.conn.Close()
 		}
 		return n.store.Close()
@@ -122,6 +125,8 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot listen on %s: %w; stop what uses it, or change the address in the config file", n.self.Address, err)
 	}
+	n.readRoster()
+	env = n.env.Current()
 	n.journal = journal.Attach(env)
 	defer n.journal.Close()
 	told := ctx
@@ -136,6 +141,7 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 	server := env.Endpoint().Server(env.Log)
 	active.Register(server, n.role.term.Load)
 	daemon.HandleStatus(server, n.status)
+	env.ServeRoster(server, func() bool { return n.role.term.Load() != nil })
 	wire.Watch.Handle(server, n.role.watch)
 	wire.Transition.Handle(server, n.role.transition)
 	wire.Retire.Handle(server, n.role.retire)
@@ -146,12 +152,12 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 		return n.blocks.Heartbeat(rpc.Connection(ctx), r)
 	})
 	env.Log.Info("the NameNode is starting", "address", n.self.Address, "txid", n.store.Applied())
-	for _, work := range []func(context.Context){n.obey, n.monitor, n.probeDisk, n.checkpoint, n.hearPeers, n.verify, n.reload} {
+	for _, work := range []func(context.Context){n.obey, n.monitor, n.probeDisk, n.checkpoint, n.hearPeers, n.verify, n.followMembers, n.keepPeers} {
 		n.running.Go(func() { work(ctx) })
 	}
 	server.Serve(ctx, listener)
 	_, led := n.role.orders()
-	if n.running.Wait(); led && len(n.peers) > 0 {
+	if n.running.Wait(); led && len(n.peers()) > 0 {
 		time.Sleep(lastWords) // the successor's syncs may share the disk, and clients wait for those
 	}
 	n.lastCheckpoint(ctx)

@@ -74,7 +74,7 @@ func (n *namenode) refuseGrowth() error {
 	if since == nil {
 		return nil
 	}
-	unheard := len(n.peers) > 0 && time.Since(*since) < peersHeard && !n.anyPeer(func(a *answer) bool { return a.latest })
+	unheard := len(n.peers()) > 0 && time.Since(*since) < peersHeard && !n.anyPeer(func(a *answer) bool { return a.latest })
 	if n.room.ballast.Missing() < n.room.size/2 && (unheard || n.anyPeer(hasRoom)) {
 		return nil
 	}

@@ -32,7 +32,7 @@ type node struct {
 	repairs   *store.Throttle
 	server    *rpc.Server
 	trial     daemon.Trial
-	reporters []*reporter
+	reporters *config.Tracker[*reporter]
 	running   sync.WaitGroup
 
 	rebuilds, verifications chan order
@@ -79,15 +79,14 @@ func Run(ctx context.Context, env daemon.Env) error {
 		n.running.Go(func() { n.work(ctx, n.rebuilds) })
 		n.running.Go(func() { n.work(ctx, n.verifications) })
 	}
-	for _, nameNode := range env.Config.Members() {
-		r := newReporter(n, nameNode)
-		n.reporters = append(n.reporters, r)
-		n.running.Go(func() { r.run(ctx) })
-	}
+	n.reporters = config.Track(env.Config, func(to config.NameNode) *reporter { return newReporter(ctx, n, to) })
+	n.running.Go(func() { n.reporters.Run(ctx, func(ctx context.Context, r *reporter) { r.run(ctx) }) })
+	n.running.Go(func() { env.OnRoster(ctx, func(cfg *config.Config) { n.repairs.Set(int64(cfg.Storage.RepairRate)) }) })
 	n.running.Go(func() {
 		n.trial.Run(ctx, store.TrialEvery(env.Config.Storage), func() error { return n.dialSelf(ctx) })
 	})
 	daemon.HandleStatus(n.server, n.status)
+	env.ServeRoster(n.server, nil)
 	n.server.HandleBulk(transfer.Channel, n.serveShards)
 	wire.ListShards.Handle(n.server, func(_ context.Context, r *wire.ShardsRequest) (*wire.ShardsReply, error) {
 		return n.store.List(ids.Block(r.After)), nil
@@ -119,7 +118,7 @@ func (n *node) status(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
 	status := n.env.Status(config.RoleDataNode, n.config.Dirs[0])
 	status.Epoch = uint64(n.store.Epoch())
 	var states []standing
-	for _, r := range n.reporters {
+	for _, r := range n.reporters.All() {
 		states = append(states, standing(r.standing.Load()))
 	}
 	status.Ready = slices.Contains(states, reported) && !slices.Contains(states, reporting)

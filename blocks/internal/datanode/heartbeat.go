@@ -43,7 +43,9 @@ const (
 
 // reporter keeps one NameNode informed.
 type reporter struct {
-	node     *node
+	node *node
+	// life is the node's, so that an order outlasts the removal of the NameNode that gave it.
+	life     context.Context
 	name     ids.Node
 	redial   time.Duration
 	conn     *rpc.Client
@@ -56,8 +58,8 @@ type reporter struct {
 	results []*wire.OrderResult
 }
 
-func newReporter(n *node, to config.NameNode) *reporter {
-	r := &reporter{node: n, name: to.Name, redial: maxRedial, conn: n.env.Endpoint().Client(to.Address), wake: make(chan struct{}, 1)}
+func newReporter(life context.Context, n *node, to config.NameNode) *reporter {
+	r := &reporter{node: n, life: life, name: to.Name, redial: maxRedial, conn: n.env.Endpoint().Client(to.Address), wake: make(chan struct{}, 1)}
 	r.place = slices.IndexFunc(n.env.Config.DataNodes, func(d config.DataNode) bool { return d.Name == n.config.Name })
 	if to.Host != "" {
 		r.redial = vacantRedial
@@ -150,7 +152,7 @@ func (r *reporter) stream(ctx context.Context) (progressed bool, err error) {
 		}
 		r.forget(len(request.GetResults()))
 		for _, o := range reply.GetOrders() {
-			n.accept(ctx, order{o, ids.Epoch(reply.GetEpoch()), r})
+			n.accept(r.life, order{o, ids.Epoch(reply.GetEpoch()), r})
 		}
 		if drained {
 			r.rest(ctx)

@@ -27,11 +27,17 @@ type Throttle struct{ limiter *rate.Limiter }
 
 // NewThrottle allows so many shard bytes a second; zero means any number.
 func NewThrottle(bytesPerSecond int64) *Throttle {
-	limit := rate.Inf
+	return &Throttle{rate.NewLimiter(inChunks(bytesPerSecond), chunk.MaxRun)}
+}
+
+// Set changes the rate.
+func (t *Throttle) Set(bytesPerSecond int64) { t.limiter.SetLimit(inChunks(bytesPerSecond)) }
+
+func inChunks(bytesPerSecond int64) rate.Limit {
 	if bytesPerSecond > 0 {
-		limit = rate.Limit(bytesPerSecond) / chunk.Size
+		return rate.Limit(bytesPerSecond) / chunk.Size
 	}
-	return &Throttle{rate.NewLimiter(limit, chunk.MaxRun)}
+	return rate.Inf
 }
 
 // Wait pays for up to chunk.MaxRun chunks.
@@ -46,7 +52,6 @@ type pass struct {
 }
 
 func (s *Store) scrub(ctx context.Context, slot int, limit *Throttle) {
-	every := s.env.Config.Storage.ScrubEvery.Duration
 	path := filepath.Join(s.node.Dirs[slot], scrubFile)
 	var p, saved pass
 	// With no usable record, a pass starts now and finds a new disk empty.
@@ -54,6 +59,7 @@ func (s *Store) scrub(ctx context.Context, slot int, limit *Throttle) {
 		p = pass{}
 	}
 	for saved = p; ctx.Err() == nil; {
+		every := s.env.Config.Current().Storage.ScrubEvery.Duration
 		if p.Next == 0 && time.Since(p.Started) >= every {
 			p = pass{time.Now(), 1}
 		}

@@ -61,7 +61,9 @@ func (s *Store) Usage() Usage {
 	return u
 }
 
-func (s *Store) reserve(v *volume) int64 { return min(int64(s.env.Config.Storage.Reserve), v.total/10) }
+func (s *Store) reserve(v *volume) int64 {
+	return min(int64(s.env.Config.Current().Storage.Reserve), v.total/10)
+}
 
 func (s *Store) roomLocked(v *volume, purpose Purpose) int64 {
 	if purpose == Borrowing {

@@ -115,6 +115,7 @@ func Open(env daemon.Env, node config.DataNode) (*Store, error) {
 func (s *Store) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	limit := NewThrottle(int64(s.env.Config.Storage.ScrubRate))
+	running.Go(func() { s.env.OnRoster(ctx, func(cfg *config.Config) { limit.Set(int64(cfg.Storage.ScrubRate)) }) })
 	for slot := range s.node.Dirs {
 		running.Go(func() { s.tend(ctx, slot) })
 		running.Go(func() { s.watchForHang(ctx, slot) })

@@ -312,7 +312,7 @@ func (s *Store) probe(dir string) error {
 // watchForHang gives up a disk that has not answered for as long as a silent node
 // is waited for. tend cannot, as it hangs with the disk.
 func (s *Store) watchForHang(ctx context.Context, slot int) {
-	limit := max(s.env.Config.Storage.DeadAfter.Duration, 2*stalledAfter)
+	limit := max(s.env.Config.Current().Storage.DeadAfter.Duration, 2*stalledAfter)
 	// It counts its own ticks, so that a pause of the process is not held against the disk.
 	for stalled := time.Duration(0); pace.Sleep(ctx, pace.Next(surveyEvery)); {
 		s.mu.Lock()

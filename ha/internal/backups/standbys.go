@@ -44,7 +44,7 @@ type census struct {
 }
 
 func count(ctx context.Context, env daemon.Env) (c census) {
-	members := env.Config.Members()
+	members := env.Config.Current().Members()
 	var nodes []config.Node
 	for _, n := range members {
 		nodes = append(nodes, n.Node(), n.ZKFC())
@@ -120,7 +120,7 @@ func askToRetire(ctx context.Context, env daemon.Env, address string) error {
 
 // grow asks one host after another until one has started a backup.
 func grow(ctx context.Context, env daemon.Env, c census) error {
-	cfg := env.Config
+	cfg := env.Config.Current()
 	hosts := slices.DeleteFunc(cfg.Hosts(), func(h config.Host) bool {
 		return slices.Contains(cfg.HA.BackupExclude, string(h.Name)) || slices.Contains(cfg.HA.BackupExclude, config.Machine(h.Address))
 	})

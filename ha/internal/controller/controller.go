@@ -52,7 +52,7 @@ const (
 type Controller struct {
 	env       daemon.Env
 	election  election.Election
-	nameNodes map[ids.Node]*nameNode
+	nameNodes *config.Tracker[*nameNode]
 	own       *nameNode
 	wake      chan struct{}
 	handovers chan chan error
@@ -78,15 +78,27 @@ type nameNode struct {
 
 // New returns the controller of the NameNode env.Name.
 func New(env daemon.Env, e election.Election) *Controller {
-	c := &Controller{env: env, election: e, nameNodes: map[ids.Node]*nameNode{}, wake: make(chan struct{}, 1), handovers: make(chan chan error)}
-	for _, n := range env.Config.Members() {
+	c := &Controller{env: env, election: e, wake: make(chan struct{}, 1), handovers: make(chan chan error)}
+	c.nameNodes = config.Track(env.Config, func(n config.NameNode) *nameNode {
 		conn := env.Endpoint().Client(n.Address)
-		c.nameNodes[n.Name] = &nameNode{n, health.NewMonitor(conn, env.Config.HA.HealthTimeout.Duration), conn}
-		c.nameNodes[n.Name].OftenVacant = n.Host != "" && n.Name != env.Name
-	}
-	c.own = c.nameNodes[env.Name]
+		watched := &nameNode{n, health.NewMonitor(conn, env.Config.HA.HealthTimeout.Duration), conn}
+		if watched.OftenVacant = n.Host != "" && n.Name != env.Name; n.Name == env.Name && c.own == nil {
+			c.own = watched
+		}
+		return watched
+	})
 	c.problem.Store(new("it is starting"))
 	return c
+}
+
+// nameNode is nil for a name that is no member's.
+func (c *Controller) nameNode(name ids.Node) *nameNode {
+	for _, n := range c.nameNodes.All() {
+		if n.Name == name {
+			return n
+		}
+	}
+	return nil
 }
 
 // handOver moves the lock here from whoever has it, and returns once the
@@ -113,10 +125,10 @@ func (c *Controller) handOver(ctx context.Context) error {
 // Run works until ctx ends. It then gives up the lock and demotes nobody.
 func (c *Controller) Run(ctx context.Context) {
 	var monitors sync.WaitGroup
-	for _, n := range c.nameNodes {
-		defer n.conn.Close()
-		monitors.Go(func() { c.monitor(ctx, n) })
+	if c.own == nil { // it was removed as this process started
+		return
 	}
+	monitors.Go(func() { c.nameNodes.Run(ctx, c.monitor) })
 	if ha := c.env.Config.HA; ha.FailsBack() && ha.Preferred == c.own.Name {
 		monitors.Go(func() { c.failBack(ctx) })
 	}
@@ -143,6 +155,7 @@ func (c *Controller) Run(ctx context.Context) {
 }
 
 func (c *Controller) monitor(ctx context.Context, n *nameNode) {
+	defer n.conn.Close()
 	var last health.State
 	if n.OftenVacant {
 		last = health.NotResponding
@@ -250,7 +263,7 @@ func (c *Controller) reconcile(ctx context.Context) (time.Duration, error) {
 			c.endHandover(errs.Busy.Errorf("%s took the lock meanwhile: is another failover under way?", view.Holder))
 		}
 		c.follow(ctx, view, own)
-		if holder := c.nameNodes[view.Holder]; fit && holder != nil && holder.Report().State != health.Healthy {
+		if holder := c.nameNode(view.Holder); fit && holder != nil && holder.Report().State != health.Healthy {
 			return releasePoll, nil
 		}
 	case c.awaits(view.Breadcrumb):
@@ -270,13 +283,13 @@ func (c *Controller) grace(own health.Report, since time.Time) time.Duration {
 	if since.IsZero() {
 		since = time.Now()
 	}
-	for _, n := range c.nameNodes {
+	for _, n := range c.nameNodes.All() {
 		if n.Report().Serving() && !own.Serving() {
 			c.freeSince = since
 			return c.env.Config.HA.SessionTimeout.Duration/2 - time.Since(since)
 		}
 	}
-	if n := c.nameNodes[c.env.Config.HA.Preferred]; n != nil && n != c.own && n.Report().State == health.Healthy && !own.Serving() {
+	if n := c.nameNode(c.env.Config.HA.Preferred); n != nil && n != c.own && n.Report().State == health.Healthy && !own.Serving() {
 		c.freeSince = since
 		return headStart - time.Since(since)
 	}
@@ -285,7 +298,7 @@ func (c *Controller) grace(own health.Report, since time.Time) time.Duration {
 
 // awaits reports whether the lead is being kept for the NameNode that last had it.
 func (c *Controller) awaits(last ids.Node) bool {
-	n := c.nameNodes[last]
+	n := c.nameNode(last)
 	return n != nil && n != c.own && n.Report().Resting
 }
 
@@ -320,7 +333,7 @@ func (c *Controller) release(ctx context.Context, view election.View, own health
 // follow keeps the NameNode standby. Even a standby is told the new number, so
 // that it refuses a promotion that is still on its way.
 func (c *Controller) follow(ctx context.Context, view election.View, own health.Report) {
-	if holder := c.nameNodes[view.Holder]; holder != nil && holder.Report().Serving() {
+	if holder := c.nameNode(view.Holder); holder != nil && holder.Report().Serving() {
 		c.failure = nil
 	}
 	if c.task != nil || own.Answer == nil || !own.Answer.Leading && ids.Election(own.Answer.Election) >= view.Number {

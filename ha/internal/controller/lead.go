@@ -70,7 +70,7 @@ func Promote(ctx context.Context, name ids.Node, conn rpc.Caller, number ids.Ele
 // fenceOthers also covers a NameNode that leads with no breadcrumb, as one does
 // after a format, a manual transition or a change of election.
 func (c *Controller) fenceOthers(ctx context.Context, view election.View, lost ids.Node) error {
-	if view.Breadcrumb != "" && c.nameNodes[view.Breadcrumb] == nil {
+	if view.Breadcrumb != "" && c.nameNode(view.Breadcrumb) == nil {
 		if err := fence.Retired(c.env.Config, view.Breadcrumb); err != nil {
 			return err
 		}
@@ -105,16 +105,16 @@ func (c *Controller) patrol(ctx context.Context, number ids.Election) {
 
 // obeyed is the highest number that any NameNode is known to have obeyed.
 func (c *Controller) obeyed() (number ids.Election) {
-	for _, n := range c.nameNodes {
+	for _, n := range c.nameNodes.All() {
 		number = max(number, n.Report().Election)
 	}
 	return number
 }
 
 func (c *Controller) others() (others []*nameNode) {
-	for _, n := range c.env.Config.Members() {
+	for _, n := range c.nameNodes.All() {
 		if n.Name != c.own.Name {
-			others = append(others, c.nameNodes[n.Name])
+			others = append(others, n)
 		}
 	}
 	return others

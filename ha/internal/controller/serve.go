@@ -22,10 +22,11 @@ func (c *Controller) Serve(ctx context.Context, l net.Listener) {
 	server := c.env.Endpoint().Server(c.env.Log)
 	daemon.HandleStatus(server, func(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
 		status := c.env.Status(config.RoleZKFC, "")
-		status.Name, status.Problem = string(c.own.ZKFCName()), *c.problem.Load()
+		status.Name, status.Problem = string(config.NameNode{Name: c.env.Name}.ZKFCName()), *c.problem.Load()
 		status.Ready = status.Problem == ""
 		return status, nil
 	})
+	c.env.ServeRoster(server, nil)
 	Failover.Handle(server, func(ctx context.Context, _ *wire.Empty) (*wire.Empty, error) {
 		return &wire.Empty{}, c.handOver(ctx)
 	})

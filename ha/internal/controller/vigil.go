@@ -39,7 +39,7 @@ func (c *Controller) holderIsSilent(ctx context.Context, view election.View) boo
 	if v := c.vigil; v != nil && (v.holder != view.Holder || v.grant != view.Number) {
 		c.stopVigil()
 	}
-	holder := c.nameNodes[view.Holder]
+	holder := c.nameNode(view.Holder)
 	if holder == nil || holder == c.own || len(c.env.Config.JournalNodes) == 0 || !fence.Harmless(c.env.Config) {
 		return false
 	}

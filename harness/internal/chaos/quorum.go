@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 )
 
 // rollBack gives a JournalNode an old copy of its disk. That can be known only once
@@ -41,12 +42,14 @@ func (l *lane) rollBack(n *rig.Node) (undo func()) {
 }
 
 // miscount restarts a NameNode with a config file that lists two JournalNodes too
-// many. The real ones are a majority of those too, and must refuse it all the same.
+// many. The real ones are a majority of those too, and must keep their voters all the same.
 func (l *lane) miscount(n *rig.Node) (undo func()) {
 	mend := l.c.Misconfigure(n, l.c.AbsentJournalNodes("absent1", "absent2"))
 	return func() {
-		status := l.c.Status(n)
-		l.t.Expect("voters-are-kept", !status.Ready, "%s is %s under a config file with other JournalNodes", n.Name, status.State)
+		for _, jn := range l.c.JournalNodes() {
+			voters := config.Voters(l.c.Status(jn).Voters)
+			l.t.Expect("voters-are-kept", !voters.Has("absent1"), "%s has taken the voters %s from a config file", jn.Name, voters)
+		}
 		mend()
 	}
 }

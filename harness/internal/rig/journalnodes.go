@@ -1,8 +1,6 @@
 package rig
 
 import (
-	"slices"
-
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 )
@@ -16,25 +14,5 @@ func (c *Cluster) AbsentJournalNodes(names ...string) func(*config.Config) {
 			c.t.Must(err)
 			cfg.JournalNodes = append(cfg.JournalNodes, config.JournalNode{Name: ids.Node(name), Address: address, Dir: c.t.NewDir(name)})
 		}
-	}
-}
-
-// ListJournalNodes adds blank JournalNodes to the config file, as if that were the
-// way to grow the journal, and starts them. undo kills them and takes them out again.
-func (c *Cluster) ListJournalNodes(names ...string) (added []*Node, undo func()) {
-	before := len(c.Config.JournalNodes)
-	c.Reconfigure(c.AbsentJournalNodes(names...))
-	for _, n := range c.Config.Nodes() {
-		if slices.Contains(names, string(n.Name)) {
-			added = append(added, c.addDaemon(n))
-			added[len(added)-1].Start()
-		}
-	}
-	return added, func() {
-		c.KillAll(added...)
-		c.Reconfigure(func(cfg *config.Config) { cfg.JournalNodes = cfg.JournalNodes[:before] })
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.nodes = Without(c.nodes, added...)
 	}
 }

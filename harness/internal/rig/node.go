@@ -14,6 +14,7 @@ import (
 	"github.com/steadfs/steadfs/harness/internal/diskfault"
 	"github.com/steadfs/steadfs/harness/internal/launch"
 	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
 // Node is a daemon, a mount or ZooKeeper, through all its restarts. Different
@@ -34,6 +35,8 @@ type Node struct {
 	// ready, if set, is what Start waits for.
 	ready  func() bool
 	volume *diskfault.Volume
+	// leaving means that it is being removed, so that it may retire.
+	leaving atomic.Bool
 
 	mu      sync.Mutex
 	current *life
@@ -136,7 +139,7 @@ func (n *Node) Start() {
 	n.mu.Unlock()
 	n.t.Check("no-crash", nil)
 	n.t.Go(func() {
-		if n.t.wait(l.Done()); !l.mayExit.Load() {
+		if n.t.wait(l.Done()); !l.mayExit.Load() && (!n.leaving.Load() || l.Code() != supervisor.ExitRetired) {
 			n.t.Check("no-crash", n.died(l))
 		}
 	})

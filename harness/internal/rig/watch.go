@@ -1,9 +1,11 @@
 package rig
 
 import (
+	"context"
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/report"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -30,22 +32,21 @@ func (t *T) WatchFailovers(cfg *config.Config) {
 		}
 		t.Expect("one-active-per-epoch", !shared, "two NameNodes were active in epoch %d", epoch)
 	}
-	for _, n := range cfg.Members() {
+	watch := func(ctx context.Context, n config.NameNode) {
 		redial := 20 * time.Millisecond
 		if n.Host != "" {
 			redial *= 10
 		}
-		t.Go(func() {
-			conn := cfg.Endpoint(rpc.TCP{}).Client(n.Address)
-			defer conn.Close()
-			for version := uint64(0); ; {
-				state, err := wire.Watch.Call(t.ctx, conn, &wire.WatchRequest{Version: version, HoldMs: 10_000})
-				if version = state.GetVersion(); err != nil {
-					t.Sleep(redial)
-				} else if state.Active {
-					observe(string(n.Name), state.Epoch)
-				}
+		conn := cfg.Endpoint(rpc.TCP{}).Client(n.Address)
+		defer conn.Close()
+		for version := uint64(0); ctx.Err() == nil; {
+			state, err := wire.Watch.Call(ctx, conn, &wire.WatchRequest{Version: version, HoldMs: 10_000})
+			if version = state.GetVersion(); err != nil {
+				pace.Sleep(ctx, redial)
+			} else if state.Active {
+				observe(string(n.Name), state.Epoch)
 			}
-		})
+		}
 	}
+	t.Go(func() { config.Track(cfg, func(n config.NameNode) config.NameNode { return n }).Run(t.ctx, watch) })
 }

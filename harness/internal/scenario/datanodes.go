@@ -176,13 +176,8 @@ func growAndDrain(t *rig.T) {
 	expectOutput(t, c.Steadfs("admin", "recommission", old[1].Name), 0, "is in service")
 	awaitLayout(t, c, "/file-0", "RS-3-2")
 
-	t.Step("the first leaves the config file, and is forgotten at a restart")
-	old[0].Stop()
-	c.Reconfigure(func(cfg *config.Config) { cfg.DataNodes = cfg.DataNodes[1:] })
-	for _, n := range c.NameNodes() {
-		n.Restart()
-		c.AwaitReady()
-	}
+	t.Step("the first is removed, and forgotten")
+	c.RemoveMember(old[0])
 	t.Expect("forgotten", reportOn(c, old[0]) == nil, "it is still listed")
 	c.CheckSound()
 	c.KillAll(old[1:3]...)

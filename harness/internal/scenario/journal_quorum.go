@@ -19,7 +19,7 @@ import (
 func init() {
 	register(rig.Scenario{
 		Name:  "journal-voters-edited",
-		Story: "Three JournalNodes are edited into five; the journal refuses that, status and doctor name it, and nothing is lost.",
+		Story: "Three JournalNodes are edited into five; every daemon ignores that, doctor names it, and nothing is lost.",
 		CI:    true,
 		Run:   journalVotersEdited,
 	}, rig.Scenario{
@@ -35,34 +35,17 @@ func init() {
 
 func journalVotersEdited(t *rig.T) {
 	c := t.Cluster(rig.Options{})
+	awaitRoster(t, c)
 	jn, writer := c.JournalNodes(), t.StartWriter(c.Mount.Dir, "file")
-	added, undo := c.ListJournalNodes("jn4", "jn5")
-	const mismatch = "the journal's voters are jn1, jn2, jn3, but"
-	awaitStatusText(t, c, mismatch)
+	c.Reconfigure(c.AbsentJournalNodes("jn4", "jn5"))
 	said := c.Steadfs("doctor").Stdout
-	t.Expect("doctor-says-why", strings.Contains(said, mismatch), "doctor says:\n%s", said)
+	t.Expect("doctor-says-why", strings.Contains(said, "this file lists jn4, which is no member"), "doctor says:\n%s", said)
+	refused(t, c.Steadfs("journalnode", "--name", "jn4"), "jn4 is no member", "steadfs member add")
 
-	// The active keeps the old list, and all else is restarted with the new.
-	standby := c.Standby()
-	for _, n := range jn {
-		n.Restart()
-		t.Await(n.Name+" to open its log", func() bool { return c.Status(n).Ready })
-	}
-	standby.Restart()
-	t.Check("refused", t.Eventually(10*time.Second, func() error {
-		if problem := c.Status(standby).Problem; !strings.Contains(problem, mismatch) {
-			return fmt.Errorf("%s reports %q", standby.Name, problem)
-		}
-		return nil
-	}))
-	writer.AwaitProgress()
-	for _, n := range added {
-		t.Expect("refused", c.Status(n).Txid == 0, "%s was given records", n.Name)
-	}
-
-	undo()
-	c.KillAll(append(jn, standby)...)
+	// With three of five voters away, the journal would stop.
+	c.KillAll(append(jn, c.Standby())...)
 	c.Heal()
+	jn[0].Kill()
 	c.Active().Kill()
 	finishWriter(t, c, writer)
 }

@@ -31,6 +31,9 @@ type cluster struct {
 	// electionDisk is the store that the ZKFCs share. It never fails.
 	electionDisk *memdisk.Disk
 	nodes        []*node
+	// guests become members for a while, each once. admitted counts those that have.
+	guests   []*node
+	admitted int
 	// judge is a client that starts when the faults have stopped.
 	judge   *node
 	history *workload.Load
@@ -83,6 +86,7 @@ func newCluster(r *run) *cluster {
 	for _, n := range c.nodes {
 		c.delay(n, 0)
 	}
+	c.makeGuests()
 	c.observer = c.config.Endpoint(c.net.Host("observer"))
 	c.service = nameservice.Connect(c.config, c.observer.Network)
 	return c

@@ -82,7 +82,7 @@ func (n *nemesis) lanes() []lane {
 	if len(journalNodes) == 5 {
 		lanes = append(lanes, lane{4 * time.Second, 1, anyOf(journalNodes[3:]...)})
 	}
-	return lanes
+	return append(lanes, lane{3 * time.Second, 1, n.changeMembers}, lane{15 * time.Second, allShares, n.blackoutInAChange})
 }
 
 func (n *nemesis) announce(kind string, victims ...*node) (end func()) {

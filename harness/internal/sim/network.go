@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"net"
+	"slices"
 	"time"
 )
 
@@ -79,7 +80,7 @@ func (c *cluster) block(from, to []*node) (mend func()) {
 
 // split cuts a side off from every other node.
 func (c *cluster) split(side ...*node) (mend func()) {
-	rest := without(c.nodes, side...)
+	rest := without(slices.Concat(c.nodes, c.guests), side...)
 	out, in := c.block(side, rest), c.block(rest, side)
 	return func() { out(); in() }
 }

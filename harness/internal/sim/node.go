@@ -16,7 +16,9 @@ import (
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/internal/testkit/memdisk"
 )
 
@@ -31,6 +33,9 @@ type node struct {
 	state      *pebblefs.MemFS // a NameNode's
 	luck       *rand.Rand
 	process    atomic.Pointer[process]
+	// known is its last process's config, and given the roster that it was first started with.
+	known *config.Config
+	given *wire.Roster
 	// hurt means that its disk has been full, so its process may give up.
 	hurt atomic.Bool
 }
@@ -69,11 +74,11 @@ func (n *node) start() {
 	p := &process{node: n, state: n.state, exited: make(chan struct{}), dice: rand.New(rand.NewPCG(n.luck.Uint64(), 0))}
 	p.life, p.end = context.WithCancel(n.life)
 	n.process.Store(p)
-	env := daemon.Env{Config: n.config, Name: n.name, Network: network{p}, Disk: faultyDisk{p, n.disk}, Log: n.log.With("on", n.host)}
+	env := daemon.Env{Config: n.recall(), Name: n.name, Network: network{p}, Disk: faultyDisk{p, n.disk}, Log: n.log.With("on", n.host)}
 	n.running.Go(func() {
 		defer close(p.exited)
 		defer p.kill()
-		if err := n.body(p.life, env, p); p.life.Err() == nil && !n.hurt.Load() {
+		if err := n.live(p, env); p.life.Err() == nil && !n.hurt.Load() && !errors.Is(err, config.ErrRemoved) {
 			n.Check("no-crash", fmt.Errorf("%s ended by itself: %w", n.host, err))
 		}
 	})

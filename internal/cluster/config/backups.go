@@ -17,6 +17,7 @@ const (
 	// MaxPlaces bounds all offers together, as every process looks for a NameNode in each place.
 	MaxPlaces         = 128
 	defaultPortOffset = 100
+	backupInfix       = "-backup"
 	// portsPerBackup are for the NameNode, its ZKFC and their web addresses.
 	portsPerBackup = 4
 )
@@ -75,7 +76,7 @@ func (c *Config) host(key string, o Offer, n Node) Host {
 	}
 	h := Host{Name: n.Name, Address: beside(n.Address, 0), Rack: c.RackOf(n.Address), Group: o.Group, Dir: cmp.Or(o.BackupDir, n.Dir+"-backups"), key: key}
 	for i := range min(o.MaxBackups, MaxBackups) {
-		name, at := fmt.Sprintf("%s-backup%d", n.Name, i+1), 1+portsPerBackup*i
+		name, at := fmt.Sprintf("%s%s%d", n.Name, backupInfix, i+1), 1+portsPerBackup*i
 		h.Places = append(h.Places, NameNode{
 			Name: ids.Node(name), Host: n.Name, Dir: filepath.Join(h.Dir, name, "data"),
 			Address: beside(n.Address, at), ZKFCAddress: beside(n.Address, at+1),
@@ -146,7 +147,7 @@ func (k *checker) backups(c *Config) {
 		}
 	}
 	for _, excluded := range ha.BackupExclude {
-		k.require(slices.ContainsFunc(c.Nodes(), func(n Node) bool { return string(n.Name) == excluded || Machine(n.Address) == excluded }),
+		k.require(c.hasNodeOrMachine(excluded),
 			"ha.backup-exclude", "backup-exclude names %q, which is neither a node nor a node's host: correct it", excluded)
 	}
 }

@@ -3,6 +3,10 @@
 //
 // A Config from Load or Default has every default filled in. Protocol code
 // reads its timers from here, so that tests can shorten them.
+//
+// The journal's roster has the last word on the members and on some settings. A Config
+// is the file under one roster and never changes; Current gives it under the newest
+// that the process has learnt.
 package config
 
 import (
@@ -45,6 +49,10 @@ type Config struct {
 	NameNodes    []NameNode    `toml:"namenode"`
 	JournalNodes []JournalNode `toml:"journalnode"`
 	DataNodes    []DataNode    `toml:"datanode"`
+	// VotersNumber counts the changes of the voters.
+	VotersNumber uint64 `toml:"-"`
+
+	origin origin
 }
 
 // HA says where the journal is, and how the active NameNode is chosen.
@@ -147,6 +155,7 @@ type JournalNode struct {
 	Dir        string   `toml:"dir"`
 	WebAddress string   `toml:"web-address,omitempty"`
 	Offer
+	Standing Standing `toml:"-"`
 }
 
 // DataNode is one store of shards, with a directory for each disk.

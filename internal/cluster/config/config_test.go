@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
 	"golang.org/x/text/encoding/unicode"
 
@@ -76,7 +77,7 @@ func TestLoadFillsDefaultsAndAnchorsPathsAtTheRealFile(t *testing.T) {
 	c := mustLoad(t, link)
 	got := []any{c.HA.LockDir, c.NameNodes[0].Dir, c.DataNodes[0].Dirs, c.Storage.Heartbeat.Duration, c.Leases}
 	want := []any{dir + "/election", dir + "/nn1", []string{dir + "/dn1", "/disk2"}, 200 * time.Millisecond, Default().Leases}
-	if diff := cmp.Diff(want, got); diff != "" {
+	if diff := cmp.Diff(want, got, ignoreOrigin); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -90,7 +91,7 @@ func TestFilesSavedOnWindowsMeanTheSame(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, text := range []string{crlf, "\ufeff" + crlf, utf16, strings.TrimSpace(sample)} {
-		if diff := cmp.Diff(want, mustLoad(t, write(t, dir, text))); diff != "" {
+		if diff := cmp.Diff(want, mustLoad(t, write(t, dir, text)), ignoreOrigin); diff != "" {
 			t.Errorf("%.12q: %s", text, diff)
 		}
 	}
@@ -183,7 +184,7 @@ func TestEditKeepsTheValuesOfInlineTables(t *testing.T) {
 	if err := Edit(path, change); err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(want, mustLoad(t, path)); diff != "" {
+	if diff := cmp.Diff(want, mustLoad(t, path), ignoreOrigin); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -203,7 +204,7 @@ func TestSaveRoundTrips(t *testing.T) {
 	if err := Save(path, want); err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(want, mustLoad(t, path)); diff != "" {
+	if diff := cmp.Diff(want, mustLoad(t, path), ignoreOrigin); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -235,3 +236,5 @@ func TestReloaderParsesOnlyAChangedFile(t *testing.T) {
 		}
 	}
 }
+
+var ignoreOrigin = cmpopts.IgnoreUnexported(Config{})

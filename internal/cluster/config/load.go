@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"unicode/utf8"
@@ -24,7 +26,8 @@ import (
 const maxFileSize = 4 << 20
 
 // Load reads and checks a config file. Relative paths in it become absolute,
-// starting from the directory that really holds the file.
+// starting from the directory that really holds the file. It is put under the roster that
+// the host remembers.
 func Load(path string) (*Config, error) {
 	d, err := readDocument(path)
 	if err != nil {
@@ -33,8 +36,8 @@ func Load(path string) (*Config, error) {
 	return d.load()
 }
 
-// Reloader returns a Load for a file that is read again and again. While the file stays
-// the same it gives the same Config, which nobody may change.
+// Reloader returns a Load for a file that is read again and again. While the file and
+// the roster stay the same it gives the same Config, which nobody may change.
 func Reloader(path string) func() (*Config, error) {
 	type loaded struct {
 		*document
@@ -47,7 +50,7 @@ func Reloader(path string) func() (*Config, error) {
 			return nil, err
 		}
 		if l := last.Load(); l != nil && l.path == resolved && bytes.Equal(l.text, text) {
-			return l.config, nil
+			return l.config.Current(), nil
 		}
 		d := newDocument(resolved, text)
 		c, err := d.load()
@@ -91,12 +94,17 @@ func (d *document) load() (*Config, error) {
 		return nil, err
 	}
 	c.Security.locate()
-	c.anchor(filepath.Dir(d.path))
+	c.origin.dir = filepath.Dir(d.path)
+	c.anchor(c.origin.dir)
 	c.derive()
+	c.origin.written = slices.DeleteFunc(SettingKeys(), func(key string) bool { _, found := d.find(key); return !found })
+	if c.origin.memory, err = recall(place{cmp.Or(c.Security.Credentials, c.origin.dir), c.Cluster}); err != nil {
+		return nil, err
+	}
 	if p := c.check(); p != nil {
 		return nil, errs.Invalid.Errorf("%s: %s", d.place(p.key), p.text)
 	}
-	return c, nil
+	return c.Under(c.origin.memory.latest.Load().roster), nil
 }
 
 // decode returns what the file says, with defaults, unchecked.

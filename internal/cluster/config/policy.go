@@ -78,7 +78,8 @@ func (k *checker) policy(c *Config) {
 	k.path("ha.journal-dir", ha.JournalDir)
 	switch ha.Policy {
 	case PolicyReplicated:
-		k.require(journals >= 3 && journals%2 == 1, fmt.Sprintf("journalnode.%d", journals-1),
+		// A running journal passes through even numbers.
+		k.require(journals >= MinVoters && (journals%2 == 1 || c.Current().Roster().GetPolicy() == ha.Policy), fmt.Sprintf("journalnode.%d", journals-1),
 			"there are %d JournalNodes and a quorum needs an odd number from 3: add or remove a [[journalnode]] table", journals)
 		k.require(ha.JournalDir == "", "ha.journal-dir", `the replicated policy keeps its journal on JournalNodes: remove journal-dir, or use policy = "shared-store"`)
 		k.require(ha.Election != ElectionNone, "ha.election", `only the standalone policy has no election: use "file", "zookeeper" or "manual"`)

@@ -73,7 +73,7 @@ func NewAuthority(dir string, cluster ids.Cluster) (*Authority, error) {
 	}
 	tokenKey := make([]byte, tokenKeySize)
 	rand.Read(tokenKey)
-	err = locked(dir, func() error {
+	err = Locked(dir, func() error {
 		path := filepath.Join(dir, authorityFile)
 		if exists(path) {
 			return errs.Exists.Errorf("%s already holds a certificate authority: use it, or choose another directory", dir)
@@ -142,7 +142,7 @@ func (a *Authority) Issue(dir string, id Identity, validity time.Duration) (c Ce
 	if err := id.check(); err != nil {
 		return c, err
 	}
-	err = locked(a.dir, func() error {
+	err = Locked(a.dir, func() error {
 		if _, err := a.unrevoked(id.Name); err == nil {
 			return errs.Exists.Errorf("%s already has a certificate: renew or revoke it, or choose another name", id.Name)
 		} else if !errors.Is(err, errs.NotFound) {
@@ -160,7 +160,7 @@ func (a *Authority) Issue(dir string, id Identity, validity time.Duration) (c Ce
 // Renew writes a bundle with a new key for an issued name into dir, which may
 // hold that name's old one. The old certificate stays valid.
 func (a *Authority) Renew(dir, name string, validity time.Duration) (c Certificate, err error) {
-	err = locked(a.dir, func() error {
+	err = Locked(a.dir, func() error {
 		certs, err := a.unrevoked(name)
 		if err != nil {
 			return err
@@ -293,7 +293,7 @@ func (a *Authority) List() (all []Certificate, err error) {
 // cluster. The list also keeps what known revokes, in case the authority was
 // restored from a backup.
 func (a *Authority) Revoke(serials []string, known []byte) (list []byte, err error) {
-	err = locked(a.dir, func() error {
+	err = Locked(a.dir, func() error {
 		own, err := readRevocations(a.dir, a.cert)
 		if err != nil {
 			return err

@@ -118,8 +118,11 @@ func replace(path string, content []byte, mode os.FileMode) error {
 	return disk.OS{}.SyncDir(dir)
 }
 
-// locked runs f while no other process changes dir.
-func locked(dir string, f func() error) error {
+// WritePublic durably writes a file that is no secret into a bundle's directory.
+func WritePublic(path string, content []byte) error { return replace(path, content, public) }
+
+// Locked runs f while no other process changes dir.
+func Locked(dir string, f func() error) error {
 	d, err := os.Open(dir)
 	if err != nil {
 		return err

@@ -56,7 +56,7 @@ func (r *revocations) write(dir string) error {
 
 // save writes r unless dir has it or a later one, as from another daemon of the host.
 func (r *revocations) save(dir string, ca *x509.Certificate) error {
-	return locked(dir, func() error {
+	return Locked(dir, func() error {
 		if saved, _ := readRevocations(dir, ca); saved.number() >= r.number() { // a damaged one is replaced
 			return nil
 		}

@@ -6,12 +6,15 @@
 // announces itself: no call sleeps between one NameNode and the next. It also
 // keeps trying every place where a backup may be hosted, so it needs no NameNode
 // to tell it of one.
+//
+// It also keeps its config's roster current, and remembered on disk.
 package nameservice
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"time"
@@ -37,14 +40,18 @@ const (
 
 // Service is a cluster's NameNodes. It implements rpc.Caller.
 type Service struct {
-	name    string
+	name     string
+	config   *config.Config
+	endpoint rpc.Endpoint
+	// redial is the longest pause before a NameNode that is down is tried again.
+	redial  time.Duration
+	members *config.Tracker[*member]
 	life    context.Context
 	end     context.CancelFunc
 	running sync.WaitGroup
 
-	mu      sync.Mutex
-	members []*member
-	term    *term
+	mu   sync.Mutex
+	term *term
 }
 
 type member struct {
@@ -65,15 +72,24 @@ type term struct {
 
 // Connect starts watching the NameNodes, without waiting. Close it.
 func Connect(cfg *config.Config, network rpc.Network) *Service {
-	s := &Service{name: cfg.Nameservice}
+	return connect(cfg.Learning(), network, maxRedial, slog.New(slog.DiscardHandler))
+}
+
+// Follow is Connect for a daemon that makes no calls, and so is in no hurry.
+func Follow(cfg *config.Config, network rpc.Network, log *slog.Logger) (stop func()) {
+	return connect(cfg, network, vacantRedial, log).Close
+}
+
+func connect(cfg *config.Config, network rpc.Network, redial time.Duration, log *slog.Logger) *Service {
+	s := &Service{name: cfg.Nameservice, config: cfg, endpoint: cfg.Endpoint(network), redial: redial}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.startTermLocked(nil, 0)
-	for _, n := range cfg.Members() {
-		s.members = append(s.members, &member{name: n.Name, hosted: n.Host != "", conn: cfg.Endpoint(network).Client(n.Address)})
-	}
-	for _, m := range s.members {
-		s.running.Go(func() { s.watch(m) })
-	}
+	s.members = config.Track(cfg, func(n config.NameNode) *member {
+		return &member{name: n.Name, hosted: n.Host != "", conn: s.endpoint.Client(n.Address)}
+	})
+	s.running.Go(func() { s.members.Run(s.life, s.watch) })
+	s.running.Go(func() { s.remember(log) })
+	s.running.Go(s.search)
 	return s
 }
 
@@ -83,18 +99,26 @@ func (s *Service) Close() {
 	s.running.Wait()
 }
 
-func (s *Service) watch(m *member) {
+func (s *Service) watch(ctx context.Context, m *member) {
 	defer m.conn.Close()
+	defer s.observe(m, nil, nil)
+	answered := make(chan struct{}, 1)
+	defer close(answered)
+	s.running.Go(func() { s.listen(ctx, m, answered) })
 	var version uint64
 	pause := time.Millisecond
-	for s.life.Err() == nil {
-		state, err := wire.Watch.Call(s.life, m.conn, &wire.WatchRequest{Version: version, HoldMs: uint32(watchHold.Milliseconds())})
+	for ctx.Err() == nil {
+		state, err := wire.Watch.Call(ctx, m.conn, &wire.WatchRequest{Version: version, HoldMs: uint32(watchHold.Milliseconds())})
 		t := s.observe(m, state, err)
 		if version = state.GetVersion(); err == nil {
+			select {
+			case answered <- struct{}{}:
+			default:
+			}
 			pause = time.Millisecond
 			continue
 		}
-		wait, sooner := pause, s.life
+		wait, sooner := pause, ctx
 		if m.hosted && t.active != nil {
 			wait, sooner = vacantRedial, t.life
 		}
@@ -102,7 +126,7 @@ func (s *Service) watch(m *member) {
 		case <-time.After(wait):
 		case <-sooner.Done():
 		}
-		pause = min(2*pause, maxRedial)
+		pause = min(2*pause, s.redial)
 	}
 }
 
@@ -112,7 +136,7 @@ func (s *Service) observe(m *member, state *wire.NameNodeState, err error) *term
 	m.state, m.err = state, err
 	var active *member
 	var epoch ids.Epoch
-	for _, m := range s.members {
+	for _, m := range s.members.All() {
 		if m.state.GetActive() && ids.Epoch(m.state.Epoch) > epoch {
 			active, epoch = m, ids.Epoch(m.state.Epoch)
 		}
@@ -177,7 +201,7 @@ func (s *Service) describe() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var parts []string
-	for _, m := range s.members {
+	for _, m := range s.members.All() {
 		var what string
 		switch {
 		case m.hosted && m.state == nil:

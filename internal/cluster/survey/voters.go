@@ -6,10 +6,10 @@ import (
 )
 
 // noteOtherVoters gives a problem to each JournalNode whose voters are not those of
-// cfg. No daemon may have read that file yet, but the next to start would.
+// cfg, unless a roster overrules that file. No daemon may have read it yet, but the next to start would.
 func noteOtherVoters(cfg *config.Config, answers []*wire.NodeStatus) {
 	for _, a := range answers {
-		if voters := config.Voters(a.Voters); voters != "" && voters != cfg.Voters() {
+		if voters := config.Voters(a.Voters); voters != "" && voters != cfg.Voters() && cfg.Roster() == nil {
 			a.Problem = voters.Mismatch("this config file", cfg.Voters())
 		}
 	}

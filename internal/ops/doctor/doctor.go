@@ -1,6 +1,6 @@
 // Package doctor checks what a cluster needs from one machine's point of view.
 //
-// It changes nothing, and every check has a time limit. Whatever is not well
+// It changes nothing but the remembered roster, and every check has a time limit. Whatever is not well
 // comes with what to do about it.
 package doctor
 
@@ -61,7 +61,7 @@ type Patient struct {
 
 // Examine runs every check.
 func (p Patient) Examine(ctx context.Context) []Finding {
-	checks := []func(context.Context) []Finding{p.machine, p.certificate, p.cluster, p.zooKeeper}
+	checks := []func(context.Context) []Finding{p.roster, p.machine, p.certificate, p.cluster, p.zooKeeper}
 	results := make([][]Finding, len(checks))
 	var running sync.WaitGroup
 	for i, check := range checks {

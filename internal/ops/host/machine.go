@@ -11,7 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/nameservice"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/survey"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -23,18 +26,22 @@ const (
 	stopLimit = 15 * time.Second
 	// startLimit is how long a daemon that cannot start holds up the boot.
 	startLimit = 15 * time.Second
+	// reshareEvery makes up for a name that did not resolve when its member was added.
+	reshareEvery = time.Minute
 )
 
 // Machine is one machine's share of a cluster.
 type Machine struct {
 	Binary, ConfigPath string
 	Config             *config.Config
-	Nodes              []config.Node
-	Endpoint           rpc.Endpoint
-	Log                *slog.Logger
+	// Host is as for Share, and Nodes is what that gave.
+	Host     string
+	Nodes    []config.Node
+	Endpoint rpc.Endpoint
+	Log      *slog.Logger
 }
 
-// Run keeps the daemons running until ctx ends, and then stops them.
+// Run keeps the daemons running, and any that the roster adds, until ctx ends. It then stops them.
 func (m Machine) Run(ctx context.Context) error {
 	if !slices.ContainsFunc(m.Nodes, func(n config.Node) bool { return !supervisor.Taken(n.Address) }) {
 		return fmt.Errorf("%s and this host's other ports are in use: is 'steadfs node' already running?", m.Nodes[0].Address)
@@ -42,16 +49,30 @@ func (m Machine) Run(ctx context.Context) error {
 	// The ZKFC stops first, as it hands its NameNode's part to a standby.
 	var controllers, others sync.WaitGroup
 	rest, stopRest := context.WithCancel(context.WithoutCancel(ctx))
-	for _, n := range m.Nodes {
-		m.Log.Info("starting", "node", n.Name, "address", n.Address)
-		if n.Role == config.RoleZKFC {
-			controllers.Go(func() { m.keep(ctx, n) })
-		} else {
-			others.Go(func() { m.keep(rest, n) })
+	started := map[ids.Node]bool{}
+	start := func(nodes []config.Node) {
+		for _, n := range nodes {
+			if started[n.Name] {
+				continue
+			}
+			started[n.Name] = true
+			m.Log.Info("starting", "node", n.Name, "address", n.Address)
+			if n.Role == config.RoleZKFC {
+				controllers.Go(func() { m.keep(ctx, n) })
+			} else {
+				others.Go(func() { m.keep(rest, n) })
+			}
 		}
 	}
+	start(m.Nodes)
+	defer nameservice.Follow(m.Config, m.Endpoint.Network, m.Log)()
 	m.announce(ctx)
-	<-ctx.Done()
+	for ctx.Err() == nil {
+		cfg, changed := m.Config.Watch()
+		nodes, _ := Share(ctx, cfg, m.Host) // it may have none left, and be given others
+		start(nodes)
+		pace.SleepUntil(ctx, reshareEvery, changed)
+	}
 	controllers.Wait()
 	stopRest()
 	others.Wait()
@@ -87,7 +108,7 @@ func (m Machine) announce(ctx context.Context) {
 // keep restarts one daemon until ctx ends, and then stops it.
 func (m Machine) keep(ctx context.Context, n config.Node) {
 	tell := func(ctx context.Context, name, reason string) {
-		survey.TellExit(ctx, m.Endpoint, m.Config, name, reason)
+		survey.TellExit(ctx, m.Endpoint, m.Config.Current(), name, reason)
 	}
 	supervisor.Supervisor{Log: m.Log, Tell: tell}.Keep(ctx, string(n.Name), func(ctx context.Context) supervisor.Exit { return m.runOnce(ctx, n) })
 }
@@ -104,7 +125,7 @@ func (m Machine) runOnce(ctx context.Context, n config.Node) supervisor.Exit {
 	exit := child.Exit()
 	switch {
 	case exit.Final:
-		m.Log.Info("a NameNode has handed back, and stays stopped", "node", n.Name)
+		m.Log.Info("a daemon has been removed or has handed back, and stays stopped", "node", n.Name)
 	case exit.Err == nil:
 		exit.Reason = "it was told to stop"
 	case exit.Reason == "":

@@ -20,8 +20,11 @@ import (
 	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
-// MaxDataNodes bounds a local cluster.
-const MaxDataNodes = 64
+// The bounds of a local cluster.
+const (
+	MaxDataNodes = 64
+	MaxNameNodes = 9
+)
 
 // Shape is how many nodes a cluster has. Zero means the default.
 type Shape struct{ NameNodes, JournalNodes, DataNodes int }
@@ -45,31 +48,21 @@ func NewConfig(shape Shape, ports *Ports) (*config.Config, error) {
 // grow adds nodes, without addresses, until cfg has shape's.
 func grow(cfg *config.Config, shape Shape) {
 	for len(cfg.NameNodes) < shape.NameNodes {
-		name := freeName(cfg, "nn", len(cfg.NameNodes))
-		cfg.NameNodes = append(cfg.NameNodes, config.NameNode{Name: ids.Node(name), Dir: name})
+		name := cfg.FreeName(config.RoleNameNode)
+		cfg.NameNodes = append(cfg.NameNodes, config.NameNode{Name: name, Dir: string(name)})
 	}
 	for len(cfg.JournalNodes) < shape.JournalNodes {
-		name := freeName(cfg, "jn", len(cfg.JournalNodes))
-		cfg.JournalNodes = append(cfg.JournalNodes, config.JournalNode{Name: ids.Node(name), Dir: name})
+		name := cfg.FreeName(config.RoleJournalNode)
+		cfg.JournalNodes = append(cfg.JournalNodes, config.JournalNode{Name: name, Dir: string(name)})
 	}
 	GrowDataNodes(cfg, shape.DataNodes)
-}
-
-// freeName has a number above after, and is no node's name or directory.
-func freeName(cfg *config.Config, prefix string, after int) string {
-	for i := after + 1; ; i++ {
-		name := fmt.Sprint(prefix, i)
-		if !slices.ContainsFunc(cfg.Nodes(), func(n config.Node) bool { return string(n.Name) == name || filepath.Base(n.Dir) == name }) {
-			return name
-		}
-	}
 }
 
 // GrowDataNodes adds DataNodes, without addresses, until cfg has count.
 func GrowDataNodes(cfg *config.Config, count int) {
 	for len(cfg.DataNodes) < count {
-		name := freeName(cfg, "dn", len(cfg.DataNodes))
-		cfg.DataNodes = append(cfg.DataNodes, config.DataNode{Name: ids.Node(name), Dirs: []string{name}})
+		name := cfg.FreeName(config.RoleDataNode)
+		cfg.DataNodes = append(cfg.DataNodes, config.DataNode{Name: name, Dirs: []string{string(name)}})
 	}
 }
 

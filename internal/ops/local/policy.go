@@ -60,6 +60,10 @@ func checkPolicy(cfg *config.Config, o UpOptions) error {
 		return fmt.Errorf("the %s policy elects by the lock in its journal's directory: leave out --zookeeper", policy)
 	case len(o.ZooKeeper) > 0 && policy == config.PolicyStandalone:
 		return fmt.Errorf("the %s policy has no election: leave out --zookeeper", policy)
+	case o.JournalNodes > 0 && policy != config.PolicyReplicated:
+		return fmt.Errorf("the %s policy has no JournalNodes: leave out --journalnodes", policy)
+	case o.NameNodes > 1 && policy == config.PolicyStandalone:
+		return fmt.Errorf("the %s policy has one NameNode: leave out --namenodes", policy)
 	case o.Backups == nil || *o.Backups == 0:
 	case policy == config.PolicyStandalone:
 		return fmt.Errorf("the %s policy has no standby: leave out --colocated-backups", policy)

@@ -23,6 +23,8 @@ type UpOptions struct {
 	Mountpoint string
 	// DataNodes is the least number of DataNodes; zero leaves it as it is.
 	DataNodes int
+	// NameNodes and JournalNodes are for a new cluster; zero is the default.
+	NameNodes, JournalNodes int
 	// ZooKeeper, if nil, leaves the election as it is; if empty, picks the file lock.
 	ZooKeeper []string
 	// Policy is a new cluster's HA policy, which an old one must have; "" is for any.
@@ -123,7 +125,7 @@ func (c Cluster) preflight(ctx context.Context, o UpOptions) error {
 // configure brings the config file into line with o and with the free ports.
 func (c Cluster) configure(ctx context.Context, o UpOptions, ports *Ports, r *UpResult) error {
 	if !exists(c.ConfigPath()) {
-		cfg, err := NewConfig(Shape{DataNodes: o.DataNodes}, ports)
+		cfg, err := NewConfig(Shape{o.NameNodes, o.JournalNodes, o.DataNodes}, ports)
 		if err != nil {
 			return err
 		}
@@ -149,12 +151,12 @@ func (c Cluster) configure(ctx context.Context, o UpOptions, ports *Ports, r *Up
 		return err
 	}
 	if o.DataNodes != 0 && o.DataNodes < len(cfg.DataNodes) {
-		r.Notes = append(r.Notes, fmt.Sprintf("keeping all %d DataNodes, as they may hold data: 'steadfs admin decommission' drains one", len(cfg.DataNodes)))
+		r.Notes = append(r.Notes, fmt.Sprintf("keeping all %d DataNodes, as they may hold data: 'steadfs member remove' drains one", len(cfg.DataNodes)))
 	}
 	for _, n := range lost {
 		r.Notes = append(r.Notes, fmt.Sprintf("%s has a new port, as something else has taken %s", n.Name, n.Address))
 	}
-	if err := c.amend(o, lost, r.WasRunning, ports); err != nil {
+	if err := c.amend(cfg.Roster(), o, lost, r.WasRunning, ports); err != nil {
 		return err
 	}
 	r.Config, err = c.open()
@@ -187,13 +189,14 @@ func (c Cluster) checkLiveChange(cfg *config.Config, o UpOptions, lost []config.
 	return true, nil
 }
 
-func (c Cluster) amend(o UpOptions, lost []config.Node, live bool, ports *Ports) error {
+func (c Cluster) amend(roster *wire.Roster, o UpOptions, lost []config.Node, live bool, ports *Ports) error {
 	running, err := c.running()
 	if err != nil {
 		return err
 	}
 	var noPort error
 	err = config.Edit(c.ConfigPath(), func(cfg *config.Config) {
+		cfg.ListMembers(roster) // so that any member can be given a new port
 		setElection(cfg, o.ZooKeeper)
 		GrowDataNodes(cfg, o.DataNodes)
 		offers, used := offerPorts(cfg), usedBy(cfg)

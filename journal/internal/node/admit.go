@@ -14,6 +14,7 @@ import (
 type request interface {
 	GetNode() string
 	GetVoters() string
+	GetNumber() uint64
 }
 
 // admit returns the log and its state to a caller that believes in the journal's
@@ -23,7 +24,7 @@ func (n *node) admit(r request, seen *protocol.Seen) (*store.Log, *protocol.Stat
 	if err != nil || n.alone {
 		return log, state, err
 	}
-	if err := n.checkVoters(log, config.Voters(r.GetVoters())); err != nil {
+	if err := n.checkVoters(log, config.Voters(r.GetVoters()), r.GetNumber()); err != nil {
 		return nil, nil, err
 	}
 	n.witness.SawCommitted(seen.Committed())
@@ -36,11 +37,19 @@ func (n *node) admit(r request, seen *protocol.Seen) (*store.Log, *protocol.Stat
 	return log, state, nil
 }
 
-// checkVoters goes by the node's own config file until the log has stored a set.
-// That file also stands in for a caller that names none.
-func (n *node) checkVoters(log *store.Log, believed config.Voters) error {
-	stored, own := config.Voters(log.Voters()), n.env.Config.Voters()
+// checkVoters admits a later set, since a set is committed before it has a number. For set 0
+// it goes by the node's own config until the log has stored one. That also stands in for a
+// caller that names none.
+func (n *node) checkVoters(log *store.Log, believed config.Voters, number uint64) error {
+	names, storedNumber := log.Voters()
+	stored := config.Voters(names)
 	switch {
+	case number < storedNumber:
+		return errs.Outdated.Errorf("the journal's voters have changed to %s", stored)
+	case number > storedNumber, stored != "" && stored == believed:
+		return nil
+	}
+	switch own := n.env.Config.Current().Voters(); {
 	case stored == "" && believed != "" && believed != own:
 		return errs.Invalid.Errorf("its config file lists the JournalNodes %s, and this NameNode's lists %s: "+
 			"list those that the journal was started with in both, and restart what was started with another list", own, believed)
@@ -52,14 +61,23 @@ func (n *node) checkVoters(log *store.Log, believed config.Voters) error {
 	return nil
 }
 
-// adoptVoters stores the set of an admitted writer that has won its epoch, or is
-// formatting every node. So a set under which nobody can lead is never stored.
-func (n *node) adoptVoters(log *store.Log, voters string) error {
-	if n.alone || voters == "" || log.Voters() != "" {
+// adoptVoters stores the set of an admitted writer, unless that is stored already.
+func (n *node) adoptVoters(log *store.Log, r request) error {
+	if stored, number := log.Voters(); n.alone || r.GetVoters() == "" || stored != "" && number >= r.GetNumber() {
 		return nil
 	}
-	n.env.Log.Info("storing the journal's voters", "voters", voters)
-	return log.SetVoters(voters)
+	n.env.Log.Info("storing the journal's voters", "voters", r.GetVoters(), "number", r.GetNumber())
+	return log.SetVoters(r.GetVoters(), r.GetNumber())
+}
+
+// laterVoters is the answer to a caller whose set is earlier than the stored one, or nil.
+func (n *node) laterVoters(r request) *protocol.State {
+	if log, _, err := n.current(r.GetNode()); err == nil && r.GetVoters() != "" {
+		if stored, number := log.Voters(); number > r.GetNumber() {
+			return &protocol.State{LaterVoters: stored, LaterNumber: number}
+		}
+	}
+	return nil
 }
 
 // disown takes a log that has been rolled back out of use, without waiting for the

@@ -78,6 +78,7 @@ func Run(ctx context.Context, env daemon.Env) error {
 	n.witness.Load(env.Disk, self.Dir)
 	server := env.Endpoint().Server(env.Log)
 	daemon.HandleStatus(server, n.status)
+	env.ServeRoster(server, nil)
 	n.handle(server)
 
 	var serving sync.WaitGroup
@@ -108,7 +109,7 @@ func (n *node) handle(server *rpc.Server) {
 
 func (n *node) open() (*store.Log, error) {
 	// Trimming goes by whole segments, so they are small beside what is kept.
-	size := int(min(max(n.env.Config.Journal.Keep/8, minSegment), maxSegment)) &^ 4095
+	size := int(min(max(n.env.Config.Current().Journal.Keep/8, minSegment), maxSegment)) &^ 4095
 	log, err := store.Open(n.env.Disk, n.dir, store.Options{SegmentSize: size, Recycle: !n.alone})
 	switch {
 	case err != nil:
@@ -236,7 +237,7 @@ func (n *node) current(name string) (*store.Log, *protocol.State, error) {
 		return nil, nil, errs.Unavailable.Errorf("%s", n.problem.Error())
 	}
 	state := n.log.State()
-	if state.Unvouched = !n.vouched; !state.Counts() {
+	if state.Unvouched, state.Numbers = !n.vouched, true; !state.Counts() {
 		state.Loss = n.loss
 	}
 	return n.log, state, nil
@@ -248,6 +249,11 @@ func (n *node) getState(_ context.Context, r *protocol.StateRequest) (*protocol.
 		return state, err
 	}
 	_, state, err := n.admit(r, r.Seen)
+	if errors.Is(err, errs.Outdated) {
+		if later := n.laterVoters(r); later != nil {
+			return later, nil
+		}
+	}
 	return n.testify(state), err
 }
 
@@ -255,12 +261,13 @@ func (n *node) status(context.Context, *wire.Empty) (*wire.NodeStatus, error) {
 	status := n.env.Status(config.RoleJournalNode, n.dir)
 	log, state, err := n.current(string(n.env.Name))
 	if err == nil {
-		status.Voters, status.JournalFull = log.Voters(), state.Room == protocol.Room_FULL
+		status.Voters, _ = log.Voters()
+		status.JournalFull = state.Room == protocol.Room_FULL
 	}
 	switch stored, own, evidence := config.Voters(status.Voters), n.env.Config.Voters(), n.evidence(); {
 	case err != nil:
 		status.Problem = err.Error()
-	case stored != "" && stored != own:
+	case stored != "" && stored != own && n.env.Config.Current().Roster() == nil:
 		status.Problem = stored.Mismatch("the config file that it was started with", own)
 	case status.JournalFull:
 		status.Problem = fmt.Sprintf("the disk that holds %s is full: free some space there. "+

@@ -33,7 +33,13 @@ func (n *node) promise(ctx context.Context, r *protocol.PromiseRequest) (*protoc
 	}
 	switch {
 	case state.Counts():
-		err = log.Promise(ids.Epoch(r.Epoch), r.Holder)
+		// Set 0 may be a config file's mistake, so only a writer that has won stores it.
+		if r.Number > 0 {
+			err = n.adoptVoters(log, r)
+		}
+		if err == nil {
+			err = log.Promise(ids.Epoch(r.Epoch), r.Holder)
+		}
 	case state.Condition == protocol.Condition_BLANK && state.LastEpoch == 0 && state.Loss == r.Format:
 		err = n.format(log, r)
 	}
@@ -45,7 +51,7 @@ func (n *node) promise(ctx context.Context, r *protocol.PromiseRequest) (*protoc
 }
 
 func (n *node) format(log *store.Log, r *protocol.PromiseRequest) error {
-	if err := n.adoptVoters(log, r.Voters); err != nil {
+	if err := n.adoptVoters(log, r); err != nil {
 		return err
 	}
 	if err := log.Restart(record.Position{}); err != nil {
@@ -113,15 +119,16 @@ func (n *node) append(r *protocol.AppendRequest) (matched bool, err error) {
 			return false, n.fail(log, err)
 		}
 	}
-	if err := n.adoptVoters(log, r.Voters); err != nil {
+	if err := n.adoptVoters(log, r); err != nil {
 		return false, n.fail(log, err)
 	}
 	// Trimming goes first, as it may make the room that the rest needs.
-	keep := int64(n.env.Config.Journal.Keep)
+	limits := n.env.Config.Current().Journal
+	keep := int64(limits.Keep)
 	if state.Room != protocol.Room_AMPLE {
 		keep = 0
 	}
-	if err := log.Trim(ids.Txid(r.TrimWanted), ids.Txid(r.TrimOwn), keep, int64(n.env.Config.Journal.Cap)); err != nil {
+	if err := log.Trim(ids.Txid(r.TrimWanted), ids.Txid(r.TrimOwn), keep, int64(limits.Cap)); err != nil {
 		return false, n.fail(log, err)
 	}
 	if restart {

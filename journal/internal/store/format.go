@@ -13,7 +13,7 @@ import (
 // Format is the version of everything below. Numbers are big-endian.
 //
 //	state       "SFJM" | format u32 | crc u32
-//	manifest    twice: "SFJM" | format u32 | fields of summary | voters | zeros | crc u32
+//	manifest    twice: "SFJM" | format u32 | fields of summary | voters | zeros | their number u64 | crc u32
 //	segment     "SFJS" | 1 u32 | fields of segmentHeader | crc u32, then batches
 //	batch       crc u32 | len u32 | prev txid u64 | prev epoch u64 | commit u64 | run
 //
@@ -33,7 +33,8 @@ const (
 	batchHeader   = 32
 	segmentFormat = 1
 	// sealSize is what seal adds.
-	sealSize = 12
+	sealSize   = 12
+	numberSize = 8
 	// manifestSize gives each copy of the manifest a page of its own.
 	manifestSize = 4 << 10
 )
@@ -43,6 +44,7 @@ type manifest struct {
 	summary
 	// Voters is empty until a writer's set has been adopted.
 	Voters string
+	Number uint64
 }
 
 // summary is the part of a manifest that has a fixed size.
@@ -62,12 +64,12 @@ type segmentHeader struct {
 }
 
 func (m manifest) encode() ([]byte, error) {
-	body := make([]byte, manifestSize-sealSize)
+	body := make([]byte, manifestSize-sealSize-numberSize)
 	n, err := binary.Encode(body, binary.BigEndian, m.summary)
 	if copy(body[n:], m.Voters) < len(m.Voters) {
 		return nil, errs.TooBig.Errorf("the JournalNodes' names may take %d bytes in all: use fewer or shorter ones", len(body)-n)
 	}
-	return seal(manifestMagic, Format, body), err
+	return seal(manifestMagic, Format, binary.BigEndian.AppendUint64(body, m.Number)), err
 }
 
 func decodeManifest(path string, body []byte) (m manifest, err error) {
@@ -75,7 +77,9 @@ func decodeManifest(path string, body []byte) (m manifest, err error) {
 	if err != nil {
 		return manifest{}, errs.Corrupt.Errorf("%s is cut short", path)
 	}
-	m.Voters = string(bytes.TrimRight(body[n:], "\x00"))
+	if end := len(body) - numberSize; end >= n {
+		m.Voters, m.Number = string(bytes.TrimRight(body[n:end], "\x00")), binary.BigEndian.Uint64(body[end:])
+	}
 	return m, nil
 }
 

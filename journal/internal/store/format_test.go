@@ -61,20 +61,22 @@ func TestFormatOneIsReadAndWritten(t *testing.T) {
 func TestFormatOneBecomesFormatTwo(t *testing.T) {
 	d := goldenDisk(t, golden(t, goldenBatch, sector))
 	l := open(t, d)
-	must(t, l.SetVoters("a, b, c"))
+	must(t, l.SetVoters("a, b, c", 7))
 	l.Close()
 	sealed := func(b []byte) string { return string(binary.BigEndian.AppendUint32(b, record.Checksum(0, b))) }
 	const header = "SFJM\x00\x00\x00\x02"
 	old, one := golden(t, goldenState, 0), make([]byte, 4092)
 	copy(one, header+string(old[8:len(old)-4])+"a, b, c")
+	one[len(one)-1] = 7
 	files := snapshot(t, d)
 	if files["state"] != sealed([]byte(header)) || files["manifest"] != strings.Repeat(sealed(one), 2) {
 		t.Errorf("state is %x, and manifest %x", files["state"], files["manifest"])
 	}
 	l = open(t, d)
 	defer l.Close()
-	if got := contents(t, l); got != "promised 5 base {9 4}: abc" || l.Voters() != "a, b, c" {
-		t.Errorf("read %q, with the voters %q", got, l.Voters())
+	voters, number := l.Voters()
+	if got := contents(t, l); got != "promised 5 base {9 4}: abc" || voters != "a, b, c" || number != 7 {
+		t.Errorf("read %q, with the voters %q of number %d", got, voters, number)
 	}
 }
 

@@ -81,11 +81,11 @@ func (l *Log) State() *protocol.State {
 	}
 }
 
-// Voters is the set that was stored, if any.
-func (l *Log) Voters() string {
+// Voters is the set that was stored, if any, and its number.
+func (l *Log) Voters() (voters string, number uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.manifest.Voters
+	return l.manifest.Voters, l.manifest.Number
 }
 
 // Tend sets room aside if some is missing, and sees how much the disk has left.
@@ -122,9 +122,9 @@ func (l *Log) Promise(epoch ids.Epoch, holder uint64) error {
 }
 
 // SetVoters records among which nodes a majority is counted.
-func (l *Log) SetVoters(voters string) error {
+func (l *Log) SetVoters(voters string, number uint64) error {
 	m := l.manifest
-	m.Voters = voters
+	m.Voters, m.Number = voters, number
 	return l.save(m, nil)
 }
 

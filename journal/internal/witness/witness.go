@@ -11,6 +11,7 @@
 package witness
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -89,7 +90,13 @@ func (w *Witness) SawMark(m *protocol.Mark) {
 	switch i := slices.IndexFunc(w.marks, func(known *protocol.Mark) bool { return known.Node == m.Node }); {
 	case i < 0 && len(w.marks) < maxMarks:
 		w.marks = append(w.marks, m)
-	case i >= 0 && protocol.At(w.marks[i].Txid, w.marks[i].Epoch).Before(protocol.At(m.Txid, m.Epoch)):
+	case i < 0: // it is full of nodes that have left
+		oldest := slices.MinFunc(w.marks, func(a, b *protocol.Mark) int { return cmp.Compare(a.Epoch, b.Epoch) })
+		if oldest.Epoch >= m.Epoch {
+			return
+		}
+		w.marks[slices.Index(w.marks, oldest)] = m
+	case protocol.At(w.marks[i].Txid, w.marks[i].Epoch).Before(protocol.At(m.Txid, m.Epoch)):
 		w.marks[i] = m
 	default:
 		return

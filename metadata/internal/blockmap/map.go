@@ -34,7 +34,6 @@ const (
 
 // Map is what the DataNodes have reported.
 type Map struct {
-	cfg   config.Storage
 	log   *slog.Logger
 	clock *stopwatch.Stopwatch
 
@@ -43,6 +42,8 @@ type Map struct {
 	reporting sync.Mutex
 
 	mu     sync.Mutex
+	config *config.Config
+	cfg    config.Storage
 	nodes  []*node // by name
 	warden *Warden
 	table  shardTable
@@ -65,7 +66,7 @@ type node struct {
 	address, rack string
 	// registered means that the committed state has it: it may hold shards.
 	registered, draining bool
-	configured           bool
+	configured, removed  bool
 	// maintained means that it is expected back even if it is dead: see Expect.
 	maintained bool
 
@@ -81,11 +82,8 @@ type node struct {
 
 // New returns a map that expects the configured DataNodes. The caller winds clock.
 func New(cfg *config.Config, clock *stopwatch.Stopwatch, log *slog.Logger) *Map {
-	m := &Map{cfg: cfg.Storage, clock: clock, log: log, table: shardTable{pages: map[pageNumber][]entry{}}, pools: map[bool]*pool{}}
-	for _, d := range cfg.DataNodes {
-		n := m.ensure(d.Name)
-		n.address, n.rack, n.configured = d.Address, d.Rack, true
-	}
+	m := &Map{clock: clock, log: log, table: shardTable{pages: map[pageNumber][]entry{}}, pools: map[bool]*pool{}}
+	m.Follow(cfg)
 	return m
 }
 
@@ -107,8 +105,8 @@ func (m *Map) silentAfter() time.Duration { return missedBeats * m.cfg.Heartbeat
 // overdueAfter is too short a silence to act on, unless a writer has lost the node too.
 func (m *Map) overdueAfter() time.Duration { return m.cfg.Heartbeat.Duration * 3 / 2 }
 
-// retired means decommissioned and then taken out of the config file: nobody waits for it.
-func (n *node) retired() bool { return n.draining && !n.configured && n.beat == nil }
+// retired means removed, or decommissioned and then taken out of the config file: nobody waits for it.
+func (n *node) retired() bool { return n.removed || n.draining && !n.configured && n.beat == nil }
 
 func (m *Map) liveness(n *node) liveness { return m.livenessAt(n, m.clock.Now()) }
 
@@ -140,6 +138,9 @@ func (m *Map) Heartbeat(connection context.Context, r *wire.HeartbeatRequest) (*
 	defer m.mu.Unlock()
 	if _, known := m.search(ids.Node(r.Node)); r.Node == "" || (!known && len(m.nodes) >= maxNodes) {
 		return nil, errs.Invalid.Errorf("a DataNode needs a name, and a cluster has at most %d", maxNodes)
+	}
+	if m.config.Removed(ids.Node(r.Node)) {
+		return nil, errs.Denied.Errorf("%s: %w", r.Node, config.ErrRemoved)
 	}
 	n := m.ensure(ids.Node(r.Node))
 	switch {
@@ -208,7 +209,7 @@ func (m *Map) Learn(registered []*state.DataNode) (outdated []*state.DataNode) {
 		if n.address == "" {
 			n.address, n.rack = r.Address, r.Rack
 		}
-		n.registered, n.draining = true, r.Draining
+		n.registered, n.draining, n.removed = true, r.Draining, n.removed || n.beat == nil && m.config.Removed(n.name)
 		m.review(n)
 		current[n] = n.address == r.Address && n.rack == r.Rack
 	}

@@ -15,10 +15,21 @@ import (
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/nameservice"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
 // ClientEnv is the world of a command that is not a node of the cluster.
 func ClientEnv(cmd *cobra.Command) (daemon.Env, error) {
+	env, err := RememberedEnv(cmd)
+	if err == nil {
+		env.Config = nameservice.Refresh(cmd.Context(), env.Config, env.Network)
+	}
+	return env, err
+}
+
+// RememberedEnv is ClientEnv under the roster that this host remembers, so it waits for no node.
+func RememberedEnv(cmd *cobra.Command) (daemon.Env, error) {
 	cfg, err := LoadConfig(cmd)
 	if err == nil {
 		err = cfg.CheckCredentials()
@@ -36,11 +47,16 @@ func ClientEnv(cmd *cobra.Command) (daemon.Env, error) {
 
 // DaemonEnv is the world of the node that the command's --name picks.
 func DaemonEnv(cmd *cobra.Command, role string) (daemon.Env, error) {
-	env, err := ClientEnv(cmd)
+	env, err := RememberedEnv(cmd)
 	if err != nil {
 		return env, err
 	}
-	if env.Name, err = pickNode(env.Config, role, cmd.Flag("name").Value.String()); err != nil {
+	name := cmd.Flag("name").Value.String()
+	if env.Name, err = pickNode(env.Config, role, name); err != nil && name != "" { // it may be a new member
+		env.Config = nameservice.Refresh(cmd.Context(), env.Config, env.Network)
+		env.Name, err = pickNode(env.Config, role, name)
+	}
+	if err != nil {
 		return env, err
 	}
 	// A hosted backup's directory comes and goes.
@@ -65,6 +81,10 @@ func pickNode(cfg *config.Config, role, name string) (ids.Node, error) {
 		}
 	}
 	switch {
+	case cfg.Removed(ids.Node(strings.TrimPrefix(name, "zkfc-"))):
+		return "", ExitWith(supervisor.ExitRetired, fmt.Errorf("%s: %w", name, config.ErrRemoved))
+	case name != "" && slices.ContainsFunc(cfg.File().JournalNodes, func(n config.JournalNode) bool { return string(n.Name) == name }) && role == config.RoleJournalNode:
+		return "", fmt.Errorf("%s is no member, and a config file cannot add a JournalNode: use 'steadfs member add'", name)
 	case len(names) == 0:
 		return "", fmt.Errorf("the config file has no %s: add one", role)
 	case name != "":

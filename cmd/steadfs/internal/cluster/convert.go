@@ -83,6 +83,7 @@ func convert(cmd *cobra.Command, policy, file string) error {
 	var noPort error
 	to, save, err := config.Draft(path, cmp.Or(file, path), func(cfg *config.Config) {
 		if file == "" {
+			cfg.ListMembers(env.Config.Roster())
 			local.SetPolicy(cfg, policy)
 			noPort = ports.Assign(cfg)
 		}
@@ -98,6 +99,9 @@ func convert(cmd *cobra.Command, policy, file string) error {
 	current, err := metadata.Convert(cmd.Context(), env, to, nodesHere(cmd.Context(), env, to))
 	if err == nil {
 		err = save()
+	}
+	if err == nil {
+		err = to.RememberConversion()
 	}
 	if err != nil {
 		return err

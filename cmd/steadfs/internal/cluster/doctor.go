@@ -11,6 +11,7 @@ import (
 	"github.com/steadfs/steadfs/ha"
 	"github.com/steadfs/steadfs/internal/base/disk"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
+	"github.com/steadfs/steadfs/internal/cluster/nameservice"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/ops/doctor"
 )
@@ -56,6 +57,7 @@ func examine(cmd *cobra.Command) []doctor.Finding {
 	if err != nil {
 		return append([]doctor.Finding{{Check: "config", Level: doctor.Failure, Message: err.Error()}}, doctor.FUSE(doctor.Failure)...)
 	}
+	cfg = nameservice.Refresh(cmd.Context(), cfg, rpc.TCP{})
 	// Not cli.ClientEnv, which would stop at bad credentials.
 	env := daemon.Env{Config: cfg, Network: rpc.TCP{}, Disk: disk.OS{}, Log: slog.New(slog.DiscardHandler), Formatted: disk.RegisterBeside(path)}
 	patient := doctor.Patient{Env: env, Host: cmd.Flag("host").Value.String(), ProbeZooKeeper: ha.ProbeServer}

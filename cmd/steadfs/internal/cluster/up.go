@@ -28,7 +28,8 @@ func upCommand() *cobra.Command {
 		Short:   "Start a whole cluster on this machine and mount it",
 		Long: `Creates or reopens a cluster of 2 NameNodes, 2 ZKFCs, 3 JournalNodes and
 5 DataNodes, each its own process on loopback, and mounts it on an empty
-directory. Run again on a live cluster, it starts whatever is missing.`,
+directory. Run again on a live cluster, it starts whatever is missing, and adds
+the members that the flags ask for.`,
 		Example: `  steadfs up ~/steadfs
   steadfs up /mnt/fs --dir /srv/steadfs --zookeeper 127.0.0.1:2181 --detach
   steadfs up /mnt/fs --ha-policy shared-store --colocated-backups 1`,
@@ -48,6 +49,9 @@ directory. Run again on a live cluster, it starts whatever is missing.`,
 			if err != nil {
 				return err
 			}
+			if err := growLocal(cmd, cluster, o, result); err != nil {
+				result.Failed = errors.Join(result.Failed, err)
+			}
 			ready := func() { printWelcome(cmd.OutOrStdout(), cluster, o, result, detach) }
 			if detach {
 				ready()
@@ -62,6 +66,8 @@ directory. Run again on a live cluster, it starts whatever is missing.`,
 	cli.AddDirFlag(cmd)
 	flags := cmd.Flags()
 	flags.IntVar(&o.DataNodes, "datanodes", 0, "run `N` DataNodes (default 5, or as many as the cluster has)")
+	flags.IntVar(&o.NameNodes, "namenodes", 0, "run `N` NameNodes (default 2, or as many as the cluster has)")
+	flags.IntVar(&o.JournalNodes, "journalnodes", 0, "run `N` JournalNodes, an odd number (default 3, or as many as the cluster has)")
 	flags.StringSliceVar(&o.ZooKeeper, "zookeeper", nil, "elect through the ZooKeeper servers at `HOST:PORT,...[/CHROOT]`; \"\" goes back to the file lock")
 	flags.StringVar(&o.Policy, "ha-policy", "", "a new cluster's HA `POLICY`: replicated (the default), shared-store or standalone")
 	flags.Int("colocated-backups", 0, "make each DataNode offer to carry `N` backup NameNodes (default none, or as many as it does)")
@@ -73,6 +79,12 @@ directory. Run again on a live cluster, it starts whatever is missing.`,
 func checkUpFlags(cmd *cobra.Command, o *local.UpOptions) error {
 	if cmd.Flag("datanodes").Changed && (o.DataNodes < 1 || o.DataNodes > local.MaxDataNodes) {
 		return fmt.Errorf("--datanodes %d is out of range: use 1 to %d", o.DataNodes, local.MaxDataNodes)
+	}
+	if cmd.Flag("namenodes").Changed && (o.NameNodes < 1 || o.NameNodes > local.MaxNameNodes) {
+		return fmt.Errorf("--namenodes %d is out of range: use 1 to %d", o.NameNodes, local.MaxNameNodes)
+	}
+	if n := o.JournalNodes; cmd.Flag("journalnodes").Changed && (n < config.MinVoters || n > config.MaxJournalNodes || n%2 == 0) {
+		return fmt.Errorf("--journalnodes %d is out of range: use an odd number from %d to %d", n, config.MinVoters, config.MaxJournalNodes)
 	}
 	if err := config.CheckPolicy(o.Policy); cmd.Flag("ha-policy").Changed && err != nil {
 		return fmt.Errorf("--ha-policy: %w", err)

@@ -3,6 +3,7 @@ package daemons
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -14,6 +15,7 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/ops/local"
 	"github.com/steadfs/steadfs/internal/ops/site"
+	"github.com/steadfs/steadfs/internal/ops/supervisor"
 	"github.com/steadfs/steadfs/journal"
 )
 
@@ -54,7 +56,10 @@ func daemonCommand(role, short, example string, run func(context.Context, daemon
 			defer leave()
 			defer cli.DumpStacksOnSignal(cmd.ErrOrStderr())()
 			defer site.ServeDaemon(cmd.Context(), env, node, ha.ProbeServer)()
-			return run(cmd.Context(), env)
+			if err = env.AsMember(cmd.Context(), run); errors.Is(err, config.ErrRemoved) {
+				return cli.ExitWith(supervisor.ExitRetired, err)
+			}
+			return err
 		},
 	}
 	cmd.Flags().String("name", "", "the node's `NAME` in the config file; optional if it has only one")

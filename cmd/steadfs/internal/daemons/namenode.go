@@ -82,6 +82,7 @@ func prepareNameNode(cmd *cobra.Command, bootstrap, force, interactive bool) err
 func runNameNode(ctx context.Context, env daemon.Env) error {
 	defer cli.Beside(ctx, func(ctx context.Context) { ha.BesideNameNode(ctx, env) })()
 	return metadata.Run(ctx, env, metadata.WhileActive(func(term context.Context) {
+		env := env.Current()
 		var running sync.WaitGroup
 		running.Go(func() { ha.WhileActive(term, env) })
 		compactor.Run(term, env)

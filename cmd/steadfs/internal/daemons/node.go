@@ -18,7 +18,8 @@ func nodeCommand() *cobra.Command {
 		Use:     "node",
 		GroupID: cli.GroupDaemons,
 		Short:   "Run and supervise every daemon that the config file gives this host",
-		Long: `Runs each daemon whose address is this machine's, and restarts any that dies.
+		Long: `Runs each daemon whose address is this machine's, and restarts any that dies. It
+also starts a member that is added to this host later.
 
 A data directory is formatted at its first start, if it is empty. One that is
 found empty later, as when its disk is not mounted, is left alone until it comes
@@ -50,7 +51,7 @@ back or --format names it.`,
 			if err != nil {
 				return err
 			}
-			return host.Machine{Binary: binary, ConfigPath: path, Config: env.Config, Nodes: nodes, Endpoint: env.Endpoint(), Log: env.Log}.Run(cmd.Context())
+			return host.Machine{Binary: binary, ConfigPath: path, Config: env.Config, Host: cmd.Flag("host").Value.String(), Nodes: nodes, Endpoint: env.Endpoint(), Log: env.Log}.Run(cmd.Context())
 		},
 	}
 	cli.AddHostFlag(cmd)

@@ -31,7 +31,7 @@ func zkfcCommand() *cobra.Command {
 		if !*format && (*force || *nonInteractive) {
 			return cli.ExitWith(cli.ExitUsage, errors.New("-force and -nonInteractive go with -formatZK: add it, or leave them out"))
 		}
-		env, err := cli.ClientEnv(cmd)
+		env, err := cli.RememberedEnv(cmd)
 		switch {
 		case err != nil:
 			return err
