@@ -196,6 +196,8 @@ func TestAForgottenPromiseMakesNoMajority(t *testing.T) {
 	simulate(t, 3, func(c *cluster) {
 		q := c.connect("a")
 		w := c.lead(q, journal.LeadOptions{})
+		c.awaitWhole(0, w.Start()) // or b would doubt it, and wait for j2
+		c.awaitWhole(1, w.Start())
 		c.net.Partition("a", "j0")
 		c.net.Partition("b", "j2")
 		c.net.Delay("j1", "b", 10*time.Millisecond)

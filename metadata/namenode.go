@@ -18,6 +18,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/disk"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/admission"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
@@ -146,6 +147,7 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 	wire.Transition.Handle(server, n.role.transition)
 	wire.Retire.Handle(server, n.role.retire)
 	n.journal.Serve(server)
+	admission.Serve(server, env)
 	wire.Audit.Handle(server, n.audit)
 	wire.ReadImage.Handle(server, n.readImage)
 	wire.Heartbeat.Handle(server, func(ctx context.Context, r *wire.HeartbeatRequest) (*wire.HeartbeatReply, error) {

@@ -94,7 +94,7 @@ func (d *document) load() (*Config, error) {
 		return nil, err
 	}
 	c.Security.locate()
-	c.origin.dir = filepath.Dir(d.path)
+	c.origin.path, c.origin.dir = d.path, filepath.Dir(d.path)
 	c.anchor(c.origin.dir)
 	c.derive()
 	c.origin.written = slices.DeleteFunc(SettingKeys(), func(key string) bool { _, found := d.find(key); return !found })

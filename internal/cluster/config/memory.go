@@ -41,8 +41,8 @@ type origin struct {
 	roster *wire.Roster
 	memory *memory
 	// dir is where relative paths start, and written has the settings that the file names.
-	dir     string
-	written []string
+	path, dir string
+	written   []string
 }
 
 // memory is the newest roster that a process knows. It is safe for concurrent use.

@@ -2,6 +2,7 @@ package credentials
 
 import (
 	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -50,6 +51,8 @@ const (
 //	authority.pem  its certificate, its key and the key of block tokens
 //	issued/NAME    every certificate issued under a name, oldest first
 //	revoked.pem    the revocation list, if any
+//	invitation-*   what each unused join token is good for
+//	issued/.NAME   the key with which a name has joined
 type Authority struct {
 	dir      string
 	cert     *x509.Certificate
@@ -67,7 +70,11 @@ func NewAuthority(dir string, cluster ids.Cluster) (*Authority, error) {
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 		IsCA:     true, MaxPathLenZero: true,
 	}
-	cert, key, err := sign(template, authorityValidity, nil)
+	signer, key, err := newKey()
+	if err != nil {
+		return nil, err
+	}
+	cert, err := (&Authority{cert: template, key: signer}).sign(template, authorityValidity, signer.Public())
 	if err != nil {
 		return nil, err
 	}
@@ -113,28 +120,23 @@ func clusterOf(ca *x509.Certificate) ids.Cluster {
 	return ids.Cluster(strings.Join(ca.Subject.Organization, ""))
 }
 
-// sign makes a key and its certificate, which signs itself if by is nil.
-func sign(template *x509.Certificate, validity time.Duration, by *Authority) (cert *x509.Certificate, keyText []byte, err error) {
+func newKey() (key crypto.Signer, text []byte, err error) {
 	// P-256, as browsers and Java take it and it is as quick as any.
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
+	if key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
 		return nil, nil, err
 	}
-	if by == nil {
-		by = &Authority{cert: template, key: key}
-	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return key, encode(pemKey, der), err
+}
+
+func (a *Authority) sign(template *x509.Certificate, validity time.Duration, key crypto.PublicKey) (*x509.Certificate, error) {
 	now := time.Now()
 	template.NotBefore, template.NotAfter, template.BasicConstraintsValid = now.Add(-backdating), now.Add(validity), true
-	der, err := x509.CreateCertificate(rand.Reader, template, by.cert, key.Public(), by.key)
+	der, err := x509.CreateCertificate(rand.Reader, template, a.cert, key, a.key)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		return nil, nil, err
-	}
-	cert, err = x509.ParseCertificate(der)
-	return cert, encode(pemKey, keyDER), err
+	return x509.ParseCertificate(der)
 }
 
 // Issue writes a bundle for a new name into dir, which must not hold one.
@@ -143,9 +145,7 @@ func (a *Authority) Issue(dir string, id Identity, validity time.Duration) (c Ce
 		return c, err
 	}
 	err = Locked(a.dir, func() error {
-		if _, err := a.unrevoked(id.Name); err == nil {
-			return errs.Exists.Errorf("%s already has a certificate: renew or revoke it, or choose another name", id.Name)
-		} else if !errors.Is(err, errs.NotFound) {
+		if err := a.requireUnused(id.Name); err != nil {
 			return err
 		}
 		if exists(filepath.Join(dir, IdentityFile)) {
@@ -155,6 +155,16 @@ func (a *Authority) Issue(dir string, id Identity, validity time.Duration) (c Ce
 		return err
 	})
 	return c, err
+}
+
+func (a *Authority) requireUnused(name string) error {
+	_, err := a.unrevoked(name)
+	if err == nil {
+		return errs.Exists.Errorf("%s already has a certificate: renew or revoke it, or choose another name", name)
+	} else if errors.Is(err, errs.NotFound) {
+		return nil
+	}
+	return err
 }
 
 // Renew writes a bundle with a new key for an issued name into dir, which may
@@ -174,9 +184,17 @@ func (a *Authority) Renew(dir, name string, validity time.Duration) (c Certifica
 	return c, err
 }
 
-func (a *Authority) write(dir string, id Identity, validity time.Duration) (Certificate, error) {
+func (a *Authority) checkValidity(validity time.Duration) error {
 	if validity <= 0 || time.Until(a.cert.NotAfter) < validity {
-		return Certificate{}, errs.Invalid.Errorf("a certificate must expire between now and %s, when the authority does: give another validity", a.cert.NotAfter.Format(time.DateOnly))
+		return errs.Invalid.Errorf("a certificate must expire between now and %s, when the authority does: give another validity", a.cert.NotAfter.Format(time.DateOnly))
+	}
+	return nil
+}
+
+// certify records a certificate before it is handed out, so that every one can be revoked.
+func (a *Authority) certify(id Identity, validity time.Duration, key crypto.PublicKey) (*x509.Certificate, error) {
+	if err := a.checkValidity(validity); err != nil {
+		return nil, err
 	}
 	template := &x509.Certificate{
 		Subject:     id.subject(a.cert.Subject.Organization),
@@ -190,21 +208,28 @@ func (a *Authority) write(dir string, id Identity, validity time.Duration) (Cert
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	cert, key, err := sign(template, validity, a)
+	cert, err := a.sign(template, validity, key)
+	if err != nil {
+		return nil, err
+	}
+	earlier, err := os.ReadFile(a.record(id.Name))
+	if err == nil || errors.Is(err, os.ErrNotExist) {
+		err = replace(a.record(id.Name), append(earlier, encode(pemCertificate, cert.Raw)...), public)
+	}
+	return cert, err
+}
+
+func (a *Authority) write(dir string, id Identity, validity time.Duration) (Certificate, error) {
+	key, keyText, err := newKey()
+	if err = cmp.Or(err, a.checkValidity(validity)); err == nil {
+		err = a.furnish(dir, id)
+	}
 	if err != nil {
 		return Certificate{}, err
 	}
-	if err := a.furnish(dir, id); err != nil {
-		return Certificate{}, err
-	}
-	// Recorded before it is handed out, so that every certificate can be revoked.
-	text := encode(pemCertificate, cert.Raw)
-	earlier, err := os.ReadFile(a.record(id.Name))
-	if err == nil || errors.Is(err, os.ErrNotExist) {
-		err = replace(a.record(id.Name), append(earlier, text...), public)
-	}
+	cert, err := a.certify(id, validity, key.Public())
 	if err == nil {
-		err = replace(filepath.Join(dir, IdentityFile), append(text, key...), private)
+		err = replace(filepath.Join(dir, IdentityFile), append(encode(pemCertificate, cert.Raw), keyText...), private)
 	}
 	if err != nil {
 		return Certificate{}, err

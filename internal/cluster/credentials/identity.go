@@ -1,13 +1,14 @@
 // Package credentials is a cluster's certificate authority and the bundles that
 // it issues.
 //
-// The authority stays with the operator. A bundle is a private directory that
+// The authority stays with the operator, or on one NameNode's host. A bundle is a private directory that
 // lets its holder prove a name and a role:
 //
 //	ca.pem        the authority's certificate
 //	identity.pem  the holder's certificate and key, together so that one rename renews them
 //	revoked.pem   the newest revocation list that the holder has seen, if any
 //	web-token     what callers of the holder's web addresses must show
+//	roster        the cluster's members, as the holder last heard them
 //	token.key     the key of block tokens and of the znodes, in nodes' bundles only
 //
 // A revocation list is signed and numbered, so anyone may pass it on, and a

@@ -7,7 +7,7 @@
 // keeps trying every place where a backup may be hosted, so it needs no NameNode
 // to tell it of one.
 //
-// It also keeps its config's roster current, and remembered on disk.
+// It also keeps its config's roster current, and remembered on disk, and has its certificate extended.
 package nameservice
 
 import (
@@ -90,6 +90,9 @@ func connect(cfg *config.Config, network rpc.Network, redial time.Duration, log 
 	s.running.Go(func() { s.members.Run(s.life, s.watch) })
 	s.running.Go(func() { s.remember(log) })
 	s.running.Go(s.search)
+	if s.endpoint.Credentials != nil {
+		s.running.Go(func() { s.extend(log) })
+	}
 	return s
 }
 

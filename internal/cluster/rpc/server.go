@@ -61,6 +61,8 @@ type channel struct {
 	serve func(context.Context, net.Conn)
 	need  credentials.Role
 	bulk  bool
+	// open means that the dialer needs no certificate.
+	open bool
 }
 
 // Server returns a server with no methods but Revoke.
@@ -133,6 +135,10 @@ func (s *Server) ServeConn(ctx context.Context, raw net.Conn) {
 	if err != nil {
 		return
 	}
+	if c.open {
+		s.serveStranger(p, c, conn)
+		return
+	}
 	if p.bundle != nil {
 		defer untilRevoked(p.bundle, p.Serial, p.end)()
 	}
@@ -172,6 +178,9 @@ func (s *Server) receive(p *Peer) (channel, net.Conn, error) {
 	if p.bundle == nil {
 		p.Role = credentials.Node
 		return c, p.conn, nil
+	}
+	if c.open {
+		return c, tls.Server(&metered{Conn: p.conn, left: handshakeBytes}, s.endpoint.Credentials.ServerTLS()), nil
 	}
 	conn, err := s.authenticate(p, theirs.channel, c)
 	return c, conn, err

@@ -3,6 +3,8 @@ package wire
 import (
 	"slices"
 
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
@@ -31,3 +33,7 @@ func (r *Roster) Member(name string) *Member {
 
 // HasRemoved reports whether a name is refused.
 func (r *Roster) HasRemoved(name string) bool { return slices.Contains(r.GetRemoved(), name) }
+
+// ExtendCertificate gives the caller the newest certificate for its key, in DER. A NameNode
+// whose host does not have the authority answers errs.Unsupported.
+var ExtendCertificate = rpc.Method[Empty, wrapperspb.BytesValue]{Name: "Authority.Extend", Role: credentials.ReadOnly}

@@ -1,7 +1,8 @@
 // Package deploy turns a list of machines into a cluster's config file and
 // credentials.
 //
-// It contacts no machine and replaces no file. What it writes is:
+// It contacts no machine and replaces no file. Found sets up the first server, which the
+// others then join. Write, for an authority that stays offline, makes:
 //
 //	steadfs.toml, credentials/  the operator's config file and admin bundle
 //	authority/                  the certificate authority, which goes to no host

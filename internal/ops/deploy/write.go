@@ -68,10 +68,16 @@ func (p Plan) Write(out string, cfg *config.Config) error {
 	return err
 }
 
-func (p Plan) fill(out string, cfg *config.Config) error {
+func render(cfg *config.Config) ([]byte, error) {
 	var text bytes.Buffer
 	functions := template.FuncMap{"quote": quote, "list": list, "describe": Describe}
-	if err := template.Must(template.New("").Funcs(functions).Parse(configTemplate)).Execute(&text, cfg); err != nil {
+	err := template.Must(template.New("").Funcs(functions).Parse(configTemplate)).Execute(&text, cfg)
+	return text.Bytes(), err
+}
+
+func (p Plan) fill(out string, cfg *config.Config) error {
+	text, err := render(cfg)
+	if err != nil {
 		return err
 	}
 	authority, err := credentials.NewAuthority(filepath.Join(out, credentials.AuthorityDir), cfg.Cluster)
@@ -82,7 +88,7 @@ func (p Plan) fill(out string, cfg *config.Config) error {
 		if _, err := authority.Issue(filepath.Join(dir, credentials.BundleDir), id, credentials.Validity); err != nil {
 			return err
 		}
-		return disk.ReplaceFile(disk.OS{}, filepath.Join(dir, local.ConfigFile), text.Bytes())
+		return disk.ReplaceFile(disk.OS{}, filepath.Join(dir, local.ConfigFile), text)
 	}
 	if err := equip(out, credentials.Identity{Name: adminName, Role: credentials.Admin}); err != nil {
 		return err
@@ -91,11 +97,7 @@ func (p Plan) fill(out string, cfg *config.Config) error {
 		return err
 	}
 	for i, host := range slices.Concat(p.Servers, p.Clients) {
-		id := credentials.Identity{Name: host, Role: credentials.Node, Hosts: []string{host}}
-		if i >= len(p.Servers) {
-			id.Role = credentials.Client
-		}
-		if err := equip(HostDir(out, host), id); err != nil {
+		if err := equip(HostDir(out, host), p.identity(i)); err != nil {
 			return err
 		}
 	}

@@ -135,3 +135,15 @@ func AllowFormat(formatted disk.Register, dirs []Dir, given string) (Dir, error)
 	}
 	return Dir{}, fmt.Errorf("%s is no data directory of this host: name one of %q", path, paths)
 }
+
+// CheckOwn says why a server of that name could not run on this machine, in cfg's cluster.
+func CheckOwn(ctx context.Context, cfg *config.Config, name string) error {
+	first := hostOf(cfg.Nodes()[len(cfg.Nodes())-1])
+	switch addresses := resolve(ctx, []string{name, first}); {
+	case !isOwn(addresses[name]):
+		return fmt.Errorf("%s is not this machine: use a name or address of its own, at which the others reach it", name)
+	case addresses[name].IsLoopback() && addresses[first].IsValid() && !addresses[first].IsLoopback():
+		return fmt.Errorf("%s is %s here, which other machines cannot reach: give it its real address in /etc/hosts", name, addresses[name])
+	}
+	return nil
+}

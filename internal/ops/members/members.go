@@ -106,8 +106,33 @@ func (c Changer) Remove(ctx context.Context, name string) error {
 	if err := c.relieve(ctx, name); err != nil {
 		return err
 	}
+	signs := c.hasAuthority(ctx, name)
 	_, err := ask(ctx, c, wire.RemoveMember, &wire.MemberRequest{Member: &wire.Member{Name: name}, By: operator()})
+	if err == nil && signs != "" {
+		c.Say(fmt.Sprintf("Note: the certificate authority is on %s. Move its directory 'authority' to another NameNode's host, or no host can join and no certificate renews itself", signs))
+	}
 	return err
+}
+
+// hasAuthority returns the machine of a NameNode that has the certificate authority and is the only one there.
+func (c Changer) hasAuthority(ctx context.Context, name string) (machine string) {
+	nameNodes := c.Env.Config.Current().NameNodes
+	i := slices.IndexFunc(nameNodes, func(n config.NameNode) bool { return string(n.Name) == name })
+	if i < 0 {
+		return ""
+	}
+	machine = config.Machine(nameNodes[i].Address)
+	if slices.ContainsFunc(nameNodes, func(n config.NameNode) bool { return string(n.Name) != name && config.Machine(n.Address) == machine }) {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, survey.Patience)
+	defer cancel()
+	conn := c.Env.Endpoint().Client(nameNodes[i].Address)
+	defer conn.Close()
+	if _, err := wire.ExtendCertificate.Call(ctx, conn, new(wire.Empty)); err != nil && !errors.Is(err, errs.Denied) {
+		return ""
+	}
+	return machine
 }
 
 func (c Changer) relieve(ctx context.Context, name string) error {

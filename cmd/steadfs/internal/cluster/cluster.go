@@ -10,6 +10,6 @@ import (
 func Commands() []*cobra.Command {
 	return []*cobra.Command{
 		upCommand(), downCommand(), superviseCommand(), statusCommand(), doctorCommand(), initCommand(), certCommand(), convertCommand(),
-		memberCommand(), configCommand(),
+		memberCommand(), configCommand(), tokenCommand(), joinCommand(),
 	}
 }

@@ -35,22 +35,33 @@ type initHost struct {
 func initCommand() *cobra.Command {
 	var plan deploy.Plan
 	var out string
-	var asJSON bool
+	var asJSON, here bool
 	cmd := &cobra.Command{
-		Use:     "init HOST HOST HOST... --zookeeper HOST:PORT,...",
+		Use:     "init HOST HOST HOST...",
 		GroupID: cli.GroupOperate,
 		Short:   "Write the config file and credentials of a cluster on several machines",
-		Long: `Lays a cluster out on three or more hosts, and writes for each a directory to
-copy to its /etc/steadfs. The first hosts get the NameNodes and JournalNodes,
-and every host a DataNode. It contacts no host and replaces no file.`,
-		Example: `  steadfs init host1 host2 host3 --zookeeper host1,host2,host3
+		Long: `Lays a cluster out on three or more hosts. The first get the NameNodes and
+JournalNodes, and every host a DataNode. It contacts no host and replaces no file.
+
+With --here it sets this machine up as the first host, and prints the command with
+which each other joins. Without, it writes for each host a directory to copy to its
+/etc/steadfs, and the certificate authority goes to none.`,
+		Example: `  steadfs init --here host1 host2 host3
+  steadfs init host1 host2 host3 --zookeeper host1,host2,host3
   steadfs init a b c d e --zookeeper zk1:2181 --nameservice prod --clients web1,web2 \
     --disks /data/1/steadfs,/data/2/steadfs`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			plan.Servers, plan.Clients, plan.ZooKeeper = hostList(args), hostList(plan.Clients), hostList(plan.ZooKeeper)
+			ownZooKeeper := here && len(plan.ZooKeeper) == 0
+			if ownZooKeeper {
+				plan.ZooKeeper = deploy.OwnZooKeeper(plan.Servers)
+			}
 			cfg, err := plan.Config(ids.Cluster(strings.ToLower(rand.Text())))
 			if err != nil {
 				return cli.ExitWith(cli.ExitUsage, err)
+			}
+			if here {
+				return found(cmd, plan, cfg, ownZooKeeper)
 			}
 			out = filepath.Clean(cmp.Or(out, plan.Nameservice))
 			if err := plan.Write(out, cfg); err != nil {
@@ -75,6 +86,9 @@ and every host a DataNode. It contacts no host and replaces no file.`,
 	flags.StringVar(&plan.Layout, "layout", "", "the `LAYOUT` of data (default replication, RS-3-2 from 5 hosts, RS-6-3 from 10)")
 	flags.IntVar(&plan.Port, "port", 7400, "the first `PORT` of the 14 that each host keeps for the cluster")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
+	flags.BoolVar(&here, "here", false, "set up and start this machine, the first host; without --zookeeper the servers run that too")
+	cmd.MarkFlagsMutuallyExclusive("here", "out")
+	cmd.MarkFlagsMutuallyExclusive("here", "json")
 	return cmd
 }
 
