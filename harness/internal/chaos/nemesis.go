@@ -61,7 +61,7 @@ func (n *nemesis) run(duration time.Duration) {
 	if n.c.ZooKeeper != nil {
 		lanes = append(lanes, &lane{rest: 20 * time.Second, victim: anyOf(n.c.ZooKeeper)})
 	}
-	waits := []func(){n.t.Go(func() { n.backups.run(ctx) })}
+	waits := []func(){n.t.Go(func() { n.backups.run(ctx) }), n.t.Go(func() { n.changeMembers(ctx) })}
 	for i, l := range lanes {
 		if l.victim == nil {
 			continue

@@ -21,7 +21,7 @@ import (
 func init() {
 	register(rig.Scenario{
 		Name:  "deploy",
-		Story: "Five machines follow the package's deploy.md, and one joins late; the active's host is cut off during a copy, which ends whole; the cluster heals, also after all crash and after a server is replaced.",
+		Story: "Five machines follow the package's deploy.md: three commands make a cluster, and two machines join late; the active's host is cut off during a copy, which ends whole; the cluster heals, also after all crash and after a server is replaced.",
 		Needs: []rig.Need{rig.ZooKeeper}, Limit: 10 * time.Minute,
 		Lacks: func() error {
 			_, err := debianPackage()
@@ -54,8 +54,8 @@ func deploy(t *rig.T) {
 	d.followTheManual()
 	d.awaitHealed()
 	d.client.Run(`test -s "$(man -w steadfs-init)"; test -s "$(man -w mount.steadfs)"; test -s /usr/share/doc/steadfs/copyright; test -s /usr/share/bash-completion/completions/steadfs`).OK()
-	t.Check("added-server", d.client.Run(`steadfs admin report --config prod/steadfs.toml | grep dn4
-		curl -fsS --noproxy '*' --cacert prod/credentials/ca.pem https://host4:7413/healthz`).Err())
+	t.Check("added-server", d.client.Run(`steadfs admin report | grep dn4
+		curl -fsS --noproxy '*' --cacert /etc/steadfs/credentials/ca.pem https://host4:7413/healthz`).Err())
 	d.copyThroughLostHost()
 
 	for _, m := range machines {
@@ -65,7 +65,7 @@ func deploy(t *rig.T) {
 	d.checkCopy("hashes-after-boot")
 	d.awaitHealed()
 
-	d.replace(d.activeHost())
+	d.replace(machines[1])
 	t.Check("unmount", d.client.Run("systemctl stop mnt-prod.mount; ! findmnt /mnt/prod").Err())
 	t.Check("up-from-the-package", d.client.Run(`mkdir trial; steadfs up trial --dir cluster --detach
 		cp source/1?? trial; (cd trial; sha256sum --quiet --ignore-missing -c ../sums); steadfs down --dir cluster`).Err())
@@ -80,10 +80,10 @@ func (d deployment) replace(host *rig.Machine) {
 
 	d.t.Step("setting %s up again, with an empty disk", host.Name)
 	host.Run(`rm -r /var/lib/steadfs /etc/steadfs /var/lib/zookeeper/version-2
-		scp client1:'*.deb' .; dpkg -i *.deb; scp -rp client1:"prod/hosts/$(hostname)/*" /etc/steadfs/
-		systemctl enable --now steadfs-zookeeper steadfs`).OK()
+		scp client1:'*.deb' .; dpkg -i *.deb; ssh host1 steadfs cert revoke "$(hostname)"
+		$(ssh host1 steadfs token create --role server) --zookeeper`).OK()
 	d.awaitHealed()
-	d.t.Check("fsck", d.client.Run("steadfs fsck --verify --config prod/steadfs.toml").Err())
+	d.t.Check("fsck", d.client.Run("steadfs fsck --verify").Err())
 }
 
 var shellBlock = regexp.MustCompile("(?ms)^```sh\n(.*?)^```$")
@@ -153,7 +153,7 @@ func (d deployment) copyThroughLostHost() {
 	began = time.Now()
 	d.awaitHealed()
 	t.Measure("time to heal", time.Since(began).Seconds(), "s")
-	t.Check("fsck", d.client.Run("steadfs fsck --verify --config prod/steadfs.toml").Err())
+	t.Check("fsck", d.client.Run("steadfs fsck --verify").Err())
 	t.Check("hashes-on-returned-host", lost.Run(`mount -t steadfs -o ro prod /mnt; scp -q client1:sums /root
 		(cd /mnt/copy; sha256sum --quiet -c /root/sums); umount /mnt`).Err())
 }

@@ -114,6 +114,12 @@ func upgradeFrom(t *rig.T, r release) {
 	c.Active().Restart()
 	u.settle()
 
+	t.Step("its members and settings can be changed, with no other step")
+	c.AddMember(config.RoleJournalNode)
+	c.RemoveMember(jn[0])
+	c.Steadfs("config", "set", "storage.repair-rate", "200MiB").OK()
+	u.settle()
+
 	t.Step("checking the locks, the removed files and all data through old and new mounts")
 	checkLocks()
 	oldHandles.finish(u.newMount)

@@ -58,7 +58,7 @@ func (c Changer) List(ctx context.Context, only string) ([]Row, error) {
 		case row.Standing == Leaving && dn >= 0:
 			row.Detail = draining(report, report.Datanodes[dn])
 		case row.Standing == Leaving:
-			row.Detail = "waiting for a majority of the other voters to be in step"
+			row.Detail = "leaving the quorum, which needs a majority of the others in step"
 		case s.State == wire.StateDown:
 			row.Detail = "waiting for it to start at " + n.Address
 		case row.Standing == Joining:
@@ -96,6 +96,8 @@ func draining(report *wire.ClusterReport, n *wire.DataNodeReport) string {
 		return "safe mode is " + report.SafeMode
 	case n.State == wire.DataNodeSilent:
 		return "it does not answer, and its shards are rebuilt after storage.dead-after"
+	case (n.State == wire.DataNodeDead || n.Shards == 0) && report.DegradedBlocks+report.MissingBlocks == 0:
+		return "checking that no block needs it"
 	case n.State == wire.DataNodeDead || n.Shards == 0:
 		return fmt.Sprintf("%d blocks are still to be rebuilt", report.DegradedBlocks+report.MissingBlocks)
 	case len(report.Holds) > 0:

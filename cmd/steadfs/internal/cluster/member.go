@@ -169,8 +169,10 @@ func (c *changing) add(ctx context.Context, plan members.Plan, detach bool) (nam
 	return m.Name, nil
 }
 
+// noteEvenVoters speaks up if the command has left their number even.
 func (c *changing) noteEvenVoters() {
-	if voters := len(c.Env.Config.Current().Voters().Names()); voters > 0 && voters%2 == 0 {
+	now := c.Env.Config.Current().Voters()
+	if voters := len(now.Names()); now != c.Env.Config.Voters() && voters%2 == 0 {
 		c.Say(fmt.Sprintf("Note: %d JournalNodes survive no more losses than %d: add or remove one more", voters, voters-1))
 	}
 }
