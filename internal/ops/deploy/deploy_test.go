@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
 
 	"github.com/steadfs/steadfs/internal/cluster/config"
@@ -84,7 +85,7 @@ func TestEachHostGetsThePlanAndItsOwnRole(t *testing.T) {
 			t.Fatal(err)
 		}
 		want.Security.Credentials = filepath.Join(dir, credentials.BundleDir)
-		if diff := cmp.Diff(want, got); diff != "" {
+		if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(config.Config{})); diff != "" {
 			t.Errorf("%s: %s", dir, diff)
 		}
 		bundle := credentials.At(got.Security.Credentials)
