@@ -78,6 +78,13 @@ func Register(server *rpc.Server, current func() *Term) {
 	handle(s, wire.Shorten, ofCompaction, (*compaction).shorten)
 	handle(s, wire.Swap, ofCompaction, (*compaction).swap)
 
+	ofMembers := func(t *Term) *members { return t.members }
+	handle(s, wire.AddMember, ofMembers, (*members).add)
+	handle(s, wire.RemoveMember, ofMembers, (*members).remove)
+	handle(s, wire.ChangeSetting, ofMembers, (*members).changeSetting)
+	handle(s, wire.ReadRoster, ofMembers, (*members).read)
+	query(s, wire.ListAmendments, state.View.Amendments)
+
 	ofAdmin := func(t *Term) *admin { return t.admin }
 	handle(s, wire.Report, ofAdmin, (*admin).report)
 	handle(s, wire.SetSafeMode, ofAdmin, (*admin).setSafeMode)

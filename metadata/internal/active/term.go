@@ -61,6 +61,10 @@ type NameNode struct {
 	NotUpgraded func() []string
 	// RefuseGrowth fails while the NameNode's disk has room only for removals.
 	RefuseGrowth func() error
+	// Voting is the writer's JournalNodes.
+	Voting Voting
+	// Standbys lists the NameNodes that could take over.
+	Standbys func(context.Context) []ids.Node
 }
 
 // parts is what the handlers share.
@@ -93,6 +97,7 @@ type Term struct {
 	files      *files
 	admin      *admin
 	compaction *compaction
+	members    *members
 	volumes    *volumes
 	// clock times sessions. It runs only while the term can serve.
 	clock   stopwatch.Stopwatch
@@ -106,6 +111,7 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 	chores := &upkeep{p}
 	t = &Term{parts: p, files: &files{p, staged}, admin: &admin{p, chores, newCallCounts()}, compaction: &compaction{parts: p, staged: staged}}
 	t.volumes = &volumes{parts: p}
+	t.members = &members{parts: p}
 	if p.callbacks, err = p.inheritCallbacks(writer.Start()); err != nil {
 		return nil, err
 	}
@@ -131,6 +137,7 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 	t.every(stopwatch.Period(node.Config), t.wind)
 	t.every(heartbeat/4, chores.keepBlocks)
 	t.every(heartbeat, chores.registerDataNodes)
+	t.every(heartbeat, t.members.tend)
 	t.every(heartbeat, chores.learnMaintenance)
 	t.every(trimEventsEvery, chores.trimEvents)
 	t.every(softLimit/20, p.sessions.Expire)

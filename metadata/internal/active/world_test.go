@@ -109,6 +109,7 @@ func simulate(t *testing.T, test func(*world)) {
 		w.must(err)
 		w.node = NameNode{
 			Name: "nn1", Config: cfg, Log: log, Store: db, Blocks: blockmap.New(cfg, new(stopwatch.Stopwatch), log), History: new(callbacks.History),
+			Voting: unsettledVoters{}, Standbys: func(context.Context) []ids.Node { return nil },
 			LeftBehind: func() []string { return nil }, RefuseGrowth: func() error { return nil },
 			NotUpgraded: func() []string { return map[bool][]string{true: {"nn2"}}[w.lagging.Load()] },
 		}
@@ -242,3 +243,9 @@ func (c *client) remove(name string) error {
 func (w *world) lookup(name string) error {
 	return try(w, wire.Lookup, &wire.LookupRequest{Parent: root, Name: []byte(name)})
 }
+
+// unsettledVoters are not the config's, so no roster is ever written.
+type unsettledVoters struct{}
+
+func (unsettledVoters) Voters() (config.Voters, uint64)   { return "others", 0 }
+func (unsettledVoters) InStep(context.Context) []ids.Node { return nil }

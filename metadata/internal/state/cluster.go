@@ -99,6 +99,7 @@ func (tx *Tx) leap(mark uint64) uint64 {
 // mode, and its sessions have ended. The backup's own hold goes on, so that the
 // backup can be restored again.
 func (tx *Tx) MarkRestored() {
+	tx.forgetMembers()
 	for _, h := range tx.allHolds() {
 		tx.settle(h)
 	}

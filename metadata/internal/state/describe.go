@@ -41,6 +41,8 @@ var descriptions = map[Table]struct {
 	overhangTable:     {"overhang", 1, nil},
 	spreadTable:       {"spread-policy", 1, nil},
 	rewriteTable:      {"rewrite", 1, nil},
+	rosterTable:       {"roster", 0, (*wire.Roster)(nil)},
+	amendmentTable:    {"amendment", 1, (*wire.Amendment)(nil)},
 	termTable:         {"term", 1, (*wire.Term)(nil)},
 	holdTable:         {"hold", 1, (*wire.Hold)(nil)},
 	volumeTable:       {"volume", 1, (*Volume)(nil)},

@@ -40,6 +40,8 @@ const (
 	termTable      Table = 'h'             // txid -> wire.Term
 	holdTable      Table = 'H'             // txid -> wire.Hold
 	keptTable      Table = 'G'             // hold, block
+	rosterTable    Table = 'f'             // -> wire.Roster
+	amendmentTable Table = 'g'             // the roster's version -> wire.Amendment
 )
 
 // The tables of the audit log, of maintenance and of the gateways.
