@@ -138,24 +138,28 @@ func (t Tree) complete(ctx context.Context, p past, older []past, to string, don
 	kept := *done
 	defer func() { done.Kept, done.Example = kept.Kept, kept.Example }() // older versions were not asked for
 	for _, before := range older {
-		if before.Volume != p.Volume {
-			continue
-		}
 		if !p.AmidRemovals {
 			break
 		}
-		err := t.diff(ctx, before, p.Id, func(d Difference) error {
-			if d.Kind == "removed" {
-				return errFound
-			}
-			return nil
-		})
-		if !errors.Is(err, errFound) {
-			return err
-		}
 		trail, err := t.trail(ctx, before)
-		if trail == nil {
+		switch {
+		case err != nil:
 			return err
+		case before.Volume != p.Volume && trail == nil:
+			continue
+		case before.Volume == p.Volume: // otherwise it is from before the path was in this volume
+			err = t.diff(ctx, before, p.Id, func(d Difference) error {
+				if d.Kind == "removed" {
+					return errFound
+				}
+				return nil
+			})
+			if !errors.Is(err, errFound) {
+				return err
+			}
+		}
+		if trail == nil {
+			return nil
 		}
 		if err := t.restore(ctx, before, trail, RestoreOptions{To: to}, done); err != nil {
 			return err

@@ -3,6 +3,7 @@ package scenario
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -17,6 +18,7 @@ func init() {
 		Name:  "snapshots-by-hand",
 		Story: "Snapshots are read, compared and restored with ordinary tools. One has what a write-behind mount had closed, and a busy database in it is sound.",
 		Needs: []rig.Need{rig.Program("sqlite3")},
+		CI:    true,
 		Run:   snapshotsByHand,
 	}, rig.Scenario{
 		Name:  "snapshots-match-copies",
@@ -35,7 +37,7 @@ func expectSameTree(t *rig.T, checker, got, want string) {
 }
 
 func snapshotsByHand(t *rig.T) {
-	c := t.Cluster(rig.Options{Quick: true})
+	c := t.Cluster(rig.Options{Quick: true, Configure: withoutCompaction})
 	m, behind, original := c.Mount, c.AddMount("--write-behind"), t.NewDir("original")
 	c.Steadfs("volume", "create", m.Path("v")).OK()
 	t.Shell(`cd "$1"; mkdir -p d/e; head -c 9000000 /dev/urandom >d/big; echo one >d/small; ln d/small d/e/link; ln -s small d/sym; mkfifo d/fifo
@@ -69,6 +71,7 @@ func snapshotsByHand(t *rig.T) {
 	stored := c.Stored()
 	c.Steadfs("snapshot", "restore", "/v", "first", "--to", "/whole").OK()
 	expectSameTree(t, "restored", m.Path("whole"), original)
+	t.Check("restored", t.Shell(`stamps() { cd "$1"; find d -printf '%p %T@\n' | sort; }; [ "$(stamps "$1")" = "$(stamps "$2")" ]`, m.Path("whole"), m.Path("v/.snapshot/first")).Err())
 	t.Expect("restored", c.Stored() < stored+1<<20, "a restore took %d bytes", c.Stored()-stored)
 	expectOutput(t, c.Steadfs("snapshot", "restore", m.Path("v/d/big"), "first"), 1, "--overwrite")
 	expectOutput(t, c.Steadfs("snapshot", "restore", m.Path("v/d/e/link"), "first"), 0, "Restored 1 files")
@@ -162,6 +165,7 @@ func writePieces(path string, pattern rig.Pattern, offset int64, length int, syn
 func snapshotsMatchCopies(t *rig.T) {
 	c, dice, model := t.Cluster(rig.Options{Quick: true, DataNodes: 6}), t.Dice(0), t.NewDir("model")
 	empty, copies := c.Stored(), map[string]string{}
+	used := blocksBelow(c, "/")
 	c.Steadfs("volume", "create", "/v", "--undo", "5m").OK()
 	compare := func(after string) {
 		t.Step("comparing %d snapshots after %s", len(copies), after)
@@ -177,6 +181,7 @@ func snapshotsMatchCopies(t *rig.T) {
 		copies[name] = t.NewDir("copy")
 		c.Steadfs("snapshot", "create", "/v", name).OK()
 		t.Shell(`cp -a "$1/." "$2"`, model, copies[name]).OK()
+		maps.Copy(used, blocksBelow(c, "/v/.snapshot/"+name))
 		if round%4 != 3 {
 			continue
 		}
@@ -190,17 +195,18 @@ func snapshotsMatchCopies(t *rig.T) {
 	}
 	compare("the changes and three failovers")
 
-	before := blocksBelow(c, "/v/.snapshot")
 	c.Steadfs("volume", "set", "/v", "--undo", "0").OK()
 	c.Steadfs("ec", "-setPolicy", "-path", "/v", "-policy", "replication").OK()
-	awaitRest(t, c)
-	after, moved := blocksBelow(c, "/v/.snapshot"), 0
-	for id := range before {
-		if _, stays := after[id]; !stays {
-			moved++
+	t.Await("the compactor to empty most of the blocks that the snapshots began with", func() bool {
+		stay := blocksBelow(c, "/v/.snapshot")
+		for id := range stay {
+			if _, old := used[id]; !old {
+				delete(stay, id)
+			}
 		}
-	}
-	t.Expect("compacted", moved > 0, "the compactor emptied none of the snapshots' %d blocks", len(before))
+		return len(stay) < len(used)/2
+	})
+	awaitRest(t, c)
 	n := c.DataNodes()[0]
 	n.WipeDisk()
 	awaitRepair(t, c, n)

@@ -55,6 +55,7 @@ func upOnTmpfs(t *rig.T, size string) *smallDisk {
 	d := &smallDisk{Local: t.Local(), t: t, files: map[string]collected{}}
 	t.Run("mount", "-t", "tmpfs", "-o", "mode=700,size="+size, "tmpfs", d.Dir).OK()
 	d.Up().OK()
+	d.Steadfs("volume", "set", "/", "--undo", "0").OK() // or a slow run would keep what it removes
 	for i := range 4 {
 		t.Must(d.write(fmt.Sprint("medium-", i), 5<<20))
 	}

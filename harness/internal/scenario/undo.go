@@ -3,6 +3,7 @@ package scenario
 import (
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
@@ -82,15 +83,17 @@ func undoByHand(t *rig.T) {
 	t.Step("an overwritten file")
 	t.Must(os.WriteFile(m.Path("file"), []byte("the second\n"), 0o644))
 	newest := awaitUndo(t, c)
-	var versions []struct {
+	type version struct {
 		At   time.Time
 		Size int64
 	}
+	var versions []version
 	c.Steadfs("undo", "/file", "--list", "--json").OK().JSON(&versions)
-	if len(versions) < 2 || versions[0].Size != 11 {
+	first := slices.IndexFunc(versions, func(v version) bool { return v.Size == 6 })
+	if first < 0 || versions[0].Size != 11 {
 		t.Fatalf("the versions are %v", versions)
 	}
-	at := versions[len(versions)-1].At.Format(time.RFC3339)
+	at := versions[first].At.Format(time.RFC3339)
 	expectOutput(t, c.Steadfs("undo", "/file", "--at", at), 1, "--overwrite")
 	expectOutput(t, c.Steadfs("undo", "/file", "--at", "3h"), 1, "at that time")
 	expectOutput(t, c.Steadfs("undo", "/file", "--at", "noon"), 1, "not a time")

@@ -148,5 +148,6 @@ func (c *compaction) references(ctx context.Context, r *wire.ReferencesRequest) 
 }
 
 func (c *compaction) swap(ctx context.Context, r *wire.SwapRequest) (*wire.SwapReply, error) {
+	c.compacting()
 	return pipeline.Once(ctx, c.pipeline, r.Call, func(tx *state.Tx) (*wire.SwapReply, error) { return tx.Swap(r, c.warden.Tolerance) })
 }

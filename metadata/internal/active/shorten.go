@@ -80,6 +80,7 @@ func (c *compaction) shorten(ctx context.Context, r *wire.ShortenRequest) (*wire
 	if reply != nil || err != nil {
 		return reply, err
 	}
+	c.compacting()
 	return pipeline.Command(ctx, c.pipeline, func(tx *state.Tx) (*wire.ShortenReply, error) {
 		tx.Shorten(id, length)
 		return &wire.ShortenReply{Freeing: true}, nil

@@ -19,6 +19,23 @@ type yielding struct {
 	mu sync.Mutex
 	// refused is when a writer last found no room, and yielded when undo last gave some up.
 	refused, yielded time.Time
+	// returning is until when that room may yet return.
+	returning time.Time
+}
+
+// returnTime covers the sealing and compacting of blocks that live on.
+func (p *parts) returnTime() time.Duration {
+	const slack = 10 * time.Second // for a round that has much to copy
+	return p.Config.Storage.SealIdle.Duration + 2*p.Config.Storage.CompactEvery.Duration + slack
+}
+
+// compacting keeps writers waiting for as long as the compactor gets on with returning room.
+func (p *parts) compacting() {
+	p.yielding.mu.Lock()
+	defer p.yielding.mu.Unlock()
+	if now := time.Now(); now.Before(p.yielding.returning) {
+		p.yielding.returning = now.Add(p.returnTime())
+	}
 }
 
 var errYielding = errs.Overloaded.Errorf("the cluster is full, and undo snapshots are being deleted to make room")
@@ -28,12 +45,10 @@ func (p *parts) awaitYield(v state.View, err error) error {
 	if errs.KindOf(err) != errs.NoSpace {
 		return err
 	}
-	kept, storage := v.Totals().UndoBytes, p.Config.Storage
-	y := &p.yielding
+	kept, y := v.Totals().UndoBytes, &p.yielding
 	y.mu.Lock()
 	defer y.mu.Unlock()
-	// Bytes in blocks that live on return only once those are sealed and compacted.
-	if y.refused = time.Now(); writable(v) == nil && (kept > 0 || time.Since(y.yielded) < storage.SealIdle.Duration+2*storage.CompactEvery.Duration) {
+	if y.refused = time.Now(); writable(v) == nil && (kept > 0 || y.refused.Before(y.returning)) {
 		return errYielding
 	}
 	return err
@@ -81,7 +96,7 @@ func (p *parts) yieldOne(id ids.Snapshot, forDataNodes bool) error {
 		p.yielding.mu.Lock()
 		defer p.yielding.mu.Unlock()
 		if forDataNodes {
-			p.yielding.yielded = time.Now()
+			p.yielding.yielded, p.yielding.returning = time.Now(), time.Now().Add(p.returnTime())
 		}
 	}
 	note()

@@ -94,7 +94,7 @@ func (d *diff) changed(undo bool, first uint64) (inodes []uint64, next uint64) {
 	}
 	slices.Sort(inodes)
 	end, _ := slices.BinarySearch(inodes, next)
-	return inodes[:end], next
+	return slices.Compact(inodes[:end]), next
 }
 
 // path returns that of an inode's newest name, from the top and with any names below it, or

@@ -219,6 +219,19 @@ func (m *model) write(inode uint64) {
 
 // compact moves a part of each extent of a block, as the compactor would.
 func (m *model) compact() {
+	kept := func() (bytes int64) {
+		m.look(func(v View) {
+			for vol := range v.volumes(0) {
+				bytes += vol.SnapshotBytes + vol.UndoBytes
+			}
+		})
+		return bytes
+	}
+	defer func(before int64) {
+		if kept() != before {
+			m.Fatalf("moving bytes took history from %d bytes to %d", before, kept())
+		}
+	}(kept())
 	var refs []*wire.Reference
 	m.look(func(v View) {
 		if blocks := slices.Collect(v.Blocks(0)); len(blocks) > 0 {
@@ -270,7 +283,7 @@ func (l *ledger) moveOn() (refusal error) {
 }
 
 func (m *model) change() (err error) {
-	c, dir, top, any := m.client, pick(m, m.dirs), pick(m, m.tops), pick(m, slices.Concat(m.dirs, m.files))
+	c, dir, top, either := m.client, pick(m, m.dirs), pick(m, m.tops), pick(m, slices.Concat(m.dirs, m.files))
 	switch roll := m.dice.IntN(100); {
 	case roll < 18 || len(m.files) == 0:
 		_, err = send(c, (*Tx).Create, &wire.CreateRequest{Parent: dir, Name: m.name(), Uid: m.dice.Uint32N(3), Mode: pick(m, []uint32{syscall.S_IFDIR, syscall.S_IFREG, syscall.S_IFREG})})
@@ -288,9 +301,9 @@ func (m *model) change() (err error) {
 		m.must(m.commit(g, &wire.CommitRequest{Release: true}))
 	case roll < 69:
 		x := &wire.Xattr{Name: m.name(), Value: m.name()}
-		_, err = send(c, (*Tx).SetXattr, &wire.SetXattrRequest{Inode: any, Xattr: x, Remove: m.dice.IntN(3) == 0})
+		_, err = send(c, (*Tx).SetXattr, &wire.SetXattrRequest{Inode: either, Xattr: x, Remove: m.dice.IntN(3) == 0})
 	case roll < 71:
-		_, err = send(c, (*Tx).SetAttr, &wire.SetAttrRequest{Inode: any, Change: &wire.AttrChange{Uid: new(m.dice.Uint32N(3))}})
+		_, err = send(c, (*Tx).SetAttr, &wire.SetAttrRequest{Inode: either, Change: &wire.AttrChange{Uid: new(m.dice.Uint32N(3))}})
 	case roll < 76:
 		_, err = send(c, (*Tx).CreateSnapshot, &wire.SnapshotRequest{Inode: top, Name: m.name()})
 	case roll < 79:
@@ -301,8 +314,7 @@ func (m *model) change() (err error) {
 		m.deleteSnapshots(top)
 		_, err = send(c, (*Tx).RemoveVolume, &wire.VolumeRequest{Inode: top})
 	case roll < 86:
-		m.look(func(v View) { any = must(v.volumeOf(top)).Id })
-		m.once(func(tx *Tx) error { return tx.Tend(ids.Volume(any), true) })
+		m.once(func(tx *Tx) error { return tx.Tend(ids.Volume(must(tx.view.volumeOf(top)).Id), true) })
 	case roll < 89:
 		m.compact()
 	case roll < 91:
