@@ -93,7 +93,7 @@ func costOfSnapshots(t *rig.T) {
 	figures := map[[2]string][]float64{}
 	for i := range 2 * rounds {
 		volume := []string{"plain", "kept", "kept", "plain"}[i%4]
-		t.Must(bench.Run(t.Context(), c.Mount.Path(volume), bench.Options{Scale: 0.25}, func(r bench.Result) {
+		t.Must(bench.Run(t.Context(), c.Mount.Path(volume), bench.Options{Scale: 0.1}, func(r bench.Result) {
 			t.Expect("no-errors", r.Error == "", "%s: %s", r.Name, r.Error)
 			if r.Unit == "s" {
 				r.Value = 1 / r.Value
