@@ -98,6 +98,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "At this rate {{ $labels.nameservice }} is full within a day. 'steadfs top --sort bytes' says who is writing."
+      - alert: SteadFSVolumeNearlyFull
+        expr: steadfs_volume_bytes / steadfs_volume_quota_bytes > 0.9 or steadfs_volume_inodes / steadfs_volume_inode_limit > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The volume {{ $labels.volume }} of {{ $labels.nameservice }} is within a tenth of a limit. 'steadfs volume users' says who has it."
       - alert: SteadFSSlow
         expr: histogram_quantile(0.99, sum by (nameservice, le) (rate(steadfs_namenode_call_seconds_bucket[5m]))) > 1
         for: 10m

@@ -194,6 +194,29 @@ class Hadoop(unittest.TestCase):
         agree("", *base)
         self.assertRegex(cluster.steadfs("audit", self.mounted / "file"), rf"{USER} +\S+ +setfacl")
 
+    def test_snapshots_and_quotas_are_those_of_volumes(self):
+        (self.mounted / "old").write_text("12345")
+        admin = subprocess.run(
+            java("Admin", self.url),
+            env=os.environ | {"HADOOP_TOKEN": cluster.token("root", cluster.plain)},
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+        name = self.mounted.name
+        self.assertEqual(
+            admin.stdout.splitlines(),
+            ["snapshottable true", "[R\t./old -> ./new]", f"/{name}/.snapshot/one", f"/{name} 1", "2 of 10, 5 of 8"],
+            admin.stderr,
+        )
+        self.fs("-renameSnapshot", self.url, "one", "two")
+        self.assertEqual(self.fs("-cat", f"{self.url}/.snapshot/two/old"), "12345")
+        self.assertIn(f"/{name}/.snapshot/s2", self.fs("-createSnapshot", self.url))
+        self.fs("-deleteSnapshot", self.url, "two")
+        self.assertEqual(len(os.listdir(self.mounted / ".snapshot")), 1)
+        self.assertEqual(self.fs("-count", "-q", self.url).split()[:4], ["10", "8", "8", "3"])
+        self.assertIn("quota is exceeded", self.fs("-cp", f"{self.url}/new", f"{self.url}/copy", want=1))
+
     def test_a_job_gets_renews_and_cancels_a_token(self):
         self.mounted.chmod(0o777)
         url = self.url.replace(cluster.plain, cluster.tls)

@@ -28,8 +28,12 @@ func (c *call) authenticate() error {
 		user = user.Squashed()
 	}
 	c.user, c.readOnly, c.tree = name, voucher.Role == credentials.ReadOnly, tree.Tree{Client: c.client, User: user}
-	c.ctx = vfs.WithUser(c.ctx, user.UID)
+	c.ctx, c.lesserHost = vfs.WithUser(c.ctx, user.UID), isLesserHost(voucher)
 	return nil
+}
+
+func isLesserHost(c credentials.Certificate) bool {
+	return c.Role == credentials.ReadOnly || c.Role == credentials.Client
 }
 
 // identify returns a user's name, and the certificate that vouches for it, if any.

@@ -27,6 +27,8 @@ type call struct {
 
 	user     string
 	readOnly bool
+	// lesserHost means that a host which is no admin vouches for the user.
+	lesserHost bool
 	// token is nil unless that is the proof.
 	token *verified
 	tree  tree.Tree

@@ -17,20 +17,23 @@ type exception struct {
 }
 
 var (
-	illegalArgument = exception{http.StatusBadRequest, "java.lang.IllegalArgumentException"}
-	hadoopArgument  = exception{http.StatusBadRequest, "org.apache.hadoop.HadoopIllegalArgumentException"}
-	unsupported     = exception{http.StatusBadRequest, "java.lang.UnsupportedOperationException"}
-	unauthorized    = exception{http.StatusUnauthorized, "java.lang.SecurityException"}
-	untrusted       = exception{http.StatusForbidden, "java.lang.SecurityException"}
-	accessControl   = exception{http.StatusForbidden, "org.apache.hadoop.security.AccessControlException"}
-	aclException    = exception{http.StatusForbidden, "org.apache.hadoop.hdfs.protocol.AclException"}
-	ioException     = exception{http.StatusForbidden, "java.io.IOException"}
-	endOfFile       = exception{http.StatusForbidden, "java.io.EOFException"}
-	alreadyExists   = exception{http.StatusForbidden, "org.apache.hadoop.fs.FileAlreadyExistsException"}
-	parentNotDir    = exception{http.StatusForbidden, "org.apache.hadoop.fs.ParentNotDirectoryException"}
-	notEmpty        = exception{http.StatusForbidden, "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException"}
-	retriable       = exception{http.StatusForbidden, "org.apache.hadoop.ipc.RetriableException"}
-	notFound        = exception{http.StatusNotFound, "java.io.FileNotFoundException"}
+	illegalArgument   = exception{http.StatusBadRequest, "java.lang.IllegalArgumentException"}
+	hadoopArgument    = exception{http.StatusBadRequest, "org.apache.hadoop.HadoopIllegalArgumentException"}
+	unsupported       = exception{http.StatusBadRequest, "java.lang.UnsupportedOperationException"}
+	unauthorized      = exception{http.StatusUnauthorized, "java.lang.SecurityException"}
+	untrusted         = exception{http.StatusForbidden, "java.lang.SecurityException"}
+	accessControl     = exception{http.StatusForbidden, "org.apache.hadoop.security.AccessControlException"}
+	aclException      = exception{http.StatusForbidden, "org.apache.hadoop.hdfs.protocol.AclException"}
+	snapshotException = exception{http.StatusForbidden, "org.apache.hadoop.hdfs.protocol.SnapshotException"}
+	overQuota         = exception{http.StatusForbidden, "org.apache.hadoop.hdfs.protocol.QuotaExceededException"}
+	notDirectory      = exception{http.StatusForbidden, "org.apache.hadoop.fs.PathIsNotDirectoryException"}
+	ioException       = exception{http.StatusForbidden, "java.io.IOException"}
+	endOfFile         = exception{http.StatusForbidden, "java.io.EOFException"}
+	alreadyExists     = exception{http.StatusForbidden, "org.apache.hadoop.fs.FileAlreadyExistsException"}
+	parentNotDir      = exception{http.StatusForbidden, "org.apache.hadoop.fs.ParentNotDirectoryException"}
+	notEmpty          = exception{http.StatusForbidden, "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException"}
+	retriable         = exception{http.StatusForbidden, "org.apache.hadoop.ipc.RetriableException"}
+	notFound          = exception{http.StatusNotFound, "java.io.FileNotFoundException"}
 )
 
 // remoteError is an error in the form that the caller gets.
@@ -63,6 +66,8 @@ func (c *call) translate(err error) *remoteError {
 		return alreadyExists.errorf("%s already exists", c.path)
 	case kind == errs.NotEmpty:
 		return notEmpty.errorf("`%s is non empty': Directory is not empty", c.path)
+	case kind == errs.Quota:
+		return overQuota.errorf("The quota is exceeded at %s: %v", c.path, err)
 	case kind == errs.Denied, kind == errs.NotPermitted, kind == errs.ReadOnly:
 		return accessControl.errorf("Permission denied: user=%s, op=%s, path=%q: %v", c.user, c.op, c.path, err)
 	case kind == errs.Invalid, kind == errs.NameTooLong, kind == errs.TooBig:

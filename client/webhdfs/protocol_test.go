@@ -284,7 +284,7 @@ func TestBadRequestsAreNamedAndChangeNothing(t *testing.T) {
 		"PUT /f?op=MKDIRS":                                exists,
 		"PUT /?op=CREATE&overwrite=true":                  exists,
 		"POST /f?op=TRUNCATE&newlength=5":                 "400 HadoopIllegalArgumentException",
-		"PUT /f?op=CREATESNAPSHOT":                        "400 UnsupportedOperationException",
+		"PUT /f?op=SETREPLICATION":                        "400 UnsupportedOperationException",
 		"GET /f?op=DELETE":                                badArgument,
 		"GET /f?":                                         badArgument,
 		"GET /f?op=OPEN&offset=-1":                        badArgument,

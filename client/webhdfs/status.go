@@ -30,7 +30,8 @@ type fileStatus struct {
 	ChildrenNum      uint64    `json:"childrenNum"`
 	StoragePolicy    int       `json:"storagePolicy"`
 	// Hadoop's client asks for the ACLs only of what has this set.
-	ACLBit bool `json:"aclBit,omitempty"`
+	ACLBit          bool `json:"aclBit,omitempty"`
+	SnapshotEnabled bool `json:"snapshotEnabled,omitempty"`
 }
 
 func (c *call) layout(a vfs.Attr) ids.Layout { return cmp.Or(a.Policy, c.Layout) }
@@ -47,7 +48,7 @@ func (c *call) status(name string, a vfs.Attr) (fileStatus, error) {
 	}
 	switch {
 	case tree.IsDir(a):
-		s.Type = "DIRECTORY"
+		s.Type, s.SnapshotEnabled = "DIRECTORY", isVolume(a)
 	case tree.IsLink(a):
 		s.Type = "SYMLINK"
 	default:
@@ -156,31 +157,40 @@ func (c *call) listStatusBatch() error {
 	}})
 }
 
-func (c *call) getContentSummary() error {
-	var directories, files, length, consumed int64
+// contents is what lies at or below a path.
+type contents struct{ directories, files, length, consumed int64 }
+
+func (c *call) addUp(top vfs.Attr) (sum contents, err error) {
 	var count func(vfs.Entry) error
 	count = func(e vfs.Entry) error {
 		if tree.IsDir(e.Attr) {
-			directories++
+			sum.directories++
 			return c.tree.Each(c.ctx, e.Attr, count)
 		}
-		if files++; tree.IsFile(e.Attr) {
+		if sum.files++; tree.IsFile(e.Attr) {
 			l := c.layout(e.Attr)
-			length, consumed = length+e.Attr.Size, consumed+e.Attr.Allocated*int64(l.Shards())/int64(l.Data)
+			sum.length, sum.consumed = sum.length+e.Attr.Size, sum.consumed+e.Attr.Allocated*int64(l.Shards())/int64(l.Data)
 		}
 		return nil
 	}
+	err = count(vfs.Entry{Attr: top})
+	return sum, err
+}
+
+func (c *call) getContentSummary() error {
 	top, err := c.tree.Stat(c.ctx, c.path)
-	if err == nil {
-		err = count(vfs.Entry{Attr: top})
-	}
 	if err != nil {
 		return err
 	}
-	return c.answer(object{"ContentSummary": object{
-		"directoryCount": directories, "fileCount": files, "length": length, "spaceConsumed": consumed,
-		"quota": -1, "spaceQuota": -1, "typeQuota": object{}, "ecPolicy": c.layout(top).PolicyName(),
-	}})
+	sum, err := c.addUp(top)
+	if err != nil {
+		return err
+	}
+	summary := object{"directoryCount": sum.directories, "fileCount": sum.files, "length": sum.length, "spaceConsumed": sum.consumed, "ecPolicy": c.layout(top).PolicyName()}
+	if _, err := c.addQuota(top, summary); err != nil {
+		return err
+	}
+	return c.answer(object{"ContentSummary": summary})
 }
 
 func (c *call) getStatus() error {

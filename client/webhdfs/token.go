@@ -121,8 +121,8 @@ func verifyToken(bundle *credentials.Bundle, text string) (*verified, error) {
 			return nil, err
 		}
 		// The issuer's role still decides whom it may speak for.
-		if issuer.RootSquash = issuer.RootSquash || caller.RootSquash; caller.Role == credentials.ReadOnly && issuer.Role != credentials.User {
-			issuer.Role = credentials.ReadOnly
+		if issuer.RootSquash = issuer.RootSquash || caller.RootSquash; isLesserHost(caller) && issuer.Role.Covers(caller.Role) {
+			issuer.Role = caller.Role
 		}
 	}
 	digest := sha256.Sum256(identifier)

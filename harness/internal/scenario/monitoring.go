@@ -56,6 +56,8 @@ func statusPage(t *rig.T) {
 	t.Must(err)
 	defer func() { _ = open.Close() }()
 
+	l.Steadfs("volume", "create", "/<b>team", "--quota", "1GiB").OK()
+
 	b := t.Browser()
 	shows := func(checker, selector, pattern string) {
 		t.Check(checker, t.Eventually(rig.Patience, func() error {
@@ -74,6 +76,7 @@ func statusPage(t *rig.T) {
 	shows("page", "#hosts", `jn3\s+up\s+journalnode at txid [1-9]\d*, lag 0`)
 	shows("page", "#hosts", `dn5\s+up\s+[\d.]+ MiB in [1-9]\d* shards?, [\d.]+ .iB free`)
 	shows("page", "#versions", regexp.QuoteMeta(version.Number)+`\s+on 12 daemons`)
+	shows("names-stay-text", "#volumes", `/<b>team\s+0 B of 1.0 GiB`)
 	shows("page", "#certificates", `In [\d,]+ days`)
 	shows("page", "#zookeeper", map[bool]string{true: "1 of 1 up", false: "Not used"}[t.Election == config.ElectionZooKeeper])
 	t.Must(syscall.Flock(int(open.Fd()), syscall.LOCK_EX))
@@ -169,6 +172,7 @@ func metricsAndHealth(t *rig.T) {
 	expect("steadfs_healthy", 13, 13)
 	expect("steadfs_namenode_active", 1, 1)
 	expect("steadfs_inodes", 2, 2)
+	expect("steadfs_volume_bytes", size, size)
 	expect("steadfs_namenode_call_seconds_count", 2, 1000)
 	expect("steadfs_mount_written_bytes_total", size, size)
 	expect("steadfs_datanode_written_bytes_total", size*5/3, 4*size)

@@ -3,6 +3,7 @@ package scenario
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
@@ -14,13 +15,21 @@ func init() {
 		Story: "The commands of docs/nfs.md copy an awkward tree that changes meanwhile; another mount has exactly the same.",
 		Needs: []rig.Need{rig.Root, rig.ACLs, rig.Program("rsync")}, Lacks: movingInPage.lacks,
 		Run: movingIn,
+	}, rig.Scenario{
+		Name:  "restic-recipe",
+		Story: "The commands of docs/restic.md back up a volume while it changes, read only what has changed the next time, and restore it exactly into a new cluster.",
+		Needs: []rig.Need{rig.Root, rig.ACLs, rig.Program("restic")}, Lacks: resticPage.lacks,
+		Run: resticRecipe,
 	})
 }
 
 // manualPage is a file of the manual whose commands a scenario runs as they stand.
 type manualPage string
 
-const movingInPage manualPage = "docs/nfs.md"
+const (
+	movingInPage manualPage = "docs/nfs.md"
+	resticPage   manualPage = "docs/restic.md"
+)
 
 func (p manualPage) lacks() error {
 	if _, err := os.Stat(string(p)); err != nil {
@@ -61,4 +70,34 @@ func movingIn(t *rig.T) {
 	t.Expect("same-tree", printed == "", "the comparison prints %s", printed)
 	sums := strings.Split(r.sh(fingerprint+`fingerprint tree; fingerprint "$B"`), "\n")
 	t.Expect("same-tree", sums[0] == sums[1], "the trees differ: %q", sums)
+}
+
+func resticRecipe(t *rig.T) {
+	c, fresh := t.Cluster(rig.Options{}), t.Local()
+	r := &toolRun{T: t, cluster: c, dirs: []string{c.Mount.Dir, fresh.Mount, t.NewDir("local")}}
+	steps := resticPage.blocks(t, 3)
+	on := func(mount, config string) string {
+		return fmt.Sprintf(`export RESTIC_REPOSITORY=$L/repository RESTIC_PASSWORD=test STEADFS_CONFIG=%q; VOLUME=%s/tree
+			steadfs() { %q "$@"; }
+			`, config, mount, t.Binary) + fingerprint
+	}
+	old := on("$A", c.ConfigPath())
+	r.sh(old + `steadfs volume create "$VOLUME"; cd "$A"; ` + awkwardTree)
+	r.sh(old + steps[0])
+	r.sh(old + steps[1])
+
+	t.Step("the second run follows one that was cut short, and the volume changes under it")
+	r.sh(old + `cd "$VOLUME"; steadfs snapshot create "$VOLUME" restic; echo more >>shared/f2; rm shared/f3; echo new >new`)
+	want := r.sh(old + `fingerprint "$VOLUME"`)
+	printed := r.sh(old + `restic() { rm "$VOLUME"/shared/f4*; echo late >"$VOLUME/big"; command restic "$@"; }
+		` + steps[1])
+	t.Step("%s", printed)
+	t.Expect("incremental", regexp.MustCompile(`Files: +1 new, +1 changed, +8\d unmodified`).MatchString(printed), "restic says %s", printed)
+	c.Mount.Stop()
+	c.KillAll(c.Nodes()...)
+
+	fresh.Up().OK()
+	r.sh(on("$B", fresh.ConfigPath()) + steps[2])
+	t.Expect("same-tree", r.sh(fingerprint+`fingerprint "$B/tree"`) == want, "the restored tree differs")
+	fresh.Down().OK()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
+	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/ops/activity"
 )
 
@@ -20,7 +21,7 @@ func init() {
 		Name:  "top",
 		Story: "`top` names the mount, user and directory behind a load, and who waits for whose lock and lease; names stay text.",
 		Needs: []rig.Need{rig.Root}, CI: true,
-		Run:   top,
+		Run: top,
 	}, rig.Scenario{
 		Name:  "audit-log",
 		Story: "Users remove, rename and change permissions through two mounts and a failover; `audit` says who did what, by the paths of the time.",
@@ -38,9 +39,11 @@ func asUser(uid int) string {
 }
 
 func top(t *rig.T) {
-	c := t.Cluster(rig.Options{})
+	// A frozen mount keeps its lease for as long as anything is awaited.
+	c := t.Cluster(rig.Options{Configure: func(cfg *config.Config) { cfg.Leases.SoftLimit.Duration = rig.Patience }})
 	busy := c.AddMount()
-	t.Shell(`mkdir -m 777 "$1"`, busy.Path(hostileName)).OK()
+	c.Steadfs("volume", "create", "/volume").OK()
+	t.Shell(`mkdir -m 777 "$1"`, busy.Path("volume", hostileName)).OK()
 	t.Must(rig.Pattern(1).WriteFile(c.Mount.Path("quiet"), 1<<20))
 	shows := func(checker string, order string, found func(activity.Top) bool) {
 		t.Check(checker, t.Eventually(rig.Patience, func() error {
@@ -54,7 +57,7 @@ func top(t *rig.T) {
 
 	t.Step("one user writes many files, and another reads a large one")
 	stop := t.NewDir("load") + "/stop"
-	writer := t.StartShell(`cd "$1"; until [ -e "$2" ]; do `+asUser(7001)+`sh -c 'for i in 1 2 3 4 5 6 7 8; do echo 123 >f$i; rm f$i; done'; done`, busy.Path(hostileName), stop)
+	writer := t.StartShell(`cd "$1"; until [ -e "$2" ]; do `+asUser(7001)+`sh -c 'for i in 1 2 3 4 5 6 7 8; do echo 123 >f$i; rm f$i; done'; done`, busy.Path("volume", hostileName), stop)
 	reader := t.StartShell(`cd "$1"; until [ -e "$2" ]; do `+asUser(7002)+`dd if=quiet of=/dev/null bs=1M iflag=direct status=none; sleep 0.1; done`, c.Mount.Dir, stop)
 	leads := func(rows []activity.Row, is func(activity.Row) bool) bool { return len(rows) > 0 && is(rows[0]) }
 	shows("calls", "calls", func(top activity.Top) bool {
@@ -62,7 +65,8 @@ func top(t *rig.T) {
 			return r.Client != nil && r.Client.Mountpoint == busy.Dir && r.MeanMs > 0 && r.SlowestMs >= r.MeanMs
 		}) &&
 			leads(top.Users, func(r activity.Row) bool { return r.Name == "7001" && r.WrittenBytes > 0 && r.ReadBytes == 0 }) &&
-			leads(top.Directories, func(r activity.Row) bool { return r.Name == "/"+hostileName && r.WrittenBytes > 0 }) &&
+			leads(top.Directories, func(r activity.Row) bool { return r.Name == "/volume/"+hostileName && r.WrittenBytes > 0 }) &&
+			leads(top.Volumes, func(r activity.Row) bool { return r.Name == "/volume" && r.WrittenBytes > 0 }) &&
 			slices.ContainsFunc(top.Methods, func(r activity.Row) bool { return r.Name == "Create" })
 	})
 	shows("bytes", "bytes", func(top activity.Top) bool {
@@ -71,7 +75,7 @@ func top(t *rig.T) {
 	})
 	printed := c.Steadfs("top").OK().Stdout
 	t.Step("%s", printed)
-	t.Expect("names-stay-text", strings.Contains(printed, `"/a\x1b[2J\nb"`) && !strings.Contains(printed, "\x1b"), "top prints %q", printed)
+	t.Expect("names-stay-text", strings.Contains(printed, `"/volume/a\x1b[2J\nb"`) && !strings.Contains(printed, "\x1b"), "top prints %q", printed)
 	t.Must(os.WriteFile(stop, nil, 0o644))
 	writer.Wait().OK()
 	reader.Wait().OK()

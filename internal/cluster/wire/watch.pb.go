@@ -580,8 +580,10 @@ type TopReply struct {
 	Waits   []*Wait `protobuf:"bytes,7,rep,name=waits,proto3" json:"waits,omitempty"`
 	Waiting uint32  `protobuf:"varint,8,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// Of the calls that only read, and of the others.
-	Reads         *Latency `protobuf:"bytes,9,opt,name=reads,proto3" json:"reads,omitempty"`
-	Changes       *Latency `protobuf:"bytes,10,opt,name=changes,proto3" json:"changes,omitempty"`
+	Reads   *Latency `protobuf:"bytes,9,opt,name=reads,proto3" json:"reads,omitempty"`
+	Changes *Latency `protobuf:"bytes,10,opt,name=changes,proto3" json:"changes,omitempty"`
+	// By the paths of their tops.
+	Volumes       []*Load `protobuf:"bytes,11,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -682,6 +684,13 @@ func (x *TopReply) GetReads() *Latency {
 func (x *TopReply) GetChanges() *Latency {
 	if x != nil {
 		return x.Changes
+	}
+	return nil
+}
+
+func (x *TopReply) GetVolumes() []*Load {
+	if x != nil {
+		return x.Volumes
 	}
 	return nil
 }
@@ -1475,7 +1484,7 @@ const file_internal_cluster_wire_watch_proto_rawDesc = "" +
 	"\x05Order\x12\t\n" +
 	"\x05CALLS\x10\x00\x12\t\n" +
 	"\x05BYTES\x10\x01\x12\b\n" +
-	"\x04TIME\x10\x02\"\x8e\x03\n" +
+	"\x04TIME\x10\x02\"\xb7\x03\n" +
 	"\bTopReply\x12!\n" +
 	"\fwindow_nanos\x18\x01 \x01(\x03R\vwindowNanos\x12$\n" +
 	"\x05total\x18\x02 \x01(\v2\x0e.steadfs.TallyR\x05total\x12'\n" +
@@ -1487,7 +1496,8 @@ const file_internal_cluster_wire_watch_proto_rawDesc = "" +
 	"\awaiting\x18\b \x01(\rR\awaiting\x12&\n" +
 	"\x05reads\x18\t \x01(\v2\x10.steadfs.LatencyR\x05reads\x12*\n" +
 	"\achanges\x18\n" +
-	" \x01(\v2\x10.steadfs.LatencyR\achanges\"\xeb\x03\n" +
+	" \x01(\v2\x10.steadfs.LatencyR\achanges\x12'\n" +
+	"\avolumes\x18\v \x03(\v2\r.steadfs.LoadR\avolumes\"\xeb\x03\n" +
 	"\x05Event\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.steadfs.Event.KindR\x04kind\x12\x17\n" +
 	"\aunix_ms\x18\x02 \x01(\x03R\x06unixMs\x12\x15\n" +
@@ -1613,15 +1623,16 @@ var file_internal_cluster_wire_watch_proto_depIdxs = []int32{
 	6,  // 13: steadfs.TopReply.waits:type_name -> steadfs.Wait
 	5,  // 14: steadfs.TopReply.reads:type_name -> steadfs.Latency
 	5,  // 15: steadfs.TopReply.changes:type_name -> steadfs.Latency
-	1,  // 16: steadfs.Event.kind:type_name -> steadfs.Event.Kind
-	9,  // 17: steadfs.EventsReply.events:type_name -> steadfs.Event
-	22, // 18: steadfs.Absence.until:type_name -> steadfs.Time
-	13, // 19: steadfs.Absences.absences:type_name -> steadfs.Absence
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	4,  // 16: steadfs.TopReply.volumes:type_name -> steadfs.Load
+	1,  // 17: steadfs.Event.kind:type_name -> steadfs.Event.Kind
+	9,  // 18: steadfs.EventsReply.events:type_name -> steadfs.Event
+	22, // 19: steadfs.Absence.until:type_name -> steadfs.Time
+	13, // 20: steadfs.Absences.absences:type_name -> steadfs.Absence
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_watch_proto_init() }

@@ -25,6 +25,7 @@ type Top struct {
 	Users       []Row   `json:"users"`
 	Methods     []Row   `json:"methods"`
 	Directories []Row   `json:"directories"`
+	Volumes     []Row   `json:"volumes"`
 	// Waits has the longest of as many as Waiting says.
 	Waiting uint32 `json:"waiting"`
 	Waits   []Wait `json:"waits"`
@@ -42,7 +43,7 @@ type Rates struct {
 // Others names the row of all that could not be told apart.
 const Others = "(other)"
 
-// Row is a client, a user, a method or a directory.
+// Row is a client, a user, a method, a directory or a volume.
 type Row struct {
 	Name   string  `json:"name"`
 	Client *Client `json:"client,omitempty"`
@@ -142,7 +143,7 @@ func Take(ctx context.Context, active rpc.Caller, rows int, order wire.TopReques
 	}
 	top := &Top{
 		Seconds: seconds, Total: newRates(reply.Total, seconds), Waiting: reply.Waiting, Waits: []Wait{},
-		Clients: table(reply.Clients), Users: table(reply.Users), Methods: table(reply.Methods), Directories: table(reply.Directories),
+		Clients: table(reply.Clients), Users: table(reply.Users), Methods: table(reply.Methods), Directories: table(reply.Directories), Volumes: table(reply.Volumes),
 	}
 	for _, w := range reply.Waits {
 		top.Waits = append(top.Waits, Wait{w.Kind, string(w.Path), w.Inode, newClient(w.Waiter), w.Wanted.GetPid(), newClient(w.Holder), w.Held.GetPid(), w.WaitedMs, w.HolderSilentMs})

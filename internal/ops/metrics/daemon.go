@@ -41,6 +41,7 @@ func Daemon(self rpc.Caller) Source {
 			s.Gauge("size_bytes", "How much the filesystem holds when full, in the default layout.", float64(space.Total))
 			s.Gauge("free_bytes", "How much more can be written, in the default layout.", float64(space.Free))
 		}
+		addVolumes(ctx, s, self)
 	}
 }
 

@@ -34,6 +34,7 @@ import (
 const (
 	maxOpenFiles = 50
 	topRows      = 5
+	maxVolumes   = 20
 	// zooKeeperEvery spaces out the probes, as each opens a session.
 	zooKeeperEvery = 10 * time.Second
 )
@@ -49,20 +50,22 @@ var (
 
 var layout = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("page").Funcs(template.FuncMap{
-		"style":  func() template.CSS { return template.CSS(style) },
-		"script": func() template.JS { return template.JS(script) },
-		"size":   func(n int64) string { return humanize.IBytes(uint64(n)) },
-		"number": func(n uint64) string { return humanize.Comma(int64(n)) },
-		"count":  overview.Count[uint64],
-		"sum":    func(a, b uint64) uint64 { return a + b },
-		"taken":  func(total, free int64) int64 { return total - free },
-		"text":   func(text any) string { return overview.Printable(fmt.Sprintf("%s", text)) },
-		"ago":    overview.Ago,
-		"link":   web.Link,
-		"rate":   activity.PerSecond,
-		"speed":  activity.Throughput,
-		"millis": activity.Millis,
-		"waited": func(ms int64) string { return activity.Millis(float64(max(ms, 1))) },
+		"style":    func() template.CSS { return template.CSS(style) },
+		"script":   func() template.JS { return template.JS(script) },
+		"size":     func(n int64) string { return humanize.IBytes(uint64(n)) },
+		"number":   func(n uint64) string { return humanize.Comma(int64(n)) },
+		"count":    overview.Count[uint64],
+		"sum":      func(a, b uint64) uint64 { return a + b },
+		"taken":    func(total, free int64) int64 { return total - free },
+		"text":     func(text any) string { return overview.Printable(fmt.Sprintf("%s", text)) },
+		"ago":      overview.Ago,
+		"link":     web.Link,
+		"comma":    humanize.Comma,
+		"fullness": overview.Fullness,
+		"rate":     activity.PerSecond,
+		"speed":    activity.Throughput,
+		"millis":   activity.Millis,
+		"waited":   func(ms int64) string { return activity.Millis(float64(max(ms, 1))) },
 	}).Parse(markup))
 })
 
@@ -83,6 +86,9 @@ type view struct {
 	Self, Token string
 	At          time.Time
 	Graphs      []graph
+	// Volumes has the fullest, and MoreVolumes counts the rest.
+	Volumes     []*wire.VolumeInfo
+	MoreVolumes int
 	Cards       []card
 	// Space, Files and Top are nil if no active NameNode gave them.
 	Top   *activity.Top
@@ -148,6 +154,8 @@ func (v *view) askActive(ctx context.Context, env daemon.Env) {
 	if v.Files, _ = wire.OpenFiles.Call(ctx, conn, new(wire.InodeRequest)); len(v.Files.GetFiles()) > maxOpenFiles {
 		v.Files.Files, v.Files.More = v.Files.Files[:maxOpenFiles], true
 	}
+	volumes, _ := overview.Volumes(ctx, conn)
+	v.Volumes, v.MoreVolumes = volumes[:min(len(volumes), maxVolumes)], max(len(volumes)-maxVolumes, 0)
 	v.Top, _ = activity.Take(ctx, conn, topRows, wire.TopRequest_CALLS)
 }
 

@@ -22,7 +22,7 @@ import (
 var unmetered = map[*wire.Descriptor]bool{
 	wire.Renew.Descriptor: true, wire.Poll.Descriptor: true, wire.AwaitLease.Descriptor: true, wire.AwaitLock.Descriptor: true,
 	wire.ListSessions.Descriptor: true, wire.Report.Descriptor: true, wire.GetSpace.Descriptor: true, wire.OpenFiles.Descriptor: true,
-	wire.Top.Descriptor: true, wire.GetMaintenance.Descriptor: true, wire.Batch.Descriptor: true,
+	wire.Top.Descriptor: true, wire.GetMaintenance.Descriptor: true, wire.ListVolumes.Descriptor: true, wire.Batch.Descriptor: true,
 }
 
 // clientOf names the caller of a call that has been admitted. A read gives no session,
@@ -110,11 +110,19 @@ func (a *admin) top(ctx context.Context, r *wire.TopRequest) (*wire.TopReply, er
 		})
 		reply.Users = busiest(counts.Users, r.Order, rows, func(u meter.User, row *wire.Load) { row.Uid = &u.UID })
 		reply.Methods = busiest(counts.Methods, r.Order, rows, func(method string, row *wire.Load) { row.Method = method })
-		reply.Directories = busiest(counts.Dirs, r.Order, rows, func(dir ids.Inode, row *wire.Load) {
-			if row.Path = bounded(v.Path(dir)); row.Path == nil {
+		byPath := func(dir ids.Inode, row *wire.Load) {
+			switch row.Path = bounded(v.Path(dir)); {
+			case !dir.Live():
+				row.Path = fmt.Appendf(nil, "(in a snapshot, inode %d)", dir)
+			case row.Path == nil:
 				row.Path = fmt.Appendf(nil, "(removed, inode %d)", dir)
 			}
-		})
+		}
+		tops := meter.Table[ids.Inode]{}
+		for dir, tally := range counts.Dirs {
+			tops.Add(v.TopOf(dir), *tally)
+		}
+		reply.Directories, reply.Volumes = busiest(counts.Dirs, r.Order, rows, byPath), busiest(tops, r.Order, rows, byPath)
 		return reply, nil
 	})
 }

@@ -263,6 +263,12 @@ func (p past) path(at moment, dir uint64, name []byte) []byte {
 // Path returns the path of an inode's newest name, or nil if that name is gone.
 func (v View) Path(inode ids.Inode) []byte { return v.pathOf(uint64(inode)) }
 
+// TopOf returns the top directory of an inode's volume, or zero if it has gone.
+func (v View) TopOf(inode ids.Inode) ids.Inode {
+	vol, _ := v.volumeOf(uint64(inode))
+	return ids.Inode(vol.GetRoot())
+}
+
 // DirectoryOf returns an inode itself if it is a directory, or else the one that has or
 // had its newest name. It is zero if the inode has gone.
 func (v View) DirectoryOf(inode ids.Inode) ids.Inode {

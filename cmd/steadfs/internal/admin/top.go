@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -108,7 +109,10 @@ func topText(top *activity.Top) string {
 	for _, table := range []struct {
 		heading string
 		rows    []activity.Row
-	}{{"CLIENT", top.Clients}, {"USER", top.Users}, {"DIRECTORY", top.Directories}, {"METHOD", top.Methods}} {
+	}{{"CLIENT", top.Clients}, {"USER", top.Users}, {"VOLUME", top.Volumes}, {"DIRECTORY", top.Directories}, {"METHOD", top.Methods}} {
+		if table.heading == "VOLUME" && !slices.ContainsFunc(table.rows, func(r activity.Row) bool { return r.Name != "/" && r.Name != activity.Others }) {
+			continue
+		}
 		fmt.Fprintf(w, "\n"+columns, "CALLS/S", "READ", "WRITTEN", "MEAN", "SLOWEST", table.heading)
 		for _, r := range table.rows {
 			fmt.Fprintf(w, columns, activity.PerSecond(r.Calls), activity.Throughput(r.ReadBytes), activity.Throughput(r.WrittenBytes),

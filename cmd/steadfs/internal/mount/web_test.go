@@ -27,6 +27,9 @@ func (everyRole) Call(_ context.Context, _ string, _, reply proto.Message) error
 	if status, ok := reply.(*wire.NodeStatus); ok {
 		status.Role, status.State, status.Store = config.RoleNameNode, wire.StateActive, new(wire.StoreStatus)
 	}
+	if listed, ok := reply.(*wire.VolumesReply); ok {
+		listed.Volumes = []*wire.VolumeInfo{{Path: []byte("/\xff"), Usage: &wire.Usage{Quota: 1, InodeLimit: 1}}}
+	}
 	if report, ok := reply.(*wire.ClusterReport); ok {
 		report.CallsByMethod = map[string]uint64{"Lookup": 1}
 	}

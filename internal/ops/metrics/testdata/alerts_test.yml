@@ -44,8 +44,16 @@ tests:
       - {series: 'steadfs_namenode_call_seconds_bucket{nameservice="c",le="2"}', values: 0+100x60}
       - {series: 'steadfs_namenode_call_seconds_bucket{nameservice="c",le="+Inf"}', values: 0+100x60}
       - {series: 'steadfs_degraded_blocks{nameservice="c"}', values: 5x60}
+      - {series: 'steadfs_volume_bytes{volume="/full"}', values: 95x60}
+      - {series: 'steadfs_volume_quota_bytes{volume="/full"}', values: 100x60}
+      - {series: 'steadfs_volume_inodes{volume="/crowded"}', values: 95x60}
+      - {series: 'steadfs_volume_inode_limit{volume="/crowded"}', values: 100x60}
+      - {series: 'steadfs_volume_bytes{volume="/unlimited"}', values: 95x60}
       - {series: 'steadfs_nodes_in_maintenance{nameservice="c"}', values: 1x60}
     promql_expr_test:
       - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
         eval_time: 50m
-        exp_samples: [{labels: '{alertname="SteadFSFullSoon"}', value: 1}, {labels: '{alertname="SteadFSSlow"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="SteadFSFullSoon"}', value: 1}
+          - {labels: '{alertname="SteadFSSlow"}', value: 1}
+          - {labels: '{alertname="SteadFSVolumeNearlyFull"}', value: 2}
