@@ -110,6 +110,9 @@ func verifyToken(bundle *credentials.Bundle, text string) (*verified, error) {
 		return nil, errForged
 	}
 	expires := time.Unix(int64(binary.BigEndian.Uint64(identifier[1:])), 0)
+	if expires.After(issuer.Expires) {
+		return nil, errForged
+	}
 	if time.Now().After(expires) {
 		return nil, fmt.Errorf("the token expired at %s: get another from 'steadfs webhdfs token'", expires.UTC().Format(time.RFC3339))
 	}

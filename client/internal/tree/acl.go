@@ -41,7 +41,7 @@ func (t Tree) EditACLs(ctx context.Context, path string, edit func(vfs.Attr, ACL
 		}
 		next, err := edit(a, old)
 		ctx := vfs.WithChecks(ctx, vfs.Checked{Attr: a})
-		// The default goes first, as the other ends what has been checked.
+		// Setting one ends what has been checked, so the other is then worked out again.
 		if err == nil && !bytes.Equal(next.Default, old.Default) {
 			err = t.Client.SetXattr(ctx, a.Inode, vfs.DefaultACL, next.Default, vfs.XattrOptions{})
 		}

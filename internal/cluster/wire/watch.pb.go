@@ -945,8 +945,10 @@ type EventsReply struct {
 	More   bool     `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
 	// When the last event that has been dropped for room happened; zero if none has been.
 	DroppedUntilUnixMs int64 `protobuf:"varint,4,opt,name=dropped_until_unix_ms,json=droppedUntilUnixMs,proto3" json:"dropped_until_unix_ms,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Some of those came after the last reply.
+	Gap           bool `protobuf:"varint,5,opt,name=gap,proto3" json:"gap,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EventsReply) Reset() {
@@ -1005,6 +1007,13 @@ func (x *EventsReply) GetDroppedUntilUnixMs() int64 {
 		return x.DroppedUntilUnixMs
 	}
 	return 0
+}
+
+func (x *EventsReply) GetGap() bool {
+	if x != nil {
+		return x.Gap
+	}
+	return false
 }
 
 // EventTotals is stored. It counts the events from one txid up to, and without, another.
@@ -1531,12 +1540,13 @@ const file_internal_cluster_wire_watch_proto_rawDesc = "" +
 	"\x04path\x18\x02 \x01(\fR\x04path\x12\"\n" +
 	"\rsince_unix_ms\x18\x03 \x01(\x03R\vsinceUnixMs\x12\x13\n" +
 	"\x02by\x18\x04 \x01(\rH\x00R\x02by\x88\x01\x01B\x05\n" +
-	"\x03_by\"\x92\x01\n" +
+	"\x03_by\"\xa4\x01\n" +
 	"\vEventsReply\x12&\n" +
 	"\x06events\x18\x01 \x03(\v2\x0e.steadfs.EventR\x06events\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\fR\x05after\x12\x12\n" +
 	"\x04more\x18\x03 \x01(\bR\x04more\x121\n" +
-	"\x15dropped_until_unix_ms\x18\x04 \x01(\x03R\x12droppedUntilUnixMs\"\x80\x01\n" +
+	"\x15dropped_until_unix_ms\x18\x04 \x01(\x03R\x12droppedUntilUnixMs\x12\x10\n" +
+	"\x03gap\x18\x05 \x01(\bR\x03gap\"\x80\x01\n" +
 	"\vEventTotals\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x14\n" +
 	"\x05until\x18\x02 \x01(\x04R\x05until\x12\x14\n" +

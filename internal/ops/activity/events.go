@@ -37,6 +37,8 @@ type Log struct {
 	Filter *wire.EventsRequest
 	// DroppedUntil is when the last event that the log has dropped happened; zero if it has dropped none.
 	DroppedUntil time.Time
+	// Gap means that events were dropped between the last two pages.
+	Gap bool
 
 	names Names
 }
@@ -47,7 +49,7 @@ func (l *Log) Next(ctx context.Context, active rpc.Caller) (events []Event, more
 	if err != nil {
 		return nil, false, err
 	}
-	if l.Filter.After = page.After; page.DroppedUntilUnixMs != 0 {
+	if l.Filter.After, l.Gap = page.After, page.Gap; page.DroppedUntilUnixMs != 0 {
 		l.DroppedUntil = time.UnixMilli(page.DroppedUntilUnixMs)
 	}
 	if l.names == nil {

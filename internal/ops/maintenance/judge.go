@@ -71,16 +71,18 @@ func (f facts) pick(targets []string) (nodes []overview.Node, err error) {
 	}
 	known := slices.Collect(maps.Keys(hosts))
 	for _, n := range f.Nodes {
-		if known = append(known, n.Name, n.Machine()); n.Role == config.RoleMount {
+		// A mount's host may be a server that the addresses spell otherwise.
+		if n.Role == config.RoleMount {
 			continue
 		}
-		if hosts[n.Machine()] = true; among(targets, n.Name) || among(targets, n.Machine()) {
+		known, hosts[n.Machine()] = append(known, n.Name, n.Machine()), true
+		if among(targets, n.Name) || among(targets, n.Machine()) || n.HostedBy != "" && among(targets, n.HostedBy) {
 			nodes = append(nodes, n)
 		}
 	}
 	for _, target := range targets {
 		if target == "" || !slices.ContainsFunc(known, func(name string) bool { return among([]string{target}, name) }) {
-			return nil, errs.NotFound.Errorf("%q is neither a host nor a node of %s: use one of %s, or a name from 'steadfs status'",
+			return nil, errs.NotFound.Errorf("%q is neither a host nor a node of %s: use one of %s, or a daemon's name from 'steadfs status'",
 				target, f.Nameservice, strings.Join(slices.Sorted(maps.Keys(hosts)), ", "))
 		}
 	}
@@ -142,8 +144,10 @@ func (j *judgement) staying(role string) (left []overview.Node, already string) 
 }
 
 func (j *judgement) journal() {
-	all := len(j.Having(config.RoleJournalNode))
+	voters := j.config.Voters()
+	all := len(voters.Names())
 	left, already := j.staying(config.RoleJournalNode)
+	left = slices.DeleteFunc(left, func(n overview.Node) bool { return !voters.Has(ids.Node(n.Name)) })
 	switch needed := all/2 + 1; {
 	case all == 0:
 	case len(left) < needed:
@@ -169,7 +173,11 @@ func (j *judgement) successors() (able []overview.Node) {
 func (j *judgement) leadership() {
 	_, already := j.staying(config.RoleNameNode)
 	standby, elects := len(j.successors()) > 0, j.zooKeeperLasts()
+	leaving := slices.ContainsFunc(j.Having(config.RoleNameNode), func(n overview.Node) bool { return n.Name == j.Active && n.InMaintenance() })
+	involved := slices.ContainsFunc(j.Having(config.RoleNameNode, config.RoleZKFC), func(n overview.Node) bool { return j.stops(n.Name) })
 	switch ha := j.config.HA; {
+	case leaving && involved && !standby:
+		j.refuse("%s is active but in maintenance, and no standby would be left to take over", j.Active)
 	case !j.stops(j.Active):
 		if !standby && len(j.Having(config.RoleNameNode)) > 1 {
 			j.note("no standby could then take over from %s", j.Active)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/internal/ops/overview"
@@ -31,9 +32,15 @@ func threeHosts(down ...string) facts {
 			}
 		}
 		f.report.Datanodes = append(f.report.Datanodes, &wire.DataNodeReport{Name: fmt.Sprint("dn", i), Free: 1 << 30})
+		f.config.JournalNodes = append(f.config.JournalNodes, config.JournalNode{Name: ids.Node(fmt.Sprint("jn", i))})
 		f.zooKeeper = append(f.zooKeeper, overview.ZooKeeperServer{Address: address})
 	}
+	f.Nodes = append(f.Nodes, overview.Node{Name: "mount", Role: config.RoleMount, Host: "h1.example.com"})
 	return f
+}
+
+func (f facts) node(name string) *overview.Node {
+	return &f.Nodes[slices.IndexFunc(f.Nodes, func(n overview.Node) bool { return n.Name == name })]
 }
 
 func TestOnlyWhatTheClusterCanDoWithoutMayStop(t *testing.T) {
@@ -66,8 +73,13 @@ func TestOnlyWhatTheClusterCanDoWithoutMayStop(t *testing.T) {
 		{stop: "h3", refusal: "cannot say which blocks need dn3", edit: func(f *facts) {
 			f.report.MissingBlocks, f.unreadable = 1, func([]string) (*wire.SpareReply, error) { return nil, errs.Unsupported }
 		}},
-		{stop: "h3", refusal: "jn2 is in maintenance", edit: func(f *facts) {
-			f.Nodes[slices.IndexFunc(f.Nodes, func(n overview.Node) bool { return n.Name == "jn2" })].MaintenanceUntil = time.Now()
+		{stop: "h3", refusal: "jn2 is in maintenance", edit: func(f *facts) { f.node("jn2").MaintenanceUntil = time.Now() }},
+		{stop: "nn2", refusal: "nn1 is active but in maintenance", edit: func(f *facts) { f.node("nn1").MaintenanceUntil = time.Now() }},
+		{stop: "dn3", down: "nn2", refusal: "no standby", edit: func(f *facts) { f.node("nn1").HostedBy = "dn3" }},
+		{stop: "jn3", down: "jn2", refusal: "the journal needs 2", edit: func(f *facts) {
+			learner := *f.node("jn1")
+			learner.Name = "jn4"
+			f.Nodes = append(f.Nodes, learner)
 		}},
 	} {
 		f := threeHosts(strings.Fields(c.down)...)
@@ -79,7 +91,7 @@ func TestOnlyWhatTheClusterCanDoWithoutMayStop(t *testing.T) {
 			t.Errorf("stopping %s with %q down gives %+v, %v; want %q", c.stop, c.down, a, err, c.refusal)
 		}
 	}
-	for _, typo := range []string{"h4", "h", ""} {
+	for _, typo := range []string{"h4", "h", "", "h1.example.com"} {
 		if _, err := threeHosts().judge([]string{"h1", typo}, false); !errors.Is(err, errs.NotFound) || !strings.Contains(err.Error(), "h1, h2, h3") {
 			t.Errorf("%q gives %v", typo, err)
 		}

@@ -42,6 +42,12 @@ func (o Operator) look(ctx context.Context, work func(facts) error) error {
 		if f.report, err = c.Report(ctx); err != nil {
 			return err
 		}
+		// The overview goes on without this if it is slow, and an answer must not.
+		listed, err := wire.GetMaintenance.Call(ctx, c, new(wire.Empty))
+		if err != nil && !errors.Is(err, errs.Unsupported) {
+			return err
+		}
+		f.MarkMaintenance(listed.GetAbsences())
 		f.unreadable = func(without []string) (*wire.SpareReply, error) { return unreadable(ctx, c, without) }
 		return work(f)
 	})

@@ -53,8 +53,8 @@ func (c *Cluster) Hosts() []Host {
 	return append(servers, clients...)
 }
 
-// noteMaintenance marks the nodes that may be stopped, and says so once for each time.
-func (c *Cluster) noteMaintenance(absences []*wire.Absence) {
+// MarkMaintenance marks the nodes that may be stopped, and returns their names by when that ends.
+func (c *Cluster) MarkMaintenance(absences []*wire.Absence) map[time.Time][]string {
 	names := map[time.Time][]string{}
 	for _, a := range absences {
 		if i := slices.IndexFunc(c.Nodes, func(n Node) bool { return n.Name == a.Node }); i >= 0 {
@@ -62,6 +62,11 @@ func (c *Cluster) noteMaintenance(absences []*wire.Absence) {
 			c.Nodes[i].MaintenanceUntil, names[until] = until, append(names[until], a.Node)
 		}
 	}
+	return names
+}
+
+func (c *Cluster) noteMaintenance(absences []*wire.Absence) {
+	names := c.MarkMaintenance(absences)
 	for _, until := range slices.SortedFunc(maps.Keys(names), time.Time.Compare) {
 		c.Notes = append(c.Notes, fmt.Sprintf("in maintenance until %s: %s", until.Format(time.DateTime+" MST"), strings.Join(names[until], ", ")))
 	}

@@ -39,6 +39,20 @@ func TestMaintenanceYieldsToABlockInDanger(t *testing.T) {
 	})
 }
 
+func TestMaintenanceLetsOnlyABlockInDangerBeNarrowed(t *testing.T) {
+	simulate(t, 5, func(w *world) {
+		b := w.store(0, 1, 2, 3, 4)
+		w.run(time.Second)
+		w.m.Expect([]*wire.Absence{{Node: w.nodes[0].name}, {Node: w.nodes[1].name}})
+		for away, stranded := range []bool{false, true} {
+			w.nodes[away].down = true
+			if w.run(2 * deadAfter); w.warden.Stranded(b, rs32.Narrowed(4-away)) != stranded {
+				w.t.Fatalf("with %d nodes away, being stranded is not %v", away+1, stranded)
+			}
+		}
+	})
+}
+
 func TestSpareCountsTheBlocksThatNeedSomeNodes(t *testing.T) {
 	simulate(t, 7, func(w *world) {
 		w.store(2, 3, 4, 5, 6)

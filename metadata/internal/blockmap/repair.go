@@ -158,7 +158,9 @@ func (k *Warden) Stranded(b *state.Block, achievable ids.Layout) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	id, hs := ids.Block(b.Id), k.holders(b)
-	staying := hs.columns(func(h holder) bool { return expected(h) && !h.draining }).count()
+	// One loss from unreadable, a block does not wait for the end of maintenance.
+	urgent := hs.tolerance(b) <= 0
+	staying := hs.columns(func(h holder) bool { return expected(h) && !h.draining && (!urgent || !h.maintained || trusted(h)) }).count()
 	draining := slices.ContainsFunc(hs, func(h holder) bool { return h.draining && readable(h) })
 	return hs.tolerance(b) >= 0 && !k.busy(id) && !k.hasTarget(b, hs) &&
 		(staying-int(b.Layout.Data) < achievable.Parity || (draining && achievable.Parity >= int(b.Layout.Parity)))

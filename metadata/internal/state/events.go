@@ -176,6 +176,12 @@ func (v View) ReadEvents(r *wire.EventsRequest) (*wire.EventsReply, error) {
 	}
 	reply := &wire.EventsReply{After: bytes.Clone(r.After), DroppedUntilUnixMs: totals.DroppedUntilUnixMs}
 	then, wanted := past{v, map[uint64]whereabouts{}}, joinPath(splitPath(r.Path))
+	reply.Gap = len(r.After) > 0 && field(r.After, 0) < totals.From
+	// A file's permissions may have been changed under another of its names.
+	present := uint64(ids.Root)
+	for _, name := range splitPath(wanted) {
+		present = v.child(present, name)
+	}
 	scanned, size := 0, 0
 	for key, value := range v.Scan(from, to) {
 		if reply.More = scanned == eventsScanned || size >= eventPage || len(then.known) >= eventsScanned; reply.More {
@@ -193,7 +199,7 @@ func (v View) ReadEvents(r *wire.EventsRequest) (*wire.EventsReply, error) {
 		concerns := func(path []byte) bool {
 			return path != nil && (encloses(wanted, path) || e.Kind == wire.Event_RENAME && encloses(path, wanted))
 		}
-		if concerns(e.Path) || concerns(e.NewPath) {
+		if concerns(e.Path) || concerns(e.NewPath) || e.Inode == present && e.Kind != wire.Event_REMOVE && e.Kind != wire.Event_RENAME {
 			reply.Events, size = append(reply.Events, e), size+len(value)+len(e.Path)+len(e.NewPath)
 		}
 	}

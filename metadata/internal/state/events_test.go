@@ -113,7 +113,7 @@ func TestEventsKeepThePathsThatTheyHadAndTheOldestGoFirst(t *testing.T) {
 				t.Fatalf("the move %x has outlived its event", key)
 			}
 		}
-		if v.eventTotals().DroppedUntilUnixMs == 0 {
+		if late, _ := v.ReadEvents(&wire.EventsRequest{After: eventTable.key(1, 0)}); late.DroppedUntilUnixMs == 0 || !late.Gap {
 			t.Error("the log does not say that it has dropped events")
 		}
 	})
@@ -140,6 +140,13 @@ func TestASearchFindsWhatConcernsAPath(t *testing.T) {
 	c.must(err)
 	chmod(b, 0o750)
 	if diff := cmp.Diff([]string{"CHMOD /a/b", "CHMOD /a/b/c", "RENAME /a /z"}, c.events("/a/b/")); diff != "" {
+		t.Error(diff)
+	}
+	linked := c.create("f").Inode
+	_, err = send(c, (*Tx).Link, &wire.LinkRequest{Inode: linked, Parent: root, Name: []byte("alias")})
+	c.must(err)
+	chmod(linked, 0o777)
+	if diff := cmp.Diff([]string{"CHMOD /alias"}, c.events("/f")); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -81,7 +81,7 @@ func (tx *Tx) SetXattr(r *wire.SetXattrRequest) (*wire.Changed, error) {
 		tx.noteACL(n, old, r)
 	}
 	tx.changed(n)
-	if r.ClearSetgid || name == accessACL || name == "security.capability" {
+	if r.ClearSetgid || isACL || name == "security.capability" {
 		tx.setAccess(n)
 	}
 	if r.ClearSetgid {

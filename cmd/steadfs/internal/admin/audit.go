@@ -102,6 +102,9 @@ func (a *auditRun) run(ctx context.Context, o *operator, args []string) error {
 		if a.follow && o.cmd.Context().Err() != nil {
 			return nil
 		}
+		if err == nil && log.Gap {
+			fmt.Fprintf(o.cmd.ErrOrStderr(), "Entries up to %s were dropped before they could be printed.\n", log.DroppedUntil.Format(timeLayout))
+		}
 		if err == nil {
 			err = a.print(o, events)
 		}
