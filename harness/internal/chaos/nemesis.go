@@ -62,6 +62,7 @@ func (n *nemesis) run(duration time.Duration) {
 		lanes = append(lanes, &lane{rest: 20 * time.Second, victim: anyOf(n.c.ZooKeeper)})
 	}
 	waits := []func(){n.t.Go(func() { n.backups.run(ctx) }), n.t.Go(func() { n.changeMembers(ctx) })}
+	waits = append(waits, n.t.Go(func() { n.replaceServers(ctx, n.c.Mount, n.t.Dice(98)) }))
 	for i, l := range lanes {
 		if l.victim == nil {
 			continue
@@ -203,7 +204,8 @@ func (l *lane) faults(n *rig.Node, dice *rand.Rand) []fault {
 	}
 	if n.Role == config.RoleMount {
 		// Whatever locks it has are then taken by force.
-		all = append(all, pair(func() { n.Freeze(); l.t.Sleep(c.Config.Leases.SoftLimit.Duration) }, n.Thaw))
+		all = append(all, pair(func() { n.Freeze(); l.t.Sleep(c.Config.Leases.SoftLimit.Duration) }, n.Thaw),
+			pair(func() { l.replaceServer(n, dice) }, func() {}))
 	}
 	if len(c.JournalNodes()) > 0 && n.Role == config.RoleNameNode {
 		all = append(all, func() func() { return l.miscount(n) }, func() func() { return l.flap(n, dice) },

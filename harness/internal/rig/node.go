@@ -94,8 +94,13 @@ func (n *Node) Path(names ...string) string {
 	return filepath.Join(append([]string{n.Dir}, names...)...)
 }
 
-// Pid is that of its latest process.
-func (n *Node) Pid() int { return n.life().Pid }
+// Pid is that of its latest process; of a mount, the one that serves.
+func (n *Node) Pid() int {
+	if pids := ServersAt(n.Dir); n.Role == config.RoleMount && len(pids) > 0 {
+		return pids[0]
+	}
+	return n.life().Pid
+}
 
 // Alive reports whether it has a process, frozen or not.
 func (n *Node) Alive() bool {
@@ -143,6 +148,9 @@ func (n *Node) Start() {
 			n.t.Check("no-crash", n.died(l))
 		}
 	})
+	if n.Role == config.RoleMount {
+		n.t.Go(func() { n.watchServers(l) })
+	}
 	if n.ready != nil {
 		n.t.Await(n.Name+" to answer", func() bool {
 			if l.Exited() {
