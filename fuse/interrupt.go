@@ -133,7 +133,7 @@ func (rs *requests) watch() (stop func()) {
 func (r *request) poll() {
 	r.fs.requests.counts.waiting.Add(1)
 	defer r.fs.requests.counts.waiting.Add(-1)
-	if !r.closing || r.pid == 0 {
+	if !r.closing && !r.fs.device.HandedOver(r.unique) || r.pid == 0 {
 		select {
 		case <-r.interrupted:
 		case <-r.Done():

@@ -36,10 +36,8 @@ func (fs *filesystem) syncAll(r *request) error {
 			return err
 		}
 	}
-	if proc.InSync(r.pid) { // it would keep a loss from the syncfs that could report it
-		return fs.client.AwaitAll(r)
-	}
-	return fs.client.SyncAll(r)
+	// sync and a remount come this way too, and drop the error.
+	return fs.client.SyncAll(r, proc.InSyncFS(r.pid))
 }
 
 // mappable lists the files that a mapping may have stored to.

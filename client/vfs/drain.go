@@ -83,11 +83,14 @@ func (c *Client) awaitAll(ctx context.Context) error {
 	return c.changeLog.drain(ctx)
 }
 
-// SyncAll is AwaitAll, and fails if anything has been lost since it last did. The files
-// concerned still report that too.
-func (c *Client) SyncAll(ctx context.Context) error {
+// SyncAll is AwaitAll, and fails if anything has been lost since a caller that is sure to
+// hear was told so. The files concerned still report that too.
+func (c *Client) SyncAll(ctx context.Context, hears bool) error {
 	if err := c.AwaitAll(ctx); err != nil {
 		return err
+	}
+	if !hears {
+		return c.unsynced.peek(Root)
 	}
 	return cmp.Or(c.unsynced.take(ctx, Root), c.changeLog.report(ctx, false))
 }

@@ -79,3 +79,9 @@ func (u *unreported) take(ctx context.Context, inode Inode) error {
 	u.deeds.until(ctx, l.kept)
 	return l.cause
 }
+
+func (u *unreported) peek(inode Inode) error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.causes[inode].cause
+}

@@ -24,7 +24,7 @@ const (
 	maxShortLives = 1000
 	// After fallBackAfter failures, a program that has never settled gives way to the one before it.
 	fallBackAfter = 3
-	// failurePause spaces out the servers that fail.
+	// The pause after a server that fails grows by failurePause, so a config file that is being edited has 10 s to be mended.
 	failurePause = 50 * time.Millisecond
 )
 
@@ -235,7 +235,7 @@ func (h *holder) succeed() (over bool, err error) {
 		return true, nil
 	case code > 0 && (last.ending || h.connection == nil):
 		return true, ExitError(code)
-	case h.stopping || last.ending || h.connection == nil:
+	case h.stopping && code < 0 || last.ending || h.connection == nil:
 		return true, fmt.Errorf("the serving process ended with %s: writes that were not synced or closed may be lost", last.how())
 	}
 	h.Log.Error(Died, "how", last.how())
@@ -254,9 +254,12 @@ func (h *holder) restart(program *os.File) (over bool, err error) {
 			program, h.previous, _ = h.previous, nil, program.Close()
 		}
 		if h.failures > 1 {
-			time.Sleep(failurePause)
+			time.Sleep(time.Duration(h.failures) * failurePause)
 		}
 		if h.current, err = h.startPeer(program, Successor); err == nil {
+			if h.stopping { // the last one failed as it stopped
+				h.current.send(message{Say: sayStop})
+			}
 			return false, nil
 		}
 	}

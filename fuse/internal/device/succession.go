@@ -45,7 +45,12 @@ func headerOf(in []byte) *gofuse.InHeader { return (*gofuse.InHeader)(unsafe.Poi
 
 // Inherited reports whether an earlier process had read a request.
 func (d *Device) Inherited(header *gofuse.InHeader) bool {
-	return header.Unique&resent != 0 || slices.ContainsFunc(d.inherited, func(in []byte) bool { return headerOf(in).Unique == header.Unique })
+	return header.Unique&resent != 0 || d.HandedOver(RequestOf(header))
+}
+
+// HandedOver reports whether an earlier process yielded a request. That one may have had its only interrupt.
+func (d *Device) HandedOver(request uint64) bool {
+	return slices.ContainsFunc(d.inherited, func(in []byte) bool { return RequestOf(headerOf(in)) == request })
 }
 
 func (d *Device) keepInit(in []byte) {

@@ -50,10 +50,10 @@ func WriteFlags(thread uint32) uint64 {
 	return flags
 }
 
-// InSync reports whether a thread is known to be in sync(2), which returns no error.
-func InSync(thread uint32) bool {
+// InSyncFS reports whether a thread is known to be in syncfs(2).
+func InSyncFS(thread uint32) bool {
 	call := systemCall(thread)
-	return len(call) > 0 && call[0] == strconv.Itoa(unix.SYS_SYNC)
+	return len(call) > 0 && call[0] == strconv.Itoa(unix.SYS_SYNCFS)
 }
 
 // systemCall returns the number and the arguments of the call that a thread waits in, if they can be read.

@@ -73,7 +73,8 @@ func barrierCommits(t *rig.T, barrier func(dir string) error) {
 	t.Must(err)
 	c.Steadfs("recoverLease", "-path", "/lost").OK()
 	c.Heal()
-	_ = barrier(t.Dir) // sync must leave the loss for syncfs to report
+	_ = barrier(t.Dir)                                                                        // sync must leave the loss for syncfs to report
+	t.Must(unix.Mount("", c.Mount.Dir, "", unix.MS_REMOUNT|unix.MS_NOSUID|unix.MS_NODEV, "")) // so must a remount
 	err = syncFS(c.Mount.Dir)
 	t.Expect("loss-is-reported", errors.Is(err, syscall.EIO), "syncfs gave %v", err)
 	t.Expect("loss-is-reported", lost.Close() != nil, "close gave no error")

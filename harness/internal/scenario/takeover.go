@@ -365,7 +365,8 @@ func holderAndServerFail(t *rig.T) {
 		t.Must(syscall.Kill(rig.ServersAt(second)[0], syscall.SIGKILL))
 		err := os.Mkdir(second+"/dir", 0o755)
 		t.Expect("loop-ends", errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED), "a call gave %v", err)
-		refused(t, mount.Wait(), "keeps dying", "mount again")
+		out := mount.Wait()
+		t.Expect("loop-ends", out.Code == 1 && strings.Contains(out.Stderr, "keeps dying"), "the holder exited with %d: %s", out.Code, out.Stderr)
 	})
 
 	t.Step("umount after a takeover")

@@ -228,8 +228,9 @@ func (s *serving) untilStopped() error {
 	case <-unmounted:
 	case <-s.cmd.Context().Done():
 	}
-	defer s.link.Ending()
-	return s.server.Stop(s.patience, local.LeaveWord)
+	err := s.server.Stop(s.patience, local.LeaveWord)
+	s.link.Ending() // not after a panic, as the next process can still commit
+	return err
 }
 
 func (s *serving) replace(ctx context.Context, program *os.File) error {
