@@ -43,6 +43,10 @@ func journalGrowsAndShrinks(t *rig.T) {
 	refused(t, c.Remove(old[0]), "would have 2 voters", "add a JournalNode first")
 	refused(t, c.Remove(c.Standby()), "no standby could take over", "add a NameNode first")
 	refused(t, c.Remove(c.Active()), "no standby would be left", "add a NameNode first")
+	standby := c.Standby()
+	standby.Kill()
+	refused(t, c.Remove(standby), "no standby could take over", "add a NameNode first")
+	standby.Start()
 	refused(t, c.Remove(c.DataNodes()[0]), "too few to survive 2 losses", "add one first")
 	c.AddMember(config.RoleJournalNode)
 	c.AddMember(config.RoleJournalNode)
@@ -120,6 +124,7 @@ func clusterSettings(t *rig.T) {
 	set := func(key, value string) rig.Output { return c.Steadfs("config", "set", key, value) }
 	expectOutput(t, set("storage.dead-after", "soon"), 2, "not a positive duration")
 	expectOutput(t, set("storage.dead-after", "5ms"), 2, "below a second")
+	expectOutput(t, set("storage.repair-rate", "100B"), 2, "below 1MiB")
 	expectOutput(t, set("storage.colour", "red"), 2, "there is no setting", "storage.dead-after")
 	expectOutput(t, set("ha.election", "manual"), 2, "change it in each config file")
 	refused(t, set("leases.hard-limit", "2s"), "is below soft-limit", "raise it")

@@ -147,7 +147,7 @@ func (k *checker) backups(c *Config) {
 		}
 	}
 	for _, excluded := range ha.BackupExclude {
-		k.require(c.hasNodeOrMachine(excluded),
+		k.require(c.hasNodeOrMachine(excluded) || c.hasRoster(),
 			"ha.backup-exclude", "backup-exclude names %q, which is neither a node nor a node's host: correct it", excluded)
 	}
 }

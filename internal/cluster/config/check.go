@@ -75,7 +75,7 @@ func (k *checker) nodes(c *Config) {
 		}
 		k.webAddress(at+"web-address", n.Name, n.WebAddress)
 	}
-	k.require(len(c.NameNodes) > 0, "", "there is no NameNode: add a [[namenode]] table for each")
+	k.require(len(c.NameNodes) > 0 || c.hasRoster(), "", "there is no NameNode: add a [[namenode]] table for each")
 }
 
 func (k *checker) node(at string, name ids.Node, address string) {

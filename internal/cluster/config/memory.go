@@ -163,6 +163,12 @@ func (c *Config) File() *Config {
 // Roster is the one that c is under, or nil. Nobody may change it.
 func (c *Config) Roster() *wire.Roster { return c.origin.roster }
 
+// hasRoster reports whether the members are known from a roster, so that the file need not list them all.
+func (c *Config) hasRoster() bool {
+	m := c.origin.memory
+	return m != nil && m.latest.Load().roster.GetPolicy() == c.HA.Policy
+}
+
 // Learn takes in a committed roster, if it is the newest so far. It touches no disk.
 func (c *Config) Learn(r *wire.Roster) {
 	if m := c.origin.memory; m != nil {

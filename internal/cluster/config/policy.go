@@ -78,8 +78,7 @@ func (k *checker) policy(c *Config) {
 	k.path("ha.journal-dir", ha.JournalDir)
 	switch ha.Policy {
 	case PolicyReplicated:
-		// A running journal passes through even numbers.
-		k.require(journals >= MinVoters && (journals%2 == 1 || c.Current().Roster().GetPolicy() == ha.Policy), fmt.Sprintf("journalnode.%d", journals-1),
+		k.require(journals >= MinVoters && journals%2 == 1 || c.hasRoster(), fmt.Sprintf("journalnode.%d", journals-1),
 			"there are %d JournalNodes and a quorum needs an odd number from 3: add or remove a [[journalnode]] table", journals)
 		k.require(ha.JournalDir == "", "ha.journal-dir", `the replicated policy keeps its journal on JournalNodes: remove journal-dir, or use policy = "shared-store"`)
 		k.require(ha.Election != ElectionNone, "ha.election", `only the standalone policy has no election: use "file", "zookeeper" or "manual"`)
@@ -116,7 +115,7 @@ func (k *checker) switches(c *Config) {
 	for _, n := range c.NameNodes {
 		names = append(names, string(n.Name))
 	}
-	k.require(ha.Preferred == "" || slices.Contains(names, string(ha.Preferred)), "ha.preferred",
+	k.require(ha.Preferred == "" || slices.Contains(names, string(ha.Preferred)) || c.hasRoster(), "ha.preferred",
 		"the preferred NameNode %q is not in the file: use one of %s", ha.Preferred, strings.Join(names, ", "))
 	k.require(ha.Preferred != "" || ha.AllowFailback == nil || !*ha.AllowFailback, "ha.allow-failback",
 		`allow-failback has no NameNode to fail back to: add a line such as preferred = "nn1"`)

@@ -76,6 +76,15 @@ func TestARosterOverrulesTheFileAndIsRemembered(t *testing.T) {
 		t.Errorf("the differences are %q", got)
 	}
 
+	// The tables of the members that have gone may be taken out.
+	pruned := filepath.Join(dir, "pruned.toml")
+	if err := os.WriteFile(pruned, []byte(strings.Replace(rosterTestFile, `, { name = "jn3", address = "c:2", dir = "jn" }`, "", 1)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if got := summary(restart(t, pruned)); got != want {
+		t.Errorf("a file with two JournalNodes gives %s", got)
+	}
+
 	saved, err := os.ReadFile(filepath.Join(dir, RosterFile))
 	if err != nil {
 		t.Fatal(err)

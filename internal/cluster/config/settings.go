@@ -67,8 +67,8 @@ func (c *Config) set(key, value string) error {
 	return CheckSettingKey(key)
 }
 
-// ParseSetting returns a value as a roster has it. A time below a second is refused: a
-// slip would reach every node at once, and could leave none able to undo it.
+// ParseSetting returns a value as a roster has it. A tiny time or rate is refused: a
+// slip would reach every node at once, and could outlast its undoing.
 func ParseSetting(key, value string) (string, error) {
 	c := new(Config)
 	if err := CheckSettingKey(key); err != nil {
@@ -79,6 +79,9 @@ func ParseSetting(key, value string) (string, error) {
 	}
 	if d, ok := c.settings()[key].(*Duration); ok && d.Duration < time.Second {
 		return "", errs.Invalid.Errorf("%s: %s is below a second: give a longer time", key, d)
+	}
+	if rate, ok := c.settings()[key].(*Size); ok && strings.HasSuffix(key, "-rate") && *rate < 1<<20 {
+		return "", errs.Invalid.Errorf("%s: %s is below 1MiB: give a higher rate", key, value)
 	}
 	return c.Setting(key), nil
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,7 +40,8 @@ type Invitation struct {
 }
 
 // JoinToken lets a host recognise a cluster, and be let in. Its text is
-// CLUSTER.SECRET.FINGERPRINT, the last being that of the authority's certificate.
+// CLUSTER.SECRET.FINGERPRINT, the last being that of the authority's certificate and of
+// the key of the server that redeems it. So a revoked server cannot pass for that one.
 type JoinToken struct {
 	Cluster             ids.Cluster
 	Secret, fingerprint string
@@ -81,8 +83,25 @@ func readInvitation(path string) (inv Invitation, err error) {
 	return inv, err
 }
 
-// Invite makes a token that lasts for a time, and clears away those that have expired.
-func (a *Authority) Invite(id Identity, validity, lasts time.Duration) (JoinToken, error) {
+func pin(ca []byte, server *x509.Certificate) string {
+	return fingerprint(slices.Concat(ca, server.RawSubjectPublicKeyInfo))
+}
+
+// noHost stands for the hosts of a client that chooses its own name, which might be a server's.
+const noHost = "joined.invalid"
+
+// Invite makes a token for use at the holder of server, and clears away those that have expired.
+func (a *Authority) Invite(server *Bundle, id Identity, validity, lasts time.Duration) (JoinToken, error) {
+	pair, err := server.KeyPair()
+	if err != nil {
+		return JoinToken{}, err
+	}
+	if server.Certificate().Role != Node {
+		return JoinToken{}, errs.Denied.Errorf("a token is made with the NameNode's own bundle: use its host's config file and credentials")
+	}
+	if id.Name == "" && id.Role != Node {
+		id.Hosts = []string{noHost}
+	}
 	named := id
 	if id.Name == "" {
 		named.Name = "any"
@@ -95,7 +114,7 @@ func (a *Authority) Invite(id Identity, validity, lasts time.Duration) (JoinToke
 	if err := errors.Join(named.check(), a.checkValidity(validity)); err != nil {
 		return JoinToken{}, err
 	}
-	t := JoinToken{a.Cluster(), strings.ToLower(rand.Text()), fingerprint(a.cert.Raw)}
+	t := JoinToken{a.Cluster(), strings.ToLower(rand.Text()), pin(a.cert.Raw, pair.Leaf)}
 	text, err := json.Marshal(Invitation{invitationVersion, id, time.Now().Add(lasts), validity})
 	if err != nil {
 		return JoinToken{}, err
@@ -167,17 +186,14 @@ func (a *Authority) Redeem(secret, name string, publicKey []byte) (g Grant, err 
 	return g, err
 }
 
-// Trusts says why the other end of a connection is not a node of the token's cluster, given
+// Trusts says why the other end of a connection is not the token's server, given
 // the certificate that it says is its authority's.
 func (t JoinToken) Trusts(ca []byte, state tls.ConnectionState) error {
 	authority, err := x509.ParseCertificate(ca)
-	if err != nil || fingerprint(ca) != t.fingerprint || len(state.PeerCertificates) == 0 {
+	if err != nil || len(state.PeerCertificates) == 0 || pin(ca, state.PeerCertificates[0]) != t.fingerprint {
 		return errs.Untrusted.Errorf("the server is not of the cluster that the token is for: check the address and the token")
 	}
-	peer, err := (&contents{ca: authority}).verify(state.PeerCertificates[0])
-	if err == nil && peer.Role != Node {
-		err = errs.Untrusted.Errorf("the server's certificate has the role %s: check the address", peer.Role)
-	}
+	_, err = (&contents{ca: authority}).verify(state.PeerCertificates[0])
 	return err
 }
 

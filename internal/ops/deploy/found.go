@@ -49,7 +49,7 @@ func (p Plan) Found(path string, cfg *config.Config) (invited []Invited, err err
 		return nil, err
 	}
 	for i, host := range slices.Concat(p.Servers, p.Clients)[1:] {
-		token, err := authority.Invite(p.identity(1+i), credentials.Validity, FoundersWait)
+		token, err := authority.Invite(credentials.At(made[2]), p.identity(1+i), credentials.Validity, FoundersWait)
 		if err != nil {
 			return nil, err
 		}

@@ -106,12 +106,27 @@ func (c Changer) Remove(ctx context.Context, name string) error {
 	if err := c.relieve(ctx, name); err != nil {
 		return err
 	}
-	signs := c.hasAuthority(ctx, name)
+	signs, elects := c.hasAuthority(ctx, name), c.lastBesideZooKeeper(name)
 	_, err := ask(ctx, c, wire.RemoveMember, &wire.MemberRequest{Member: &wire.Member{Name: name}, By: operator()})
 	if err == nil && signs != "" {
 		c.Say(fmt.Sprintf("Note: the certificate authority is on %s. Move its directory 'authority' to another NameNode's host, or no host can join and no certificate renews itself", signs))
 	}
+	if err == nil && elects != "" {
+		c.Say(fmt.Sprintf("Warning: %s has no other member, but is a ZooKeeper server. Keep that running until the ensemble has been changed: without its majority there is no failover", elects))
+	}
 	return err
+}
+
+// lastBesideZooKeeper returns the machine of a member that is the last on a ZooKeeper server.
+func (c Changer) lastBesideZooKeeper(name string) (machine string) {
+	cfg := c.Env.Config.Current()
+	for _, server := range cfg.HA.ZooKeeper.Servers() {
+		there := slices.DeleteFunc(cfg.Nodes(), func(n config.Node) bool { return config.Machine(n.Address) != config.Machine(server) })
+		if len(there) > 0 && !slices.ContainsFunc(there, func(n config.Node) bool { return string(n.Entry) != name }) {
+			return config.Machine(server)
+		}
+	}
+	return ""
 }
 
 // hasAuthority returns the machine of a NameNode that has the certificate authority and is the only one there.

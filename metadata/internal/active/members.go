@@ -139,14 +139,19 @@ func (m *members) remove(ctx context.Context, request *wire.MemberRequest) (*wir
 		case member == nil || member.Leaving:
 			return nil, nil
 		case member.Role == config.RoleNameNode:
-			if err := m.spareNameNode(member, standbys); err != nil {
+			// Another removal may have come between.
+			staying := slices.DeleteFunc(slices.Clone(standbys), func(n ids.Node) bool { return string(n) == name || r.HasRemoved(string(n)) })
+			if err := m.spareNameNode(member, staying); err != nil {
 				return nil, err
 			}
 			return strike(r, member, "member"), nil
+		case member.Role == config.RoleDataNode && (report.MissingBlocks > 0 || tx.View().Totals().SafeMode):
+			// After a restore even one that has never reported may have shards.
+			return nil, errs.Busy.Errorf("blocks are missing or safe mode is on, and %s may have data that no other has: see 'steadfs status'", name)
 		case member.Role == config.RoleDataNode && tx.View().Registered(name) == nil:
 			return strike(r, member, "joining"), nil
 		case member.Role == config.RoleDataNode:
-			if err := m.spareDataNode(member, report); err != nil {
+			if err := m.spareDataNode(r, member, report); err != nil {
 				return nil, err
 			}
 			member.Leaving = true
@@ -167,11 +172,13 @@ func strike(r *wire.Roster, member *wire.Member, was string) *wire.Amendment {
 	return progress(member, was, "removed")
 }
 
-func (m *members) spareNameNode(member *wire.Member, standbys []ids.Node) error {
+func (m *members) spareNameNode(member *wire.Member, staying []ids.Node) error {
 	switch name := ids.Node(member.Name); {
 	case name == m.Name:
 		return errs.Busy.Errorf("%s is the active NameNode: fail over to a standby first", name)
-	case slices.Equal(standbys, []ids.Node{name}):
+	case m.Store.Damage() != nil:
+		return errs.Busy.Errorf("the state of %s is damaged, and %s may have a sound one: see 'steadfs status'", m.Name, name)
+	case len(staying) == 0:
 		return errs.Busy.Errorf("without %s no standby could take over from %s: add a NameNode first, or use 'steadfs member replace'", name, m.Name)
 	}
 	return nil
@@ -203,17 +210,14 @@ func (m *members) dataNodes() *wire.ClusterReport {
 	return report
 }
 
-func (m *members) spareDataNode(member *wire.Member, report *wire.ClusterReport) error {
+func (m *members) spareDataNode(r *wire.Roster, member *wire.Member, report *wire.ClusterReport) error {
 	staying := 0
 	for _, n := range report.Datanodes {
-		if n.Name != member.Name && n.State == wire.DataNodeLive && !n.Draining {
+		if n.Name != member.Name && n.State == wire.DataNodeLive && !n.Draining && !r.Member(n.Name).GetLeaving() {
 			staying++
 		}
 	}
-	switch needed := m.policy.Parity + 1; {
-	case report.MissingBlocks > 0:
-		return errs.Busy.Errorf("%d blocks are missing, and %s may have what they lack: see 'steadfs fsck'", report.MissingBlocks, member.Name)
-	case staying < needed:
+	if needed := m.policy.Parity + 1; staying < needed {
 		return errs.Busy.Errorf("without %s only %d DataNodes would be in service, too few to survive %d losses: add one first, or use 'steadfs member replace'", member.Name, staying, needed-1)
 	}
 	return nil

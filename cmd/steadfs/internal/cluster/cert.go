@@ -137,6 +137,10 @@ A daemon that is down learns of it from the others when it returns.`,
 			return err
 		}
 		r, err := certs.Revoke(cmd.Context(), env, a, serials)
+		// It may have renewed itself meanwhile, and cannot again.
+		if now, _ := certs.Serials(a, args[0], *onlySuperseded); err == nil && len(now) > len(serials) && !*onlySuperseded {
+			r, err = certs.Revoke(cmd.Context(), env, a, now)
+		}
 		if err != nil {
 			return err
 		}

@@ -70,7 +70,7 @@ func createToken(cmd *cobra.Command, id credentials.Identity, validity, ttl time
 	if err != nil {
 		return err
 	}
-	token, err := a.Invite(id, validity, ttl)
+	token, err := a.Invite(env.Endpoint().Credentials, id, validity, ttl)
 	if err != nil {
 		return err
 	}
