@@ -73,7 +73,7 @@ func Inherit(connection *os.File, s *stash.Stash, timeout time.Duration) (*Heir,
 	}}, nil
 }
 
-// Broken, unless nil, is why the mount cannot be served. Its writes can still be committed.
+// Broken says why the mount cannot be served, or returns nil. Its writes can still be committed.
 func (h *Heir) Broken() error { return h.legacy.Broken }
 
 // Serve is Mount for a client that has gone on with the last process's session.

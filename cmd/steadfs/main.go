@@ -21,7 +21,6 @@ import (
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/fs"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/harness"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/mount"
-	"github.com/steadfs/steadfs/cmd/steadfs/internal/volumes"
 	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
 
@@ -38,6 +37,6 @@ func main() {
 var steadfs = cli.Program{Commands: commands, Version: longVersion(), Amend: cluster.AsUnknown}
 
 func commands() []*cobra.Command {
-	return slices.Concat(admin.Commands(), cluster.Commands(), daemons.Commands(), fs.Commands(), harness.Commands(), mount.Commands(), volumes.Commands(),
+	return slices.Concat(admin.Commands(), cluster.Commands(), daemons.Commands(), fs.Commands(), harness.Commands(), mount.Commands(),
 		[]*cobra.Command{versionCommand(), manualCommand()})
 }

@@ -198,7 +198,7 @@ func (s *Server) Replace(ctx context.Context, program *os.File, session ids.Sess
 	defer s.mu.Unlock()
 	if m.Say == sayYield && !s.stopping {
 		yield()
-		os.Exit(0)
+		os.Exit(0) //nolint:gocritic // nothing else of this process may run once it has yielded
 	}
 	if s.attempt == attempt {
 		s.answer = nil

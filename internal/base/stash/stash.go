@@ -167,7 +167,6 @@ func (s *Stash) Found(kinds ...Kind) (records []Record) {
 	return records
 }
 
-
 // take returns nil if there is no room.
 func (s *Stash) take(size int) (slot []byte, serial uint64) {
 	class := 0

@@ -115,7 +115,7 @@ func (f facts) judge(targets []string, byHand bool) (Answer, error) {
 	return j.Answer, nil
 }
 
-func (j *judgement) stops(name string) bool { return slices.Contains(j.Answer.Nodes, name) }
+func (j *judgement) stops(name string) bool { return slices.Contains(j.Nodes, name) }
 
 func (j *judgement) stays(n overview.Node) bool {
 	return n.Sound() && !n.InMaintenance() && !j.stops(n.Name)

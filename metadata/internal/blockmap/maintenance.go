@@ -25,7 +25,9 @@ func (m *Map) Expect(absences []*wire.Absence) {
 // Spare answers wire.Spare. It counts a shard only if a live node has reported it,
 // or has only just been given it.
 func (k *Warden) Spare(v state.View, r *wire.SpareRequest) *wire.SpareReply {
-	stays := func(h holder) bool { return readable(h) && (!h.presumed || h.reported) && !slices.Contains(r.Nodes, string(h.name)) }
+	stays := func(h holder) bool {
+		return readable(h) && (!h.presumed || h.reported) && !slices.Contains(r.Nodes, string(h.name))
+	}
 	reply, count := new(wire.SpareReply), 0
 	for b := range v.Blocks(ids.Block(r.After)) {
 		k.mu.Lock()

@@ -190,7 +190,7 @@ func (m *Meter) Recent(now time.Time) (Counts, time.Duration) {
 		}
 		m.mu.Unlock()
 	}
-	return sum, age - first*time.Second
+	return sum, age - time.Duration(int64(first))*time.Second
 }
 
 // Latency returns how long all the calls so far took.

@@ -1,4 +1,4 @@
-// Package fs has the commands that reach files without a mount: fs and webhdfs.
+// Package fs has the commands that reach files without a mount: fs, webhdfs, volume, snapshot and undo.
 package fs
 
 import (
@@ -19,7 +19,7 @@ import (
 
 // Commands builds the package's top-level commands.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{fsCommand(), webhdfsCommand()}
+	return []*cobra.Command{fsCommand(), webhdfsCommand(), volumeCommand(), snapshotCommand(), undoCommand()}
 }
 
 func fsCommand() *cobra.Command {
@@ -33,7 +33,7 @@ One that could be either is refused. Scripts should give --from-root.`,
 		Example: `  steadfs fs put ./photos /archive
   steadfs fs ls /archive/photos`,
 	}
-	AddPathFlag(cmd)
+	addPathFlag(cmd)
 	cmd.AddCommand(fsLsCommand(), fsCatCommand(), fsPutCommand(), fsGetCommand(), fsMkdirCommand(), fsMvCommand(), fsRmCommand(), fsDuCommand())
 	return cmd
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/spf13/cobra"
+
 	"github.com/steadfs/steadfs/client/transfer"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
@@ -150,4 +152,9 @@ func (s *fsShell) checkLastLink(given string, p *mountpoint.Place) error {
 		return fmt.Errorf("%s is a link to %s through the mount, and leads elsewhere without it", given, end.Path)
 	}
 	return nil
+}
+
+// addPathFlag is for a command that calls fromRoot, or for its parent.
+func addPathFlag(cmd *cobra.Command) {
+	cmd.PersistentFlags().Bool("from-root", false, "start every path at the filesystem's root, whatever is mounted")
 }

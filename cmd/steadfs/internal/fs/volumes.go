@@ -1,5 +1,4 @@
-// Package volumes has the commands for volumes, their snapshots, and undo.
-package volumes
+package fs
 
 import (
 	"errors"
@@ -15,35 +14,39 @@ import (
 
 	"github.com/steadfs/steadfs/client"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
-	"github.com/steadfs/steadfs/cmd/steadfs/internal/fs"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 )
-
-// Commands builds the package's top-level commands.
-func Commands() []*cobra.Command {
-	return []*cobra.Command{volumeCommand(), snapshotCommand(), undoCommand()}
-}
 
 const aboutPaths = `A PATH is a path inside a mount of the cluster, or else starts at the filesystem's
 root. Scripts should give --from-root.`
 
 // run is one run of a command whose first argument, if it has one, is a path.
 type run struct {
-	fs.Shell
-	cmd  *cobra.Command
-	out  io.Writer
-	path string
-	args []string
+	*client.Client
+	shell *fsShell
+	cmd   *cobra.Command
+	out   io.Writer
+	path  string
+	args  []string
 }
 
-// onPath completes a command. follows is as in fs.Shell.Path.
+// pathOf turns an argument into a path from the filesystem's root.
+func (r *run) pathOf(given string, follows bool) (string, error) {
+	paths, err := r.shell.fromRoot(pathUse{follows: follows}, given)
+	if err != nil {
+		return "", err
+	}
+	return paths[0], nil
+}
+
+// onPath completes a command. follows is as in pathUse.
 func onPath(cmd *cobra.Command, follows bool, do func(*run) error) *cobra.Command {
 	cmd.Flags().Bool("json", false, "print JSON")
-	cmd.RunE = fs.WithShell(func(s fs.Shell, args []string) (err error) {
-		r := &run{Shell: s, cmd: cmd, out: cmd.OutOrStdout()}
+	cmd.RunE = withFS(func(s *fsShell, args []string) (err error) {
+		r := &run{Client: s.Client, shell: s, cmd: cmd, out: cmd.OutOrStdout()}
 		if len(args) > 0 {
 			r.args = args[1:]
-			if r.path, err = s.Path(args[0], follows); err != nil {
+			if r.path, err = r.pathOf(args[0], follows); err != nil {
 				return err
 			}
 		}
@@ -83,8 +86,8 @@ func volumeCommand() *cobra.Command {
 		Example: `  steadfs volume create /projects/genome --quota 2TiB --daily 14
   steadfs volume list`,
 	}
-	fs.AddPathFlag(cmd)
-	cmd.AddCommand(createCommand(), listCommand(), setCommand(), usersCommand(), removeCommand())
+	addPathFlag(cmd)
+	cmd.AddCommand(createCommand(), listVolumesCommand(), setCommand(), usersCommand(), removeCommand())
 	return cmd
 }
 
@@ -246,7 +249,7 @@ func setCommand() *cobra.Command {
 	})
 }
 
-func listCommand() *cobra.Command {
+func listVolumesCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list [PATH]", Short: "List the volumes, or show the one that a path is in", Example: "  steadfs volume list", Args: cobra.MaximumNArgs(1)}
 	return onPath(cmd, true, func(r *run) (err error) {
 		all := make([]client.Volume, 1)

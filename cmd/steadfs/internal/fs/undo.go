@@ -1,4 +1,4 @@
-package volumes
+package fs
 
 import (
 	"fmt"
@@ -8,7 +8,6 @@ import (
 
 	"github.com/steadfs/steadfs/client"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
-	"github.com/steadfs/steadfs/cmd/steadfs/internal/fs"
 )
 
 const localTime = "2006-01-02T15:04:05"
@@ -47,7 +46,7 @@ that still exists. With --list and --at it shows and restores earlier versions.
   steadfs undo ~/mnt/budget.ods --list
   steadfs undo ~/mnt/budget.ods --at 14:30 --to ~/mnt/budget-old.ods`,
 	}
-	fs.AddPathFlag(cmd)
+	addPathFlag(cmd)
 	list := cmd.Flags().Bool("list", false, "list the versions that undo has")
 	at := cmd.Flags().String("at", "", "restore it as it was at a `TIME`: one that --list prints, 14:30, or an age like 90m")
 	read := restoreFlags(cmd)

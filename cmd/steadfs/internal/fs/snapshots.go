@@ -1,4 +1,4 @@
-package volumes
+package fs
 
 import (
 	"errors"
@@ -10,7 +10,6 @@ import (
 
 	"github.com/steadfs/steadfs/client"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/cli"
-	"github.com/steadfs/steadfs/cmd/steadfs/internal/fs"
 )
 
 func snapshotCommand() *cobra.Command {
@@ -20,7 +19,7 @@ func snapshotCommand() *cobra.Command {
 		Example: `  steadfs snapshot create /projects/genome before-import
   steadfs snapshot restore /projects/genome/raw before-import`,
 	}
-	fs.AddPathFlag(cmd)
+	addPathFlag(cmd)
 	cmd.AddCommand(takeCommand(), snapshotsCommand(), deleteCommand(), diffCommand(), restoreCommand())
 	return cmd
 }
@@ -134,7 +133,7 @@ func restoreFlags(cmd *cobra.Command) func(*run) (client.RestoreOptions, error) 
 		if *to == "" {
 			return o, errors.New("--to is empty: name a path, or leave it out")
 		}
-		o.To, err = r.Path(*to, false)
+		o.To, err = r.pathOf(*to, false)
 		return o, err
 	}
 }
