@@ -39,6 +39,8 @@ type Attr struct {
 	Entries uint64
 	// Parent is the directory that a directory lies in.
 	Parent Inode
+	// Original is, for an inode in a snapshot, its number outside.
+	Original Inode
 	// Top means that it is the top directory of a volume other than the root.
 	Top bool
 	// Policy is zero for the cluster's default.
@@ -62,7 +64,7 @@ func localTime(t *wire.Time) time.Time { return time.Unix(t.GetSeconds(), int64(
 
 func newAttr(a *wire.Attr) Attr {
 	return Attr{
-		Inode: Inode(a.Inode), Mode: a.Mode, UID: a.Uid, GID: a.Gid, Links: a.Links, Rdev: a.Rdev,
+		Inode: Inode(a.Inode), Original: Inode(a.Original), Mode: a.Mode, UID: a.Uid, GID: a.Gid, Links: a.Links, Rdev: a.Rdev,
 		Size: a.Size, Allocated: a.Allocated,
 		Atime: localTime(a.Atime), Mtime: localTime(a.Mtime), Ctime: localTime(a.Ctime), Btime: localTime(a.Btime),
 		Target: string(a.Target), HasXattrs: a.XattrBytes > 0, Entries: a.Entries, Parent: Inode(a.Parent), Top: a.Top, Policy: a.Policy.Value(),

@@ -14,7 +14,7 @@ func init() {
 		{name: "swap-makes-history", test: matchesCopy, edits: inState("swap.go", "tx.edits.swapping = true", "")},
 		{name: "join-across-a-snapshot", test: matchesCopy, edits: inState("extent.go", " && tx.sameEra(n, before.Born, e.Born)", "")},
 		{name: "deleting-frees-shared-rows", test: matchesCopy, edits: inState("history.go", "!tx.retire(row, p) && ", "")},
-		{name: "new-volume-forgets-history", test: matchesCopy, edits: inState("move.go", "tx.timeline(tx.volume(m.From))", "new(Timeline)")},
+		{name: "new-volume-forgets-history", test: matchesCopy, edits: inState("move.go", "tx.timeline(from)", "new(Timeline)")},
 		{name: "quota-unchecked", test: stateDir + " TestAQuotaIsExactAndShrinkingAlwaysWorks", edits: inState("usage.go", "a.Quota > 0 && a.Bytes", "false && a.Bytes")},
 		{name: "rename-leaves-a-volume", test: stateDir + " TestNoLinkOrRenameLeavesAVolume", edits: inState("move.go", "if from == to {", "if true {")},
 		{name: "undo-expires-early", test: stateDir + " TestUndoKeepsADayFromWhenASnapshotWasSuperseded", edits: inState("snapshot.go", "namedSnapshot(undo[1])", "namedSnapshot(undo[0])")},

@@ -52,7 +52,7 @@ func (t Tree) Restore(ctx context.Context, path, snapshot string, options Restor
 		return Restored{}, cmp.Or(err, errs.NotFound.Errorf("it is not in snapshot %q", snapshot))
 	}
 	var done Restored
-	err = t.restore(ctx, p, trail, options, &done)
+	err = t.restore(ctx, t.restorer(options, &done), p, trail, options.To)
 	return done, err
 }
 
@@ -62,25 +62,36 @@ const restoresAtOnce = 32
 type restorer struct {
 	*vfs.Client
 	overwrite bool
-	// linked has the copy of each file with several names. Only the walk uses it.
-	linked map[vfs.Inode]vfs.Inode
+	// inPlace means that the snapshot's inodes may still be there. With onlyRemoved, one that has
+	// merely been renamed is not copied back.
+	inPlace, onlyRemoved bool
+	// linked has the copy of each file with several names, and lookalikes what may be one from an
+	// earlier run. Only the walk uses them.
+	linked, lookalikes map[vfs.Inode]vfs.Inode
 
 	mu   sync.Mutex
 	done *Restored
 }
 
-func (t Tree) restore(ctx context.Context, p past, trail []vfs.Attr, options RestoreOptions, done *Restored) error {
-	r := &restorer{Client: t.Client, overwrite: options.Overwrite, linked: map[vfs.Inode]vfs.Inode{}, done: done}
+func (t Tree) restorer(options RestoreOptions, done *Restored) *restorer {
+	return &restorer{
+		Client: t.Client, overwrite: options.Overwrite, inPlace: options.To == "",
+		linked: map[vfs.Inode]vfs.Inode{}, lookalikes: map[vfs.Inode]vfs.Inode{}, done: done,
+	}
+}
+
+// restore brings back the end of a trail, under the path to or else its own.
+func (t Tree) restore(ctx context.Context, r *restorer, p past, trail []vfs.Attr, toPath string) error {
 	source := trail[len(trail)-1]
-	if options.To != "" {
-		to, err := t.locate(ctx, options.To, false)
+	if toPath != "" {
+		to, err := t.locate(ctx, toPath, false)
 		if err != nil {
 			return err
 		}
 		if to.name == "" {
-			return r.fill(ctx, source, to.attr, false, options.To)
+			return r.fill(ctx, source, to.attr, false, toPath)
 		}
-		return r.restore(ctx, source, to.dir.Inode, to.name, options.To)
+		return r.restore(ctx, source, to.dir.Inode, to.name, toPath)
 	}
 	if len(p.names) == 0 {
 		return r.fill(ctx, source, p.top, false, "")
@@ -106,7 +117,7 @@ func (r *restorer) count(change func(*Restored)) {
 
 // unchanged reports whether a file is the very one that a snapshot has.
 func unchanged(source, now vfs.Attr) bool {
-	return source.Inode.Thaw(now.Inode.High()) == now.Inode && source.Btime.Equal(now.Btime) && source.Ctime.Equal(now.Ctime) && source.ContentVersion == now.ContentVersion
+	return source.Original == now.Inode && source.Ctime.Equal(now.Ctime) && source.ContentVersion == now.ContentVersion
 }
 
 func alike(a, b vfs.Attr) bool {
@@ -124,8 +135,15 @@ func (r *restorer) restore(ctx context.Context, source vfs.Attr, dir vfs.Inode, 
 	case !exists:
 	case IsDir(source) && IsDir(now):
 		return r.fill(ctx, source, now, false, shown)
-	case unchanged(source, now), !r.overwrite && alike(source, now):
+	case unchanged(source, now):
 		return nil
+	case !r.overwrite && alike(source, now):
+		if source.Links > 1 {
+			r.lookalikes[source.Inode] = now.Inode
+		}
+		return nil
+	case r.overwrite && source.Links > 1 && intact(source, now): // its other names lead to it
+		return r.copyAttrs(ctx, source, now)
 	case !r.overwrite, now.Entries > 0, now.Top:
 		r.count(func(d *Restored) { d.Kept, d.Example = d.Kept+1, cmp.Or(d.Example, shown) })
 		return nil
@@ -151,12 +169,31 @@ func nodeOf(a vfs.Attr) vfs.Node {
 }
 
 func (r *restorer) mkdir(ctx context.Context, source vfs.Attr, dir vfs.Inode, name string) (vfs.Attr, error) {
-	made, err := r.Make(ctx, dir, name, nodeOf(source))
-	if err != nil {
-		return made, err
+	made, err := r.node(ctx, source, dir, name, false)
+	if err == nil {
+		r.count(func(d *Restored) { d.Dirs++ })
 	}
-	r.count(func(d *Restored) { d.Dirs++ })
-	return made, r.copyAttrs(ctx, source, made)
+	return made, err
+}
+
+// node makes anything but a regular file. A second run passes over a name that exists, so one
+// with an ACL or other xattrs gets its name only once it has them.
+func (r *restorer) node(ctx context.Context, source vfs.Attr, dir vfs.Inode, name string, replace bool) (made vfs.Attr, err error) {
+	give := func(name string) (err error) {
+		if made, err = r.Make(ctx, dir, name, nodeOf(source)); err == nil {
+			err = r.copyAttrs(ctx, source, made)
+		}
+		return err
+	}
+	switch {
+	case replace:
+		err = r.viaTemporary(ctx, dir, name, vfs.Replace, false, give)
+	case source.HasXattrs:
+		err = r.viaTemporary(ctx, dir, name, vfs.NoReplace, IsDir(source), give)
+	default:
+		err = give(name)
+	}
+	return made, err
 }
 
 // fill restores all that is in a directory.
@@ -172,7 +209,15 @@ func (r *restorer) fill(ctx context.Context, source, dir vfs.Attr, isNew bool, s
 		entries, more, err = r.List(ctx, source.Inode, after)
 		for i := 0; i < len(entries) && err == nil; i++ {
 			e := entries[i]
-			one := func() error { return r.restore(ctx, e.Attr, dir.Inode, e.Name, path.Join(shown, e.Name)) }
+			one := func() error {
+				shown := path.Join(shown, e.Name)
+				if r.onlyRemoved && !isNew {
+					if followed, err := r.follow(ctx, e.Attr, shown); followed || err != nil {
+						return err
+					}
+				}
+				return r.restore(ctx, e.Attr, dir.Inode, e.Name, shown)
+			}
 			if after = e.Name; IsDir(e.Attr) || e.Attr.Links > 1 {
 				err = one()
 			} else {
@@ -192,22 +237,20 @@ func (r *restorer) fill(ctx context.Context, source, dir vfs.Attr, isNew bool, s
 
 // file makes anything but a directory. It gets its name only once it is whole.
 func (r *restorer) file(ctx context.Context, source vfs.Attr, dir vfs.Inode, name string, replace bool) error {
-	if source.Links > 1 && r.linked[source.Inode] != 0 {
-		if err := r.link(ctx, r.linked[source.Inode], dir, name, replace); !errors.Is(err, errs.CrossVolume) {
+	twin, err := r.twin(ctx, source)
+	if err != nil {
+		return err
+	}
+	if twin != 0 {
+		if err := r.link(ctx, twin, dir, name, replace); !errors.Is(err, errs.CrossVolume) {
 			return err
 		}
 	}
 	var made vfs.Attr
-	var err error
 	if IsFile(source) {
 		made, err = r.regular(ctx, source, dir, name, replace)
 	} else {
-		err = r.viaTemporary(ctx, dir, name, replace, func(name string) (err error) {
-			if made, err = r.Make(ctx, dir, name, nodeOf(source)); err == nil {
-				err = r.copyAttrs(ctx, source, made)
-			}
-			return err
-		})
+		made, err = r.node(ctx, source, dir, name, replace)
 	}
 	if source.Links > 1 && err == nil {
 		r.linked[source.Inode] = made.Inode
@@ -216,26 +259,27 @@ func (r *restorer) file(ctx context.Context, source vfs.Attr, dir vfs.Inode, nam
 }
 
 func (r *restorer) link(ctx context.Context, inode, dir vfs.Inode, name string, replace bool) error {
-	return r.viaTemporary(ctx, dir, name, replace, func(name string) error {
+	give := func(name string) error {
 		_, err := r.Link(ctx, inode, dir, name)
 		return err
-	})
+	}
+	if replace {
+		return r.viaTemporary(ctx, dir, name, vfs.Replace, false, give)
+	}
+	return give(name)
 }
 
-// viaTemporary has give make a name, which replaces another in one step if it must.
-func (r *restorer) viaTemporary(ctx context.Context, dir vfs.Inode, name string, replace bool, give func(name string) error) error {
-	if !replace {
-		return give(name)
-	}
+// viaTemporary has give make a name, and then renames that in one step.
+func (r *restorer) viaTemporary(ctx context.Context, dir vfs.Inode, name string, mode vfs.RenameMode, isDir bool, give func(name string) error) error {
 	temporary := ".steadfs-" + rand.Text()
 	err := give(temporary)
 	if err == nil {
-		err = r.Rename(ctx, dir, temporary, dir, name, vfs.Replace)
+		err = r.Rename(ctx, dir, temporary, dir, name, mode)
 	}
 	if err != nil {
 		cleaning, cancel := context.WithTimeout(context.WithoutCancel(ctx), swapPatience)
 		defer cancel()
-		_ = r.Remove(cleaning, dir, temporary, false) // it may never have been made
+		_ = r.Remove(cleaning, dir, temporary, isDir) // it may never have been made
 	}
 	return err
 }

@@ -96,7 +96,9 @@ func (t Tree) Undo(ctx context.Context, path string, options UndoOptions) (done 
 			continue
 		}
 		done.At = p.Taken.Value()
-		if err = t.restore(ctx, p, trail, options.RestoreOptions, &done.Restored); err == nil && latest && IsDir(trail[len(trail)-1]) {
+		restorer := t.restorer(options.RestoreOptions, &done.Restored)
+		restorer.onlyRemoved = search
+		if err = t.restore(ctx, restorer, p, trail, options.To); err == nil && latest && IsDir(trail[len(trail)-1]) {
 			err = t.complete(ctx, p, all[i+1:], options.To, &done.Restored)
 		}
 		if err != nil || done.Files+done.Dirs > 0 || !search {
@@ -161,7 +163,9 @@ func (t Tree) complete(ctx context.Context, p past, older []past, to string, don
 		if trail == nil {
 			return nil
 		}
-		if err := t.restore(ctx, before, trail, RestoreOptions{To: to}, done); err != nil {
+		r := t.restorer(RestoreOptions{To: to}, done)
+		r.onlyRemoved = to == ""
+		if err := t.restore(ctx, r, before, trail, to); err != nil {
 			return err
 		}
 		p = before

@@ -80,6 +80,13 @@ func undoByHand(t *rig.T) {
 	c.Steadfs("undo", "/a").OK()
 	expectSameTree(t, "brought-back", m.Path("a"), original+"/a")
 
+	t.Step("what was only renamed is not copied back, and hard links stay one file")
+	t.Shell(`cd "$1"; mkdir -p r/sub; cd r; echo 1 >moved; echo 2 >sub/gone; echo 3 >one; ln one two`, m.Dir).OK()
+	awaitUndo(t, c)
+	t.Shell(`cd "$1"/r; mv moved renamed; mv sub bus; rm bus/gone two`, m.Dir).OK()
+	c.Steadfs("undo", "/r").OK()
+	expectOutput(t, t.Shell(`cd "$1"/r; echo "[" $(find * | sort) $(stat -c %h one) "]"`, m.Dir), 0, "[ bus bus/gone one renamed two 2 ]")
+
 	t.Step("an overwritten file")
 	t.Must(os.WriteFile(m.Path("file"), []byte("the second\n"), 0o644))
 	newest := awaitUndo(t, c)
@@ -119,6 +126,8 @@ func undoByHand(t *rig.T) {
 	c.Steadfs("volume", "set", "/", "--undo", "0").OK()
 	t.Await("the space to return", func() bool { return c.Stored() < empty+64<<10 })
 	expectOutput(t, c.Steadfs("undo", "/a"), 1, "nothing to bring back")
+	c.Steadfs("volume", "create", "/inner").OK()
+	t.Expect("stays-off", viewVolume(c, "/inner").UndoSeconds == 0, "a new volume has undo where that was turned off")
 }
 
 func undoYields(t *rig.T) {

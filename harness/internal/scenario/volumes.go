@@ -31,6 +31,7 @@ type volumeView struct {
 	Path          string
 	Bytes, Inodes int64
 	Snapshots     int
+	UndoSeconds   int64 `json:"undo_seconds"`
 	UndoSnapshots int   `json:"undo_snapshots"`
 	UndoBytes     int64 `json:"undo_bytes"`
 	Counting      bool

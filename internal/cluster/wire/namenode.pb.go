@@ -335,8 +335,10 @@ type Attr struct {
 	Callback     bool `protobuf:"varint,22,opt,name=callback,proto3" json:"callback,omitempty"`
 	NameCallback bool `protobuf:"varint,23,opt,name=name_callback,json=nameCallback,proto3" json:"name_callback,omitempty"`
 	// The volume that it is in, and whether it is the top directory of one other than the root.
-	Volume        uint64 `protobuf:"varint,24,opt,name=volume,proto3" json:"volume,omitempty"`
-	Top           bool   `protobuf:"varint,25,opt,name=top,proto3" json:"top,omitempty"`
+	Volume uint64 `protobuf:"varint,24,opt,name=volume,proto3" json:"volume,omitempty"`
+	Top    bool   `protobuf:"varint,25,opt,name=top,proto3" json:"top,omitempty"`
+	// Of an inode in a snapshot: the number that it has, or had, outside.
+	Original      uint64 `protobuf:"varint,26,opt,name=original,proto3" json:"original,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -544,6 +546,13 @@ func (x *Attr) GetTop() bool {
 		return x.Top
 	}
 	return false
+}
+
+func (x *Attr) GetOriginal() uint64 {
+	if x != nil {
+		return x.Original
+	}
+	return 0
 }
 
 // Extent maps a range of a file to a block, to inline bytes, or, with neither
@@ -4491,7 +4500,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x04name\x18\x04 \x01(\fR\x04name\"6\n" +
 	"\x04Time\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x12R\aseconds\x12\x14\n" +
-	"\x05nanos\x18\x02 \x01(\rR\x05nanos\"\xcc\x05\n" +
+	"\x05nanos\x18\x02 \x01(\rR\x05nanos\"\xe8\x05\n" +
 	"\x04Attr\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x10\n" +
@@ -4520,7 +4529,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\bcallback\x18\x16 \x01(\bR\bcallback\x12#\n" +
 	"\rname_callback\x18\x17 \x01(\bR\fnameCallback\x12\x16\n" +
 	"\x06volume\x18\x18 \x01(\x04R\x06volume\x12\x10\n" +
-	"\x03top\x18\x19 \x01(\bR\x03top\"\xb1\x01\n" +
+	"\x03top\x18\x19 \x01(\bR\x03top\x12\x1a\n" +
+	"\boriginal\x18\x1a \x01(\x04R\boriginal\"\xb1\x01\n" +
 	"\x06Extent\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x03R\x06length\x12\x14\n" +

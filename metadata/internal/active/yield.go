@@ -21,6 +21,22 @@ type yielding struct {
 	refused, yielded time.Time
 	// returning is until when that room may yet return.
 	returning time.Time
+	// roomy is when nothing was last short of room, or else when the term first looked.
+	roomy time.Time
+}
+
+// due reports whether to give up some undo now. A shortage that refuses no writer must have lasted
+// a pause: it may be another program's passing one, or some DataNodes may have yet to report.
+func (y *yielding) due(short bool, pause time.Duration) bool {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	if !short || y.roomy.IsZero() {
+		y.roomy = time.Now()
+	}
+	if time.Since(y.refused) < time.Second {
+		return time.Since(y.yielded) >= pause/8
+	}
+	return time.Since(y.roomy) >= pause && time.Since(y.yielded) >= pause
 }
 
 // returnTime covers the sealing and compacting of blocks that live on.
@@ -57,16 +73,12 @@ func (p *parts) awaitYield(v state.View, err error) error {
 // yield deletes undo snapshots while room is short, with pauses in which it can return.
 func (p *parts) yield() error {
 	space, pause := p.Blocks.Space(p.policy), 2*p.Config.Storage.CompactEvery.Duration
-	y := &p.yielding
-	y.mu.Lock()
-	pressed, since := time.Since(y.refused) < time.Second, time.Since(y.yielded)
-	y.mu.Unlock()
-	if pressed {
-		pause /= 8
-	}
 	// History takes room on the NameNodes too, even of empty files.
 	cramped := p.RefuseGrowth() != nil
-	if since < pause || !pressed && !cramped && space.Free >= space.Total/yieldShare {
+	if cramped { // its callers are being refused
+		pause /= 8
+	}
+	if !p.yielding.due(cramped || space.Free < space.Total/yieldShare, pause) {
 		return nil
 	}
 	for target := int64(-1); ; {
@@ -95,8 +107,8 @@ func (p *parts) yieldOne(id ids.Snapshot, forDataNodes bool) error {
 	note := func() {
 		p.yielding.mu.Lock()
 		defer p.yielding.mu.Unlock()
-		if forDataNodes {
-			p.yielding.yielded, p.yielding.returning = time.Now(), time.Now().Add(p.returnTime())
+		if p.yielding.yielded = time.Now(); forDataNodes {
+			p.yielding.returning = time.Now().Add(p.returnTime())
 		}
 	}
 	note()

@@ -202,7 +202,7 @@ func (v View) unliveInode(number uint64) *Inode {
 	} else if n.isDir() {
 		n.Attr.Parent = s.freeze(n.Attr.Parent)
 	}
-	n.Attr.Inode, n.Attr.Top = number, false
+	n.Attr.Inode, n.Attr.Original, n.Attr.Top = number, inode, false
 	return n
 }
 

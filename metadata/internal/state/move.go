@@ -53,7 +53,7 @@ func (tx *Tx) CreateVolume(r *wire.VolumeRequest) (*wire.VolumeInfo, error) {
 	// Nothing is left in it that an earlier snapshot shows, so it needs none of their timeline.
 	tx.touch(n)
 	tx.retireXattrs(n)
-	tx.applyChange(tx.newVolume(m.To, m.Root), m.Change)
+	tx.applyChange(tx.newVolume(m.To, m.Root, from.UndoSeconds), m.Change)
 	return &wire.VolumeInfo{Id: m.To}, tx.moveTop(n, m)
 }
 
@@ -223,13 +223,16 @@ func (tx *Tx) Checked(to uint64, passed bool) error {
 		return err
 	}
 	// The snapshots that have been taken of the tree go on showing it.
-	e, inherited := tx.newVolume(m.To, m.Root), tx.timeline(tx.volume(m.From))
+	from := tx.volume(m.From)
+	e, inherited := tx.newVolume(m.To, m.Root, from.UndoSeconds), tx.timeline(from)
 	e.timeline = &Timeline{Named: slices.Clone(inherited.Named), Undo: slices.Clone(inherited.Undo)}
 	for _, id := range slices.Concat(inherited.Named, inherited.Undo) {
 		tx.txn.Set(heirTable.key(id, e.Id), nil)
 	}
 	tx.retime(e)
-	e.Changed = longAgo
+	if e.UndoSeconds > 0 {
+		e.Changed = longAgo
+	}
 	tx.applyChange(e, m.Change)
 	m.Checking, m.Change = false, nil
 	return tx.moveTop(n, m)

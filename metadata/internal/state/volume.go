@@ -19,8 +19,8 @@ import (
 // longAgo as Volume.Changed makes an undo snapshot due at once.
 const longAgo = 1
 
-func (tx *Tx) newVolume(id, root uint64) *volumeEdit {
-	e := tx.adoptVolume(id, &Volume{Id: id, Root: root, Usage: new(wire.Usage), Schedule: new(wire.Schedule), UndoSeconds: int64(wire.DefaultUndo / time.Second)})
+func (tx *Tx) newVolume(id, root uint64, undoSeconds int64) *volumeEdit {
+	e := tx.adoptVolume(id, &Volume{Id: id, Root: root, Usage: new(wire.Usage), Schedule: new(wire.Schedule), UndoSeconds: undoSeconds})
 	e.dirty = true
 	tx.editTotals().Volumes++
 	return e
@@ -31,7 +31,7 @@ func (tx *Tx) startVolumes() {
 	if tx.volume(0) != nil {
 		return
 	}
-	e := tx.newVolume(0, uint64(ids.Root))
+	e := tx.newVolume(0, uint64(ids.Root), int64(wire.DefaultUndo/time.Second))
 	if e.Counting = tx.totals.Inodes > 0; e.Counting {
 		e.Changed = longAgo
 	}

@@ -160,7 +160,7 @@ func changeFlags(cmd *cobra.Command) func() (client.VolumeChange, error) {
 	quota := flags.String("quota", "", "the most bytes, as a `SIZE` like 500GiB; 0 for no limit")
 	inodes := flags.Int64("inodes", 0, "the most files and directories, `N`; 0 for no limit")
 	who := flags.String("user", "", "set --quota and --inodes for this `USER`, a name or a uid")
-	undo := flags.Duration("undo", 0, "how far back undo reaches, a `TIME` up to 168h; 0 turns it off and deletes what it has (a new volume has 24h)")
+	undo := flags.Duration("undo", 0, "how far back undo reaches, a `TIME` up to 168h; 0 turns it off and deletes what it has (default that of the volume around it; the root has 24h)")
 	hourly := flags.Uint32("hourly", 0, "take a snapshot each hour, and keep the last `N`")
 	daily := flags.Uint32("daily", 0, "the same each day")
 	weekly := flags.Uint32("weekly", 0, "the same each week")
