@@ -42,7 +42,7 @@ type Node struct {
 	// Holds is what the active knows of a DataNode.
 	Holds *Holding `json:"holds,omitempty"`
 
-	ready bool
+	ready, voteless bool
 	// stuck means that some of a DataNode's reads hang.
 	stuck bool
 	// These say what Problem is for a node that is down: why its process ended, that
@@ -98,6 +98,7 @@ func (f findings) daemons() []Node {
 	}
 	for i, n := range f.nodes {
 		nodes[i].Address, nodes[i].Web, nodes[i].HostedBy = n.Address, web.URL(n), hosts[n.Entry]
+		nodes[i].voteless = n.Role == config.RoleJournalNode && !f.config.Voters().Has(n.Name)
 	}
 	for _, d := range f.report.GetDatanodes() {
 		i := slices.IndexFunc(nodes, func(n Node) bool { return n.Name == d.Name })

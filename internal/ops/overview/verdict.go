@@ -127,7 +127,7 @@ func (c *Cluster) weigh(cfg *config.Config, r *wire.ClusterReport) {
 
 // weighReadable gives the verdict on a cluster whose data can all be read.
 func (c *Cluster) weighReadable(cfg *config.Config, r *wire.ClusterReport) {
-	nameNodes, journalNodes := c.Having(config.RoleNameNode), c.Having(config.RoleJournalNode)
+	nameNodes, journalNodes := c.Having(config.RoleNameNode), c.voters()
 	wantedNameNodes := len(cfg.NameNodes)
 	if len(c.Offers) > 0 {
 		wantedNameNodes = max(wantedNameNodes, 1+cfg.HA.Standbys)
@@ -162,8 +162,13 @@ func (c *Cluster) doubtedDataNodes() (names []string) {
 	return names
 }
 
+// voters leaves out the JournalNodes that are joining or leaving, which count towards no majority.
+func (c *Cluster) voters() []Node {
+	return slices.DeleteFunc(c.Having(config.RoleJournalNode), func(n Node) bool { return n.voteless })
+}
+
 func (c *Cluster) losses(dataNodes int) *Losses {
-	journalNodes := c.Having(config.RoleJournalNode)
+	journalNodes := c.voters()
 	return &Losses{
 		DataNodes:    dataNodes,
 		JournalNodes: max(sound(journalNodes)-len(journalNodes)/2-1, 0),

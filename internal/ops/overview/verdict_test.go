@@ -92,6 +92,9 @@ func TestVerdicts(t *testing.T) {
 		"the standby is down":   {func(f *findings) { f.kill("nn2") }, Degraded, &Losses{2, 1, 0}, "nn2 is down"},
 		"a JournalNode is down": {func(f *findings) { f.kill("jn2") }, Degraded, &Losses{2, 0, 1}, "jn2 is down"},
 		"a JournalNode lags":    {func(f *findings) { f.answer("jn3").Txid = 0 }, Degraded, &Losses{2, 0, 1}, "jn3 is 500,000 records behind"},
+		"learners cannot be spared in a voter's place": {func(f *findings) {
+			f.config.JournalNodes[1].Standing, f.config.JournalNodes[2].Standing = config.Learner, config.Departing
+		}, Safe, &Losses{2, 0, 1}, ""},
 		"blocks are degraded": {func(f *findings) {
 			f.report.DegradedBlocks, f.report.LeastTolerance, f.report.PeakWeakBlocks = 4, 1, 7
 		}, Degraded, &Losses{1, 1, 1}, "4 blocks are degraded, 3 healed"},
