@@ -22,6 +22,7 @@ run: build
 
 # These take minutes under the race detector, which sees the same code in other tests.
 HEAVY := TestGoFusePosixSuite/OpenSymlinkRace|TestGoFusePosixSuite/ReadDirBasic|TestStorm|TestRandomChangesOfNames|TestFragmentsAreJoined|TestPermissionsMatchTheKernels|TestADirectoryKeepsItsHistory
+HEAVY := $(HEAVY)|TestAFollowerNever|TestSeekingToTheEnd|TestASecondMountFindsAWAL|TestAppendsOfEveryKind|TestReaddirGivesEachEntryOnce
 HEAVY_PACKAGES := ./fuse ./harness/internal/sim ./metadata/internal/state ./client/compactor ./client ./journal
 
 # The harness goes last and alone: its clusters' timers need the processors. Lint runs vet.

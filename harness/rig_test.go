@@ -51,7 +51,7 @@ func TestAFailedRunKeepsItsEvidenceAndLeavesNothingRunning(t *testing.T) {
 		t.Errorf("passed: %v; checkers:\n%s", result.Passed, diff)
 	}
 	for _, pid := range pids {
-		if syscall.Kill(pid, 0) == nil {
+		if rig.ParentOf(pid) != 0 {
 			t.Errorf("process %d is still there", pid)
 		}
 	}

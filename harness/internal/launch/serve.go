@@ -1,13 +1,19 @@
 package launch
 
 import (
+	"bytes"
 	"encoding/json"
 	"io"
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -54,7 +60,10 @@ func (s *server) obey(o order) {
 		answer.Error = err.Error()
 	} else {
 		answer.Pid, s.groups[o.ID] = cmd.Process.Pid, cmd.Process.Pid
-		s.waiting.Go(func() { s.reap(o.ID, cmd) })
+		s.waiting.Go(func() {
+			s.reap(o.ID, cmd)
+			awaitGroup(cmd.Process.Pid)
+		})
 	}
 	_ = s.notices.Encode(answer)
 }
@@ -83,4 +92,22 @@ func (s *server) reap(id int, cmd *exec.Cmd) {
 	delete(s.groups, id)
 	_ = cmd.Wait() // ProcessState tells
 	_ = s.notices.Encode(notice{ID: id, Exited: true, Code: cmd.ProcessState.ExitCode()})
+}
+
+// awaitGroup waits for the rest of a killed group, such as a mount's server, which is no child of ours.
+func awaitGroup(group int) {
+	const patience, poll = 10 * time.Second, 5 * time.Millisecond
+	for began := time.Now(); unix.Kill(-group, 0) == nil && lives(group) && time.Since(began) < patience; {
+		time.Sleep(poll)
+	}
+}
+
+// lives passes over zombies, which a container may never reap.
+func lives(group int) bool {
+	stats, _ := filepath.Glob("/proc/[0-9]*/stat") // the pattern is sound
+	return slices.ContainsFunc(stats, func(path string) bool {
+		stat, _ := os.ReadFile(path) // it may have gone
+		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		return len(fields) > 2 && fields[0] != "Z" && fields[2] == strconv.Itoa(group)
+	})
 }

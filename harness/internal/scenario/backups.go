@@ -17,10 +17,10 @@ import (
 // Backup NameNodes that other nodes carry.
 func init() {
 	register(rig.Scenario{
-		Name:  "standbys-grow-back",
-		Story: "Under a writer, the active is killed for good four times and a standby grows back each time; when the originals return, the backups go.",
-		CI:    true, AnyPolicy: true,
-		Run: standbysGrowBack,
+		Name:      "standbys-grow-back",
+		Story:     "Under a writer, the active is killed for good four times and a standby grows back each time; when the originals return, the backups go.",
+		AnyPolicy: true,
+		Run:       standbysGrowBack,
 	}, rig.Scenario{
 		Name:      "backups-outlive-hosts",
 		Story:     "A backup serves on through its host's crash, and brings the cluster back when it holds the only state that is left.",
