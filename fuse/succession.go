@@ -15,6 +15,9 @@ import (
 	"github.com/steadfs/steadfs/internal/base/stash"
 )
 
+// FirstKind is the first kind of record in the stash that is left for this package's user.
+const FirstKind stash.Kind = 128
+
 // Succession lets a mount outlive its process. Package holder has the processes.
 type Succession struct {
 	// Stash is the client's too.

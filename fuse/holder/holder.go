@@ -24,7 +24,7 @@ const (
 	maxShortLives = 1000
 	// After fallBackAfter failures, a program that has never settled gives way to the one before it.
 	fallBackAfter = 3
-	// The pause after a server that fails grows by failurePause, so a config file that is being edited has 10 s to be mended.
+	// The pause after a server that fails grows by failurePause, so a passing shortage has 10 s to end.
 	failurePause = 50 * time.Millisecond
 )
 

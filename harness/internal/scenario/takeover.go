@@ -15,6 +15,7 @@ import (
 	"github.com/steadfs/steadfs/harness/internal/rig"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -359,15 +360,40 @@ func holderAndServerFail(t *rig.T) {
 	t.Check("accepted-survives", errors.Join(open.Close(), rig.Pattern(1).VerifyFile(l.Mount+"/file", 1000)))
 	t.Steadfs("mount", l.Mount, "--takeover").OK()
 
-	t.Step("a crash loop")
+	t.Step("a crash while the config file is being edited, and one without the credentials")
 	mount := startMount(t, l.ConfigPath(), second)
-	withBadConfig(func() {
+	crash := func() {
+		open := leaveOpen(t, second+"/other", func() {})
 		t.Must(syscall.Kill(rig.ServersAt(second)[0], syscall.SIGKILL))
-		err := os.Mkdir(second+"/dir", 0o755)
-		t.Expect("loop-ends", errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED), "a call gave %v", err)
-		out := mount.Wait()
-		t.Expect("loop-ends", out.Code == 1 && strings.Contains(out.Stderr, "keeps dying"), "the holder exited with %d: %s", out.Code, out.Stderr)
+		t.Check("accepted-survives", errors.Join(open.Close(), rig.Pattern(1).VerifyFile(l.Mount+"/other", 1000), os.Remove(second+"/other")))
+	}
+	withBadConfig(crash)
+	identity := l.Dir + "/credentials/" + credentials.IdentityFile
+	t.Must(os.Rename(identity, identity+".away"))
+	crash()
+	t.Must(os.Rename(identity+".away", identity))
+
+	t.Step("a crash loop")
+	nameNodes := l.Status(config.RoleNameNode)
+	for _, n := range nameNodes { // so that no server gets to serve
+		t.Must(syscall.Kill(n.Pid, syscall.SIGSTOP))
+	}
+	t.Must(syscall.Kill(rig.ServersAt(second)[0], syscall.SIGKILL))
+	ended := make(chan error, 1)
+	go func() { ended <- os.Mkdir(second+"/dir", 0o755) }()
+	t.Await("the waiting call to end", func() bool {
+		for _, pid := range rig.ServersAt(second) {
+			_ = syscall.Kill(pid, syscall.SIGKILL) // it may be dying already
+		}
+		return len(ended) > 0
 	})
+	for _, n := range nameNodes {
+		t.Must(syscall.Kill(n.Pid, syscall.SIGCONT))
+	}
+	err = <-ended
+	t.Expect("loop-ends", errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED), "a call gave %v", err)
+	out := mount.Wait()
+	t.Expect("loop-ends", out.Code == 1 && strings.Contains(out.Stderr, "keeps dying"), "the holder exited with %d: %s", out.Code, out.Stderr)
 
 	t.Step("umount after a takeover")
 	mount = startMount(t, l.ConfigPath(), second)

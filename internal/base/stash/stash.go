@@ -61,6 +61,9 @@ const (
 
 func at[T any](memory []byte) *T { return (*T)(unsafe.Pointer(&memory[0])) }
 
+// MaxTail is the longest tail that is sure to fit a record.
+const MaxTail = 128 << (classes - 1)
+
 // Kind says what a record is. Users share the numbers out among themselves.
 type Kind uint16
 

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // maxFileSize bounds a config file.
@@ -88,19 +89,23 @@ func readText(path string) (resolved string, text []byte, err error) {
 	return path, text, err
 }
 
-func (d *document) load() (*Config, error) {
+func (d *document) load() (*Config, error) { return d.loadKnowing(nil) }
+
+// loadKnowing uses a roster, which may be nil, unless the host remembers a newer one.
+func (d *document) loadKnowing(roster *wire.Roster) (*Config, error) {
 	c, err := d.decode()
 	if err != nil {
 		return nil, err
 	}
 	c.Security.locate()
-	c.origin.path, c.origin.dir = d.path, filepath.Dir(d.path)
+	c.origin.path, c.origin.dir, c.origin.text = d.path, filepath.Dir(d.path), d.text
 	c.anchor(c.origin.dir)
 	c.derive()
 	c.origin.written = slices.DeleteFunc(SettingKeys(), func(key string) bool { _, found := d.find(key); return !found })
 	if c.origin.memory, err = recall(place{cmp.Or(c.Security.Credentials, c.origin.dir), c.Cluster}); err != nil {
 		return nil, err
 	}
+	c.Learn(roster)
 	if p := c.check(); p != nil {
 		return nil, errs.Invalid.Errorf("%s: %s", d.place(p.key), p.text)
 	}

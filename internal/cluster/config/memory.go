@@ -43,6 +43,7 @@ type origin struct {
 	// dir is where relative paths start, and written has the settings that the file names.
 	path, dir string
 	written   []string
+	text      []byte
 }
 
 // memory is the newest roster that a process knows. It is safe for concurrent use.

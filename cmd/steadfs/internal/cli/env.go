@@ -37,11 +37,16 @@ func RememberedEnv(cmd *cobra.Command) (daemon.Env, error) {
 	if err != nil {
 		return daemon.Env{}, err
 	}
+	return EnvOf(cmd, cfg)
+}
+
+// EnvOf is the world of a command that has its config.
+func EnvOf(cmd *cobra.Command, cfg *config.Config) (daemon.Env, error) {
 	log, err := newLog(cmd.ErrOrStderr())
 	if err != nil {
 		return daemon.Env{}, err
 	}
-	path, _ := ConfigPath(cmd) // LoadConfig has just read it
+	path, _ := ConfigPath(cmd) // if there is none, reloading says so
 	return daemon.Env{Config: cfg, Reload: config.Reloader(path), Network: running(cmd).network, Disk: disk.OS{}, Log: log}, nil
 }
 

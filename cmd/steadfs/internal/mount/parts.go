@@ -1,7 +1,6 @@
 package mount
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,10 +96,10 @@ func (m *mounting) play() error {
 			return err
 		}
 		return m.checkResume(link, session)
-	}); failure != nil || err != nil {
-		return cmp.Or(failure, err)
+	}); failure != nil {
+		return failure
 	}
-	return m.serve(link)
+	return m.serve(link, err)
 }
 
 func (m *mounting) checkResume(link *holder.Server, session ids.Session) error {
@@ -124,7 +123,8 @@ type serving struct {
 	started chan struct{}
 }
 
-func (m *mounting) serve(link *holder.Server) (err error) {
+// serve is told why the config is unfit, if it is.
+func (m *mounting) serve(link *holder.Server, unfit error) (err error) {
 	defer cli.DumpStacksOnSignal(m.cmd.ErrOrStderr())()
 	// After umount the last writes wait out any outage; only a signal bounds that.
 	patience, giveUp := context.WithCancel(context.Background())
@@ -134,6 +134,9 @@ func (m *mounting) serve(link *holder.Server) (err error) {
 	if m.client.Stash, err = stash.Open(link.Stash()); err != nil {
 		link.Ending()
 		return fmt.Errorf("cannot go on with the mount, as %w", err)
+	}
+	if err := s.settleConfig(unfit); err != nil {
+		return err
 	}
 	m.fuse.Log, m.fuse.Source = m.env.Log, m.env.Config.Nameservice
 	m.fuse.Succession = &fuse.Succession{Stash: m.client.Stash, Abandoned: link.Abandoned(), Secret: link.Secret(), Replace: s.replace}
