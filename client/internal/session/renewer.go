@@ -108,7 +108,7 @@ func (k *Renewer) Close(ctx context.Context) error {
 
 func (k *Renewer) open(ctx context.Context) (*Session, uint64, error) {
 	host, _ := os.Hostname() // only shown to operators
-	info := &wire.SessionInfo{Host: host, Pid: int64(os.Getpid()), Mountpoint: []byte(k.options.Mountpoint), WriteBehind: k.options.WriteBehind}
+	info := &wire.SessionInfo{Host: host, Pid: int64(os.Getpid()), Mountpoint: []byte(k.options.Mountpoint), WriteBehind: k.options.WriteBehind, FeatureLevel: wire.FeatureLevel}
 	reply, err := wire.OpenSession.Call(ctx, k.nameNodes, info)
 	if err != nil {
 		return nil, 0, err

@@ -151,7 +151,7 @@ func fsThroughMount(t *rig.T) {
 
 		ln -s /a abs; refused 'out of it' fs rm abs/f; refused 'out of it' fs put -f "$said" abs; fs rm abs
 		fs mkdir -p --from-root "$m/a"; refused ambiguous fs rm "$m/a/f"
-		fs mv /a /moved; fs mkdir /a; echo new | fs put - /a/f; refused 'has been moved' fs rm ./f
+		fs mv /a /moved; fs mkdir /a; echo new | fs put - /a/f; test "$(fs cat ./f)" = one
 		mkdir "$own/lazy"; mount --bind "$m" "$own/lazy"; cd "$own/lazy/du"; umount -l "$own/lazy"
 		refused 'removed or unmounted' fs rm -r x
 		test "$(fs cat /a/f /moved/f /moved/x | xargs)" = 'new one inner'; fs rm -r --from-root x`))

@@ -115,6 +115,7 @@ func upgradeFrom(t *rig.T, r release) {
 	u.settle()
 
 	t.Step("its members and settings can be changed, with no other step")
+	expectOutput(t, c.Enrol(config.RoleNameNode, "nn9"), 1, "earlier release", c.Mount.Dir)
 	c.AddMember(config.RoleJournalNode)
 	c.RemoveMember(jn[0])
 	c.Steadfs("config", "set", "storage.repair-rate", "200MiB").OK()

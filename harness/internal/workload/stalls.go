@@ -124,7 +124,10 @@ func hindrancesOf(c *call, ailments []Ailment, timing Timing) (all []hindrance) 
 			add(a.From, a.Until, "%s of its own mount", a.Kind)
 		case a.Role == config.RoleNameNode && a.Total:
 			end, besides := timing.replaced(a, ailments)
-			add(a.From, min(a.Until, end), "the failover after %s of %s%s", a.Kind, a.Node, besides)
+			if besides == "" { // without the election, even one that is back cannot lead again
+				end = min(a.Until, end)
+			}
+			add(a.From, end, "the failover after %s of %s%s", a.Kind, a.Node, besides)
 		case a.Role == config.RoleNameNode:
 			add(a.From, a.Until, "%s of %s", a.Kind, a.Node)
 		}

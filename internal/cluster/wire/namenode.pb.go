@@ -659,7 +659,9 @@ type SessionInfo struct {
 	// Empty for a client that is not a mount.
 	Mountpoint []byte `protobuf:"bytes,3,opt,name=mountpoint,proto3" json:"mountpoint,omitempty"`
 	// It decides more than creates in the directories that it has exclusively.
-	WriteBehind   bool `protobuf:"varint,4,opt,name=write_behind,json=writeBehind,proto3" json:"write_behind,omitempty"`
+	WriteBehind bool `protobuf:"varint,4,opt,name=write_behind,json=writeBehind,proto3" json:"write_behind,omitempty"`
+	// The highest that the client knows; zero for the first release.
+	FeatureLevel  uint32 `protobuf:"varint,9,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -720,6 +722,13 @@ func (x *SessionInfo) GetWriteBehind() bool {
 		return x.WriteBehind
 	}
 	return false
+}
+
+func (x *SessionInfo) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
+	}
+	return 0
 }
 
 type OpenSessionReply struct {
@@ -4538,14 +4547,15 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fblock_offset\x18\x04 \x01(\x03R\vblockOffset\x12\x16\n" +
 	"\x06inline\x18\x05 \x01(\fR\x06inline\x12\x12\n" +
 	"\x04born\x18\x06 \x01(\x04R\x04born\x12\x12\n" +
-	"\x04died\x18\a \x01(\x04R\x04died\"v\n" +
+	"\x04died\x18\a \x01(\x04R\x04died\"\x9b\x01\n" +
 	"\vSessionInfo\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x03R\x03pid\x12\x1e\n" +
 	"\n" +
 	"mountpoint\x18\x03 \x01(\fR\n" +
 	"mountpoint\x12!\n" +
-	"\fwrite_behind\x18\x04 \x01(\bR\vwriteBehind\"x\n" +
+	"\fwrite_behind\x18\x04 \x01(\bR\vwriteBehind\x12#\n" +
+	"\rfeature_level\x18\t \x01(\rR\ffeatureLevel\"x\n" +
 	"\x10OpenSessionReply\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x126\n" +

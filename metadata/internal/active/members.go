@@ -118,10 +118,26 @@ func (m *members) add(ctx context.Context, request *wire.MemberRequest) (*wire.R
 		}) {
 			return nil, errs.Exists.Errorf("the active's config file has another node named %s: choose another name", next.Name)
 		}
+		if next.Role == config.RoleNameNode {
+			if err := requireLearningMounts(tx.View()); err != nil {
+				return nil, err
+			}
+		}
 		next.Voter, next.Leaving = false, false
 		r.Members = append(r.Members, next)
 		return progress(next, "", next.Role+" at "+next.Address), m.Config.Admit(r)
 	})
+}
+
+// requireLearningMounts fails if a mount would not hear of a new NameNode, and so hang once that leads.
+func requireLearningMounts(v state.View) error {
+	for _, s := range v.Sessions() {
+		if info := s.Info; !s.Ended && len(info.GetMountpoint()) > 0 && info.FeatureLevel < wire.LevelHolds {
+			return errs.Unsupported.Errorf("the mount %q on %q is of an earlier release, which would never find another NameNode: "+
+				"mount it again with this one, or if it has gone, run 'steadfs admin evict %d'", info.Mountpoint, info.Host, s.Id)
+		}
+	}
+	return nil
 }
 
 func (m *members) remove(ctx context.Context, request *wire.MemberRequest) (*wire.Roster, error) {
