@@ -64,8 +64,8 @@ func Connect(ctx context.Context, configFile string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if dir := cfg.Security.Credentials; dir != "" && credentials.At(dir).Certificate().RootSquash {
-		user = user.Squashed()
+	if dir := cfg.Security.Credentials; dir != "" {
+		user = user.Under(credentials.At(dir).Certificate().Identity)
 	}
 	inodes, err := vfs.Connect(ctx, daemon.Env{Config: cfg, Network: rpc.TCP{}}, vfs.Options{})
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/fuse/internal/proc"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -35,7 +35,7 @@ func fillAttr(out *gofuse.Attr, attr *vfs.Attr) {
 
 // fillEntry describes a name in the request's directory.
 func (fs *filesystem) fillEntry(r *request, name string, out *gofuse.EntryOut, attr *vfs.Attr, how giving) {
-	out.NodeId = uint64(attr.Inode)
+	out.NodeId = fs.device.NodeOf(attr.Inode)
 	fs.specials.sent(fs.client, attr)
 	entry, attrs := fs.copies.giveEntry(r, subject{r.inode, name}, attr, how)
 	out.SetEntryTimeout(entry)
@@ -128,14 +128,14 @@ func (fs *filesystem) setAttr(r *request, in *gofuse.SetAttrIn) (attr vfs.Attr, 
 		}
 		change, ctx := asked, context.Context(r)
 		if kill && asked.Mode == nil || empty && !isDir(&attr) && (in.Caller.Uid == 0 || in.Caller.Uid == attr.UID) {
-			change.Mode = attr.WithoutSetid(userOf(&in.Caller))
+			change.Mode = attr.WithoutSetid(fs.userOf(&in.Caller))
 		}
 		if truncating && change == (vfs.Change{}) {
 			break
 		}
 		if in.Caller.Uid != 0 && !truncating && !empty && !fs.client.Begun(r) {
 			p := permit{request: r, caller: &in.Caller}
-			if err := p.recheck(attr, p.changing(in, asked)); err != nil && !proc.Privileged(in.Pid) {
+			if err := p.recheck(attr, p.changing(in, asked)); err != nil && !fs.privileged(in.Pid) {
 				return attr, err
 			}
 		}
@@ -154,6 +154,9 @@ func (fs *filesystem) truncate(ctx context.Context, in *gofuse.SetAttrIn, size i
 		if f := fs.files.get(number); f.writable {
 			return f.Truncate(ctx, size)
 		}
+	}
+	if err := fs.allowEveryone(ctx, vfs.Inode(in.NodeId), access.Write); err != nil {
+		return err
 	}
 	return fs.truncateNow(ctx, &in.InHeader, size)
 }

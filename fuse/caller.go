@@ -45,10 +45,18 @@ func (r *request) ReliedOn(lost vfs.LostLock) bool {
 }
 
 // userOf reads /proc, as the kernel does not send a caller's groups.
-func userOf(c *gofuse.Caller) access.User {
+func (fs *filesystem) userOf(c *gofuse.Caller) access.User {
+	if fs.top.Everyone != nil {
+		return *fs.top.Everyone
+	}
 	u := access.User{UID: c.Uid, GID: c.Gid}
 	if !u.Root() {
 		u.Groups = proc.Groups(c.Pid)
 	}
 	return u
+}
+
+// privileged reports whether a caller's capabilities may allow what its user may not.
+func (fs *filesystem) privileged(pid uint32) bool {
+	return fs.top.Everyone == nil && proc.Privileged(pid)
 }

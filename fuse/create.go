@@ -98,17 +98,11 @@ func (fs *filesystem) openExisting(ctx context.Context, in *gofuse.CreateIn, nam
 // surelyMayOpen stands in for the kernel, which checks nothing on a file that it
 // thinks it has created. It says no where more than the permissions could matter.
 func (fs *filesystem) surelyMayOpen(ctx context.Context, in *gofuse.CreateIn, dir, file *vfs.Attr) bool {
-	var wanted access.Permission
-	if in.Flags&syscall.O_ACCMODE != syscall.O_WRONLY {
-		wanted = access.Read
-	}
-	if writable(in.Flags) || in.Flags&syscall.O_TRUNC != 0 {
-		wanted |= access.Write
-	}
+	wanted := neededToOpen(in.Flags)
 	if file.Mode&syscall.S_IFMT != syscall.S_IFREG || in.Uid != file.UID && dir.Mode&syscall.S_ISVTX != 0 {
 		return false
 	}
 	// Groups that cannot be read must not turn into the rights of others.
 	member := access.User{UID: in.Uid, GID: file.GID}
-	return fs.client.Allow(ctx, userOf(&in.Caller), *file, wanted) == nil && (in.Pid != 0 || fs.client.Allow(ctx, member, *file, wanted) == nil)
+	return fs.client.Allow(ctx, fs.userOf(&in.Caller), *file, wanted) == nil && (in.Pid != 0 || fs.client.Allow(ctx, member, *file, wanted) == nil)
 }

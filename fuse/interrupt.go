@@ -66,6 +66,9 @@ func (fs *filesystem) admit(r *request, header *gofuse.InHeader) *request {
 	if header.NodeId == device.RootAlias {
 		header.NodeId = uint64(vfs.Root)
 	}
+	if u := fs.top.Everyone; u != nil {
+		header.Uid, header.Gid = u.UID, u.GID
+	}
 	r.fs, r.opcode, r.unique, r.inode, r.pid = fs, header.Opcode, device.RequestOf(header), vfs.Inode(header.NodeId), header.Pid
 	r.Context, r.cancel = context.WithCancel(vfs.WithCaller(vfs.WithUser(fs.life, header.Uid), r))
 	rs := fs.requests

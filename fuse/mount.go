@@ -1,7 +1,7 @@
 // Package fuse serves a vfs.Client to the kernel: requests become calls, and
-// errors become errnos. Node ids are inode numbers.
+// errors become errnos. Node ids are inode numbers, but for the top of the mount.
 //
-// The kernel checks permissions, and caches names, attributes and pages. It has
+// The kernel checks permissions, unless all callers act as one user (everyone.go). It caches names, attributes and pages. It has
 // no write-back cache, which would hide other mounts' sizes from it. copies.go tracks
 // what it was given, and recall.go takes that back before another client's change can be
 // seen. The process that serves a mount must never use it.
@@ -19,6 +19,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -69,6 +70,7 @@ type Server struct {
 type filesystem struct {
 	gofuse.RawFileSystem // answers ENOSYS
 	client               *vfs.Client
+	top                  vfs.Top
 	log                  *slog.Logger
 	mount                mountpoint.Mount
 	device               *device.Device
@@ -122,13 +124,14 @@ func newServer(c *vfs.Client, options Options) (*Server, device.Parts) {
 	fs := &filesystem{
 		RawFileSystem: gofuse.NewDefaultRawFileSystem(),
 		client:        c,
+		top:           c.Top(),
 		log:           cmp.Or(options.Log, slog.Default()),
 		requests:      newRequests(),
 		succession:    *cmp.Or(options.Succession, new(Succession)),
 	}
 	fs.life, fs.end = context.WithCancel(context.Background())
 	fs.copies = newCopies(c, options.CacheTime, fs.dropLate)
-	parts := device.Parts{Stash: fs.succession.Stash, Abandoned: fs.succession.Abandoned, Ended: fs.endLife, Replied: func(request uint64) {
+	parts := device.Parts{Top: fs.top.Inode, Stash: fs.succession.Stash, Abandoned: fs.succession.Abandoned, Ended: fs.endLife, Replied: func(request uint64) {
 		fs.copies.replied(request)
 		c.Answered(request)
 	}}
@@ -151,7 +154,7 @@ func (fs *filesystem) protocol(options Options) *gofuse.MountOptions {
 		MaxWrite:             device.MaxRequest,
 		MaxBackground:        maxBackground,
 		EnableLocks:          true,
-		EnableAcl:            true,
+		EnableAcl:            fs.top.Everyone == nil, // it has the kernel check permissions
 		EnableSymlinkCaching: true,
 		// The NameNode applies the umask, unless there is a default ACL.
 		ExtraCapabilities: gofuse.CAP_DONT_MASK |
@@ -173,6 +176,9 @@ func (fs *filesystem) protocol(options Options) *gofuse.MountOptions {
 
 // attach mounts: root by itself, and anyone else through fusermount3.
 func (fs *filesystem) attach(path string, options Options) (fd int, err error) {
+	if fs.top.Everyone != nil {
+		options.Kernel = append(slices.Clone(options.Kernel), mountpoint.ServerChecks)
+	}
 	if source := cmp.Or(options.Source, "steadfs"); os.Geteuid() == 0 {
 		fd, fs.mount, err = options.Namespace.Attach(source, path, device.MaxRequest, options.Kernel)
 	} else {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/fuse/internal/device"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -18,6 +19,9 @@ func (fs *filesystem) Lookup(cancel <-chan struct{}, header *gofuse.InHeader, na
 	defer r.end()
 	if name == "." || name == ".." {
 		return r.status(fs.lookupHandle(r, name == "..", out))
+	}
+	if err := fs.allowEveryone(r, r.inode, access.Search); err != nil {
+		return r.status(err)
 	}
 	fs.awaitMove(r)
 	attr, err := fs.client.Lookup(r, r.inode, name)
@@ -45,11 +49,17 @@ func (fs *filesystem) lookupHandle(r *request, parent bool, out *gofuse.EntryOut
 	if err == nil && attr.Links == 0 {
 		err = errs.Stale
 	}
+	if err == nil && isDir(&attr) {
+		attr.Parent, err = fs.client.Parent(r, attr)
+	}
 	if err == nil && parent {
 		attr, err = fs.client.GetAttr(r, attr.Parent)
 	}
+	if errors.Is(err, errs.Denied) { // it is in another volume
+		err = errs.Stale
+	}
 	if err == nil {
-		out.NodeId = uint64(attr.Inode)
+		out.NodeId = fs.device.NodeOf(attr.Inode)
 		fs.specials.sent(fs.client, &attr)
 		out.SetAttrTimeout(fs.copies.giveAttr(r, &attr, byGetAttr))
 		fillAttr(&out.Attr, &attr)
@@ -136,7 +146,7 @@ func (fs *filesystem) Rename(cancel <-chan struct{}, in *gofuse.RenameIn, name, 
 	}
 	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
-	from, to := subject{r.inode, name}, subject{vfs.Inode(in.Newdir), newName}
+	from, to := subject{r.inode, name}, subject{fs.device.InodeOf(in.Newdir), newName}
 	var moved []subject
 	if fs.copies.moving(from, to) {
 		moved = append(moved, to)
@@ -166,8 +176,11 @@ func (fs *filesystem) Rename(cancel <-chan struct{}, in *gofuse.RenameIn, name, 
 	return r.status(err)
 }
 
-func (fs *filesystem) OpenDir(_ <-chan struct{}, in *gofuse.OpenIn, out *gofuse.OpenOut) gofuse.Status {
+func (fs *filesystem) OpenDir(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofuse.OpenOut) gofuse.Status {
 	if out.Fh = device.RequestOf(&in.InHeader); fs.dirs.get(out.Fh) == nil { // or an earlier process has opened it
+		if status := fs.Access(cancel, &gofuse.AccessIn{InHeader: in.InHeader, Mask: uint32(access.Read)}); !status.Ok() {
+			return status
+		}
 		d := fs.client.OpenDir(vfs.Inode(in.NodeId))
 		d.Keep(out.Fh)
 		fs.addDir(out.Fh, vfs.Inode(in.NodeId), d)

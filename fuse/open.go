@@ -35,6 +35,19 @@ func (fs *filesystem) open(ctx context.Context, header *gofuse.InHeader, write b
 
 func writable(flags uint32) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY }
 
+func neededToOpen(flags uint32) (wanted access.Permission) {
+	if flags&gofuse.FMODE_EXEC != 0 {
+		return access.Search
+	}
+	if flags&syscall.O_ACCMODE != syscall.O_WRONLY {
+		wanted = access.Read
+	}
+	if writable(flags) || flags&syscall.O_TRUNC != 0 {
+		wanted |= access.Write
+	}
+	return wanted
+}
+
 // register hands an open file to the kernel.
 func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags uint32, out *gofuse.OpenOut) {
 	f, current := fs.files.get(r.unique), false
@@ -70,6 +83,9 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofus
 		fs.register(r, f.Handle, nil, in.Flags, out)
 		return gofuse.OK
 	}
+	if err := fs.allowEveryone(r, r.inode, neededToOpen(in.Flags)); err != nil {
+		return r.status(err)
+	}
 	h, err := fs.open(r, &in.InHeader, writable(in.Flags))
 	if err != nil {
 		return r.status(err)
@@ -104,7 +120,7 @@ func (fs *filesystem) dropSetid(ctx context.Context, h *vfs.Handle, caller *gofu
 	if attr.Mode&(syscall.S_ISUID|syscall.S_ISGID) == 0 {
 		return nil
 	}
-	changed, err := fs.client.DropSetid(ctx, attr.Inode, func() access.User { return userOf(caller) })
+	changed, err := fs.client.DropSetid(ctx, attr.Inode, func() access.User { return fs.userOf(caller) })
 	if changed {
 		_ = fs.device.DropAttrs(attr.Inode) // it fails if the kernel has none
 	}

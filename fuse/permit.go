@@ -9,7 +9,6 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/steadfs/steadfs/client/vfs"
-	"github.com/steadfs/steadfs/fuse/internal/proc"
 	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
@@ -31,7 +30,7 @@ func (fs *filesystem) permitted(r *request, caller *gofuse.Caller, check func(*p
 	for {
 		p := &permit{request: r, caller: caller}
 		err := check(p)
-		if (errors.Is(err, errs.Denied) || errors.Is(err, errs.NotPermitted)) && proc.Privileged(caller.Pid) {
+		if (errors.Is(err, errs.Denied) || errors.Is(err, errs.NotPermitted)) && fs.privileged(caller.Pid) {
 			err = nil // the kernel knows just which capability allows what
 		}
 		if err == nil {
@@ -54,10 +53,13 @@ func (p *permit) look(inode vfs.Inode, check func(access.User, vfs.Attr) error) 
 }
 
 func (p *permit) recheck(attr vfs.Attr, check func(access.User, vfs.Attr) error) error {
+	if u := p.fs.top.Everyone; u != nil {
+		return check(*u, attr)
+	}
 	if p.fs.copies.checkedByKernel(&attr) {
 		return nil
 	}
-	u := userOf(p.caller)
+	u := p.fs.userOf(p.caller)
 	if p.caller.Pid == 0 { // its groups cannot be read, and the kernel did allow it a moment ago
 		u.Groups = []uint32{attr.GID}
 	}

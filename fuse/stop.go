@@ -65,7 +65,7 @@ func (s *Server) Stop(ctx context.Context, atRisk func(error)) error {
 
 // exists reports whether the kernel still has the filesystem, attached or not.
 // A notice about its root succeeds for just so long.
-func (s *Server) exists() bool { return s.gate.device.DropAttrs(vfs.Root) == nil }
+func (s *Server) exists() bool { return s.gate.device.DropAttrs(s.gate.top.Inode) == nil }
 
 func (g *gate) hasWriters() bool {
 	g.files.mu.Lock()

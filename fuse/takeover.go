@@ -66,7 +66,8 @@ func (fs *filesystem) Ioctl(cancel <-chan struct{}, in *gofuse.IoctlIn, input []
 	if fs.succession.Replace == nil || in.Cmd != askPid && in.Cmd != askTakeover || len(output) < textSize {
 		return gofuse.Status(syscall.ENOTTY)
 	}
-	r := fs.begin(cancel, &in.InHeader)
+	header := in.InHeader // begin may map the caller, whose own uid counts here
+	r := fs.begin(cancel, &header)
 	defer r.end()
 	clear(output)
 	if secret, _, _ := bytes.Cut(input, []byte{0}); in.Cmd == askPid {

@@ -80,7 +80,7 @@ func (fs *filesystem) SetXAttr(cancel <-chan struct{}, in *gofuse.SetXAttrIn, na
 		if err != nil {
 			return r.status(err)
 		}
-		options.ClearSetgid = attr.Mode&syscall.S_ISGID != 0 && !userOf(&in.Caller).MaySetgid(attr.GID)
+		options.ClearSetgid = attr.Mode&syscall.S_ISGID != 0 && !fs.userOf(&in.Caller).MaySetgid(attr.GID)
 	}
 	return r.status(fs.permitted(r, &in.Caller, changingXattr(name), func(ctx context.Context) error { return fs.client.SetXattr(ctx, inode, name, value, options) }))
 }

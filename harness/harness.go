@@ -69,3 +69,8 @@ func Helper(dir string, orders io.Reader, notices io.Writer) error {
 // Network is what `steadfs harness plugged SWITCH NODE COMMAND...` must give its
 // command: the network as that node sees it, through the switch at that address.
 func Network(switchAddress, node string) rpc.Network { return netfault.Network(switchAddress, node) }
+
+// Flood is what `steadfs harness flood CONFIG KIND` must call: a client that floods a run's NameNode until ctx ends.
+func Flood(ctx context.Context, configFile, kind string, out io.Writer) error {
+	return scenario.Flood(ctx, configFile, kind, out)
+}

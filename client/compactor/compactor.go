@@ -10,9 +10,10 @@
 // Invariants:
 //  1. It converges. A copy is whole stripes of live bytes in the best layout to be
 //     had, and a small block is copied only to be joined with another.
-//  2. Bytes that files of one policy share are copied once, and stay shared.
+//  2. Bytes that files of one policy and one volume share are copied once, and stay shared.
 //  3. It needs no free space. Where room is short it empties a block from its end,
 //     in steps that fit the DataNodes' ballast.
+//  4. It brings no two volumes' bytes together in one block.
 package compactor
 
 import (
@@ -21,6 +22,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -29,6 +31,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/cluster/nameservice"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
@@ -43,21 +46,26 @@ func Run(ctx context.Context, env daemon.Env) {
 	nameNodes := nameservice.Connect(env.Config, env.Network)
 	defer nameNodes.Close()
 	log := env.Log.With("part", "compactor")
-	for {
-		select {
-		case <-time.After(env.Config.Storage.CompactEvery.Duration):
-		case <-ctx.Done():
-			return
-		}
-		r := &round{env: env, log: log, nameNodes: nameNodes, batches: map[pool.Kind]*batch{}, lone: map[pool.Kind]*source{}}
-		err := r.run(ctx)
-		r.close(ctx)
-		if err != nil && ctx.Err() == nil {
-			log.Warn("a round stopped early; the next takes up its work", "error", err)
-		}
-		if r.copied > 0 {
-			log.Info("compacted", "bytes", r.copied)
-		}
+	var separating sync.WaitGroup
+	defer separating.Wait()
+	separating.Go(func() { separate(ctx, env, log, nameNodes) })
+	for pace.Sleep(ctx, env.Config.Storage.CompactEvery.Duration) {
+		r := newRound(env, log, nameNodes)
+		r.end(ctx, r.run(ctx))
+	}
+}
+
+func newRound(env daemon.Env, log *slog.Logger, nameNodes rpc.Caller) *round {
+	return &round{env: env, log: log, nameNodes: nameNodes, batches: map[pool.Kind]*batch{}, lone: map[pool.Kind]*source{}}
+}
+
+func (r *round) end(ctx context.Context, err error) {
+	r.close(ctx)
+	if err != nil && ctx.Err() == nil {
+		r.log.Warn("a round stopped early; the next takes up its work", "error", err)
+	}
+	if r.copied > 0 {
+		r.log.Info("compacted", "bytes", r.copied)
 	}
 }
 
@@ -66,6 +74,8 @@ type round struct {
 	env       daemon.Env
 	log       *slog.Logger
 	nameNodes rpc.Caller
+	// asOf is a txid from before anything was planned.
+	asOf ids.Txid
 	// layouts is what a block of each kind gets now; zero if none can be written.
 	layouts map[pool.Kind]ids.Layout
 	batches map[pool.Kind]*batch
@@ -87,17 +97,28 @@ type writing struct {
 	buffer   []byte
 }
 
+func (r *round) learn(work *wire.WorkReply) {
+	r.asOf = cmp.Or(r.asOf, ids.Txid(work.Txid))
+	r.layouts = map[pool.Kind]ids.Layout{}
+	for i, policy := range ids.Policies {
+		r.layouts[pool.Kind{Policy: policy}] = work.Layouts[i].Value()
+		r.layouts[pool.Kind{Policy: policy, Reclaims: true}] = work.ReclaimLayouts[i].Value()
+	}
+}
+
+// inAnyVolume is a kind as a key of round.layouts.
+func inAnyVolume(kind pool.Kind) pool.Kind {
+	kind.Volume = 0
+	return kind
+}
+
 func (r *round) run(ctx context.Context) error {
 	for request := new(wire.WorkRequest); ; {
 		work, err := wire.GetWork.Call(ctx, r.nameNodes, request)
 		if err != nil || len(work.Layouts) < len(ids.Policies) {
 			return err
 		}
-		r.layouts = map[pool.Kind]ids.Layout{}
-		for i, policy := range ids.Policies {
-			r.layouts[pool.Kind{Policy: policy}] = work.Layouts[i].Value()
-			r.layouts[pool.Kind{Policy: policy, Reclaims: true}] = work.ReclaimLayouts[i].Value()
-		}
+		r.learn(work)
 		if err := r.unstage(ctx, work.Staged, work.DefaultPolicy.Value()); err != nil {
 			return err
 		}
@@ -140,7 +161,7 @@ func (r *round) startWriting(ctx context.Context) error {
 		limit = rate.Limit(storage.RepairRate)
 	}
 	r.writing = &writing{
-		sessions: sessions, blocks: client, pool: pool.New(client, storage.SealIdle.Duration, r.log).Patient(),
+		sessions: sessions, blocks: client, pool: pool.New(client, storage.SealIdle.Duration, r.log).Patient().AsOf(r.asOf),
 		throttle: rate.NewLimiter(limit, bufferSize), buffer: make([]byte, bufferSize),
 	}
 	r.session, err = sessions.Current(ctx)

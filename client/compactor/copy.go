@@ -11,7 +11,6 @@ import (
 	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/client/internal/ranges"
 	"github.com/steadfs/steadfs/internal/base/errs"
-	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -35,11 +34,9 @@ type copying struct {
 }
 
 func (r *round) flushAll(ctx context.Context) error {
-	for _, policy := range ids.Policies {
-		for _, reclaims := range []bool{true, false} {
-			if err := r.flush(ctx, pool.Kind{Policy: policy, Reclaims: reclaims}); err != nil {
-				return err
-			}
+	for _, kind := range inOrder(r.batches) {
+		if err := r.flush(ctx, kind); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -49,13 +46,13 @@ func (r *round) flushAll(ctx context.Context) error {
 // room is given up for the round, while the others go on: they may make some.
 func (r *round) flush(ctx context.Context, kind pool.Kind) error {
 	pieces := r.batch(kind).inFileOrder()
-	if delete(r.batches, kind); len(pieces) > 0 && r.layouts[kind].Valid() {
+	if delete(r.batches, kind); len(pieces) > 0 && r.layouts[inAnyVolume(kind)].Valid() {
 		err := r.move(ctx, kind, slices.Clone(pieces))
 		if !errors.Is(err, errs.NoSpace) {
 			return err
 		}
 		r.log.Warn("no room for a copy", "error", err)
-		delete(r.layouts, kind)
+		delete(r.layouts, inAnyVolume(kind))
 	}
 	for _, p := range pieces {
 		r.leaveBehind(p.inode)
@@ -75,7 +72,7 @@ func (r *round) move(ctx context.Context, kind pool.Kind, pieces []piece) (err e
 	}()
 	for len(pieces) > 0 {
 		var now []piece
-		stripe := r.layouts[kind].StripeSize()
+		stripe := r.layouts[inAnyVolume(kind)].StripeSize()
 		now, pieces = take(pieces, bufferSize/stripe*stripe)
 		if err := c.copy(ctx, now); err != nil {
 			return err
@@ -111,7 +108,7 @@ func (c *copying) copy(ctx context.Context, pieces []piece) error {
 	c.stored = append(c.stored, stored)
 	for _, part := range stored.Parts {
 		// A worse copy would only be copied again.
-		if got, wanted := part.Block.Layout.Value(), c.layouts[c.kind]; got != wanted {
+		if got, wanted := part.Block.Layout.Value(), c.layouts[inAnyVolume(c.kind)]; got != wanted {
 			return errs.NoSpace.Errorf("too few DataNodes take a copy: it got layout %v where %v was planned", got, wanted)
 		}
 		c.ends[part.Block.Id], c.copied = part.End(), c.copied+part.Length
@@ -158,13 +155,13 @@ func (c *copying) read(ctx context.Context, pieces []piece) (read []piece, data 
 	return read, data
 }
 
-// swap moves every extent of the policy that names copied bytes now, whichever
-// file they were copied for. A block can be shortened only if those of every policy move.
+// swap moves every extent of the policy and the volume that names copied bytes now, whichever
+// file they were copied for. A block can be shortened only if all the others move too.
 func (c *copying) swap(ctx context.Context) error {
 	var moves []*wire.Move
 	for _, block := range slices.Sorted(maps.Keys(c.copies)) {
-		err := c.references(ctx, block, func(ref *wire.Reference, policy ids.Layout) (err error) {
-			if policy != c.kind.Policy && c.kind.Beside == 0 {
+		err := c.references(ctx, block, func(ref *wire.Reference, of pool.Kind) (err error) {
+			if (of.Policy != c.kind.Policy || of.Volume != c.kind.Volume) && c.kind.Beside == 0 {
 				return nil
 			}
 			e := ref.Extent

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/steadfs/steadfs/client/internal/extents"
@@ -22,6 +23,8 @@ const (
 	maxPieces   = 128 << 10
 	// reclaimBytes is smaller, as nothing is freed before a flush.
 	reclaimBytes = 8 << 20
+	// maxBatches bounds those that are being filled, as each volume has its own.
+	maxBatches = 64
 	// shortExtent is the length under which neighbours in a file are worth joining.
 	shortExtent = 1 << 20
 )
@@ -101,8 +104,8 @@ func (r *round) batch(kind pool.Kind) *batch {
 	return r.batches[kind]
 }
 
-// references visits every extent that names a block, in history too, with its file's policy.
-func (r *round) references(ctx context.Context, block uint64, visit func(*wire.Reference, ids.Layout) error) error {
+// references visits every extent that names a block, in history too, with its file's policy and volume.
+func (r *round) references(ctx context.Context, block uint64, visit func(*wire.Reference, pool.Kind) error) error {
 	for request := (&wire.ReferencesRequest{Block: block, History: true}); ; {
 		page, err := wire.References.Call(ctx, r.nameNodes, request)
 		if err != nil {
@@ -110,7 +113,11 @@ func (r *round) references(ctx context.Context, block uint64, visit func(*wire.R
 		}
 		for i, ref := range page.References {
 			request.After = ref
-			if err := visit(ref, page.Policies[i].Value()); err != nil {
+			kind := pool.Kind{Policy: page.Policies[i].Value()}
+			if i < len(page.Volumes) { // an earlier release has none
+				kind.Volume = ids.Volume(page.Volumes[i])
+			}
+			if err := visit(ref, kind); err != nil {
 				return err
 			}
 		}
@@ -120,37 +127,64 @@ func (r *round) references(ctx context.Context, block uint64, visit func(*wire.R
 	}
 }
 
-// evacuate plans to copy all that is live in a block.
-func (r *round) evacuate(ctx context.Context, work *wire.BlockWork) error {
-	live := map[ids.Layout]*source{}
-	err := r.references(ctx, work.Block.Id, func(ref *wire.Reference, policy ids.Layout) error {
-		if live[policy] == nil {
-			live[policy] = new(source)
+// liveIn returns what is live in a block, by policy and volume.
+func (r *round) liveIn(ctx context.Context, block *wire.Block) (map[pool.Kind]*source, error) {
+	live := map[pool.Kind]*source{}
+	return live, r.references(ctx, block.Id, func(ref *wire.Reference, kind pool.Kind) error {
+		if live[kind] == nil {
+			live[kind] = new(source)
 		}
-		if s := live[policy]; len(s.pieces) < maxPieces {
-			s.add(work.Block, ref.Inode, ref.Extent)
+		if s := live[kind]; len(s.pieces) < maxPieces {
+			s.add(block, ref.Inode, ref.Extent)
 		}
 		return nil
 	})
-	for _, policy := range ids.Policies {
-		kind := pool.Kind{Policy: policy, Reclaims: work.Reclaims && policy == work.Policy.Value()}
-		s, b := live[policy], r.batch(kind)
-		if s == nil || err != nil {
-			continue
+}
+
+// inOrder lists kinds by policy, with those that make room first.
+func inOrder[T any](kinds map[pool.Kind]T) []pool.Kind {
+	rank := func(k pool.Kind) int {
+		if k.Reclaims {
+			return 2 * slices.Index(ids.Policies, k.Policy)
 		}
-		if work.OnlySmall && policy == work.Policy.Value() && b.pieces == 0 && r.lone[kind] == nil {
+		return 2*slices.Index(ids.Policies, k.Policy) + 1
+	}
+	return slices.SortedFunc(maps.Keys(kinds), func(a, b pool.Kind) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Volume, b.Volume))
+	})
+}
+
+// evacuate plans to copy all that is live in a block.
+func (r *round) evacuate(ctx context.Context, work *wire.BlockWork) error {
+	live, err := r.liveIn(ctx, work.Block)
+	if err != nil {
+		return err
+	}
+	for _, kind := range inOrder(live) {
+		s, stays := live[kind], kind.Policy == work.Policy.Value()
+		kind.Reclaims = work.Reclaims && stays
+		if b := r.batches[kind]; work.OnlySmall && stays && (b == nil || b.pieces == 0) && r.lone[kind] == nil {
 			r.lone[kind] = s
-			continue
-		}
-		if lone := r.lone[kind]; lone != nil {
-			b.adopt(lone)
-			delete(r.lone, kind)
-		}
-		if b.adopt(s); b.full() {
-			err = r.flush(ctx, kind)
+		} else if err := r.plan(ctx, kind, s); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// plan adds a source to its batch, with the small block that has waited for company.
+func (r *round) plan(ctx context.Context, kind pool.Kind, s *source) error {
+	b := r.batch(kind)
+	if lone := r.lone[kind]; lone != nil {
+		b.adopt(lone)
+		delete(r.lone, kind)
+	}
+	if b.adopt(s); len(r.batches) > maxBatches {
+		return r.flushAll(ctx)
+	} else if b.full() {
+		return r.flush(ctx, kind)
+	}
+	return nil
 }
 
 // rewrite copies those parts of files that are fragmented or have another policy.
@@ -164,6 +198,11 @@ func (r *round) rewrite(ctx context.Context, files []*wire.FileVersion, fallback
 			planned = append(planned, file)
 		case !errors.Is(err, errs.Stale) && !errors.Is(err, errs.Corrupt):
 			return err
+		}
+		if len(r.batches) > maxBatches {
+			if err := r.flushAll(ctx); err != nil {
+				return err
+			}
 		}
 	}
 	if err := r.flushAll(ctx); err != nil {
@@ -200,7 +239,7 @@ func (r *round) planFile(ctx context.Context, inode uint64, fallback ids.Layout)
 				return errs.Corrupt
 			}
 		}
-		kind := pool.Kind{Policy: policy}
+		kind := pool.Kind{Policy: policy, Volume: ids.Volume(page.Attr.Volume)}
 		b, next := r.batch(kind), page.Until
 		for _, e := range page.Extents {
 			block := named[e.Block]

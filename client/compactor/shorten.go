@@ -86,7 +86,7 @@ func (r *round) cut(ctx context.Context, id uint64) (*wire.ShortenReply, error) 
 // liveSpans lists in order the ranges of a block that files name.
 func (r *round) liveSpans(ctx context.Context, id uint64) (spans []ranges.Span, err error) {
 	var live extents.Map
-	err = r.references(ctx, id, func(ref *wire.Reference, _ ids.Layout) error {
+	err = r.references(ctx, id, func(ref *wire.Reference, _ pool.Kind) error {
 		live.Set(ranges.Span{From: ref.Extent.BlockOffset, To: ref.Extent.BlockOffset + ref.Extent.Length}, extents.Source{})
 		if live.Len() > maxPieces {
 			return errs.NoSpace.Errorf("it has more than %d live pieces", maxPieces)

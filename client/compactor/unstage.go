@@ -32,7 +32,7 @@ func (r *round) unstageFile(ctx context.Context, file *wire.Reference, fallback 
 		if r.layouts[pool.Kind{Policy: policy}].Parity < policy.Parity {
 			return nil // the NameNode would refuse so weak a copy
 		}
-		if err := r.unstagePage(ctx, pool.Kind{Policy: policy, Packed: true}, page); err != nil {
+		if err := r.unstagePage(ctx, pool.Kind{Policy: policy, Volume: ids.Volume(page.Attr.Volume), Packed: true}, page); err != nil {
 			return err
 		}
 		offset = page.Until

@@ -43,6 +43,8 @@ type Attr struct {
 	Original Inode
 	// Top means that it is the top directory of a volume other than the root.
 	Top bool
+	// Volume is the one that it is in.
+	Volume ids.Volume
 	// Policy is zero for the cluster's default.
 	Policy ids.Layout
 	// Version changes with the inode, and ContentVersion with its bytes. Both
@@ -58,6 +60,8 @@ type Attr struct {
 	committed uint64
 	// pinned means that it shows changes which the client has decided by itself.
 	pinned bool
+	// path is where a Guide has found it, for a client that is limited to volumes.
+	path string
 }
 
 func localTime(t *wire.Time) time.Time { return time.Unix(t.GetSeconds(), int64(t.GetNanos())) }
@@ -67,7 +71,7 @@ func newAttr(a *wire.Attr) Attr {
 		Inode: Inode(a.Inode), Original: Inode(a.Original), Mode: a.Mode, UID: a.Uid, GID: a.Gid, Links: a.Links, Rdev: a.Rdev,
 		Size: a.Size, Allocated: a.Allocated,
 		Atime: localTime(a.Atime), Mtime: localTime(a.Mtime), Ctime: localTime(a.Ctime), Btime: localTime(a.Btime),
-		Target: string(a.Target), HasXattrs: a.XattrBytes > 0, Entries: a.Entries, Parent: Inode(a.Parent), Top: a.Top, Policy: a.Policy.Value(),
+		Target: string(a.Target), HasXattrs: a.XattrBytes > 0, Entries: a.Entries, Parent: Inode(a.Parent), Top: a.Top, Volume: ids.Volume(a.Volume), Policy: a.Policy.Value(),
 		Version: a.Version, ContentVersion: a.ContentVersion,
 		AccessVersion: a.AccessVersion, ForeignVersion: a.ContentVersion, committed: a.Version,
 	}

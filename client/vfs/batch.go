@@ -48,7 +48,7 @@ type batch struct {
 	dirty     bool // false while it only keeps a committed tail
 	timer     *time.Timer
 
-	policy ids.Layout
+	kind   pool.Kind
 	stripe int64
 	size   int64 // of the file afterwards
 
@@ -138,9 +138,13 @@ func (f *file) lastLocked() *batch {
 	return f.queue[len(f.queue)-1]
 }
 
+func (f *file) kindLocked() pool.Kind {
+	return pool.Kind{Policy: f.attr.Policy.Value(), Volume: ids.Volume(f.attr.Volume)}
+}
+
 func (f *file) enqueueLocked(b *batch) {
-	b.size, b.policy = f.sizeLocked(), f.attr.Policy.Value()
-	b.stripe = max(f.client.pool.Stripe(b.lease.session, pool.Kind{Policy: b.policy}), minStripe)
+	b.size, b.kind = f.sizeLocked(), f.kindLocked()
+	b.stripe = max(f.client.pool.Stripe(b.lease.session, b.kind), minStripe)
 	if c := f.client; b.clone == nil && c.writeBehind {
 		var after *entry
 		if last := f.lastLocked(); last != nil {

@@ -59,6 +59,8 @@ const (
 type Options struct {
 	// Mountpoint is shown by status; empty for a client that is not a mount.
 	Mountpoint string
+	// Subdir is the path of the directory that a mount shows: see Top.
+	Subdir string
 	// Timeout makes a call fail after waiting so long. Zero waits for ever.
 	Timeout time.Duration
 	// Uncached asks the NameNode every time, and takes no callbacks.
@@ -87,8 +89,9 @@ type Client struct {
 	listener      *cache.Listener // nil if Uncached
 	stopListening func()
 	kernel        atomic.Pointer[Kernel]
-	// squashed means that the NameNode may refuse what the callers' own checks allow.
-	squashed bool
+	// identity has the certificate's limits. If it is squashed, the NameNode may refuse what the callers' own checks allow.
+	identity credentials.Identity
+	top      Top
 	admin    bool
 	// decides and writeBehind are RideCreates and WriteBehind, where they can be had.
 	decides, writeBehind bool
@@ -144,15 +147,23 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 	mayWrite := true
 	c.admin = true
 	if bundle := env.Endpoint().Credentials; bundle != nil {
-		c.squashed, mayWrite = bundle.Certificate().RootSquash, bundle.Certificate().Role.Covers(credentials.Client)
+		c.identity, mayWrite = bundle.Certificate().Identity, bundle.Certificate().Role.Covers(credentials.Client)
 		c.admin = bundle.Certificate().Role.Covers(credentials.Admin)
 	}
-	c.decides = (options.RideCreates || options.WriteBehind) && mayWrite && !c.squashed && !options.Uncached
+	c.decides = (options.RideCreates || options.WriteBehind) && mayWrite && !c.identity.Squashed() && !options.Uncached
 	c.writeBehind, c.changeLog.client = options.WriteBehind && c.decides, c
 	c.ahead.init(c)
 	c.useStash(options.Stash)
 	how := session.Options{
 		Mountpoint: options.Mountpoint, WriteBehind: c.writeBehind, Log: c.log, Recalled: c.recallLeases, Orphaned: c.orphaned, Reserve: c.reserve,
+	}
+	if err := c.findTop(ctx, options); err != nil {
+		c.nameNodes.Close()
+		return nil, err
+	}
+	if c.top.Inode != Root {
+		how.Top = c.top.Inode
+		c.files.hold(c.top.Inode) // so that it outlasts its removal, as a bind mount's does
 	}
 	earlier, err := c.succeed(ctx)
 	if earlier != nil {

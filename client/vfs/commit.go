@@ -146,7 +146,9 @@ func (b *batch) store() (*attempt, error) {
 	)
 	put := func(i int) {
 		if len(loads[i].Data) > 0 {
-			stored[i], failures[i] = f.client.pool.Store(s.Context(), s, pool.Kind{Policy: b.policy, Packed: i == 1}, loads[i].Data)
+			kind := b.kind
+			kind.Packed = i == 1
+			stored[i], failures[i] = f.client.pool.Store(s.Context(), s, kind, loads[i].Data)
 		}
 	}
 	if len(plan.Striped.Data) > 0 {

@@ -124,7 +124,7 @@ func (d *Dir) Read(ctx context.Context, cookie uint64, add func(Entry) bool) err
 			return err
 		}
 	}
-	for i, dot := range []Entry{{Name: ".", Attr: Attr{Inode: dir}}, {Name: "..", Attr: Attr{Inode: d.page.parent}}} {
+	for i, dot := range []Entry{{Name: ".", Attr: Attr{Inode: dir}}, {Name: "..", Attr: Attr{Inode: c.top.parentOf(dir, d.page.parent)}}} {
 		if dot.Attr.Mode, dot.Next = modeDir, uint64(i+1); cookie < dot.Next && !add(dot) {
 			return nil
 		}

@@ -73,7 +73,7 @@ func (f *file) open(ctx context.Context, options OpenOptions) (*Handle, error) {
 		return nil, err
 	}
 	attr := f.client.cached(ctx, f.inode)
-	if attr == nil || f.client.squashed && attr.Uid == 0 {
+	if attr == nil || f.client.mayBeRefused(attr.Uid) {
 		reply, err := f.fetch(ctx, s, &wire.ExtentsRequest{Inode: uint64(f.inode), Limit: extentsAtOpen, Session: uint64(s.ID())})
 		if err != nil {
 			return nil, err

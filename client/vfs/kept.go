@@ -10,6 +10,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/stash"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -32,6 +33,7 @@ const (
 	keptLock
 	keptLoss
 	keptKeep
+	keptTop
 
 	// FirstKind is the first kind of record that is left for the client's user.
 	FirstKind stash.Kind = 64
@@ -62,13 +64,14 @@ type edit struct {
 	// Grant is zero until the file's create is committed. A loose append has its handle's Fence instead.
 	Grant ids.Grant
 	Fence ids.Txid
-	// Size and Policy are the file's before it.
+	// Size, Policy and Volume are the file's before it.
 	Offset, Length, Size int64
 	Policy               ids.Layout
 	Time                 int64
 	// Checked is as in batch, if HasChecked.
 	Checked                      uint64
 	HasChecked, DropSetid, Loose bool
+	Volume                       ids.Volume
 }
 
 // stepRecord is a change that the client has decided. Its tail is the request, and the deed says which.
@@ -79,9 +82,10 @@ type stepRecord struct {
 	Time    int64
 	// Under has the directories that it needs exclusively, and Shows the inodes that it changes.
 	Under, Shows [4]Inode
-	// Policy is that of the inode that it makes.
+	// Policy and Volume are those of the inode that it makes.
 	Policy ids.Layout
 	User   keptUser
+	Volume ids.Volume
 }
 
 // handleRecord is an open file or directory. Its tail is why its writes fail, if they do.
@@ -110,6 +114,12 @@ type lockRecord struct {
 
 // keepRecord is an inode under Client.Keep.
 type keepRecord struct{ Inode Inode }
+
+// topRecord is a mount's Top, without its path.
+type topRecord struct {
+	Inode   Inode
+	Account credentials.Account
+}
 
 // lossRecord is a loss that has yet to be reported. Its tail is the cause.
 type lossRecord struct {
@@ -251,7 +261,7 @@ func (d *decision) keepStep(s *step, attrs []*wire.Attr) {
 	}
 	r := stepRecord{
 		Deed:    deedOf(d.ctx, acts[s.method], int64(attrs[0].Inode)),
-		Session: d.vouched.Session.ID(), Fence: *s.fence, Time: localTime(s.time).UnixNano(), Policy: attrs[0].Policy.Value(),
+		Session: d.vouched.Session.ID(), Fence: *s.fence, Time: localTime(s.time).UnixNano(), Policy: attrs[0].Policy.Value(), Volume: ids.Volume(attrs[0].Volume),
 		User: keepUser(s.user),
 	}
 	for i, o := range s.under {

@@ -139,7 +139,7 @@ func (f *file) commitLoose(h *Handle) error {
 	l.end, b.lease = l.sizeOn(size), &lease{session: h.session}
 	b.delta.Write(size, l.bytes)
 	b.change.Mtime, b.change.Ctime, b.dropSetid = l.written, l.written, l.dropSetid
-	b.size, b.policy, b.stripe = l.end, f.attr.Policy.Value(), minStripe
+	b.size, b.kind, b.stripe = l.end, f.kindLocked(), minStripe
 	f.mu.Unlock()
 
 	var acquired *wire.Changed

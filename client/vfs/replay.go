@@ -77,14 +77,14 @@ func (r replay) grant(id ids.Session, inode Inode) ids.Grant {
 }
 
 // file returns a file, locked. The first time it is given what its first change rested on.
-func (r replay) file(inode Inode, size int64, policy ids.Layout, l *lease) (f *file, first bool) {
+func (r replay) file(inode Inode, size int64, policy ids.Layout, volume ids.Volume, l *lease) (f *file, first bool) {
 	if f = r.writing[inode]; f != nil {
 		f.mu.Lock()
 		return f, false
 	}
 	f = r.files.hold(inode)
 	f.mu.Lock()
-	f.attr, f.lease, r.writing[inode] = &wire.Attr{Inode: uint64(inode), Mode: modeRegular, Size: size}, l, f
+	f.attr, f.lease, r.writing[inode] = &wire.Attr{Inode: uint64(inode), Mode: modeRegular, Size: size, Volume: uint64(volume)}, l, f
 	if f.writers++; policy != (ids.Layout{}) {
 		f.attr.Policy = wire.NewLayout(policy)
 	}
@@ -107,7 +107,7 @@ func (r replay) step(kept stash.Record) error {
 	}
 	if create, ok := one.request.(*wire.CreateRequest); ok && create.Lease {
 		l := &lease{session: s, confirmed: uptime.Now()}
-		f, _ := r.file(Inode(create.Inode), 0, head.Policy, l)
+		f, _ := r.file(Inode(create.Inode), 0, head.Policy, head.Volume, l)
 		f.mu.Unlock()
 		one.apply = func(changed *wire.Changed) {
 			f.mu.Lock()
@@ -144,7 +144,7 @@ func (r replay) edit(kept stash.Record) error {
 	if !e.Loose {
 		l = &lease{session: s, grant: cmp.Or(e.Grant, r.grant(e.Session, e.Inode)), confirmed: uptime.Now()}
 	}
-	f, first := r.file(e.Inode, e.Size, e.Policy, l)
+	f, first := r.file(e.Inode, e.Size, e.Policy, e.Volume, l)
 	defer f.mu.Unlock()
 	switch {
 	case e.Loose:

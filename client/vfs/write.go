@@ -10,6 +10,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/delta"
 	"github.com/steadfs/steadfs/client/internal/ranges"
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -168,7 +169,7 @@ func (f *file) writeLocked(ctx context.Context, offset int64, p []byte, dropSeti
 }
 
 func (f *file) newEditLocked(d deed) edit {
-	e := edit{Deed: d, Inode: f.inode, Size: f.sizeLocked(), Policy: f.attr.Policy.Value(), Time: time.Now().UnixNano()}
+	e := edit{Deed: d, Inode: f.inode, Size: f.sizeLocked(), Policy: f.attr.Policy.Value(), Volume: ids.Volume(f.attr.Volume), Time: time.Now().UnixNano()}
 	if f.lease != nil {
 		e.Session, e.Grant = f.lease.session.ID(), f.lease.grant
 	}

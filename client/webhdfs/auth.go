@@ -2,6 +2,7 @@ package webhdfs
 
 import (
 	"cmp"
+	"fmt"
 	"net"
 	"net/url"
 
@@ -24,12 +25,20 @@ func (c *call) authenticate() error {
 	if err != nil {
 		return untrusted.errorf("%v", err)
 	}
-	if voucher.RootSquash || c.Bundle != nil && c.Bundle.Certificate().RootSquash {
-		user = user.Squashed()
+	if user = user.Under(voucher.Identity); c.Bundle != nil {
+		user = user.Under(c.Bundle.Certificate().Identity)
 	}
 	c.user, c.readOnly, c.tree = name, voucher.Role == credentials.ReadOnly, tree.Tree{Client: c.client, User: user}
 	c.ctx, c.lesserHost = vfs.WithUser(c.ctx, user.UID), isLesserHost(voucher)
 	return nil
+}
+
+// unlimited refuses a caller whose limits the gateway's own certificate would lift.
+func unlimited(c credentials.Certificate, err error) (credentials.Certificate, error) {
+	if err == nil && (c.Volumes.Limited() || c.AllSquash != nil) {
+		err = fmt.Errorf("the certificate of %q is limited to volumes or to one user, and WebHDFS takes none such: use a mount, or other credentials", c.Name)
+	}
+	return c, err
 }
 
 func isLesserHost(c credentials.Certificate) bool {
@@ -54,7 +63,7 @@ func (c *call) identify() (voucher credentials.Certificate, name string, err err
 		}
 		return c.token.voucher, c.token.user, err
 	case c.certified():
-		if voucher, err = c.Bundle.Peer(c.r.TLS); err != nil {
+		if voucher, err = unlimited(c.Bundle.Peer(c.r.TLS)); err != nil {
 			return voucher, "", untrusted.errorf("%v", err)
 		}
 		if voucher.Role == credentials.User {

@@ -137,7 +137,7 @@ func verifyCertificate(bundle *credentials.Bundle, der []byte) (*x509.Certificat
 	if err != nil {
 		return nil, credentials.Certificate{}, errForged
 	}
-	described, err := bundle.Verify(cert)
+	described, err := unlimited(bundle.Verify(cert))
 	return cert, described, err
 }
 

@@ -133,7 +133,10 @@ func (p *Pool) adoptLocked(key laneKey, allocated *wire.Block) *block {
 
 // allocate waits until there are enough DataNodes.
 func (p *Pool) allocate(ctx context.Context, key laneKey) (*wire.Block, error) {
-	request := &wire.AllocateRequest{Packed: key.kind.Packed, Reclaims: key.kind.Reclaims, Beside: uint64(key.kind.Beside), Background: p.background}
+	request := &wire.AllocateRequest{
+		Packed: key.kind.Packed, Reclaims: key.kind.Reclaims, Beside: uint64(key.kind.Beside), Background: p.background,
+		Volume: new(uint64(key.kind.Volume)), AsOf: uint64(p.asOf),
+	}
 	if key.kind.Policy != (ids.Layout{}) {
 		request.Policy = wire.NewLayout(key.kind.Policy)
 	}

@@ -36,6 +36,8 @@ const (
 type Kind struct {
 	// Policy is the file's layout; zero means the cluster's default.
 	Policy ids.Layout
+	// Volume is the file's. No block is for two.
+	Volume ids.Volume
 	// Packed asks for a replicated block, for small writes.
 	Packed bool
 	// Reclaims is for a copy that frees space; see wire.AllocateRequest.
@@ -54,6 +56,7 @@ type Pool struct {
 	running    sync.WaitGroup
 	spare      *rate.Limiter // the bytes that may be written twice
 	background bool
+	asOf       ids.Txid
 
 	mu       sync.Mutex
 	lanes    map[laneKey]*lane
@@ -77,6 +80,12 @@ func New(client *blocks.Client, sealIdle time.Duration, log *slog.Logger) *Pool 
 // that has no use for a narrower block. Call it before any write. It returns p.
 func (p *Pool) Patient() *Pool {
 	p.spare, p.background = rate.NewLimiter(0, 0), true
+	return p
+}
+
+// AsOf says that the bytes to come were in their volumes at a txid, and may not be by now. Call it before any write. It returns p.
+func (p *Pool) AsOf(txid ids.Txid) *Pool {
+	p.asOf = txid
 	return p
 }
 

@@ -20,7 +20,9 @@ const refusedPause = 100 * time.Millisecond
 // Options says who a client is and how it hears from the NameNode. A client
 // that holds no leases and opens no files leaves the functions nil.
 type Options struct {
-	Mountpoint  string
+	Mountpoint string
+	// Top is as in wire.SessionInfo.
+	Top         ids.Inode
 	WriteBehind bool
 	Log         *slog.Logger
 	// Recalled gets, after each renewal, all the leases that are wanted back.
@@ -108,7 +110,10 @@ func (k *Renewer) Close(ctx context.Context) error {
 
 func (k *Renewer) open(ctx context.Context) (*Session, uint64, error) {
 	host, _ := os.Hostname() // only shown to operators
-	info := &wire.SessionInfo{Host: host, Pid: int64(os.Getpid()), Mountpoint: []byte(k.options.Mountpoint), WriteBehind: k.options.WriteBehind, FeatureLevel: wire.FeatureLevel}
+	info := &wire.SessionInfo{
+		Host: host, Pid: int64(os.Getpid()), Mountpoint: []byte(k.options.Mountpoint), Top: uint64(k.options.Top),
+		WriteBehind: k.options.WriteBehind, FeatureLevel: wire.FeatureLevel,
+	}
 	reply, err := wire.OpenSession.Call(ctx, k.nameNodes, info)
 	if err != nil {
 		return nil, 0, err

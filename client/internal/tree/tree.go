@@ -14,6 +14,7 @@ import (
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 )
 
 // User is whom a Tree acts for.
@@ -24,6 +25,17 @@ type User struct {
 
 // Squashed is the user with root's ids replaced by nobody's, as under NFS.
 func (u User) Squashed() User { return User{u.User.Squashed(), u.Umask} }
+
+// Under is whom the user acts as under a certificate.
+func (u User) Under(id credentials.Identity) User {
+	switch {
+	case id.AllSquash != nil:
+		u.User = access.User{UID: id.AllSquash.UID, GID: id.AllSquash.GID}
+	case id.RootSquash:
+		u = u.Squashed()
+	}
+	return u
+}
 
 // Tree is the filesystem as one user sees it. It is cheap to make, and safe for
 // concurrent use.

@@ -54,7 +54,7 @@ func (t Tree) locate(ctx context.Context, path string, follow bool) (place, erro
 	case len(path) > maxPath:
 		return place{}, errs.NameTooLong
 	}
-	root, err := t.Client.GetAttr(ctx, vfs.Root)
+	guide, root, err := t.Client.Guide(ctx)
 	if err != nil {
 		return place{}, err
 	}
@@ -71,7 +71,7 @@ func (t Tree) locate(ctx context.Context, path string, follow bool) (place, erro
 		if name == "." || name == ".." {
 			continue
 		}
-		attr, err := t.Client.Lookup(ctx, dir.Inode, name)
+		attr, err := guide.Lookup(ctx, dir, name)
 		switch {
 		case last && errors.Is(err, errs.NotFound):
 			return place{dir: dir, name: name, slash: slash}, nil

@@ -18,6 +18,7 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/base/stash"
 )
@@ -59,6 +60,7 @@ const (
 // Device is one mount's connection.
 type Device struct {
 	fd       int
+	top      ids.Inode
 	protocol *gofuse.ProtocolServer
 	replied  func(request uint64)
 	stash    *stash.Stash
@@ -101,6 +103,8 @@ func present(buffer *[MaxRequest + headroom]byte) *[MaxRequest + headroom]byte {
 type Parts struct {
 	FD    int
 	Mount mountpoint.Mount
+	// Top is the directory that the kernel knows as its root. A request's header gives it by its own number.
+	Top ids.Inode
 	// Stash keeps what a later process needs, and Abandoned reads as ended once there can be none. Both may be nil.
 	Stash     *stash.Stash
 	Abandoned *os.File
@@ -111,7 +115,7 @@ type Parts struct {
 
 // New takes over a mount's descriptor. Call Serve.
 func New(p Parts, fs gofuse.RawFileSystem, options *gofuse.MountOptions) *Device {
-	d := &Device{fd: p.FD, protocol: gofuse.NewProtocolServer(fs, options), replied: p.Replied, stash: p.Stash, ready: make(chan struct{})}
+	d := &Device{fd: p.FD, top: p.Top, protocol: gofuse.NewProtocolServer(fs, options), replied: p.Replied, stash: p.Stash, ready: make(chan struct{})}
 	d.courier.init(p)
 	started := sync.OnceFunc(func() { close(d.ready) })
 	d.started, d.ended = started, sync.OnceFunc(func() {
@@ -148,6 +152,25 @@ func (d *Device) AwaitInit() bool {
 
 // Has reports whether a capability was agreed on.
 func (d *Device) Has(capability uint64) bool { return d.flags.Load()&capability != 0 }
+
+// InodeOf is the inode that the kernel means by a node id.
+func (d *Device) InodeOf(node uint64) ids.Inode {
+	if node == gofuse.FUSE_ROOT_ID {
+		return d.top
+	}
+	return ids.Inode(node)
+}
+
+// NodeOf is the node id by which the kernel knows an inode. It knows the filesystem's root only if that is the top.
+func (d *Device) NodeOf(inode ids.Inode) uint64 {
+	switch inode {
+	case d.top:
+		return gofuse.FUSE_ROOT_ID
+	case ids.Root:
+		return RootAlias
+	}
+	return uint64(inode)
+}
 
 func (d *Device) addReader() {
 	w := d.hire()
@@ -198,7 +221,7 @@ func (d *Device) read(w *worker) {
 func (d *Device) answer(w *worker, in []byte) {
 	w.request.Store(&in)
 	header := (*gofuse.InHeader)(unsafe.Pointer(&in[0]))
-	if header.NodeId == gofuse.FUSE_ROOT_ID && bytes.Contains(in, []byte(reservedName)) {
+	if header.NodeId = uint64(d.InodeOf(header.NodeId)); header.NodeId == gofuse.FUSE_ROOT_ID && bytes.Contains(in, []byte(reservedName)) {
 		header.NodeId = RootAlias
 	}
 	var out []byte

@@ -25,21 +25,21 @@ func (d *Device) DropAttrs(inode ids.Inode) error {
 	if d.closed {
 		return unix.ENODEV
 	}
-	_, err := unix.Write(d.fd, message(0, invalidateInode, gofuse.NotifyInvalInodeOut{Ino: uint64(inode), Off: -1}, ""))
+	_, err := unix.Write(d.fd, message(0, invalidateInode, gofuse.NotifyInvalInodeOut{Ino: d.NodeOf(inode), Off: -1}, ""))
 	return err
 }
 
 // DropPages is DropAttrs, and also writes back and drops the pages from an offset on. It
 // waits for requests that hold one of those pages.
 func (d *Device) DropPages(ctx context.Context, inode ids.Inode, from int64) error {
-	return d.courier.send(ctx, errandNotice, message(0, invalidateInode, gofuse.NotifyInvalInodeOut{Ino: uint64(inode), Off: from}, ""))
+	return d.courier.send(ctx, errandNotice, message(0, invalidateInode, gofuse.NotifyInvalInodeOut{Ino: d.NodeOf(inode), Off: from}, ""))
 }
 
 // DropName makes the kernel look a name up again. It waits for requests in that directory.
 // Unless the name may still be good, what is mounted below it is detached too.
 func (d *Device) DropName(ctx context.Context, dir ids.Inode, name string, mayBeGood bool) error {
 	const expireOnly = 1
-	notice := gofuse.NotifyInvalEntryOut{Parent: uint64(dir), NameLen: uint32(len(name))}
+	notice := gofuse.NotifyInvalEntryOut{Parent: d.NodeOf(dir), NameLen: uint32(len(name))}
 	if mayBeGood {
 		notice.Flags = expireOnly
 	}
@@ -55,7 +55,7 @@ func (d *Device) LookUp(ctx context.Context, dir ids.Inode, name string) error {
 	if os.Geteuid() != 0 {
 		return unix.EPERM
 	}
-	return d.courier.send(ctx, errandRefresh, append(binary.NativeEndian.AppendUint64(nil, uint64(dir)), name...))
+	return d.courier.send(ctx, errandRefresh, append(binary.NativeEndian.AppendUint64(nil, d.NodeOf(dir)), name...))
 }
 
 // StopCourier waits for the notices that are under way, and refuses more.

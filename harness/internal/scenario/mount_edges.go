@@ -29,20 +29,21 @@ func isolated(t *rig.T, script string, args ...string) error {
 	return t.Run(append(line, args...)...).Err()
 }
 
+// helperPrelude installs mount(8)'s helper for a script. The cluster's run directory is hidden, as its records hold pids from outside.
+const helperPrelude = `cd "$1"; mkdir sbin mnt; mnt=$1/mnt
+	for type in steadfs fuse.steadfs fuseblk.steadfs; do ln -s "$2" sbin/mount.$type; done
+	mount -t overlay -o "lowerdir=$1/sbin:/sbin/" overlay /sbin/
+	mount -t tmpfs none "$(dirname "$3")/run"
+	own="config=$3,log=$1/log" name=$4
+	m() { options=$1; shift; mount -t steadfs -o "$own,$options" "$@" "$name" "$mnt"; }
+	mounted() { grep -q " $mnt .* fuse[blk]*.steadfs " "/proc/${1:-self}/mountinfo"; }
+	nobody() { setpriv --reuid=65534 "$@"; }
+`
+
 func mountOptions(t *rig.T) {
-	// The cluster's run directory is hidden, as its records hold pids from outside.
-	const prelude = `cd "$1"; mkdir sbin mnt; mnt=$1/mnt
-		for type in steadfs fuse.steadfs fuseblk.steadfs; do ln -s "$2" sbin/mount.$type; done
-		mount -t overlay -o "lowerdir=$1/sbin:/sbin/" overlay /sbin/
-		mount -t tmpfs none "$(dirname "$3")/run"
-		own="config=$3,log=$1/log" name=$4
-		m() { options=$1; shift; mount -t steadfs -o "$own,$options" "$@" "$name" "$mnt"; }
-		mounted() { grep -q " $mnt .* fuse[blk]*.steadfs " "/proc/${1:-self}/mountinfo"; }
-		nobody() { setpriv --reuid=65534 "$@"; }
-	`
 	c := t.Cluster(rig.Options{})
 	run := func(script string) error {
-		return isolated(t, prelude+script, t.Binary, c.ConfigPath(), c.Config.Nameservice)
+		return isolated(t, helperPrelude+script, t.Binary, c.ConfigPath(), c.Config.Nameservice)
 	}
 	t.Check("suid-and-dev", run(`
 		m acl,user_xattr,fg
@@ -100,7 +101,7 @@ func mountOptions(t *rig.T) {
 	}
 	away := t.NewDir("away")
 	wait := t.Go(func() {
-		t.Check("background", isolated(t, prelude+`
+		t.Check("background", isolated(t, helperPrelude+`
 			# autofs lets only its own process group near a directory that it is mounting.
 			setsid sbin/mount.steadfs "$name" mnt -o "$own" & group=$!
 			await pgrep -g "$group" -f -- --leave-session
@@ -121,7 +122,7 @@ func fsThroughMount(t *rig.T) {
 		fs() { "$bin" fs "$@" --config "$config"; }
 	`
 	run := func(script string) error {
-		return isolated(t, prelude+script, t.Binary, c.ConfigPath(), c.Mount.Dir, other.Mount)
+		return isolated(t, helperPrelude+script, t.Binary, c.ConfigPath(), c.Mount.Dir, other.Mount)
 	}
 	t.Check("du", run(`
 		mkdir -p "$m/du/a" "$m/du/b"; cd "$m/du"

@@ -16,7 +16,7 @@ import (
 type Place struct {
 	// Mount is the mount point, which may be a bind mount's.
 	Mount string
-	// Path starts at the filesystem's root.
+	// Path starts at the directory that was mounted, and so does Anchor.
 	Path string
 	// Source is the cluster's name.
 	Source   string
@@ -142,7 +142,7 @@ func (l *locator) place(path string) *Place {
 		return nil // a mount further up hides it
 	}
 	p := &Place{
-		Mount: in.Mountpoint, Path: filepath.Join(in.Root, path[len(in.Mountpoint):]), Source: in.Source,
+		Mount: in.Mountpoint, Path: filepath.Join(in.Root, path[len(in.Mountpoint):]), Source: clusterOf(in.Source),
 		ReadOnly: slices.Contains(strings.Split(in.Options+","+in.VFSOptions, ","), "ro"),
 	}
 	for _, m := range l.table {
@@ -151,4 +151,10 @@ func (l *locator) place(path string) *Place {
 		}
 	}
 	return p
+}
+
+// clusterOf takes the directory off a mount's source, which is CLUSTER or CLUSTER:/PATH.
+func clusterOf(source string) string {
+	cluster, _, _ := strings.Cut(source, ":")
+	return cluster
 }

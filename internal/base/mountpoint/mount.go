@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,8 +35,8 @@ func (ns Namespace) Attach(source, path string, maxRead int, options []string) (
 	if fd, err = unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
 		return -1, m, &os.PathError{Op: "open", Path: "/dev/fuse", Err: err}
 	}
-	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=%d,group_id=%d,max_read=%d,default_permissions,allow_other", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid(), maxRead)
-	data = strings.Join(append([]string{data}, labels...), ",")
+	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=%d,group_id=%d,max_read=%d,allow_other", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid(), maxRead)
+	data = strings.Join(slices.Concat([]string{data}, checking(options), labels), ",")
 	disk, _ := newEmptyDisk(source) // it can do without, and CheckSync says why it must
 	if disk != nil {
 		defer disk.close()
@@ -209,7 +210,7 @@ func ClearStaleOf(source, path string) error { return Namespace{}.clearStale(sou
 func (ns Namespace) clearStale(source, path string) error {
 	stale := func(p pinned) bool {
 		entry := p.entry()
-		return entry != nil && (source == "" || entry.Source == source) && p.inspect() == Stale
+		return entry != nil && (source == "" || clusterOf(entry.Source) == source) && p.inspect() == Stale
 	}
 	for {
 		if did, err := ns.detachIf(path, stale); !did || err != nil {

@@ -79,6 +79,7 @@ func parse(flags uintptr, options []string) (_ uintptr, labels []string, err err
 		switch {
 		case known:
 			flags = flags&^option.clear | option.set
+		case name == ServerChecks:
 		case isLabel(name):
 			labels = append(labels, name)
 		default:
@@ -97,7 +98,7 @@ func userOptions(options []string) ([]string, error) {
 	if flags&safeFlags != safeFlags { // it would mount all the same, without them
 		return nil, errors.New("only root may allow setuid programs or devices: remove suid, dev, allow_suid and allow_dev, or mount as root")
 	}
-	named := append([]string{"default_permissions"}, labels...)
+	named := append(checking(options), labels...)
 	for name, option := range kernelOptions {
 		if flags&option.set != 0 {
 			named = append(named, name)
@@ -127,4 +128,15 @@ func (ns Namespace) Remount(path string, options []string) error {
 		}
 		return nil
 	})
+}
+
+// ServerChecks among the options of a new mount leaves checking permissions to its server.
+// Only the server can give it: IsKernelOption does not know it.
+const ServerChecks = "server_checks"
+
+func checking(options []string) []string {
+	if slices.Contains(options, ServerChecks) {
+		return nil
+	}
+	return []string{"default_permissions"}
 }

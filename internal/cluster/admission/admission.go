@@ -71,6 +71,7 @@ func Serve(server *rpc.Server, env daemon.Env) {
 		der, err := a.Extend(rpc.PeerOf(ctx).Certificate)
 		return wrapperspb.Bytes(der), err
 	})
+	wire.Invite.Handle(server, func(ctx context.Context, r *wire.InviteRequest) (*wire.Invited, error) { return invite(ctx, env, r) })
 	server.HandleOpen(channel, func(_ context.Context, conn net.Conn) {
 		out := json.NewEncoder(conn)
 		last, err := admit(env, out, json.NewDecoder(conn))

@@ -76,7 +76,10 @@ func client(name string) credentials.Identity {
 
 func TestRenewalKeepsTheIdentityAndNeedsNoRestart(t *testing.T) {
 	o := newOffice(t)
-	id := credentials.Identity{Name: "laptop", Role: credentials.ReadOnly, RootSquash: true, Hosts: []string{"laptop.example", "10.0.0.1"}}
+	id := credentials.Identity{
+		Name: "laptop", Role: credentials.ReadOnly, RootSquash: true, Hosts: []string{"laptop.example", "10.0.0.1"},
+		AllSquash: &credentials.Account{UID: 7, GID: 8}, Volumes: credentials.Volumes{0, 9, 10, 1 << 40},
+	}
 	b := o.issue(id)
 	old, token := b.Certificate(), b.WebToken()
 	renewed, err := o.Renew(o.path("laptop"), "laptop", time.Hour)
@@ -248,5 +251,23 @@ func TestABundleSavedOnWindowsMeansTheSame(t *testing.T) {
 	o.want(err, nil)
 	if diff := cmp.Diff([]any{want.Certificate(), want.WebToken(), want.TokenKey()}, []any{got.Certificate(), got.WebToken(), got.TokenKey()}); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestOnlyAClientIsLimitedAndToNoRoot(t *testing.T) {
+	o := newOffice(t)
+	for _, id := range []credentials.Identity{
+		{Role: credentials.Admin, Volumes: credentials.Volumes{5}},
+		{Role: credentials.Node, AllSquash: &credentials.Account{UID: 7}},
+		{Role: credentials.Client, AllSquash: &credentials.Account{GID: 7}},
+		{Role: credentials.Client, Volumes: make(credentials.Volumes, credentials.MaxVolumes+1)},
+	} {
+		id.Name = "limited"
+		_, err := o.Issue(o.path(id.Name), id, time.Hour)
+		o.want(err, errs.Invalid)
+	}
+	for _, text := range []string{"", "7", "7:", "a:b", "-1:0", "7:8:9", "4294967296:0"} {
+		_, err := credentials.ParseAccount(text)
+		o.want(err, errs.Invalid)
 	}
 }

@@ -21,7 +21,7 @@ func TestOnlyTheNewestKeyOfALastingCertificateIsExtended(t *testing.T) {
 		}
 		issued := map[string]credentials.Certificate{}
 		for name, validity := range map[string]time.Duration{"lasting": 400 * day, "guest": 330 * day, "rekeyed": 400 * day, "revoked": 400 * day} {
-			if issued[name], err = a.Issue(filepath.Join(dir, name), credentials.Identity{Name: name, Role: credentials.Client}, validity); err != nil {
+			if issued[name], err = a.Issue(filepath.Join(dir, name), credentials.Identity{Name: name, Role: credentials.Client, Volumes: credentials.Volumes{5}}, validity); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -42,7 +42,7 @@ func TestOnlyTheNewestKeyOfALastingCertificateIsExtended(t *testing.T) {
 			t.Error("a certificate was extended before it was due")
 		}
 		time.Sleep(300 * day)
-		if due, again := extend(), extend(); time.Until(due.Expires) != 400*day || again.Serial != due.Serial || due.Role != credentials.Client {
+		if due, again := extend(), extend(); time.Until(due.Expires) != 400*day || again.Serial != due.Serial || due.Role != credentials.Client || due.Volumes.Reach(0) || !due.Volumes.Reach(5) {
 			t.Errorf("it was extended to %+v, and then to %+v", due, again)
 		}
 		for name, want := range map[string]error{"guest": errs.Denied, "rekeyed": errs.Denied, "revoked": errs.NotFound} {

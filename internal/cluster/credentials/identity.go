@@ -53,6 +53,10 @@ type Identity struct {
 	Role Role   `json:"role"`
 	// RootSquash keeps a client from acting as root.
 	RootSquash bool `json:"root_squash,omitempty"`
+	// AllSquash, unless nil, is whom a client acts as, whichever user it names.
+	AllSquash *Account `json:"all_squash,omitempty"`
+	// Volumes, unless there are none, are all that a client may reach.
+	Volumes Volumes `json:"volumes,omitempty"`
 	// Hosts are the names and addresses under which the holder may serve HTTPS.
 	// A node or a client that is given none gets its Name.
 	Hosts []string `json:"hosts,omitempty"`
@@ -94,6 +98,9 @@ func (id Identity) check() error {
 	if id.RootSquash && id.Role != Client && id.Role != ReadOnly {
 		return errs.Invalid.Errorf("root squash does not apply to the role %s: use client or read-only", id.Role)
 	}
+	if err := id.checkLimits(); err != nil {
+		return err
+	}
 	for _, host := range id.Hosts {
 		if !hostPattern.MatchString(host) {
 			return errs.Invalid.Errorf("%q is not a host: give a name or an IP address, with no port", host)
@@ -114,7 +121,7 @@ func (id Identity) subject(organization []string) pkix.Name {
 	if id.RootSquash {
 		units = append(units, rootSquashUnit)
 	}
-	return pkix.Name{CommonName: id.Name, Organization: organization, OrganizationalUnit: units}
+	return pkix.Name{CommonName: id.Name, Organization: organization, OrganizationalUnit: append(units, id.limitUnits()...)}
 }
 
 // describe refuses a unit that it does not know, which may be a restriction.
@@ -130,9 +137,11 @@ func describe(cert *x509.Certificate, revoked *revocations) (Certificate, error)
 			c.RootSquash = true
 		case c.Role == "" && slices.Contains(roles, Role(unit)):
 			c.Role = Role(unit)
+		case c.takeLimit(unit):
 		default:
 			return c, errs.TooNew.Errorf("the certificate of %q says %q, which this steadfs does not know: upgrade it", c.Name, unit)
 		}
 	}
+	slices.Sort(c.Volumes)
 	return c, c.check()
 }

@@ -23,8 +23,9 @@ import (
 )
 
 const (
-	invitationPrefix  = "invitation-"
-	invitationVersion = 1
+	invitationPrefix = "invitation-"
+	// invitationVersion 2 may have limits, which a reader of 1 would pass over.
+	invitationVersion = 2
 	// MaxInvitationLife bounds how long a join token lasts.
 	MaxInvitationLife = 24 * time.Hour
 )
@@ -87,8 +88,8 @@ func pin(ca []byte, server *x509.Certificate) string {
 	return fingerprint(slices.Concat(ca, server.RawSubjectPublicKeyInfo))
 }
 
-// noHost stands for the hosts of a client that chooses its own name, which might be a server's.
-const noHost = "joined.invalid"
+// NoHost stands for the hosts of a client that chooses its own name, which might be a server's.
+const NoHost = "joined.invalid"
 
 // Invite makes a token for use at the holder of server, and clears away those that have expired.
 func (a *Authority) Invite(server *Bundle, id Identity, validity, lasts time.Duration) (JoinToken, error) {
@@ -100,7 +101,7 @@ func (a *Authority) Invite(server *Bundle, id Identity, validity, lasts time.Dur
 		return JoinToken{}, errs.Denied.Errorf("a token is made with the NameNode's own bundle: use its host's config file and credentials")
 	}
 	if id.Name == "" && id.Role != Node {
-		id.Hosts = []string{noHost}
+		id.Hosts = []string{NoHost}
 	}
 	named := id
 	if id.Name == "" {

@@ -14,6 +14,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/version"
 	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -51,4 +52,12 @@ func (e Env) Status(role, dir string) *wire.NodeStatus {
 		s.CertificateExpires = bundle.LastExpiry()
 	}
 	return s
+}
+
+// Certificate is the process's own; zero in a cluster without credentials.
+func (e Env) Certificate() credentials.Certificate {
+	if bundle := e.Endpoint().Credentials; bundle != nil {
+		return bundle.Certificate()
+	}
+	return credentials.Certificate{}
 }

@@ -17,10 +17,10 @@ import (
 // calls is the server's end of one calls channel.
 type calls struct {
 	*Server
-	peer *Peer
-	conn net.Conn
-	in   *bufio.Reader
-	crew *crew.Crew
+	peer  *Peer
+	conn  net.Conn
+	in    *bufio.Reader
+	share share
 
 	sending sync.Mutex
 
@@ -29,11 +29,13 @@ type calls struct {
 }
 
 func (s *Server) serveCalls(ctx context.Context, conn net.Conn) {
+	hands := crew.New()
 	c := &calls{
 		Server: s, peer: PeerOf(ctx), conn: conn, in: bufio.NewReader(conn),
-		crew: crew.New(), running: map[uint64]context.CancelFunc{},
+		share: share{turns: &s.turns, start: hands.Do}, running: map[uint64]context.CancelFunc{},
 	}
-	defer c.crew.Dismiss()
+	defer hands.Dismiss()
+	defer c.share.leave()
 	defer c.peer.end() // frees handlers stuck in a send
 	defer spreadRevocations(c.peer.bundle, c.send)()
 	for c.next() == nil {
@@ -91,15 +93,19 @@ func (c *calls) next() error {
 	c.mu.Lock()
 	c.running[f.id] = cancel
 	c.mu.Unlock()
-	c.crew.Do(func() {
-		reply, err := c.dispatch(ctx, f)
-		c.answer(f.id, reply, err)
+	end := func() {
 		c.mu.Lock()
 		delete(c.running, f.id)
 		c.mu.Unlock()
 		cancel()
 		h.release()
-	})
+	}
+	method := c.methods[f.label]
+	c.share.take(method.lane, method.work, turn{drop: end, serve: func() {
+		reply, err := c.dispatch(ctx, f)
+		c.answer(f.id, reply, err)
+		end()
+	}})
 	return nil
 }
 
@@ -122,6 +128,9 @@ func (c *calls) admit(f frame, running int) (hold, error) {
 	if c.peer.Role != credentials.Node {
 		if err := c.peer.may(method.role, f.label); err != nil {
 			return hold{}, err
+		}
+		if c.peer.Volumes.Limited() && !method.confined {
+			return hold{}, errs.Denied.Errorf("the certificate of %q is limited to volumes, and %s is not: use other credentials", c.peer.Name, f.label)
 		}
 		if f.size > MaxClientMessage {
 			return hold{}, errs.TooBig.Errorf("a request of %d bytes is over the limit of %d", f.size, MaxClientMessage)

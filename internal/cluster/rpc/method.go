@@ -22,12 +22,20 @@ type Method[Request, Reply any] struct {
 	Name string
 	// Role is the least that a caller's certificate must have.
 	Role credentials.Role
+	// Confined means that it shows and changes nothing outside the caller's volumes. Every
+	// other method is refused to a certificate that is limited to volumes.
+	Confined bool
+	// Lane is where it waits for its turn, and Work means that others then take turns with its caller: see turns.go.
+	Lane Lane
+	Work bool
 }
 
 // handler is a method that a server answers.
 type handler struct {
-	role  credentials.Role
-	serve func(ctx context.Context, body []byte) (proto.Message, error)
+	role           credentials.Role
+	confined, work bool
+	lane           Lane
+	serve          func(ctx context.Context, body []byte) (proto.Message, error)
 }
 
 // Call sends request and waits for the reply.
@@ -45,7 +53,7 @@ func (m Method[Request, Reply]) Handle(s *Server, serve func(context.Context, *R
 	if !credentials.Node.Covers(m.Role) {
 		panic(fmt.Sprintf("the method %q does not say who may call it", m.Name))
 	}
-	s.methods[m.Name] = handler{m.Role, func(ctx context.Context, body []byte) (proto.Message, error) {
+	s.methods[m.Name] = handler{m.Role, m.Confined, m.Work, m.Lane, func(ctx context.Context, body []byte) (proto.Message, error) {
 		request := new(Request)
 		// Parts of a request can be stored, and what is unknown in them has no bound.
 		if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(body, any(request).(proto.Message)); err != nil {

@@ -33,6 +33,7 @@ type Server struct {
 	methods  map[string]handler
 	channels map[string]channel
 
+	turns              turns
 	strangers, members crowd
 	totalRoom          *semaphore.Weighted
 	// nameRooms has a *semaphore.Weighted for each name that has authenticated.

@@ -32,8 +32,10 @@ type SessionReport struct {
 	SilentMs int64  `protobuf:"varint,4,opt,name=silent_ms,json=silentMs,proto3" json:"silent_ms,omitempty"`
 	Leases   uint32 `protobuf:"varint,5,opt,name=leases,proto3" json:"leases,omitempty"`
 	// Files on which it has locks.
-	Locked        uint32 `protobuf:"varint,6,opt,name=locked,proto3" json:"locked,omitempty"`
-	OpenBlocks    uint32 `protobuf:"varint,7,opt,name=open_blocks,json=openBlocks,proto3" json:"open_blocks,omitempty"`
+	Locked     uint32 `protobuf:"varint,6,opt,name=locked,proto3" json:"locked,omitempty"`
+	OpenBlocks uint32 `protobuf:"varint,7,opt,name=open_blocks,json=openBlocks,proto3" json:"open_blocks,omitempty"`
+	// Where SessionInfo.top is now; empty if it has no path.
+	Subdir        []byte `protobuf:"bytes,8,opt,name=subdir,proto3" json:"subdir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -115,6 +117,13 @@ func (x *SessionReport) GetOpenBlocks() uint32 {
 		return x.OpenBlocks
 	}
 	return 0
+}
+
+func (x *SessionReport) GetSubdir() []byte {
+	if x != nil {
+		return x.Subdir
+	}
+	return nil
 }
 
 type Sessions struct {
@@ -2024,7 +2033,9 @@ type WorkReply struct {
 	Cramped []*BlockWork `protobuf:"bytes,7,rep,name=cramped,proto3" json:"cramped,omitempty"`
 	// Ranges of files that have staged bytes and no writer to move them. Only on
 	// the first page.
-	Staged        []*Reference `protobuf:"bytes,8,rep,name=staged,proto3" json:"staged,omitempty"`
+	Staged []*Reference `protobuf:"bytes,8,rep,name=staged,proto3" json:"staged,omitempty"`
+	// The state that all this describes.
+	Txid          uint64 `protobuf:"varint,9,opt,name=txid,proto3" json:"txid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2115,6 +2126,165 @@ func (x *WorkReply) GetStaged() []*Reference {
 	return nil
 }
 
+func (x *WorkReply) GetTxid() uint64 {
+	if x != nil {
+		return x.Txid
+	}
+	return 0
+}
+
+// Wanted is a volume's bytes in a block that is not that volume's alone.
+type Wanted struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Block         uint64                 `protobuf:"varint,1,opt,name=block,proto3" json:"block,omitempty"`
+	Volume        uint64                 `protobuf:"varint,2,opt,name=volume,proto3" json:"volume,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Wanted) Reset() {
+	*x = Wanted{}
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Wanted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Wanted) ProtoMessage() {}
+
+func (x *Wanted) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Wanted.ProtoReflect.Descriptor instead.
+func (*Wanted) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Wanted) GetBlock() uint64 {
+	if x != nil {
+		return x.Block
+	}
+	return 0
+}
+
+func (x *Wanted) GetVolume() uint64 {
+	if x != nil {
+		return x.Volume
+	}
+	return 0
+}
+
+// WantedRequest waits until a client that is limited to volumes wants such bytes.
+type WantedRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those of the last reply, which have been copied if they could be.
+	Tried         []*Wanted `protobuf:"bytes,1,rep,name=tried,proto3" json:"tried,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WantedRequest) Reset() {
+	*x = WantedRequest{}
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WantedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WantedRequest) ProtoMessage() {}
+
+func (x *WantedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WantedRequest.ProtoReflect.Descriptor instead.
+func (*WantedRequest) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *WantedRequest) GetTried() []*Wanted {
+	if x != nil {
+		return x.Tried
+	}
+	return nil
+}
+
+type WantedReply struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Wanted []*Wanted              `protobuf:"bytes,1,rep,name=wanted,proto3" json:"wanted,omitempty"`
+	// Its layouts and its txid.
+	Work          *WorkReply `protobuf:"bytes,2,opt,name=work,proto3" json:"work,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WantedReply) Reset() {
+	*x = WantedReply{}
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WantedReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WantedReply) ProtoMessage() {}
+
+func (x *WantedReply) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WantedReply.ProtoReflect.Descriptor instead.
+func (*WantedReply) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *WantedReply) GetWanted() []*Wanted {
+	if x != nil {
+		return x.Wanted
+	}
+	return nil
+}
+
+func (x *WantedReply) GetWork() *WorkReply {
+	if x != nil {
+		return x.Work
+	}
+	return nil
+}
+
 // ShortenRequest cuts off the stripes at a sealed block's end that no file names,
 // unless a hold covers the block.
 type ShortenRequest struct {
@@ -2126,7 +2296,7 @@ type ShortenRequest struct {
 
 func (x *ShortenRequest) Reset() {
 	*x = ShortenRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2138,7 +2308,7 @@ func (x *ShortenRequest) String() string {
 func (*ShortenRequest) ProtoMessage() {}
 
 func (x *ShortenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2151,7 +2321,7 @@ func (x *ShortenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShortenRequest.ProtoReflect.Descriptor instead.
 func (*ShortenRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{28}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ShortenRequest) GetBlock() uint64 {
@@ -2175,7 +2345,7 @@ type ShortenReply struct {
 
 func (x *ShortenReply) Reset() {
 	*x = ShortenReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2357,7 @@ func (x *ShortenReply) String() string {
 func (*ShortenReply) ProtoMessage() {}
 
 func (x *ShortenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2370,7 @@ func (x *ShortenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShortenReply.ProtoReflect.Descriptor instead.
 func (*ShortenReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{29}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ShortenReply) GetFreeing() bool {
@@ -2235,7 +2405,7 @@ type Reference struct {
 
 func (x *Reference) Reset() {
 	*x = Reference{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2247,7 +2417,7 @@ func (x *Reference) String() string {
 func (*Reference) ProtoMessage() {}
 
 func (x *Reference) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2260,7 +2430,7 @@ func (x *Reference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reference.ProtoReflect.Descriptor instead.
 func (*Reference) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{30}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Reference) GetInode() uint64 {
@@ -2290,7 +2460,7 @@ type ReferencesRequest struct {
 
 func (x *ReferencesRequest) Reset() {
 	*x = ReferencesRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2302,7 +2472,7 @@ func (x *ReferencesRequest) String() string {
 func (*ReferencesRequest) ProtoMessage() {}
 
 func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2315,7 +2485,7 @@ func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesRequest.ProtoReflect.Descriptor instead.
 func (*ReferencesRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{31}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReferencesRequest) GetBlock() uint64 {
@@ -2346,14 +2516,16 @@ type ReferencesReply struct {
 	Policies []*Layout `protobuf:"bytes,2,rep,name=policies,proto3" json:"policies,omitempty"`
 	More     bool      `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
 	// Present on the first page, if that has any references.
-	Block         *Block `protobuf:"bytes,4,opt,name=block,proto3" json:"block,omitempty"`
+	Block *Block `protobuf:"bytes,4,opt,name=block,proto3" json:"block,omitempty"`
+	// The volume of each reference.
+	Volumes       []uint64 `protobuf:"varint,5,rep,packed,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReferencesReply) Reset() {
 	*x = ReferencesReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2365,7 +2537,7 @@ func (x *ReferencesReply) String() string {
 func (*ReferencesReply) ProtoMessage() {}
 
 func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2378,7 +2550,7 @@ func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesReply.ProtoReflect.Descriptor instead.
 func (*ReferencesReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{32}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReferencesReply) GetReferences() []*Reference {
@@ -2409,6 +2581,13 @@ func (x *ReferencesReply) GetBlock() *Block {
 	return nil
 }
 
+func (x *ReferencesReply) GetVolumes() []uint64 {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
 type Move struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	From          *Reference             `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
@@ -2420,7 +2599,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2432,7 +2611,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2445,7 +2624,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{33}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Move) GetFrom() *Reference {
@@ -2487,7 +2666,7 @@ type SwapRequest struct {
 
 func (x *SwapRequest) Reset() {
 	*x = SwapRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2499,7 +2678,7 @@ func (x *SwapRequest) String() string {
 func (*SwapRequest) ProtoMessage() {}
 
 func (x *SwapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2512,7 +2691,7 @@ func (x *SwapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapRequest.ProtoReflect.Descriptor instead.
 func (*SwapRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{34}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *SwapRequest) GetCall() *Call {
@@ -2552,7 +2731,7 @@ type SwapReply struct {
 
 func (x *SwapReply) Reset() {
 	*x = SwapReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2564,7 +2743,7 @@ func (x *SwapReply) String() string {
 func (*SwapReply) ProtoMessage() {}
 
 func (x *SwapReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2577,7 +2756,7 @@ func (x *SwapReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapReply.ProtoReflect.Descriptor instead.
 func (*SwapReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{35}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SwapReply) GetMoved() int64 {
@@ -2596,7 +2775,7 @@ type TokenRequest struct {
 
 func (x *TokenRequest) Reset() {
 	*x = TokenRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2608,7 +2787,7 @@ func (x *TokenRequest) String() string {
 func (*TokenRequest) ProtoMessage() {}
 
 func (x *TokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2621,7 +2800,7 @@ func (x *TokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRequest.ProtoReflect.Descriptor instead.
 func (*TokenRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{36}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *TokenRequest) GetBlock() uint64 {
@@ -2640,7 +2819,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2652,7 +2831,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2665,7 +2844,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{37}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Token) GetToken() []byte {
@@ -2685,7 +2864,7 @@ type ShardsRequest struct {
 
 func (x *ShardsRequest) Reset() {
 	*x = ShardsRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2697,7 +2876,7 @@ func (x *ShardsRequest) String() string {
 func (*ShardsRequest) ProtoMessage() {}
 
 func (x *ShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2710,7 +2889,7 @@ func (x *ShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardsRequest.ProtoReflect.Descriptor instead.
 func (*ShardsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{38}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ShardsRequest) GetAfter() uint64 {
@@ -2730,7 +2909,7 @@ type ShardsReply struct {
 
 func (x *ShardsReply) Reset() {
 	*x = ShardsReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2742,7 +2921,7 @@ func (x *ShardsReply) String() string {
 func (*ShardsReply) ProtoMessage() {}
 
 func (x *ShardsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2755,7 +2934,7 @@ func (x *ShardsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardsReply.ProtoReflect.Descriptor instead.
 func (*ShardsReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{39}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ShardsReply) GetShards() []*Shard {
@@ -2776,7 +2955,7 @@ var File_internal_cluster_wire_admin_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\n" +
-	"!internal/cluster/wire/admin.proto\x12\asteadfs\x1a#internal/cluster/wire/storage.proto\x1a$internal/cluster/wire/namenode.proto\"\xdd\x01\n" +
+	"!internal/cluster/wire/admin.proto\x12\asteadfs\x1a#internal/cluster/wire/storage.proto\x1a$internal/cluster/wire/namenode.proto\"\xf5\x01\n" +
 	"\rSessionReport\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12(\n" +
 	"\x04info\x18\x02 \x01(\v2\x14.steadfs.SessionInfoR\x04info\x12\x1a\n" +
@@ -2785,7 +2964,8 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\x06leases\x18\x05 \x01(\rR\x06leases\x12\x16\n" +
 	"\x06locked\x18\x06 \x01(\rR\x06locked\x12\x1f\n" +
 	"\vopen_blocks\x18\a \x01(\rR\n" +
-	"openBlocks\">\n" +
+	"openBlocks\x12\x16\n" +
+	"\x06subdir\x18\b \x01(\fR\x06subdir\">\n" +
 	"\bSessions\x122\n" +
 	"\bsessions\x18\x01 \x03(\v2\x16.steadfs.SessionReportR\bsessions\"(\n" +
 	"\fEvictRequest\x12\x18\n" +
@@ -2935,7 +3115,7 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\breclaims\x18\x05 \x01(\bR\breclaims\"7\n" +
 	"\vFileVersion\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
-	"\x04txid\x18\x02 \x01(\x04R\x04txid\"\xf0\x02\n" +
+	"\x04txid\x18\x02 \x01(\x04R\x04txid\"\x84\x03\n" +
 	"\tWorkReply\x12*\n" +
 	"\x06blocks\x18\x01 \x03(\v2\x12.steadfs.BlockWorkR\x06blocks\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12*\n" +
@@ -2944,7 +3124,16 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\x0edefault_policy\x18\x05 \x01(\v2\x0f.steadfs.LayoutR\rdefaultPolicy\x128\n" +
 	"\x0freclaim_layouts\x18\x06 \x03(\v2\x0f.steadfs.LayoutR\x0ereclaimLayouts\x12,\n" +
 	"\acramped\x18\a \x03(\v2\x12.steadfs.BlockWorkR\acramped\x12*\n" +
-	"\x06staged\x18\b \x03(\v2\x12.steadfs.ReferenceR\x06staged\"&\n" +
+	"\x06staged\x18\b \x03(\v2\x12.steadfs.ReferenceR\x06staged\x12\x12\n" +
+	"\x04txid\x18\t \x01(\x04R\x04txid\"6\n" +
+	"\x06Wanted\x12\x14\n" +
+	"\x05block\x18\x01 \x01(\x04R\x05block\x12\x16\n" +
+	"\x06volume\x18\x02 \x01(\x04R\x06volume\"6\n" +
+	"\rWantedRequest\x12%\n" +
+	"\x05tried\x18\x01 \x03(\v2\x0f.steadfs.WantedR\x05tried\"^\n" +
+	"\vWantedReply\x12'\n" +
+	"\x06wanted\x18\x01 \x03(\v2\x0f.steadfs.WantedR\x06wanted\x12&\n" +
+	"\x04work\x18\x02 \x01(\v2\x12.steadfs.WorkReplyR\x04work\"&\n" +
 	"\x0eShortenRequest\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\"b\n" +
 	"\fShortenReply\x12\x18\n" +
@@ -2957,14 +3146,15 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\x11ReferencesRequest\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\x12(\n" +
 	"\x05after\x18\x02 \x01(\v2\x12.steadfs.ReferenceR\x05after\x12\x18\n" +
-	"\ahistory\x18\x03 \x01(\bR\ahistory\"\xac\x01\n" +
+	"\ahistory\x18\x03 \x01(\bR\ahistory\"\xc6\x01\n" +
 	"\x0fReferencesReply\x122\n" +
 	"\n" +
 	"references\x18\x01 \x03(\v2\x12.steadfs.ReferenceR\n" +
 	"references\x12+\n" +
 	"\bpolicies\x18\x02 \x03(\v2\x0f.steadfs.LayoutR\bpolicies\x12\x12\n" +
 	"\x04more\x18\x03 \x01(\bR\x04more\x12$\n" +
-	"\x05block\x18\x04 \x01(\v2\x0e.steadfs.BlockR\x05block\"g\n" +
+	"\x05block\x18\x04 \x01(\v2\x0e.steadfs.BlockR\x05block\x12\x18\n" +
+	"\avolumes\x18\x05 \x03(\x04R\avolumes\"g\n" +
 	"\x04Move\x12&\n" +
 	"\x04from\x18\x01 \x01(\v2\x12.steadfs.ReferenceR\x04from\x12\x14\n" +
 	"\x05block\x18\x02 \x01(\x04R\x05block\x12!\n" +
@@ -2998,7 +3188,7 @@ func file_internal_cluster_wire_admin_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_wire_admin_proto_rawDescData
 }
 
-var file_internal_cluster_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_internal_cluster_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_internal_cluster_wire_admin_proto_goTypes = []any{
 	(*SessionReport)(nil),     // 0: steadfs.SessionReport
 	(*Sessions)(nil),          // 1: steadfs.Sessions
@@ -3028,76 +3218,82 @@ var file_internal_cluster_wire_admin_proto_goTypes = []any{
 	(*BlockWork)(nil),         // 25: steadfs.BlockWork
 	(*FileVersion)(nil),       // 26: steadfs.FileVersion
 	(*WorkReply)(nil),         // 27: steadfs.WorkReply
-	(*ShortenRequest)(nil),    // 28: steadfs.ShortenRequest
-	(*ShortenReply)(nil),      // 29: steadfs.ShortenReply
-	(*Reference)(nil),         // 30: steadfs.Reference
-	(*ReferencesRequest)(nil), // 31: steadfs.ReferencesRequest
-	(*ReferencesReply)(nil),   // 32: steadfs.ReferencesReply
-	(*Move)(nil),              // 33: steadfs.Move
-	(*SwapRequest)(nil),       // 34: steadfs.SwapRequest
-	(*SwapReply)(nil),         // 35: steadfs.SwapReply
-	(*TokenRequest)(nil),      // 36: steadfs.TokenRequest
-	(*Token)(nil),             // 37: steadfs.Token
-	(*ShardsRequest)(nil),     // 38: steadfs.ShardsRequest
-	(*ShardsReply)(nil),       // 39: steadfs.ShardsReply
-	nil,                       // 40: steadfs.ClusterReport.CallsByMethodEntry
-	(*SessionInfo)(nil),       // 41: steadfs.SessionInfo
-	(*Layout)(nil),            // 42: steadfs.Layout
-	(*Time)(nil),              // 43: steadfs.Time
-	(*Block)(nil),             // 44: steadfs.Block
-	(*Attr)(nil),              // 45: steadfs.Attr
-	(*Extent)(nil),            // 46: steadfs.Extent
-	(*Call)(nil),              // 47: steadfs.Call
-	(*BlockEnd)(nil),          // 48: steadfs.BlockEnd
-	(*Shard)(nil),             // 49: steadfs.Shard
+	(*Wanted)(nil),            // 28: steadfs.Wanted
+	(*WantedRequest)(nil),     // 29: steadfs.WantedRequest
+	(*WantedReply)(nil),       // 30: steadfs.WantedReply
+	(*ShortenRequest)(nil),    // 31: steadfs.ShortenRequest
+	(*ShortenReply)(nil),      // 32: steadfs.ShortenReply
+	(*Reference)(nil),         // 33: steadfs.Reference
+	(*ReferencesRequest)(nil), // 34: steadfs.ReferencesRequest
+	(*ReferencesReply)(nil),   // 35: steadfs.ReferencesReply
+	(*Move)(nil),              // 36: steadfs.Move
+	(*SwapRequest)(nil),       // 37: steadfs.SwapRequest
+	(*SwapReply)(nil),         // 38: steadfs.SwapReply
+	(*TokenRequest)(nil),      // 39: steadfs.TokenRequest
+	(*Token)(nil),             // 40: steadfs.Token
+	(*ShardsRequest)(nil),     // 41: steadfs.ShardsRequest
+	(*ShardsReply)(nil),       // 42: steadfs.ShardsReply
+	nil,                       // 43: steadfs.ClusterReport.CallsByMethodEntry
+	(*SessionInfo)(nil),       // 44: steadfs.SessionInfo
+	(*Layout)(nil),            // 45: steadfs.Layout
+	(*Time)(nil),              // 46: steadfs.Time
+	(*Block)(nil),             // 47: steadfs.Block
+	(*Attr)(nil),              // 48: steadfs.Attr
+	(*Extent)(nil),            // 49: steadfs.Extent
+	(*Call)(nil),              // 50: steadfs.Call
+	(*BlockEnd)(nil),          // 51: steadfs.BlockEnd
+	(*Shard)(nil),             // 52: steadfs.Shard
 }
 var file_internal_cluster_wire_admin_proto_depIdxs = []int32{
-	41, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
+	44, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
 	0,  // 1: steadfs.Sessions.sessions:type_name -> steadfs.SessionReport
-	41, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
+	44, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
 	3,  // 3: steadfs.OpenFilesReply.files:type_name -> steadfs.OpenFile
 	5,  // 4: steadfs.ClusterReport.datanodes:type_name -> steadfs.DataNodeReport
-	42, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
-	42, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
+	45, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
+	45, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
 	11, // 7: steadfs.ClusterReport.terms:type_name -> steadfs.Term
-	40, // 8: steadfs.ClusterReport.calls_by_method:type_name -> steadfs.ClusterReport.CallsByMethodEntry
+	43, // 8: steadfs.ClusterReport.calls_by_method:type_name -> steadfs.ClusterReport.CallsByMethodEntry
 	7,  // 9: steadfs.ClusterReport.doubt:type_name -> steadfs.Doubt
 	8,  // 10: steadfs.ClusterReport.holds:type_name -> steadfs.Hold
-	43, // 11: steadfs.Hold.taken:type_name -> steadfs.Time
-	43, // 12: steadfs.Hold.until:type_name -> steadfs.Time
-	43, // 13: steadfs.Term.began:type_name -> steadfs.Time
-	42, // 14: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
-	44, // 15: steadfs.BlockHealth.block:type_name -> steadfs.Block
-	45, // 16: steadfs.FileHealth.attr:type_name -> steadfs.Attr
+	46, // 11: steadfs.Hold.taken:type_name -> steadfs.Time
+	46, // 12: steadfs.Hold.until:type_name -> steadfs.Time
+	46, // 13: steadfs.Term.began:type_name -> steadfs.Time
+	45, // 14: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
+	47, // 15: steadfs.BlockHealth.block:type_name -> steadfs.Block
+	48, // 16: steadfs.FileHealth.attr:type_name -> steadfs.Attr
 	17, // 17: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
 	16, // 18: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
 	22, // 19: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
-	44, // 20: steadfs.BlockWork.block:type_name -> steadfs.Block
-	42, // 21: steadfs.BlockWork.policy:type_name -> steadfs.Layout
+	47, // 20: steadfs.BlockWork.block:type_name -> steadfs.Block
+	45, // 21: steadfs.BlockWork.policy:type_name -> steadfs.Layout
 	25, // 22: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
 	26, // 23: steadfs.WorkReply.files:type_name -> steadfs.FileVersion
-	42, // 24: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
-	42, // 25: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
-	42, // 26: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
+	45, // 24: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
+	45, // 25: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
+	45, // 26: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
 	25, // 27: steadfs.WorkReply.cramped:type_name -> steadfs.BlockWork
-	30, // 28: steadfs.WorkReply.staged:type_name -> steadfs.Reference
-	44, // 29: steadfs.ShortenReply.block:type_name -> steadfs.Block
-	46, // 30: steadfs.Reference.extent:type_name -> steadfs.Extent
-	30, // 31: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
-	30, // 32: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
-	42, // 33: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
-	44, // 34: steadfs.ReferencesReply.block:type_name -> steadfs.Block
-	30, // 35: steadfs.Move.from:type_name -> steadfs.Reference
-	47, // 36: steadfs.SwapRequest.call:type_name -> steadfs.Call
-	33, // 37: steadfs.SwapRequest.moves:type_name -> steadfs.Move
-	48, // 38: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
-	26, // 39: steadfs.SwapRequest.rewritten:type_name -> steadfs.FileVersion
-	49, // 40: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	33, // 28: steadfs.WorkReply.staged:type_name -> steadfs.Reference
+	28, // 29: steadfs.WantedRequest.tried:type_name -> steadfs.Wanted
+	28, // 30: steadfs.WantedReply.wanted:type_name -> steadfs.Wanted
+	27, // 31: steadfs.WantedReply.work:type_name -> steadfs.WorkReply
+	47, // 32: steadfs.ShortenReply.block:type_name -> steadfs.Block
+	49, // 33: steadfs.Reference.extent:type_name -> steadfs.Extent
+	33, // 34: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
+	33, // 35: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
+	45, // 36: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
+	47, // 37: steadfs.ReferencesReply.block:type_name -> steadfs.Block
+	33, // 38: steadfs.Move.from:type_name -> steadfs.Reference
+	50, // 39: steadfs.SwapRequest.call:type_name -> steadfs.Call
+	36, // 40: steadfs.SwapRequest.moves:type_name -> steadfs.Move
+	51, // 41: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
+	26, // 42: steadfs.SwapRequest.rewritten:type_name -> steadfs.FileVersion
+	52, // 43: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_admin_proto_init() }
@@ -3113,7 +3309,7 @@ func file_internal_cluster_wire_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_admin_proto_rawDesc), len(file_internal_cluster_wire_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   41,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

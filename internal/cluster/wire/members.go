@@ -10,7 +10,7 @@ import (
 )
 
 // GetRoster is answered by every daemon, from memory.
-var GetRoster = rpc.Method[RosterRequest, RosterReply]{Name: "Node.GetRoster", Role: credentials.ReadOnly}
+var GetRoster = rpc.Method[RosterRequest, RosterReply]{Name: "Node.GetRoster", Role: credentials.ReadOnly, Confined: true}
 
 // Calls about members and settings, all safe to run twice. A change of members only
 // begins with its call: the active takes the further steps.
@@ -19,7 +19,7 @@ var (
 	RemoveMember  = declare("Admin.RemoveMember", Spec[MemberRequest, Roster]{Role: credentials.Admin, Effect: Tends, Level: LevelHolds})
 	ChangeSetting = declare("Admin.ChangeSetting", Spec[SettingRequest, Roster]{Role: credentials.Admin, Effect: Tends, Level: LevelHolds})
 	// ReadRoster, unlike GetRoster, shows every change that has been answered.
-	ReadRoster     = declare("NameNode.ReadRoster", Spec[Empty, Roster]{Role: credentials.ReadOnly, Effect: Reads})
+	ReadRoster     = declare("NameNode.ReadRoster", Spec[Empty, Roster]{Role: credentials.ReadOnly, Effect: Reads, Confined: true})
 	ListAmendments = declare("Admin.ListAmendments", Spec[Empty, Amendments]{Role: credentials.Admin, Effect: Reads})
 )
 
@@ -36,4 +36,7 @@ func (r *Roster) HasRemoved(name string) bool { return slices.Contains(r.GetRemo
 
 // ExtendCertificate gives the caller the newest certificate for its key, in DER. A NameNode
 // whose host does not have the authority answers errs.Unsupported.
-var ExtendCertificate = rpc.Method[Empty, wrapperspb.BytesValue]{Name: "Authority.Extend", Role: credentials.ReadOnly}
+var ExtendCertificate = rpc.Method[Empty, wrapperspb.BytesValue]{Name: "Authority.Extend", Role: credentials.ReadOnly, Confined: true}
+
+// Invite makes a join token. It too is errs.Unsupported where the authority is not.
+var Invite = rpc.Method[InviteRequest, Invited]{Name: "Authority.Invite", Role: credentials.Admin}

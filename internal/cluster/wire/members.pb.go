@@ -585,6 +585,104 @@ func (x *Amendment) GetAfter() string {
 	return ""
 }
 
+// InviteRequest asks for a join token for a client that is limited to volumes.
+type InviteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A credentials.Invitation in JSON, without its expiry.
+	Invitation    []byte `protobuf:"bytes,1,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	LastsNanos    int64  `protobuf:"varint,2,opt,name=lasts_nanos,json=lastsNanos,proto3" json:"lasts_nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InviteRequest) Reset() {
+	*x = InviteRequest{}
+	mi := &file_internal_cluster_wire_members_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InviteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InviteRequest) ProtoMessage() {}
+
+func (x *InviteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_members_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InviteRequest.ProtoReflect.Descriptor instead.
+func (*InviteRequest) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_members_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *InviteRequest) GetInvitation() []byte {
+	if x != nil {
+		return x.Invitation
+	}
+	return nil
+}
+
+func (x *InviteRequest) GetLastsNanos() int64 {
+	if x != nil {
+		return x.LastsNanos
+	}
+	return 0
+}
+
+type Invited struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Invited) Reset() {
+	*x = Invited{}
+	mi := &file_internal_cluster_wire_members_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Invited) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Invited) ProtoMessage() {}
+
+func (x *Invited) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_members_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Invited.ProtoReflect.Descriptor instead.
+func (*Invited) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_members_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Invited) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
 type Amendments struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Amendments    []*Amendment           `protobuf:"bytes,1,rep,name=amendments,proto3" json:"amendments,omitempty"`
@@ -594,7 +692,7 @@ type Amendments struct {
 
 func (x *Amendments) Reset() {
 	*x = Amendments{}
-	mi := &file_internal_cluster_wire_members_proto_msgTypes[7]
+	mi := &file_internal_cluster_wire_members_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +704,7 @@ func (x *Amendments) String() string {
 func (*Amendments) ProtoMessage() {}
 
 func (x *Amendments) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_members_proto_msgTypes[7]
+	mi := &file_internal_cluster_wire_members_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +717,7 @@ func (x *Amendments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amendments.ProtoReflect.Descriptor instead.
 func (*Amendments) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_members_proto_rawDescGZIP(), []int{7}
+	return file_internal_cluster_wire_members_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Amendments) GetAmendments() []*Amendment {
@@ -684,7 +782,15 @@ const file_internal_cluster_wire_members_proto_rawDesc = "" +
 	"\x02by\x18\x03 \x01(\tR\x02by\x12\x10\n" +
 	"\x03key\x18\x04 \x01(\tR\x03key\x12\x16\n" +
 	"\x06before\x18\x05 \x01(\tR\x06before\x12\x14\n" +
-	"\x05after\x18\x06 \x01(\tR\x05after\"@\n" +
+	"\x05after\x18\x06 \x01(\tR\x05after\"P\n" +
+	"\rInviteRequest\x12\x1e\n" +
+	"\n" +
+	"invitation\x18\x01 \x01(\fR\n" +
+	"invitation\x12\x1f\n" +
+	"\vlasts_nanos\x18\x02 \x01(\x03R\n" +
+	"lastsNanos\"\x1f\n" +
+	"\aInvited\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\"@\n" +
 	"\n" +
 	"Amendments\x122\n" +
 	"\n" +
@@ -703,7 +809,7 @@ func file_internal_cluster_wire_members_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_wire_members_proto_rawDescData
 }
 
-var file_internal_cluster_wire_members_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_internal_cluster_wire_members_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_internal_cluster_wire_members_proto_goTypes = []any{
 	(*Member)(nil),         // 0: steadfs.Member
 	(*Roster)(nil),         // 1: steadfs.Roster
@@ -712,22 +818,24 @@ var file_internal_cluster_wire_members_proto_goTypes = []any{
 	(*MemberRequest)(nil),  // 4: steadfs.MemberRequest
 	(*SettingRequest)(nil), // 5: steadfs.SettingRequest
 	(*Amendment)(nil),      // 6: steadfs.Amendment
-	(*Amendments)(nil),     // 7: steadfs.Amendments
-	nil,                    // 8: steadfs.Roster.SettingsEntry
-	(*Time)(nil),           // 9: steadfs.Time
+	(*InviteRequest)(nil),  // 7: steadfs.InviteRequest
+	(*Invited)(nil),        // 8: steadfs.Invited
+	(*Amendments)(nil),     // 9: steadfs.Amendments
+	nil,                    // 10: steadfs.Roster.SettingsEntry
+	(*Time)(nil),           // 11: steadfs.Time
 }
 var file_internal_cluster_wire_members_proto_depIdxs = []int32{
-	0, // 0: steadfs.Roster.members:type_name -> steadfs.Member
-	8, // 1: steadfs.Roster.settings:type_name -> steadfs.Roster.SettingsEntry
-	1, // 2: steadfs.RosterReply.roster:type_name -> steadfs.Roster
-	0, // 3: steadfs.MemberRequest.member:type_name -> steadfs.Member
-	9, // 4: steadfs.Amendment.at:type_name -> steadfs.Time
-	6, // 5: steadfs.Amendments.amendments:type_name -> steadfs.Amendment
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	0,  // 0: steadfs.Roster.members:type_name -> steadfs.Member
+	10, // 1: steadfs.Roster.settings:type_name -> steadfs.Roster.SettingsEntry
+	1,  // 2: steadfs.RosterReply.roster:type_name -> steadfs.Roster
+	0,  // 3: steadfs.MemberRequest.member:type_name -> steadfs.Member
+	11, // 4: steadfs.Amendment.at:type_name -> steadfs.Time
+	6,  // 5: steadfs.Amendments.amendments:type_name -> steadfs.Amendment
+	6,  // [6:6] is the sub-list for method output_type
+	6,  // [6:6] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_members_proto_init() }
@@ -742,7 +850,7 @@ func file_internal_cluster_wire_members_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_members_proto_rawDesc), len(file_internal_cluster_wire_members_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -661,7 +661,9 @@ type SessionInfo struct {
 	// It decides more than creates in the directories that it has exclusively.
 	WriteBehind bool `protobuf:"varint,4,opt,name=write_behind,json=writeBehind,proto3" json:"write_behind,omitempty"`
 	// The highest that the client knows; zero for the first release.
-	FeatureLevel  uint32 `protobuf:"varint,9,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	FeatureLevel uint32 `protobuf:"varint,9,opt,name=feature_level,json=featureLevel,proto3" json:"feature_level,omitempty"`
+	// The directory that a mount shows; zero for the root.
+	Top           uint64 `protobuf:"varint,5,opt,name=top,proto3" json:"top,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -727,6 +729,13 @@ func (x *SessionInfo) GetWriteBehind() bool {
 func (x *SessionInfo) GetFeatureLevel() uint32 {
 	if x != nil {
 		return x.FeatureLevel
+	}
+	return 0
+}
+
+func (x *SessionInfo) GetTop() uint64 {
+	if x != nil {
+		return x.Top
 	}
 	return 0
 }
@@ -1172,8 +1181,10 @@ type Notice struct {
 	// Another session is to have this directory exclusively: drop all of its names.
 	Names bool `protobuf:"varint,6,opt,name=names,proto3" json:"names,omitempty"`
 	// The name led to this directory, which now has that name.
-	Moved         uint64  `protobuf:"varint,7,opt,name=moved,proto3" json:"moved,omitempty"`
-	MovedTo       *Notice `protobuf:"bytes,8,opt,name=moved_to,json=movedTo,proto3" json:"moved_to,omitempty"`
+	Moved   uint64  `protobuf:"varint,7,opt,name=moved,proto3" json:"moved,omitempty"`
+	MovedTo *Notice `protobuf:"bytes,8,opt,name=moved_to,json=movedTo,proto3" json:"moved_to,omitempty"`
+	// With a name: the volume of its directory.
+	Volume        uint64 `protobuf:"varint,9,opt,name=volume,proto3" json:"volume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1262,6 +1273,13 @@ func (x *Notice) GetMovedTo() *Notice {
 		return x.MovedTo
 	}
 	return nil
+}
+
+func (x *Notice) GetVolume() uint64 {
+	if x != nil {
+		return x.Volume
+	}
+	return 0
 }
 
 // Recall ends a callback, because of the record with this txid.
@@ -3585,7 +3603,12 @@ type AllocateRequest struct {
 	// their ballast, as each node gets back at least what it lends.
 	Beside uint64 `protobuf:"varint,6,opt,name=beside,proto3" json:"beside,omitempty"`
 	// Nobody waits for it, so a full cluster refuses it even while undo snapshots yield.
-	Background    bool `protobuf:"varint,7,opt,name=background,proto3" json:"background,omitempty"`
+	Background bool `protobuf:"varint,7,opt,name=background,proto3" json:"background,omitempty"`
+	// The one volume whose files' bytes it is for. Without it, no client that is limited
+	// to volumes gets a token to read the block.
+	Volume *uint64 `protobuf:"varint,8,opt,name=volume,proto3,oneof" json:"volume,omitempty"`
+	// The bytes were in that volume at this txid; zero for now.
+	AsOf          uint64 `protobuf:"varint,9,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3667,6 +3690,20 @@ func (x *AllocateRequest) GetBackground() bool {
 		return x.Background
 	}
 	return false
+}
+
+func (x *AllocateRequest) GetVolume() uint64 {
+	if x != nil && x.Volume != nil {
+		return *x.Volume
+	}
+	return 0
+}
+
+func (x *AllocateRequest) GetAsOf() uint64 {
+	if x != nil {
+		return x.AsOf
+	}
+	return 0
 }
 
 // BlockEnd says that every shard of an open block of the session is synced up
@@ -4547,7 +4584,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fblock_offset\x18\x04 \x01(\x03R\vblockOffset\x12\x16\n" +
 	"\x06inline\x18\x05 \x01(\fR\x06inline\x12\x12\n" +
 	"\x04born\x18\x06 \x01(\x04R\x04born\x12\x12\n" +
-	"\x04died\x18\a \x01(\x04R\x04died\"\x9b\x01\n" +
+	"\x04died\x18\a \x01(\x04R\x04died\"\xad\x01\n" +
 	"\vSessionInfo\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x03R\x03pid\x12\x1e\n" +
@@ -4555,7 +4592,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"mountpoint\x18\x03 \x01(\fR\n" +
 	"mountpoint\x12!\n" +
 	"\fwrite_behind\x18\x04 \x01(\bR\vwriteBehind\x12#\n" +
-	"\rfeature_level\x18\t \x01(\rR\ffeatureLevel\"x\n" +
+	"\rfeature_level\x18\t \x01(\rR\ffeatureLevel\x12\x10\n" +
+	"\x03top\x18\x05 \x01(\x04R\x03top\"x\n" +
 	"\x10OpenSessionReply\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x126\n" +
@@ -4585,7 +4623,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fClaimRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05claim\x18\x02 \x03(\x04R\x05claim\x12\x18\n" +
-	"\aunclaim\x18\x03 \x03(\x04R\aunclaim\"\xd6\x01\n" +
+	"\aunclaim\x18\x03 \x03(\x04R\aunclaim\"\xee\x01\n" +
 	"\x06Notice\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\fR\x04name\x12\x18\n" +
@@ -4594,7 +4632,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\aresized\x18\x05 \x01(\bR\aresized\x12\x14\n" +
 	"\x05names\x18\x06 \x01(\bR\x05names\x12\x14\n" +
 	"\x05moved\x18\a \x01(\x04R\x05moved\x12*\n" +
-	"\bmoved_to\x18\b \x01(\v2\x0f.steadfs.NoticeR\amovedTo\"]\n" +
+	"\bmoved_to\x18\b \x01(\v2\x0f.steadfs.NoticeR\amovedTo\x12\x16\n" +
+	"\x06volume\x18\t \x01(\x04R\x06volume\"]\n" +
 	"\x06Recall\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x12'\n" +
@@ -4787,7 +4826,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x0eReleaseRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12&\n" +
 	"\x06leases\x18\x02 \x03(\v2\x0e.steadfs.LeaseR\x06leases\x12\x12\n" +
-	"\x04seal\x18\x03 \x03(\x04R\x04seal\"\xdf\x01\n" +
+	"\x04seal\x18\x03 \x03(\x04R\x04seal\"\x9c\x02\n" +
 	"\x0fAllocateRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12'\n" +
 	"\x06policy\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06policy\x12\x16\n" +
@@ -4797,7 +4836,10 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x06beside\x18\x06 \x01(\x04R\x06beside\x12\x1e\n" +
 	"\n" +
 	"background\x18\a \x01(\bR\n" +
-	"background\"X\n" +
+	"background\x12\x1b\n" +
+	"\x06volume\x18\b \x01(\x04H\x00R\x06volume\x88\x01\x01\x12\x13\n" +
+	"\x05as_of\x18\t \x01(\x04R\x04asOfB\t\n" +
+	"\a_volume\"X\n" +
 	"\bBlockEnd\x12\x14\n" +
 	"\x05block\x18\x01 \x01(\x04R\x05block\x12\x1e\n" +
 	"\n" +
@@ -5028,6 +5070,7 @@ func file_internal_cluster_wire_namenode_proto_init() {
 	file_internal_cluster_wire_namenode_proto_msgTypes[32].OneofWrappers = []any{}
 	file_internal_cluster_wire_namenode_proto_msgTypes[37].OneofWrappers = []any{}
 	file_internal_cluster_wire_namenode_proto_msgTypes[40].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[44].OneofWrappers = []any{}
 	file_internal_cluster_wire_namenode_proto_msgTypes[46].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -62,6 +62,11 @@ type Spec[Request, Reply any] struct {
 	// Role is the least that a caller's certificate must have.
 	Role   credentials.Role
 	Effect Effect
+	// Confined opens the call to a certificate that is limited to volumes. All that it Uses must
+	// lie in them, and its handler must show and change nothing else of any other volume.
+	Confined bool
+	// Waits means that the call is held on purpose. Every other that is Confined takes its turn with other clients'.
+	Waits bool
 	// Level is the feature level that the cluster must have reached, if any.
 	Level uint32
 	// Session is the one that the request acts for, which must be the caller's own.
@@ -89,9 +94,10 @@ type Op[Request, Reply any] struct {
 // Descriptor is a Spec for code that handles calls of every type. None of its functions is nil.
 type Descriptor struct {
 	// Label names the call in metrics and in journal records.
-	Label  string
-	Effect Effect
-	Level  uint32
+	Label    string
+	Confined bool
+	Effect   Effect
+	Level    uint32
 	// NewRequest returns an empty request.
 	NewRequest func() proto.Message
 	// Session reports false if the request acts for no session.
@@ -110,7 +116,7 @@ func declare[Request, Reply any](name string, s Spec[Request, Reply]) Op[Request
 	}
 	_, label, _ := strings.Cut(name, ".")
 	Ops[name] = &Descriptor{
-		Label: label, Effect: s.Effect, Level: s.Level, NewRequest: func() proto.Message { return any(new(Request)).(proto.Message) },
+		Label: label, Confined: s.Confined, Effect: s.Effect, Level: s.Level, NewRequest: func() proto.Message { return any(new(Request)).(proto.Message) },
 		Uses: forAny(s.Uses), Items: forAny(s.Items), Grows: forAny(s.Grows),
 		Session: func(request any) (ids.Session, bool) {
 			if r, ok := request.(interface{ GetCall() *Call }); ok {
@@ -119,7 +125,15 @@ func declare[Request, Reply any](name string, s Spec[Request, Reply]) Op[Request
 			return ids.Session(forAny(s.Session)(request)), s.Session != nil
 		},
 	}
-	return Op[Request, Reply]{rpc.Method[Request, Reply]{Name: name, Role: s.Role}, Ops[name], s.Shows}
+	method := rpc.Method[Request, Reply]{Name: name, Role: s.Role, Confined: s.Confined, Work: s.Uses != nil || s.Items != nil}
+	switch {
+	case !s.Confined || s.Waits:
+	case s.Effect == Reads:
+		method.Lane = rpc.ReadLane
+	default:
+		method.Lane = rpc.ChangeLane
+	}
+	return Op[Request, Reply]{method, Ops[name], s.Shows}
 }
 
 // forAny makes a function that gives the zero value if f is nil.

@@ -36,17 +36,17 @@ var (
 	// RemoveVolume returns once all of the volume has joined the one around it.
 	RemoveVolume = declare("Admin.RemoveVolume", Spec[VolumeRequest, Empty]{Role: credentials.Admin, Effect: Changes, Level: LevelHolds, Uses: usesVolume})
 
-	GetVolume   = declare("NameNode.GetVolume", Spec[InodeRequest, VolumeInfo]{Role: credentials.ReadOnly, Effect: Reads, Level: LevelHolds, Uses: usesInode})
-	ListVolumes = declare("NameNode.ListVolumes", Spec[VolumesRequest, VolumesReply]{Role: credentials.ReadOnly, Effect: Reads, Level: LevelHolds})
+	GetVolume   = declare("NameNode.GetVolume", Spec[InodeRequest, VolumeInfo]{Role: credentials.ReadOnly, Effect: Reads, Confined: true, Level: LevelHolds, Uses: usesInode})
+	ListVolumes = declare("NameNode.ListVolumes", Spec[VolumesRequest, VolumesReply]{Role: credentials.ReadOnly, Effect: Reads, Confined: true, Level: LevelHolds})
 	ListUsers   = declare("NameNode.ListUsers", Spec[UsersRequest, UsersReply]{
-		Role: credentials.ReadOnly, Effect: Reads, Level: LevelHolds,
+		Role: credentials.ReadOnly, Effect: Reads, Confined: true, Level: LevelHolds,
 		Uses: func(r *UsersRequest) []Use { return []Use{{Inode: r.Inode}} },
 	})
 	// GetSpaceAt is GetSpace within a volume's limits.
-	GetSpaceAt = declare("NameNode.GetSpaceAt", Spec[InodeRequest, Space]{Role: credentials.ReadOnly, Effect: Reads, Uses: usesInode})
+	GetSpaceAt = declare("NameNode.GetSpaceAt", Spec[InodeRequest, Space]{Role: credentials.ReadOnly, Effect: Reads, Confined: true, Uses: usesInode})
 	// Reserve needs no permission, as Commit does not.
 	Reserve = declare("NameNode.Reserve", Spec[ReserveRequest, Reserved]{
-		Role: credentials.Client, Effect: Reads,
+		Role: credentials.Client, Effect: Reads, Confined: true,
 		Uses: func(r *ReserveRequest) []Use { return []Use{{Inode: r.Inode}} },
 	})
 )
@@ -59,7 +59,7 @@ var (
 	DeleteSnapshot = declare("Admin.DeleteSnapshot", Spec[SnapshotRequest, Empty]{Role: credentials.Admin, Effect: Changes, Level: LevelHolds, Uses: usesSnapshot})
 	RenameSnapshot = declare("Admin.RenameSnapshot", Spec[SnapshotRequest, Empty]{Role: credentials.Admin, Effect: Changes, Level: LevelHolds, Uses: usesSnapshot})
 	ListSnapshots  = declare("NameNode.ListSnapshots", Spec[SnapshotsRequest, SnapshotsReply]{
-		Role: credentials.ReadOnly, Effect: Reads, Level: LevelHolds,
+		Role: credentials.ReadOnly, Effect: Reads, Confined: true, Level: LevelHolds,
 		Uses: func(r *SnapshotsRequest) []Use { return []Use{{Inode: r.Inode, Needs: access.Search}} },
 	})
 	// Diff shows names whatever the permissions of their directories.

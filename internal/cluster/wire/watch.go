@@ -42,7 +42,7 @@ var (
 // Calls about stopping nodes. They need no feature level: a NameNode that does not
 // know of maintenance only rebuilds sooner.
 var (
-	GetMaintenance = declare("NameNode.GetMaintenance", Spec[Empty, Absences]{Role: credentials.ReadOnly, Effect: Reads})
+	GetMaintenance = declare("NameNode.GetMaintenance", Spec[Empty, Absences]{Role: credentials.ReadOnly, Effect: Reads, Confined: true})
 	SetMaintenance = declare("Admin.SetMaintenance", Spec[MaintenanceRequest, Empty]{
 		Role: credentials.Admin, Effect: Tends,
 		Items: func(r *MaintenanceRequest) int { return len(r.Nodes) },

@@ -24,11 +24,11 @@ const LevelHolds = 2
 // Calls between daemons.
 var (
 	// Status is answered by every daemon, without waiting for a disk or a peer.
-	Status = rpc.Method[Empty, NodeStatus]{Name: "Node.Status", Role: credentials.ReadOnly}
+	Status = rpc.Method[Empty, NodeStatus]{Name: "Node.Status", Role: credentials.ReadOnly, Confined: true}
 	// NoteExit has a daemon repeat, in its Status, why another has ended.
 	NoteExit = rpc.Method[Exit, Empty]{Name: "Node.NoteExit", Role: credentials.Node}
 	// Watch is answered by every NameNode, without waiting for a disk or a peer.
-	Watch = rpc.Method[WatchRequest, NameNodeState]{Name: "NameNode.Watch", Role: credentials.ReadOnly}
+	Watch = rpc.Method[WatchRequest, NameNodeState]{Name: "NameNode.Watch", Role: credentials.ReadOnly, Confined: true}
 	// Transition returns once the NameNode serves, or has stopped serving. A
 	// promotion goes on even if its caller leaves, until a demotion.
 	Transition = rpc.Method[TransitionRequest, NameNodeState]{Name: "NameNode.Transition", Role: credentials.Admin}
@@ -38,7 +38,7 @@ var (
 	// Retire makes a NameNode exit, or is refused as busy if it leads.
 	Retire = rpc.Method[Empty, Empty]{Name: "NameNode.Retire", Role: credentials.Node}
 	// GetOffer is answered by every host of backups, without waiting for a disk or a peer.
-	GetOffer = rpc.Method[Empty, Offer]{Name: "Host.GetOffer", Role: credentials.ReadOnly}
+	GetOffer = rpc.Method[Empty, Offer]{Name: "Host.GetOffer", Role: credentials.ReadOnly, Confined: true}
 	// HostBackup returns once the backup stands by. Its start goes on even if the caller leaves.
 	HostBackup = rpc.Method[BackupRequest, Backup]{Name: "Host.HostBackup", Role: credentials.Node}
 	// Audit and ReadImage are answered by standbys too.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"path"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -51,10 +50,16 @@ func (c *Conn) fromRoot(ctx context.Context, given string) (string, error) {
 		return path.Join("/", given), nil
 	}
 	mounts, err := c.MountsHere(ctx)
-	if err == nil && !slices.Contains(mounts, mount) {
-		err = errs.Invalid.Errorf("the mount at %q is not one of this cluster's: name its cluster with --config, or give the path from the filesystem's root", mount)
+	switch top, ours := mounts[mount]; {
+	case err != nil:
+		return "", err
+	case !ours:
+		return "", errs.Invalid.Errorf("the mount at %q is not one of this cluster's: name its cluster with --config, or give the path from the filesystem's root", mount)
+	case top == "":
+		return "", errs.NotFound.Errorf("the directory that is mounted at %q has been removed, or is in a snapshot: give a path from the filesystem's root", mount)
+	default:
+		return path.Join(top, rest), nil
 	}
-	return rest, err
 }
 
 // descend stops at the first symbolic link.
@@ -72,14 +77,35 @@ func (c *Conn) descend(ctx context.Context, inside string) (found string, attr *
 	return found, attr, rest, err
 }
 
-// MountsHere lists the mount points at which this host has the cluster mounted.
-func (c *Conn) MountsHere(ctx context.Context) (mounts []string, err error) {
+// MountsHere has the mount points at which this host has the cluster mounted, each with the
+// present path of the directory that it shows. That is empty if it has none.
+func (c *Conn) MountsHere(ctx context.Context) (map[string]string, error) {
 	list, err := wire.ListSessions.Call(ctx, c, new(wire.Empty))
 	host, _ := os.Hostname() // a mount that could not find it gave none either
+	mounts := map[string]string{}
+	// Oldest first, so the session of a mount that has died gives way to that of the next.
 	for _, session := range list.GetSessions() {
-		if session.Info.GetHost() == host {
-			mounts = append(mounts, string(session.Info.GetMountpoint()))
+		if session.Info.GetHost() != host {
+			continue
 		}
+		top := "/"
+		if session.Info.GetTop() != 0 {
+			top = string(session.Subdir)
+		}
+		mounts[string(session.Info.GetMountpoint())] = top
 	}
 	return mounts, err
+}
+
+// VolumeAt returns the volume whose top is at a path, which is given as to Resolve.
+func (c *Conn) VolumeAt(ctx context.Context, given string) (ids.Volume, error) {
+	_, attr, err := c.Resolve(ctx, given)
+	if err != nil {
+		return 0, err
+	}
+	info, err := wire.GetVolume.Call(ctx, c, &wire.InodeRequest{Inode: attr.Inode})
+	if err == nil && info.Root != attr.Inode {
+		err = errs.Invalid.Errorf("%q is not a volume: make it one with 'steadfs volume create'", given)
+	}
+	return ids.Volume(info.GetId()), err
 }

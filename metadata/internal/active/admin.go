@@ -8,6 +8,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/pipeline"
 	"github.com/steadfs/steadfs/metadata/internal/state"
@@ -42,7 +43,9 @@ func (a *admin) report(ctx context.Context, _ *wire.Empty) (*wire.ClusterReport,
 		a.warden.Report(report)
 		// A block that was never allocated here is about to put the namespace in doubt.
 		report.Counting = report.Counting || uint64(a.Blocks.HighestBlock()) > totals.LastBlock
-		report.Holds = slices.DeleteFunc(v.Holds(), (*wire.Hold).GetEnded)
+		if !rpc.PeerOf(ctx).Volumes.Limited() { // their labels may name anything
+			report.Holds = slices.DeleteFunc(v.Holds(), (*wire.Hold).GetEnded)
+		}
 		if totals.SafeMode {
 			report.SafeMode = safeModeReason(totals)
 		}

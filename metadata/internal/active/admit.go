@@ -39,7 +39,16 @@ func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any, begu
 	if !d.Grows(request) {
 		full = nil
 	}
-	return &pipeline.Call{Label: d.Label, Squashed: peer.RootSquash, Generous: generous, Admit: func(v state.View) (err error) {
+	var limits *credentials.Identity
+	if peer.Squashed() || peer.Volumes.Limited() {
+		limits = &peer.Identity
+	}
+	return &pipeline.Call{Label: d.Label, Limits: limits, Generous: generous, Admit: func(v state.View) (err error) {
+		if peer.Volumes.Limited() {
+			if err := v.Confine(peer.Volumes, d.Uses(request)); err != nil {
+				return err
+			}
+		}
 		if d.Level > 0 && v.Level() < d.Level {
 			return errs.Unsupported.Errorf("%s needs feature level %d, and the cluster is at %d until these NameNodes have been upgraded and started: %s",
 				d.Label, d.Level, v.Level(), strings.Join(p.NotUpgraded(), ", "))
@@ -47,8 +56,8 @@ func (p *parts) admit(ctx context.Context, d *wire.Descriptor, request any, begu
 		if d.Effect == wire.Changes && !begun {
 			err = writable(v)
 		}
-		if err == nil && peer.RootSquash {
-			err = v.Squash(d.Uses(request))
+		if err == nil && peer.Squashed() {
+			err = v.Squash(peer.Identity, d.Uses(request))
 		}
 		if err == nil && !peer.Role.Covers(credentials.Admin) {
 			err = refuseUndo(v, d.Uses(request))

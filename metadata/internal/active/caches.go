@@ -8,6 +8,8 @@ import (
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/callbacks"
 	"github.com/steadfs/steadfs/metadata/internal/pipeline"
@@ -55,8 +57,19 @@ func (p *parts) poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply,
 	reply, err := p.callbacks.Poll(ctx, r)
 	if err == nil {
 		reply.Fence, reply.Writable = s.Fence, open && pipeline.CallOf(ctx).Generous
+		blankOut(reply.Recalls, rpc.PeerOf(ctx).Volumes)
 	}
 	return reply, err
+}
+
+// blankOut empties the recalls of other volumes' names. A holder whose callbacks are not known
+// is told of every change, and must still hear each number.
+func blankOut(recalls []*wire.Recall, volumes credentials.Volumes) {
+	for i, r := range recalls {
+		if len(r.Notice.Name) > 0 && !volumes.Reach(ids.Volume(r.Notice.Volume)) {
+			recalls[i] = &wire.Recall{Number: r.Number, Txid: r.Txid, Notice: new(wire.Notice)}
+		}
+	}
 }
 
 func (p *parts) closeSession(ctx context.Context, r *wire.SessionRequest) (*wire.Empty, error) {
@@ -92,7 +105,7 @@ func (p *parts) takeBackFromMaker(ctx context.Context, inode uint64) (err error)
 	for _, dir := range p.callbacks.Owned() {
 		owner, made := p.callbacks.Owner(dir), false
 		err = p.pipeline.Peek(func(v state.View) error {
-			made = v.WasGiven(owner, inode)
+			made = v.WasGiven(owner, inode) && v.Reaches(rpc.PeerOf(ctx).Volumes, uint64(dir))
 			return nil
 		})
 		for err == nil && made && p.callbacks.Owner(dir) == owner {

@@ -29,16 +29,11 @@ type compaction struct {
 
 func (c *compaction) getWork(ctx context.Context, r *wire.WorkRequest) (*wire.WorkReply, error) {
 	return pipeline.Read(ctx, c.pipeline, func(v state.View) (*wire.WorkReply, error) {
-		reply := &wire.WorkReply{DefaultPolicy: wire.NewLayout(c.policy)}
+		reply := &wire.WorkReply{DefaultPolicy: wire.NewLayout(c.policy), Txid: uint64(v.Txid())}
 		if !c.warden.Steady() {
 			return reply, nil
 		}
-		achievable := map[ids.Layout]outlook{}
-		for _, policy := range ids.Policies {
-			o := outlook{c.layoutFor(blockmap.Wish{Layout: policy}), c.layoutFor(blockmap.Wish{Layout: policy, Reclaims: true})}
-			achievable[policy] = o
-			reply.Layouts, reply.ReclaimLayouts = append(reply.Layouts, wire.NewLayout(o.plain)), append(reply.ReclaimLayouts, wire.NewLayout(o.reclaiming))
-		}
+		achievable := c.planLayouts(reply)
 		if r.After == 0 {
 			reply.Files, reply.Staged = c.settledRewrites(v), c.abandoned(v)
 		}
@@ -67,6 +62,17 @@ func (c *compaction) getWork(ctx context.Context, r *wire.WorkRequest) (*wire.Wo
 		}
 		return reply, nil
 	})
+}
+
+// planLayouts puts in a reply the layouts that copies get now, and returns them by policy.
+func (c *compaction) planLayouts(reply *wire.WorkReply) map[ids.Layout]outlook {
+	achievable := map[ids.Layout]outlook{}
+	for _, policy := range ids.Policies {
+		o := outlook{c.layoutFor(blockmap.Wish{Layout: policy}), c.layoutFor(blockmap.Wish{Layout: policy, Reclaims: true})}
+		achievable[policy] = o
+		reply.Layouts, reply.ReclaimLayouts = append(reply.Layouts, wire.NewLayout(o.plain)), append(reply.ReclaimLayouts, wire.NewLayout(o.reclaiming))
+	}
+	return achievable
 }
 
 // settledRewrites leaves out files that are still being written.

@@ -25,20 +25,38 @@ type files struct {
 }
 
 func (f *files) getExtents(ctx context.Context, r *wire.ExtentsRequest) (*wire.ExtentsReply, error) {
-	return pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.ExtentsReply, error) {
-		reply, err := v.GetExtents(r, func(b *state.Block) *wire.Block { return f.sign(ctx, f.warden.Locate(b), credentials.Read) })
-		if err == nil && r.Neighbours && !rpc.PeerOf(ctx).RootSquash { // only the inode itself has been checked
-			reply.Neighbours = v.Neighbours(r.Inode)
+	peer := rpc.PeerOf(ctx)
+	var waiting copyWait
+	for {
+		var withheld state.Withheld
+		reply, err := pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.ExtentsReply, error) {
+			reply, err := v.GetExtents(r, func(b *state.Block) *wire.Block { return f.sign(ctx, f.warden.Locate(b), credentials.Read) })
+			if err == nil && peer.Volumes.Limited() {
+				withheld, err = v.Withhold(peer.Volumes, r.Offset, reply)
+			}
+			if err == nil && r.Neighbours && !peer.Squashed() { // only the inode itself has been checked
+				reply.Neighbours = v.Neighbours(r.Inode, peer.Volumes)
+			}
+			return reply, err
+		})
+		if err != nil || len(withheld.Wanted) == 0 {
+			return reply, err
 		}
-		return reply, err
-	})
+		tried := f.wants.add(withheld.Wanted)
+		if withheld.First == nil {
+			return reply, nil
+		}
+		if err := f.awaitCopy(ctx, &waiting, withheld, tried); err != nil {
+			return nil, err
+		}
+	}
 }
 
 func (f *files) getXattrs(ctx context.Context, r *wire.InodeRequest) (*wire.Xattrs, error) {
 	return pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.Xattrs, error) {
 		all, err := v.GetXattrs(r)
-		if err == nil && rpc.PeerOf(ctx).RootSquash {
-			v.SquashXattrs(all)
+		if peer := rpc.PeerOf(ctx); err == nil && peer.Squashed() {
+			v.SquashXattrs(peer.Identity, all)
 		}
 		return all, err
 	})
@@ -72,6 +90,9 @@ func (f *files) committer(r *wire.CommitRequest) func(*state.Tx) (*wire.Changed,
 }
 
 func (f *files) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Block, error) {
+	if volumes := rpc.PeerOf(ctx).Volumes; volumes.Limited() && (r.Beside != 0 || r.Reclaims || r.Volume == nil || !volumes.Reach(ids.Volume(*r.Volume))) {
+		return nil, errs.Denied.Errorf("this client's certificate lets it open blocks only for its own volumes' files")
+	}
 	if r.Beside != 0 {
 		return f.allocateBeside(ctx, r)
 	}
@@ -107,6 +128,7 @@ func (f *files) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Bl
 		if err != nil {
 			return nil, err
 		}
+		tx.Dedicate(b, r.Volume, r.AsOf)
 		located := f.warden.Locate(b)
 		located.Reclaims = r.Reclaims
 		return located, nil
@@ -132,6 +154,7 @@ func (f *files) allocateBeside(ctx context.Context, r *wire.AllocateRequest) (*w
 		if err != nil {
 			return nil, err
 		}
+		tx.Dedicate(b, source.Volume, source.Since)
 		located := f.warden.Locate(b)
 		located.Reclaims, located.Borrows = true, true
 		return located, nil

@@ -74,6 +74,7 @@ func Register(server *rpc.Server, current func() *Term) {
 
 	ofCompaction := func(t *Term) *compaction { return t.compaction }
 	handle(s, wire.GetWork, ofCompaction, (*compaction).getWork)
+	handle(s, wire.AwaitWanted, ofCompaction, (*compaction).awaitWanted)
 	handle(s, wire.References, ofCompaction, (*compaction).references)
 	handle(s, wire.Shorten, ofCompaction, (*compaction).shorten)
 	handle(s, wire.Swap, ofCompaction, (*compaction).swap)

@@ -6,7 +6,7 @@
 // next one starts from the store.
 //
 // The order of locks is the pipeline's, then those of one other part: the sessions, the
-// callbacks, the block map or stagedFiles.
+// callbacks, the block map, wants or stagedFiles.
 package active
 
 import (
@@ -77,6 +77,7 @@ type parts struct {
 	callbacks *callbacks.Table
 	warden    *blockmap.Warden
 	yielding  yielding
+	wants     wants
 	// recalling counts the calls for whose sake no client may have a directory exclusively.
 	recalling atomic.Int32
 	meter     *meter.Meter

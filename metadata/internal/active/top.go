@@ -23,6 +23,7 @@ var unmetered = map[*wire.Descriptor]bool{
 	wire.Renew.Descriptor: true, wire.Poll.Descriptor: true, wire.AwaitLease.Descriptor: true, wire.AwaitLock.Descriptor: true,
 	wire.ListSessions.Descriptor: true, wire.Report.Descriptor: true, wire.GetSpace.Descriptor: true, wire.OpenFiles.Descriptor: true,
 	wire.Top.Descriptor: true, wire.GetMaintenance.Descriptor: true, wire.ListVolumes.Descriptor: true, wire.Batch.Descriptor: true,
+	wire.AwaitWanted.Descriptor: true,
 }
 
 // clientOf names the caller of a call that has been admitted. A read gives no session,

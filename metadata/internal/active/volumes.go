@@ -30,13 +30,13 @@ type volumes struct {
 
 func (s service) registerVolumes() {
 	query(s, wire.GetVolume, state.View.GetVolume)
-	query(s, wire.ListVolumes, state.View.ListVolumes)
 	query(s, wire.ListUsers, state.View.Users)
 	query(s, wire.Diff, state.View.Diff)
 	change(s, wire.DeleteSnapshot, (*state.Tx).DeleteSnapshot)
 	change(s, wire.RenameSnapshot, (*state.Tx).RenameSnapshot)
 
 	of := func(t *Term) *volumes { return t.volumes }
+	handle(s, wire.ListVolumes, of, (*volumes).listVolumes)
 	handle(s, wire.CreateVolume, of, (*volumes).createVolume)
 	handle(s, wire.SetVolume, of, (*volumes).setVolume)
 	handle(s, wire.RemoveVolume, of, (*volumes).removeVolume)
@@ -45,6 +45,15 @@ func (s service) registerVolumes() {
 	handle(s, wire.CreateSnapshot, of, (*volumes).createSnapshot)
 	handle(s, wire.ListSnapshots, of, (*volumes).listSnapshots)
 	handle(s, wire.ListKept, of, (*volumes).listKept)
+}
+
+func (v *volumes) listVolumes(ctx context.Context, r *wire.VolumesRequest) (*wire.VolumesReply, error) {
+	return pipeline.Read(ctx, v.pipeline, func(view state.View) (*wire.VolumesReply, error) {
+		if reach := rpc.PeerOf(ctx).Volumes; reach.Limited() {
+			return view.ListReachable(reach, r), nil
+		}
+		return view.ListVolumes(r)
+	})
 }
 
 // unowned runs a change that needs directories given back. Meanwhile no client gets any, or a
@@ -149,7 +158,7 @@ func (p *parts) space(v state.View) *wire.Space {
 func (v *volumes) getSpaceAt(ctx context.Context, r *wire.InodeRequest) (*wire.Space, error) {
 	return pipeline.Read(ctx, v.pipeline, func(view state.View) (*wire.Space, error) {
 		space := v.space(view)
-		view.LimitSpace(space, r.Inode)
+		view.LimitSpace(space, r.Inode, rpc.PeerOf(ctx).Volumes.Limited())
 		return space, nil
 	})
 }

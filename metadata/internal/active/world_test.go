@@ -17,6 +17,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/internal/testkit/simnet"
@@ -100,9 +101,15 @@ type world struct {
 	term    atomic.Pointer[Term]
 	conn    *rpc.Client
 	lagging atomic.Bool
+
+	endpoint  rpc.Endpoint
+	authority *credentials.Authority
 }
 
-func simulate(t *testing.T, test func(*world)) {
+func simulate(t *testing.T, test func(*world)) { simulateWith(t, false, test) }
+
+// simulateWith gives a secure world certificates. Its own connection has a node's.
+func simulateWith(t *testing.T, secure bool, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w, log, cfg := &world{T: t}, slog.New(slog.DiscardHandler), config.Default()
 		db, err := store.Open(vfs.NewMem(), "/", log, nil)
@@ -121,6 +128,12 @@ func simulate(t *testing.T, test func(*world)) {
 		}
 		network := simnet.New()
 		endpoint := rpc.Endpoint{Network: network.Host("nn1"), Cluster: "test"}
+		if w.endpoint = (rpc.Endpoint{Network: network.Host("client"), Cluster: "test"}); secure {
+			w.authority, err = credentials.NewAuthority(t.TempDir(), "test")
+			w.must(err)
+			endpoint.Credentials = w.issue(credentials.Identity{Name: "nn1", Role: credentials.Node})
+			w.endpoint.Credentials = endpoint.Credentials
+		}
 		listener, err := endpoint.Network.Listen("nn1:1")
 		w.must(err)
 		server := endpoint.Server(log)
@@ -128,7 +141,7 @@ func simulate(t *testing.T, test func(*world)) {
 		ctx, stop := context.WithCancel(t.Context())
 		var serving sync.WaitGroup
 		serving.Go(func() { server.Serve(ctx, listener) })
-		w.conn = rpc.Endpoint{Network: network.Host("client"), Cluster: "test"}.Client("nn1:1")
+		w.conn = w.endpoint.Client("nn1:1")
 		defer func() {
 			w.conn.Close()
 			w.term.Load().Stop()
@@ -139,6 +152,24 @@ func simulate(t *testing.T, test func(*world)) {
 		w.takeOver()
 		test(w)
 	})
+}
+
+func (w *world) issue(id credentials.Identity) *credentials.Bundle {
+	dir := w.TempDir()
+	_, err := w.authority.Issue(dir, id, credentials.Validity)
+	w.must(err)
+	bundle, err := credentials.Load(dir)
+	w.must(err)
+	return bundle
+}
+
+// as is the world through a connection with another certificate. It only makes calls.
+func (w *world) as(id credentials.Identity) *world {
+	endpoint := w.endpoint
+	endpoint.Credentials = w.issue(id)
+	conn := endpoint.Client("nn1:1")
+	w.Cleanup(conn.Close)
+	return &world{T: w.T, conn: conn}
 }
 
 // takeOver starts the next epoch. What was not applied is lost, as if it had not been committed.

@@ -68,7 +68,7 @@ func (h *History) since(txid ids.Txid, except ids.Session) (missed []pastNotice,
 		}
 		s := subject{p.notice.Inode, string(p.notice.Name)}
 		if merged[s] == nil {
-			merged[s] = &wire.Notice{Inode: s.inode, Name: p.notice.Name}
+			merged[s] = &wire.Notice{Inode: s.inode, Name: p.notice.Name, Volume: p.notice.Volume}
 			missed = append(missed, pastNotice{p.txid, p.by, merged[s]})
 		}
 		merged[s].Resized = merged[s].Resized || p.notice.Resized

@@ -10,6 +10,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
@@ -20,8 +21,8 @@ type Call struct {
 	Label string
 	// Admit may refuse the call. It sees each state that the call reads or changes.
 	Admit func(state.View) error
-	// Squashed means that the caller's certificate squashes root.
-	Squashed bool
+	// Limits is the caller's certificate, if that is squashed or limited to volumes.
+	Limits *credentials.Identity
 	// Generous means that the cluster has room for changes that the caller would decide by itself.
 	Generous bool
 	// Impatient means that the call has waited long enough for room under a quota.
@@ -45,8 +46,8 @@ func WithCall(ctx context.Context, c *Call) context.Context {
 func CallOf(ctx context.Context) *Call { return ctx.Value(callKey{}).(*Call) }
 
 func (c *Call) admit(tx *state.Tx) error {
-	if c.Squashed {
-		tx.SquashRoot()
+	if c.Limits != nil {
+		tx.Limit(*c.Limits)
 	}
 	if c.Impatient {
 		tx.Impatient()
@@ -101,6 +102,11 @@ func (p *Pipeline) once(call *Call, id *wire.Call, result **state.Result, run fu
 	return &operation{label: call.Label, call: callID{ids.Session(id.GetSession()), id.GetSequence()}, run: func(tx *state.Tx) (err error) {
 		tx.SetOwners(p.parts.Callbacks, call.Generous)
 		*result, err = tx.Once(id, func() (proto.Message, error) {
+			if call.Limits != nil {
+				if err := tx.View().ConfineChecks(call.Limits.Volumes, id.GetChecks()); err != nil {
+					return nil, err
+				}
+			}
 			if err := cmp.Or(tx.View().Verify(id.GetChecks()), call.admit(tx)); err != nil {
 				return nil, err
 			}

@@ -130,7 +130,7 @@ func (t *Table) Renew(ctx context.Context, r *wire.RenewRequest) (*wire.RenewRep
 		if err != nil {
 			return nil, err
 		}
-		orphans, until := v.Orphans(ids.Txid(r.OrphansSeen))
+		orphans, until := v.OrphansIn(rpc.PeerOf(ctx).Volumes, ids.Txid(r.OrphansSeen))
 		if backlog = until != 0; !backlog {
 			until = v.Txid()
 		}
@@ -201,11 +201,14 @@ func (t *Table) Expire() error {
 }
 
 // List answers wire.ListSessions. It asks every session to renew, and reports which did.
+// A caller that is limited to volumes sees only those of its own name.
 func (t *Table) List(ctx context.Context, _ *wire.Empty) (*wire.Sessions, error) {
 	list, err := pipeline.Read(ctx, t.pipeline, func(v state.View) (*wire.Sessions, error) {
-		list := new(wire.Sessions)
+		list, peer := new(wire.Sessions), rpc.PeerOf(ctx)
 		for _, s := range v.Sessions() {
-			list.Sessions = append(list.Sessions, v.Describe(s))
+			if !peer.Volumes.Limited() || s.Owner == peer.Name {
+				list.Sessions = append(list.Sessions, v.Describe(s, peer.Volumes))
+			}
 		}
 		return list, nil
 	})

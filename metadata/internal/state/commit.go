@@ -37,6 +37,7 @@ func (tx *Tx) Commit(r *wire.CommitRequest, p *Progress) (*wire.Changed, error) 
 	if err := tx.checkExtents(r.Extents); err != nil {
 		return nil, err
 	}
+	tx.noteWriter(n, r.Ends)
 	if r.Truncate != nil || len(r.Extents) > 0 || r.Size > n.Attr.Size {
 		if tx.touch(n); !r.SameBytes {
 			tx.modified(n)

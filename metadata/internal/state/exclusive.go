@@ -48,7 +48,7 @@ func (tx *Tx) noteOwner(n *Inode) {
 
 // offer gives the caller those of the directories that it can have. Nothing may fail after it.
 func (tx *Tx) offer(reply *wire.Changed, dirs ...*Inode) {
-	if !tx.generous || tx.squashed || tx.foreign != 0 || tx.view.Level() < wire.LevelHolds {
+	if !tx.generous || tx.limits.Squashed() || tx.foreign != 0 || tx.view.Level() < wire.LevelHolds {
 		return
 	}
 	for _, dir := range dirs {

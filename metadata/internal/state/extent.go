@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -79,11 +80,11 @@ func runsOn(before, e *wire.Extent) bool {
 }
 
 // Neighbours returns the other files of an inode's neighbourhood that are small and in one piece.
-func (v View) Neighbours(inode uint64) (files []*wire.SmallFile) {
+func (v View) Neighbours(inode uint64, volumes credentials.Volumes) (files []*wire.SmallFile) {
 	for i := range uint64(wire.Neighbourhood) {
 		number := inode - inode%wire.Neighbourhood + i
 		n, err := v.Inode(number)
-		if err != nil || number == inode || n.Extents != 1 || n.Attr.Size > wire.InlineLimit {
+		if err != nil || number == inode || n.Extents != 1 || n.Attr.Size > wire.InlineLimit || !n.within(volumes) {
 			continue
 		}
 		for e := range v.extents(number, 0, n.Attr.Size) {

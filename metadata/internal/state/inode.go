@@ -145,7 +145,7 @@ func (tx *Tx) SetAttr(r *wire.SetAttrRequest) (*wire.Changed, error) {
 		return nil, err
 	}
 	if tx.squashChange(n, r.Change) {
-		return nil, errRootOnly
+		return nil, errSquashed
 	}
 	return tx.reply(n), tx.change(n, cmp.Or(r.Change, new(wire.AttrChange)))
 }

@@ -30,7 +30,7 @@ const (
 	lockPageTable  Table = 'P'             // inode, page -> Locks
 	lockIndex      Table = 'K'             // session, inode
 	lostLockTable  Table = 'F'             // session, txid -> inode
-	orphanTable    Table = 'o'             // txid, inode
+	orphanTable    Table = 'o'             // txid, inode -> its volume, unless that is the root
 	claimTable     Table = 'c'             // inode, session
 	claimIndex     Table = 'C'             // session, inode
 	dataNodeTable  Table = 'n'             // name -> DataNode

@@ -246,6 +246,10 @@ func (tx *Tx) SpreadVolume() error {
 	for !tx.spent(backgroundBudget) {
 		number, ok := tx.view.first(joinTable)
 		if !ok {
+			if m := tx.moving(); !m.Dissolves {
+				from := tx.volume(m.From)
+				from.Split, from.dirty = uint64(tx.txid), true
+			}
 			tx.editTotals().Move = nil
 			return nil
 		}

@@ -110,7 +110,7 @@ func (tx *Tx) freeSlot(parent uint64, name []byte) (slot, error) {
 
 func (tx *Tx) showName(s slot) {
 	if !slices.ContainsFunc(tx.renamed, func(n *wire.Notice) bool { return n.Inode == s.dir.number() && bytes.Equal(n.Name, s.name) }) {
-		tx.renamed = append(tx.renamed, &wire.Notice{Inode: s.dir.number(), Name: s.name})
+		tx.renamed = append(tx.renamed, &wire.Notice{Inode: s.dir.number(), Name: s.name, Volume: s.dir.Attr.Volume})
 	}
 }
 

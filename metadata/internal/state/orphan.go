@@ -2,12 +2,17 @@ package state
 
 import (
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 func (tx *Tx) orphan(n *Inode) {
 	n.Attr.Links, n.Orphaned, n.Parent, n.Name = 0, uint64(tx.txid), 0, nil
-	tx.txn.Set(orphanTable.key(n.Orphaned, n.number()), nil)
+	var volume []byte
+	if n.Attr.Volume != 0 {
+		volume = encodeNumber(n.Attr.Volume)
+	}
+	tx.txn.Set(orphanTable.key(n.Orphaned, n.number()), volume)
 	tx.editTotals().Orphans++
 }
 
@@ -37,7 +42,7 @@ func (tx *Tx) unclaim(inode, session uint64) {
 // Claim answers wire.Claim.
 func (tx *Tx) Claim(r *wire.ClaimRequest) (*wire.Empty, error) {
 	for _, inode := range r.Claim {
-		if n, _ := tx.inode(inode); n.GetOrphaned() != 0 {
+		if n, _ := tx.inode(inode); n.GetOrphaned() != 0 && n.within(tx.limits.Volumes) {
 			tx.claim(inode)
 		}
 	}
@@ -50,8 +55,21 @@ func (tx *Tx) Claim(r *wire.ClaimRequest) (*wire.Empty, error) {
 // Orphans returns up to wire.MaxBatch of the inodes orphaned after a txid and, if
 // there are more, the txid that this page reaches. A record orphans one inode.
 func (v View) Orphans(after ids.Txid) (inodes []uint64, until ids.Txid) {
-	for key := range v.Scan(orphanTable.above(uint64(after))) {
-		if inodes = append(inodes, field(key, 1)); len(inodes) == wire.MaxBatch {
+	return v.OrphansIn(nil, after)
+}
+
+// OrphansIn is Orphans, less those of other volumes.
+func (v View) OrphansIn(volumes credentials.Volumes, after ids.Txid) (inodes []uint64, until ids.Txid) {
+	scanned := 0
+	for key, value := range v.Scan(orphanTable.above(uint64(after))) {
+		var volume ids.Volume
+		if len(value) > 0 {
+			volume = ids.Volume(decodeNumber(value))
+		}
+		if volumes.Reach(volume) {
+			inodes = append(inodes, field(key, 1))
+		}
+		if scanned++; scanned == wire.MaxBatch {
 			return inodes, ids.Txid(field(key, 0))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -41,12 +42,16 @@ func (v View) Sessions() []*Session {
 	return all
 }
 
-// Describe counts what a session holds.
-func (v View) Describe(s *Session) *wire.SessionReport {
-	return &wire.SessionReport{
+// Describe counts what a session holds, for a caller that reaches some volumes.
+func (v View) Describe(s *Session, volumes credentials.Volumes) *wire.SessionReport {
+	report := &wire.SessionReport{
 		Session: s.Id, Info: s.Info, OpenBlocks: s.OpenBlocks,
 		Leases: v.count(leaseIndex, s.Id), Locked: v.count(lockIndex, s.Id),
 	}
+	if top := s.Info.GetTop(); top != 0 && v.Reaches(volumes, top) {
+		report.Subdir = v.pathOf(top)
+	}
+	return report
 }
 
 // editSession returns a session that something in the state names.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -31,26 +32,32 @@ func TestSquashRefusesWhatOnlyRootCouldDo(t *testing.T) {
 	c.refused(xattr(users, "trusted.a", true), errs.NotPermitted)
 	c.must(xattr(users, accessACL, false))
 	c.look(func(v View) {
-		c.refused(v.Squash(wire.GetExtents.Uses(&wire.ExtentsRequest{Inode: secret})), errs.Denied)
-		c.refused(v.Squash(wire.Clone.Uses(&wire.CloneRequest{Inode: users, Source: secret})), errs.Denied)
-		c.refused(v.Squash(wire.AwaitLease.Uses(&wire.AwaitLeaseRequest{Inode: secret})), errs.Denied)
-		c.refused(v.Squash(wire.ReadDir.Uses(&wire.ReadDirRequest{Inode: closed})), errs.Denied)
-		c.refused(v.Squash(wire.Acquire.Uses(&wire.AcquireRequest{Inode: setuid})), errs.NotPermitted)
-		c.refused(v.Squash(wire.Clone.Uses(&wire.CloneRequest{Inode: setuid, Source: users})), errs.NotPermitted)
-		c.refused(v.Squash(wire.Rename.Uses(&wire.RenameRequest{Parent: closed, NewParent: users})), errs.Denied)
-		c.must(v.Squash(wire.Lookup.Uses(&wire.LookupRequest{Parent: closed})))
-		c.must(v.Squash(wire.Acquire.Uses(&wire.AcquireRequest{Inode: shared})))
-		c.must(v.Squash(wire.Clone.Uses(&wire.CloneRequest{Inode: shared, Source: users})))
+		c.refused(v.Squash(rootSquash, wire.GetExtents.Uses(&wire.ExtentsRequest{Inode: secret})), errs.Denied)
+		c.refused(v.Squash(rootSquash, wire.Clone.Uses(&wire.CloneRequest{Inode: users, Source: secret})), errs.Denied)
+		c.refused(v.Squash(rootSquash, wire.AwaitLease.Uses(&wire.AwaitLeaseRequest{Inode: secret})), errs.Denied)
+		c.refused(v.Squash(rootSquash, wire.ReadDir.Uses(&wire.ReadDirRequest{Inode: closed})), errs.Denied)
+		c.refused(v.Squash(rootSquash, wire.Acquire.Uses(&wire.AcquireRequest{Inode: setuid})), errs.NotPermitted)
+		c.refused(v.Squash(rootSquash, wire.Clone.Uses(&wire.CloneRequest{Inode: setuid, Source: users})), errs.NotPermitted)
+		c.refused(v.Squash(rootSquash, wire.Rename.Uses(&wire.RenameRequest{Parent: closed, NewParent: users})), errs.Denied)
+		c.must(v.Squash(rootSquash, wire.Lookup.Uses(&wire.LookupRequest{Parent: closed})))
+		c.must(v.Squash(rootSquash, wire.Acquire.Uses(&wire.AcquireRequest{Inode: shared})))
+		c.must(v.Squash(rootSquash, wire.Clone.Uses(&wire.CloneRequest{Inode: shared, Source: users})))
 	})
 }
 
 // squashed makes a change as a client whose certificate squashes root.
 func squashed[Request, Reply any](c client, op wire.Op[Request, Reply], run func(*Tx, *Request) (*Reply, error), r *Request) error {
+	return under(rootSquash, c, op, run, r)
+}
+
+var rootSquash = credentials.Identity{RootSquash: true}
+
+func under[Request, Reply any](id credentials.Identity, c client, op wire.Op[Request, Reply], run func(*Tx, *Request) (*Reply, error), r *Request) error {
 	_, err := send(c, func(tx *Tx, r *Request) (*Reply, error) {
-		if err := tx.View().Squash(op.Uses(r)); err != nil {
+		if err := tx.View().Squash(id, op.Uses(r)); err != nil {
 			return nil, err
 		}
-		tx.SquashRoot()
+		tx.Limit(id)
 		return run(tx, r)
 	}, r)
 	return err
@@ -80,8 +87,40 @@ func TestASquashedCommitKeepsItsDataAndGivesRootNothing(t *testing.T) {
 func TestSquashHidesTrustedXattrs(t *testing.T) {
 	c := newLedger(t).connect()
 	all := &wire.Xattrs{Attr: &wire.Attr{Inode: c.make("users", syscall.S_IFREG|0o644, 100, 100)}, Xattrs: []*wire.Xattr{{Name: []byte("trusted.a")}, {Name: []byte("user.a")}}}
-	c.look(func(v View) { v.SquashXattrs(all) })
+	c.look(func(v View) { v.SquashXattrs(rootSquash, all) })
 	if len(all.Xattrs) != 1 || string(all.Xattrs[0].Name) != "user.a" {
 		t.Errorf("got %v", all.Xattrs)
 	}
+}
+
+func TestAClientWhoseUsersAreAllSquashedIsThatOneUser(t *testing.T) {
+	c, one := newLedger(t).connect(), credentials.Identity{AllSquash: &credentials.Account{UID: 7, GID: 8}}
+	tmp, others := c.make("tmp", syscall.S_IFDIR|0o1777, 0, 0), c.make("others", syscall.S_IFREG|0o640, 100, 100)
+	groups := c.make("groups", syscall.S_IFREG|0o660, 100, 8)
+	_, err := send(c, (*Tx).Link, &wire.LinkRequest{Inode: groups, Parent: tmp, Name: []byte("theirs")})
+	c.must(err)
+	create := func(parent uint64) error {
+		return under(one, c, wire.Create, (*Tx).Create, &wire.CreateRequest{Parent: parent, Name: []byte("new"), Mode: syscall.S_IFREG | 0o600, Uid: 100, Gid: 100})
+	}
+	c.refused(create(root), errs.Denied)
+	c.must(create(tmp))
+	var own *wire.Attr
+	c.look(func(v View) {
+		own, err = v.Lookup(&wire.LookupRequest{Parent: tmp, Name: []byte("new")})
+		c.must(err)
+		c.refused(v.Squash(one, wire.GetExtents.Uses(&wire.ExtentsRequest{Inode: others})), errs.Denied)
+		c.must(v.Squash(one, wire.Acquire.Uses(&wire.AcquireRequest{Inode: groups})))
+	})
+	if own.Uid != 7 || own.Gid != 8 {
+		t.Errorf("its file belongs to %d:%d", own.Uid, own.Gid)
+	}
+	change := func(inode uint64, to *wire.AttrChange) error {
+		return under(one, c, wire.SetAttr, (*Tx).SetAttr, &wire.SetAttrRequest{Inode: inode, Change: to})
+	}
+	c.refused(change(groups, &wire.AttrChange{Mode: new(uint32(0o666))}), errs.NotPermitted)
+	c.refused(change(own.Inode, &wire.AttrChange{Uid: new(uint32(100))}), errs.NotPermitted)
+	c.refused(change(own.Inode, &wire.AttrChange{Gid: new(uint32(0))}), errs.NotPermitted)
+	c.must(change(own.Inode, &wire.AttrChange{Mode: new(uint32(0)), Uid: new(uint32(7)), Gid: new(uint32(8))}))
+	c.refused(under(one, c, wire.Remove, (*Tx).Remove, &wire.RemoveRequest{Parent: tmp, Name: []byte("theirs")}), errs.NotPermitted)
+	c.must(under(one, c, wire.Remove, (*Tx).Remove, &wire.RemoveRequest{Parent: tmp, Name: []byte("new")}))
 }

@@ -32,6 +32,7 @@ func (v View) References(r *wire.ReferencesRequest, fallback ids.Layout) (*wire.
 		// What lies past the end of a file, or in a freed one, is on its way out.
 		if e != nil && (e.Died != 0 || n != nil && e.Offset < n.Attr.Size) {
 			e.Born, reply.References = 0, append(reply.References, &wire.Reference{Inode: inode, Extent: e})
+			reply.Volumes = append(reply.Volumes, v.volumeOfReference(key, n))
 			reply.Policies = append(reply.Policies, wire.NewLayout(v.policyFor(n, r.Block, fallback)))
 		}
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/store"
 )
@@ -51,8 +52,8 @@ type Tx struct {
 	policy ids.Layout
 	// session is the caller's, if there is one.
 	session *Session
-	// squashed means that the caller's certificate squashes root.
-	squashed  bool
+	// limits is the caller's certificate.
+	limits    credentials.Identity
 	owners    Owners
 	generous  bool
 	impatient bool

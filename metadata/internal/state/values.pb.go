@@ -382,7 +382,11 @@ type Block struct {
 	Placement []string `protobuf:"bytes,8,rep,name=placement,proto3" json:"placement,omitempty"`
 	Packed    bool     `protobuf:"varint,9,opt,name=packed,proto3" json:"packed,omitempty"`
 	// The txid at which it was left sealed and unreferenced, if a hold keeps it.
-	Died          uint64 `protobuf:"varint,10,opt,name=died,proto3" json:"died,omitempty"`
+	Died uint64 `protobuf:"varint,10,opt,name=died,proto3" json:"died,omitempty"`
+	// If present, all of its bytes were written for files of this volume, as that was at
+	// the txid since; see reach.go.
+	Volume        *uint64 `protobuf:"varint,11,opt,name=volume,proto3,oneof" json:"volume,omitempty"`
+	Since         uint64  `protobuf:"varint,12,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -483,6 +487,20 @@ func (x *Block) GetPacked() bool {
 func (x *Block) GetDied() uint64 {
 	if x != nil {
 		return x.Died
+	}
+	return 0
+}
+
+func (x *Block) GetVolume() uint64 {
+	if x != nil && x.Volume != nil {
+		return *x.Volume
+	}
+	return 0
+}
+
+func (x *Block) GetSince() uint64 {
+	if x != nil {
+		return x.Since
 	}
 	return 0
 }
@@ -981,7 +999,7 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\arewrite\x18\a \x01(\bR\arewrite\x12\x12\n" +
 	"\x04born\x18\b \x01(\x04R\x04born\x12\x1f\n" +
 	"\vxattrs_born\x18\t \x01(\x04R\n" +
-	"xattrsBorn\"\x99\x02\n" +
+	"xattrsBorn\"\xd7\x02\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x06layout\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06layout\x12'\n" +
@@ -995,7 +1013,10 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\tplacement\x18\b \x03(\tR\tplacement\x12\x16\n" +
 	"\x06packed\x18\t \x01(\bR\x06packed\x12\x12\n" +
 	"\x04died\x18\n" +
-	" \x01(\x04R\x04died\"\xf9\x02\n" +
+	" \x01(\x04R\x04died\x12\x1b\n" +
+	"\x06volume\x18\v \x01(\x04H\x00R\x06volume\x88\x01\x01\x12\x14\n" +
+	"\x05since\x18\f \x01(\x04R\x05sinceB\t\n" +
+	"\a_volume\"\xf9\x02\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04info\x18\x02 \x01(\v2\x14.steadfs.SessionInfoR\x04info\x12\x14\n" +
@@ -1095,6 +1116,7 @@ func file_metadata_internal_state_values_proto_init() {
 		return
 	}
 	file_metadata_internal_state_volumes_proto_init()
+	file_metadata_internal_state_values_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

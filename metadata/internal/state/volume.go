@@ -114,13 +114,17 @@ func (v View) ListVolumes(r *wire.VolumesRequest) (*wire.VolumesReply, error) {
 	return reply, nil
 }
 
-// LimitSpace narrows the cluster's space to what the volume of an inode allows.
-func (v View) LimitSpace(space *wire.Space, inode uint64) {
+// LimitSpace narrows the cluster's space to what the volume of an inode allows. With alone, what
+// other volumes use is no part of it, even where this one has no limit.
+func (v View) LimitSpace(space *wire.Space, inode uint64, alone bool) {
 	vol, err := v.volumeOf(inode)
 	if err != nil {
 		return
 	}
 	u := vol.Usage
+	if alone {
+		space.Total, space.Inodes = u.Bytes+space.Free, uint64(u.Inodes)
+	}
 	if u.Quota > 0 {
 		space.Free = min(space.Free, max(u.Quota-u.Bytes, 0))
 		space.Total = min(u.Quota, u.Bytes+space.Free)

@@ -51,7 +51,9 @@ type Volume struct {
 	Counting     bool   `protobuf:"varint,15,opt,name=counting,proto3" json:"counting,omitempty"`
 	CountedUntil uint64 `protobuf:"varint,16,opt,name=counted_until,json=countedUntil,proto3" json:"counted_until,omitempty"`
 	// It stays until no orphan and no history is left in it.
-	Removed       bool `protobuf:"varint,17,opt,name=removed,proto3" json:"removed,omitempty"`
+	Removed bool `protobuf:"varint,17,opt,name=removed,proto3" json:"removed,omitempty"`
+	// The txid at which a tree last finished leaving it.
+	Split         uint64 `protobuf:"varint,18,opt,name=split,proto3" json:"split,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +205,13 @@ func (x *Volume) GetRemoved() bool {
 		return x.Removed
 	}
 	return false
+}
+
+func (x *Volume) GetSplit() uint64 {
+	if x != nil {
+		return x.Split
+	}
+	return 0
 }
 
 // Timeline has, in order, the snapshots that may show a volume's inodes. Those below the
@@ -565,7 +574,7 @@ var File_metadata_internal_state_volumes_proto protoreflect.FileDescriptor
 
 const file_metadata_internal_state_volumes_proto_rawDesc = "" +
 	"\n" +
-	"%metadata/internal/state/volumes.proto\x12\rsteadfs.state\x1a$internal/cluster/wire/namenode.proto\x1a#internal/cluster/wire/volumes.proto\"\x8a\x04\n" +
+	"%metadata/internal/state/volumes.proto\x12\rsteadfs.state\x1a$internal/cluster/wire/namenode.proto\x1a#internal/cluster/wire/volumes.proto\"\xa0\x04\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04root\x18\x02 \x01(\x04R\x04root\x12$\n" +
@@ -587,7 +596,8 @@ const file_metadata_internal_state_volumes_proto_rawDesc = "" +
 	"\tscheduled\x18\x0e \x03(\x12R\tscheduled\x12\x1a\n" +
 	"\bcounting\x18\x0f \x01(\bR\bcounting\x12#\n" +
 	"\rcounted_until\x18\x10 \x01(\x04R\fcountedUntil\x12\x18\n" +
-	"\aremoved\x18\x11 \x01(\bR\aremoved\"4\n" +
+	"\aremoved\x18\x11 \x01(\bR\aremoved\x12\x14\n" +
+	"\x05split\x18\x12 \x01(\x04R\x05split\"4\n" +
 	"\bTimeline\x12\x14\n" +
 	"\x05named\x18\x01 \x03(\x04R\x05named\x12\x12\n" +
 	"\x04undo\x18\x02 \x03(\x04R\x04undo\"\xa7\x01\n" +

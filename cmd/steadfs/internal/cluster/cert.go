@@ -65,13 +65,18 @@ func certIssueCommand() *cobra.Command {
 		Use:   "issue NAME --out DIR",
 		Short: "Write a bundle for a new host or person",
 		Example: `  steadfs cert issue laptop --role read-only --root-squash --out laptop-credentials
+  steadfs cert issue lab --volume /projects/genome --all-squash 1000:1000 --out lab-credentials
   steadfs cert issue host4 --role node --host host4.example.com --out host4-credentials`,
 	}
 	role := cmd.Flags().String("role", string(credentials.Client), "the `ROLE`: node, admin, client, read-only, or user for a caller of the WebHDFS gateway")
 	hosts := cmd.Flags().StringSlice("host", nil, "a `NAME` or address under which the holder serves HTTPS (default a node's or client's own name)")
-	squash := cmd.Flags().Bool("root-squash", false, "keep the client from acting as root")
+	limits := addLimitFlags(cmd)
 	return bundleCommand(cmd, func(a *credentials.Authority, dir, name string, validity time.Duration) (credentials.Certificate, error) {
-		return a.Issue(dir, credentials.Identity{Name: name, Role: credentials.Role(*role), RootSquash: *squash, Hosts: *hosts}, validity)
+		id := credentials.Identity{Name: name, Role: credentials.Role(*role), Hosts: *hosts}
+		if err := limits.apply(cmd, &id); err != nil {
+			return credentials.Certificate{}, err
+		}
+		return a.Issue(dir, id, validity)
 	})
 }
 
@@ -105,11 +110,7 @@ func certListCommand() *cobra.Command {
 		table := cli.NewTable(cmd.OutOrStdout())
 		fmt.Fprintln(table, "NAME\tROLE\tEXPIRES\tSTATE\tSERIAL")
 		for i, c := range all {
-			role := string(c.Role)
-			if c.RootSquash {
-				role += ", root squashed"
-			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.Name, role, c.Expires.Format(time.DateOnly), certs.State(all, i), c.Serial)
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.Name, describeRole(c.Identity), c.Expires.Format(time.DateOnly), certs.State(all, i), c.Serial)
 		}
 		return table.Flush()
 	})

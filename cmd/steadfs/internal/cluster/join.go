@@ -34,8 +34,8 @@ func tokenCommand() *cobra.Command {
 	create := &cobra.Command{
 		Use:     "create --role ROLE",
 		Short:   "Print the command with which one machine can join, once",
-		Long:    "Run it on the NameNode's host that has the certificate authority beside its config file.",
-		Example: "  steadfs token create --role server\n  steadfs token create --role client --root-squash --name web1 --ttl 2h",
+		Long:    "Run it on the NameNode's host that has the certificate authority beside its config file.\nWith --volume it also works on any host that has an admin's certificate.",
+		Example: "  steadfs token create --role server\n  steadfs token create --role client --volume /projects/genome\n  steadfs token create --role client --root-squash --name web1 --ttl 2h",
 		Args:    cobra.NoArgs,
 	}
 	var id credentials.Identity
@@ -44,11 +44,14 @@ func tokenCommand() *cobra.Command {
 	ttl := flags.Duration("ttl", 15*time.Minute, "how long the token lasts, up to 24h")
 	validity := flags.Duration("valid-for", credentials.Validity, "how long the machine's certificate lasts; it renews itself after two thirds of that")
 	flags.StringVar(&id.Name, "name", "", "only the machine of this `NAME` may use it")
-	flags.BoolVar(&id.RootSquash, "root-squash", false, "keep the client from acting as root")
+	limits := addLimitFlags(create)
 	cli.AddHostFlag(create)
 	create.RunE = func(cmd *cobra.Command, _ []string) error {
 		if id.Role = tokenRoles[*role]; id.Role == "" {
 			return cli.ExitWith(cli.ExitUsage, errors.New("say what the machine joins as: add --role with server, admin, client or read-only"))
+		}
+		if err := limits.apply(cmd, &id); err != nil {
+			return err
 		}
 		return createToken(cmd, id, *validity, *ttl)
 	}
@@ -61,16 +64,7 @@ func createToken(cmd *cobra.Command, id credentials.Identity, validity, ttl time
 	if err != nil {
 		return err
 	}
-	nodes, _ := host.Share(cmd.Context(), env.Config, cmd.Flag("host").Value.String()) // having none is refused below
-	i := slices.IndexFunc(nodes, func(n config.Node) bool { return n.Role == config.RoleNameNode })
-	if i < 0 || cli.Missing(env.Config.AuthorityDir()) || env.Config.Security.Insecure {
-		return errors.New("tokens are made on a NameNode's host that has the directory 'authority' beside its config file: run this there, move that directory to one, or use 'steadfs cert issue'")
-	}
-	a, err := credentials.OpenAuthority(env.Config.AuthorityDir())
-	if err != nil {
-		return err
-	}
-	token, err := a.Invite(env.Endpoint().Credentials, id, validity, ttl)
+	address, token, err := invite(cmd, env, id, validity, ttl)
 	if err != nil {
 		return err
 	}
@@ -78,8 +72,24 @@ func createToken(cmd *cobra.Command, id credentials.Identity, validity, ttl time
 	if id.Name != "" {
 		name = " --name " + id.Name
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "steadfs join %s --token %s%s\n", cli.ShellWord(nodes[i].Address), token, name)
+	fmt.Fprintf(cmd.OutOrStdout(), "steadfs join %s --token %s%s\n", cli.ShellWord(address), token, name)
 	return nil
+}
+
+func invite(cmd *cobra.Command, env daemon.Env, id credentials.Identity, validity, ttl time.Duration) (address string, token credentials.JoinToken, err error) {
+	nodes, _ := host.Share(cmd.Context(), env.Config, cmd.Flag("host").Value.String()) // having none is refused below
+	i := slices.IndexFunc(nodes, func(n config.Node) bool { return n.Role == config.RoleNameNode })
+	elsewhere := i < 0 || cli.Missing(env.Config.AuthorityDir()) || env.Config.Security.Insecure
+	if id.Volumes.Limited() && (elsewhere || env.Endpoint().Credentials.Certificate().Role != credentials.Node) {
+		return admission.Invite(cmd.Context(), env, id, validity, ttl)
+	} else if elsewhere {
+		return "", token, errors.New("tokens are made on a NameNode's host that has the directory 'authority' beside its config file: run this there, move that directory to one, or use 'steadfs cert issue'")
+	}
+	a, err := credentials.OpenAuthority(env.Config.AuthorityDir())
+	if err == nil {
+		token, err = a.Invite(env.Endpoint().Credentials, id, validity, ttl)
+	}
+	return nodes[i].Address, token, err
 }
 
 // joining is the flags of join.

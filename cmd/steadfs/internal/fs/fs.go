@@ -44,8 +44,11 @@ type fsShell struct {
 	cmd *cobra.Command
 	ctx context.Context
 	out io.Writer
-	// mounts has the source of each of the cluster's mounts on this host, once a path needs it.
-	mounts map[string]string
+	// mounts is control.Conn.MountsHere, and cluster their source, once a path needs them.
+	mounts  map[string]string
+	cluster string
+	// limited means that the certificate reaches only some volumes. It is set with those.
+	limited bool
 }
 
 // withFS makes a RunE of run.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -75,7 +74,7 @@ func (s *fsShell) translate(given string, use pathUse) (string, error) {
 // locate returns a place in a mount of this cluster, or nil.
 func (s *fsShell) locate(given string, follow bool) (*mountpoint.Place, error) {
 	p, err := mountpoint.Locate(given, follow, func(p mountpoint.Place) (string, error) {
-		if err := s.checkOurs(&p); err != nil {
+		if err := s.adopt(&p); err != nil {
 			return "", err
 		}
 		return s.Readlink(s.ctx, p.Path)
@@ -83,10 +82,11 @@ func (s *fsShell) locate(given string, follow bool) (*mountpoint.Place, error) {
 	if err != nil || p == nil {
 		return nil, err
 	}
-	if err := s.checkOurs(p); err != nil {
+	atTop := p.Anchor == "/"
+	if err := s.adopt(p); err != nil {
 		return nil, err
 	}
-	if p.Anchor != "/" {
+	if !atTop {
 		if info, err := s.Lstat(s.ctx, p.Anchor); err != nil || inodeOf(info) != p.AnchorInode {
 			return nil, fmt.Errorf("%s starts in a directory that has been moved, and is no longer at %s", given, p.Anchor)
 		}
@@ -96,16 +96,24 @@ func (s *fsShell) locate(given string, follow bool) (*mountpoint.Place, error) {
 
 func inodeOf(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }
 
-func (s *fsShell) checkOurs(p *mountpoint.Place) error {
+// adopt checks that a place is in this cluster, and has its paths start at the root.
+func (s *fsShell) adopt(p *mountpoint.Place) error {
 	if s.mounts == nil {
 		if err := s.listMounts(); err != nil {
 			return err
 		}
 	}
-	if !slices.ContainsFunc(p.Twins, func(dir string) bool { return s.mounts[dir] == p.Source }) {
-		return fmt.Errorf("the mount at %s is not one that this cluster serves: name its cluster with --config", p.Mount)
+	for _, dir := range p.Twins {
+		switch top, ours := s.mounts[dir]; {
+		case !ours || p.Source != s.cluster:
+		case top == "":
+			return fmt.Errorf("the directory that is mounted at %s has been removed, or is in a snapshot", p.Mount)
+		default:
+			p.Path, p.Anchor = path.Join(top, p.Path), path.Join(top, p.Anchor)
+			return nil
+		}
 	}
-	return nil
+	return fmt.Errorf("the mount at %s is not one that this cluster serves: name its cluster with --config", p.Mount)
 }
 
 func (s *fsShell) listMounts() error {
@@ -113,12 +121,9 @@ func (s *fsShell) listMounts() error {
 	if err != nil {
 		return err
 	}
-	return control.With(s.ctx, env, func(ctx context.Context, c *control.Conn) error {
-		mounts, err := c.MountsHere(ctx)
-		s.mounts = map[string]string{}
-		for _, dir := range mounts {
-			s.mounts[dir] = env.Config.Nameservice
-		}
+	return control.With(s.ctx, env, func(ctx context.Context, c *control.Conn) (err error) {
+		s.cluster, s.limited = env.Config.Nameservice, env.Certificate().Volumes.Limited()
+		s.mounts, err = c.MountsHere(ctx)
 		return err
 	})
 }
@@ -129,7 +134,8 @@ func (s *fsShell) checkUnambiguous(given string, p *mountpoint.Place) error {
 	if first == "." || first == ".." || path.Join("/", given) == p.Path {
 		return nil
 	}
-	if _, err := s.Lstat(s.ctx, "/"+p.Entrance); errors.Is(err, fs.ErrNotExist) {
+	// A certificate that is limited to volumes cannot mean what lies outside them.
+	if _, err := s.Lstat(s.ctx, "/"+p.Entrance); errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && s.limited {
 		return nil
 	}
 	return fmt.Errorf("%s is ambiguous: it is %s through the mount at %s, and %s from the root", given, p.Path, p.Mount, path.Join("/", given))

@@ -36,7 +36,7 @@ func harnessCommand() *cobra.Command {
   steadfs harness run kill-active-during-write
   steadfs harness chaos --seed 1 --duration 60s`,
 	}
-	cmd.AddCommand(harnessListCommand(), harnessRunCommand(), harnessChaosCommand(), harnessBenchCommand(), helperCommand(), pluggedCommand())
+	cmd.AddCommand(harnessListCommand(), harnessRunCommand(), harnessChaosCommand(), harnessBenchCommand(), helperCommand(), floodCommand(), pluggedCommand())
 	return cmd
 }
 
@@ -48,6 +48,18 @@ func helperCommand() *cobra.Command {
 		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return harness.Helper(args[0], cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}
+}
+
+// floodCommand is the busy client of a run that measures fairness.
+func floodCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "flood CONFIG KIND",
+		Hidden: true,
+		Args:   cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return harness.Flood(cmd.Context(), args[0], args[1], cmd.OutOrStdout())
 		},
 	}
 }

@@ -37,7 +37,7 @@ func HelperCommand() *cobra.Command {
 	var sloppy, fake bool
 	m := &mounting{detach: true}
 	m.cmd = &cobra.Command{
-		Use:    helperName + " NAMESERVICE MOUNTPOINT",
+		Use:    helperName + " NAMESERVICE[:/PATH] MOUNTPOINT",
 		Hidden: true,
 		Short:  "Mount a cluster for mount(8) and fstab",
 		Long: `mount -t steadfs runs this. The cluster's config file is the one that the option
@@ -52,6 +52,7 @@ them with allow_suid and allow_dev.
 
 A remount also has this program take the mount over, as 'steadfs mount --takeover' does.`,
 		Example: `  mount -t steadfs prod /mnt/prod -o ro
+  mount -t steadfs prod:/projects/genome /mnt/genome
   echo 'prod /mnt/prod steadfs _netdev,allow_other 0 0' >>/etc/fstab`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -83,6 +84,12 @@ func (m *mounting) help(nameservice, dir string, sloppy, fake bool) error {
 		return err
 	case m.remount:
 		return m.reload(path)
+	}
+	if name, subdir, has := strings.Cut(nameservice, ":"); has && !filepath.IsAbs(nameservice) {
+		if m.cmd.Flag("subdir").Changed {
+			return errors.New("the source and the option subdir both name a directory: remove one")
+		}
+		nameservice, _ = name, m.cmd.Flags().Set("subdir", subdir) // any string will do
 	}
 	if filepath.IsAbs(nameservice) && !cli.Missing(nameservice) {
 		// mount(8) makes a path of a source that is also a name in the current directory.

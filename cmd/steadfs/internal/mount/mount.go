@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -57,6 +58,7 @@ func mountCommand() *cobra.Command {
 			"If the process that serves it dies, another goes on in its place.",
 		Example: `  steadfs mount /mnt/fs --detach
   steadfs mount ~/fs -o ro --config prod/steadfs.toml
+  steadfs mount /mnt/genome --subdir /projects/genome
   steadfs mount /mnt/fs --takeover`,
 		Args: cli.OneMountpoint,
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -91,6 +93,7 @@ func (m *mounting) addFlags(wait time.Duration) {
 	flags := m.cmd.Flags()
 	flags.StringArrayVarP(&m.options, "options", "o", nil, "mount `OPTIONS`, as in fstab: ro, allow_other, noexec, ...")
 	flags.StringVarP(&m.namespace, "namespace", "N", "", "mount in the mount namespace of this `PID`, or of this file")
+	flags.StringVar(&m.client.Subdir, "subdir", "", "mount the directory at `PATH` (default: the root, or the one volume that the certificate is limited to)")
 	flags.DurationVar(&m.client.Timeout, "timeout", 0, "fail a call with EIO after it has waited so long (default: wait for ever)")
 	flags.DurationVar(&m.fuse.CacheTime, "cache-time", time.Second, "the most that the kernel keeps a name or attributes without asking the mount")
 	flags.BoolVar(&m.client.WriteBehind, "write-behind", false, "let calls return before they are durable, as a local disk does; fsync waits for all before it")
@@ -103,6 +106,9 @@ func (m *mounting) addFlags(wait time.Duration) {
 func (m *mounting) run(given string) (err error) {
 	if m.client.Timeout < 0 || m.fuse.CacheTime < 0 || m.wait <= 0 {
 		return cli.ExitWith(cli.ExitUsage, errors.New("--timeout and --cache-time cannot be negative, and --wait must be positive: write them like 30s"))
+	}
+	if m.cmd.Flag("subdir").Changed && !strings.HasPrefix(m.client.Subdir, "/") {
+		return cli.ExitWith(cli.ExitUsage, fmt.Errorf("%q is not a path from the filesystem's root: start it with a slash", m.client.Subdir))
 	}
 	if m.env, err = cli.ClientEnv(m.cmd); err != nil {
 		return err

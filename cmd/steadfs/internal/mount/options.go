@@ -33,7 +33,7 @@ var refusedOptions = map[string]string{
 }
 
 // flagOptions are the flags of the mount command that may be written as options.
-var flagOptions = []string{"config", "timeout", "cache-time", "write-behind", "wait", "web-address", "log", "debug"}
+var flagOptions = []string{"config", "subdir", "timeout", "cache-time", "write-behind", "wait", "web-address", "log", "debug"}
 
 // applyOptions reads -o and -N. A sloppy mount passes over what it cannot do.
 func (m *mounting) applyOptions(sloppy bool) error {

@@ -184,6 +184,9 @@ func (s *serving) mount() (err error) {
 	if s.conn, err = s.connect(); err != nil {
 		return err
 	}
+	if top := s.conn.Top(); top.Inode != vfs.Root {
+		s.fuse.Source += ":" + top.Path
+	}
 	if err = s.fuse.Namespace.Prepare(s.path); err == nil {
 		s.server, err = fuse.Mount(s.conn, s.path, s.fuse)
 	}
@@ -192,7 +195,7 @@ func (s *serving) mount() (err error) {
 	}
 	s.detachFromSession()
 	s.link.Mounted(s.server.Connection())
-	fmt.Fprintf(s.cmd.OutOrStdout(), "Mounted %s at %s; umount or Ctrl-C ends it\n", s.env.Config.Nameservice, cli.Printable(s.path))
+	fmt.Fprintf(s.cmd.OutOrStdout(), "Mounted %s at %s; umount or Ctrl-C ends it\n", cli.Printable(s.fuse.Source), cli.Printable(s.path))
 	return nil
 }
 
