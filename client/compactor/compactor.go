@@ -76,6 +76,8 @@ type round struct {
 	nameNodes rpc.Caller
 	// asOf is a txid from before anything was planned.
 	asOf ids.Txid
+	// awaited means that a reader waits, so that any copy which the NameNode takes will do.
+	awaited bool
 	// layouts is what a block of each kind gets now; zero if none can be written.
 	layouts map[pool.Kind]ids.Layout
 	batches map[pool.Kind]*batch

@@ -108,7 +108,7 @@ func (c *copying) copy(ctx context.Context, pieces []piece) error {
 	c.stored = append(c.stored, stored)
 	for _, part := range stored.Parts {
 		// A worse copy would only be copied again.
-		if got, wanted := part.Block.Layout.Value(), c.layouts[inAnyVolume(c.kind)]; got != wanted {
+		if got, wanted := part.Block.Layout.Value(), c.layouts[inAnyVolume(c.kind)]; got != wanted && !c.awaited {
 			return errs.NoSpace.Errorf("too few DataNodes take a copy: it got layout %v where %v was planned", got, wanted)
 		}
 		c.ends[part.Block.Id], c.copied = part.End(), c.copied+part.Length

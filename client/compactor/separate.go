@@ -25,6 +25,7 @@ func separate(ctx context.Context, env daemon.Env, log *slog.Logger, nameNodes r
 			pace.Sleep(ctx, refusedPause)
 		} else if len(reply.Wanted) > 0 {
 			r := newRound(env, log, nameNodes)
+			r.awaited = true
 			r.learn(reply.Work)
 			r.end(ctx, r.separate(ctx, reply.Wanted))
 		}

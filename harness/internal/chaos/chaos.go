@@ -61,19 +61,21 @@ func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
 	load := workload.Start(t, mounts, workload.Options{Pace: 10 * time.Millisecond, Shelf: 20, LargestFile: 4 << 20, Dir: t.Dir})
 	defer func() { _ = load.Save() }() // the verdict does not rest on the file
 	t.Go(func() { watchMachine(t, load) })
-	volumes := startVolumes(t, c)
+	volumes, tenant := startVolumes(t, c), startTenant(t, c)
 	t.Sleep(warmUp)
 	busy := countGoroutines(c)
 
 	backups := &backups{t: t, c: c}
 	faulty, stop := context.WithCancel(t.Context())
-	awaitVolumes := t.Go(func() { volumes.run(faulty) })
+	awaitVolumes, awaitTenant := t.Go(func() { volumes.run(faulty) }), t.Go(func() { tenant.run(faulty) })
 	faults(&nemesis{t: t, c: c, load: load, disks: o.Disks, backups: backups})
 	stop()
 	t.Step("the faults have stopped")
 	c.Heal()
 	t.Check("holds", backups.take()) // the one to keep, if the faults failed every other
 	awaitVolumes()
+	awaitTenant()
+	tenant.finish()
 	load.Stop()
 	volumes.finish()
 	explainStalls(t, c, load)

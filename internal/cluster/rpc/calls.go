@@ -101,11 +101,16 @@ func (c *calls) next() error {
 		h.release()
 	}
 	method := c.methods[f.label]
-	c.share.take(method.lane, method.work, turn{drop: end, serve: func() {
-		reply, err := c.dispatch(ctx, f)
-		c.answer(f.id, reply, err)
-		end()
-	}})
+	var reply proto.Message
+	var failure error
+	c.share.take(method.lane, method.work, turn{
+		serve: func() { reply, failure = c.dispatch(ctx, f) },
+		answer: func() {
+			c.answer(f.id, reply, failure)
+			end()
+		},
+		drop: end,
+	})
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"sync/atomic"
 	"math"
 	"sync"
 	"time"
@@ -56,8 +57,8 @@ type share struct {
 	// start runs a job in the background.
 	start  func(job func())
 	queues [lanes]queue
-	// inFlight counts its calls, running or not. peaks has the most in the period that began then, and in the one before.
-	inFlight int
+	// inFlight counts the calls that it waits for. peaks has the most in the period that began then, and in the one before.
+	inFlight atomic.Int32
 	peaks    [2]int
 	began    time.Time
 }
@@ -71,19 +72,22 @@ type queue struct {
 	moved time.Time
 }
 
-// turn is a call. Either serve or drop is called, once.
-type turn struct{ serve, drop func() }
+// turn is a call. It is either served and then answered, or dropped.
+type turn struct{ serve, answer, drop func() }
 
 // take serves a call when its turn comes. work says that the call is its client's work, rather than a look at how things stand.
 func (s *share) take(lane Lane, work bool, t turn) {
 	if lane == NoLane {
-		s.start(t.serve)
+		s.start(func() {
+ t.serve()
+ t.answer()
+})
 		return
 	}
 	now := time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.inFlight++; work {
+	if s.inFlight.Add(1); work {
 		s.noteLocked(now)
 	}
 	if now.Sub(s.counted) >= censusEvery {
@@ -101,7 +105,7 @@ func (s *share) noteLocked(now time.Time) {
 		}
 		s.working[s], s.counted = true, time.Time{}
 	}
-	s.peaks[0] = max(s.peaks[0], s.inFlight)
+	s.peaks[0] = max(s.peaks[0], int(s.inFlight.Load()))
 }
 
 func (s *share) ageLocked(now time.Time) {
@@ -147,6 +151,8 @@ func (s *share) advanceLocked(lane Lane, now time.Time) {
 		q.running, q.moved = q.running+1, now
 		s.start(func() {
 			next.serve()
+			s.inFlight.Add(-1) // before the answer, which may bring the next call at once
+			next.answer()
 			s.finish(lane, round)
 		})
 	}
@@ -159,7 +165,7 @@ func (s *share) finish(lane Lane, round int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	q := &s.queues[lane]
-	if s.inFlight--; round == q.round {
+	if round == q.round {
 		q.running--
 	}
 	if len(q.waiting) > 0 {

@@ -41,7 +41,7 @@ func (c *caller) send(lane Lane, work bool, calls int) {
 	for range calls {
 		call := c.sent
 		c.sent++
-		c.take(lane, work, turn{drop: func() { c.note(&c.dropped, call) }, serve: func() {
+		c.take(lane, work, turn{answer: func() {}, drop: func() { c.note(&c.dropped, call) }, serve: func() {
 			c.note(&c.started, call)
 			<-c.end
 		}})
