@@ -2,10 +2,10 @@ package compactor
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
-	"github.com/steadfs/steadfs/client/internal/pool"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
@@ -23,33 +23,26 @@ func separate(ctx context.Context, env daemon.Env, log *slog.Logger, nameNodes r
 		reply, err := wire.AwaitWanted.Call(ctx, nameNodes, request)
 		if request.Tried = reply.GetWanted(); err != nil {
 			pace.Sleep(ctx, refusedPause)
-		} else if len(reply.Wanted) > 0 {
+		}
+		for _, w := range request.Tried { // each has its own round, so that one's failure is not another's
 			r := newRound(env, log, nameNodes)
 			r.awaited = true
 			r.learn(reply.Work)
-			r.end(ctx, r.separate(ctx, reply.Wanted))
+			r.end(ctx, r.separate(ctx, w))
 		}
 	}
 }
 
-func (r *round) separate(ctx context.Context, wanted []*wire.Wanted) error {
-	for _, w := range wanted {
-		page, err := wire.References.Call(ctx, r.nameNodes, &wire.ReferencesRequest{Block: w.Block, History: true})
-		if err != nil {
-			return err
-		}
-		if page.Block == nil { // nothing is left in it
-			continue
-		}
-		live, err := r.liveIn(ctx, page.Block)
-		for _, policy := range ids.Policies {
-			if kind := (pool.Kind{Policy: policy, Volume: ids.Volume(w.Volume)}); err == nil && live[kind] != nil {
-				err = r.plan(ctx, kind, live[kind])
-			}
-		}
-		if err != nil {
-			return err
+func (r *round) separate(ctx context.Context, w *wire.Wanted) error {
+	page, err := wire.References.Call(ctx, r.nameNodes, &wire.ReferencesRequest{Block: w.Block, History: true})
+	if page.GetBlock() == nil { // or else something is left in it
+		return err
+	}
+	live, err := r.liveIn(ctx, page.Block)
+	for _, kind := range inOrder(live) {
+		if err == nil && kind.Volume == ids.Volume(w.Volume) {
+			err = r.plan(ctx, kind, live[kind])
 		}
 	}
-	return r.flushAll(ctx)
+	return errors.Join(err, r.flushAll(ctx))
 }

@@ -74,7 +74,7 @@ func (f *file) open(ctx context.Context, options OpenOptions) (*Handle, error) {
 	}
 	attr := f.client.cached(ctx, f.inode)
 	if attr == nil || f.client.mayBeRefused(attr.Uid) {
-		reply, err := f.fetch(ctx, s, &wire.ExtentsRequest{Inode: uint64(f.inode), Limit: extentsAtOpen, Session: uint64(s.ID())})
+		reply, err := f.fetch(ctx, s, &wire.ExtentsRequest{Inode: uint64(f.inode), Limit: extentsAtOpen, Session: uint64(s.ID()), Opening: true})
 		if err != nil {
 			return nil, err
 		}

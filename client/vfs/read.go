@@ -166,7 +166,7 @@ func (f *file) fetch(ctx context.Context, to rpc.Caller, request *wire.ExtentsRe
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.learnLocked(reply.Attr); f.attr.ContentVersion == reply.Attr.ContentVersion {
+	if f.learnLocked(reply.Attr); f.attr.ContentVersion == reply.Attr.ContentVersion && reply.Until > request.Offset {
 		err = f.extents.Learn(request.Offset, reply)
 		f.countExtents()
 	}

@@ -364,6 +364,8 @@ func (f *file) refetch(ctx context.Context) error {
 	switch {
 	case errors.Is(err, errs.Stale): // its create was lost, or its session ended
 		f.failHandlesLocked(errs.Internal.Errorf("inode %d is gone", f.inode))
+	case errors.Is(err, errs.Denied): // it has left the certificate's volumes
+		f.failHandlesLocked(err)
 	case err != nil:
 		return err
 	default:

@@ -128,8 +128,15 @@ func oneVolumeOneCredential(t *rig.T) {
 	expectError(t, "read-only", "a mkdir", os.Mkdir(below.Path("e/new"), 0o755), syscall.EROFS)
 	below.Stop()
 
-	t.Step("a new volume at the same path")
+	t.Step("a directory leaves the volume, and then there is a new volume at the same path")
 	c.Steadfs("snapshot", "delete", "/teams/own", "s", "--force").OK()
+	left := mustOpen(t, m.Path("d/e/open"), os.O_RDWR|os.O_CREATE)
+	t.Must(errors.Join(left.Sync(), flock(left, syscall.LOCK_EX)))
+	c.Steadfs("volume", "create", "/teams/own/d").OK()
+	t.Check("outlives-a-conversion", m.TakeOver().Err())
+	_ = left.Close() // it has lost the file
+	taker := mustOpen(t, whole.Path("teams/own/d/e/open"), os.O_RDWR)
+	t.Check("outlives-a-conversion", errors.Join(t.Eventually(rig.Patience, func() error { return flock(taker, syscall.LOCK_EX|syscall.LOCK_NB) }), taker.Close()))
 	c.Steadfs("volume", "remove", "/teams/own", "--force").OK()
 	c.Steadfs("volume", "create", "/teams/own").OK()
 	_, err = os.ReadFile(m.Path("packed"))

@@ -41,6 +41,9 @@ func Sleep(ctx context.Context, d time.Duration) bool { return SleepUntil(ctx, d
 
 // SleepUntil is Sleep, but also ends when wake is closed or sent on.
 func SleepUntil(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
+	if tell, ok := ctx.Value(sleepKey{}).(func()); ok {
+		tell()
+	}
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
@@ -49,4 +52,11 @@ func SleepUntil(ctx context.Context, d time.Duration, wake <-chan struct{}) bool
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
+}
+
+type sleepKey struct{}
+
+// OnSleep returns a context under which each sleep first calls tell.
+func OnSleep(ctx context.Context, tell func()) context.Context {
+	return context.WithValue(ctx, sleepKey{}, tell)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/crew"
 	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 )
 
@@ -104,7 +105,12 @@ func (c *calls) next() error {
 	var reply proto.Message
 	var failure error
 	c.share.take(method.lane, method.work, turn{
-		serve: func() { reply, failure = c.dispatch(ctx, f) },
+		serve: func(yield func()) {
+			if yield != nil {
+				ctx = pace.OnSleep(ctx, yield)
+			}
+			reply, failure = c.dispatch(ctx, f)
+		},
 		answer: func() {
 			c.answer(f.id, reply, failure)
 			end()

@@ -1,20 +1,20 @@
 package rpc
 
 import (
-	"sync/atomic"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // A server takes its connections' calls in turns, so that one with thousands in flight does not
 // make another's few wait behind them all. The rules:
 //
-//  1. A connection that is alone starts every call at once.
-//  2. Otherwise it runs no more calls of a lane than the least busy of the others has lately
-//     had in flight, or than the lane's least window. The rest wait in its own queue, in order.
-//  3. A call that holds its place for longer than stallAfter is waiting for something other than
-//     the processor, perhaps for a call in a queue. It gives its place up, so turns cannot deadlock.
+//  1. A connection starts every call at once, unless it floods while another is at work.
+//  2. Then it has as many places in a lane as the least busy of the others has lately had calls
+//     in flight, or the lane's least. Calls that have no place wait in its own queue, in order.
+//  3. A call gives up its place when it sleeps or has had it for long, as it may be waiting for
+//     one that is queued. So turns cannot deadlock.
 
 // Lane says with which other calls a method's take turns.
 type Lane uint8
@@ -30,15 +30,20 @@ const (
 	lanes
 )
 
-// leastWindows are the calls that a connection may always run.
-var leastWindows = [lanes]int{ReadLane: 1, ChangeLane: 4}
+// laneRules has each lane's least places, and how long a call keeps one. A change keeps it
+// briefly, so that where syncs are slow many still share each.
+var laneRules = [lanes]struct {
+	places int
+	keeps  time.Duration
+}{ReadLane: {1, 10 * time.Millisecond}, ChangeLane: {4, time.Millisecond}}
 
 const (
-	// A connection counts as at work for one to two workPeriods after its last call.
+	// A connection floods if it has lately had more than ordinary calls in flight.
+	ordinary = 64
+	// Lately is one to two workPeriods.
 	workPeriod = time.Second
 	// censusEvery is how often the connections' needs are compared.
 	censusEvery = 10 * time.Millisecond
-	stallAfter  = 10 * time.Millisecond
 )
 
 // turns is one server's. Its mutex guards every share too, and is taken last.
@@ -65,48 +70,58 @@ type share struct {
 
 type queue struct {
 	waiting []turn
-	// running leaves out the calls of earlier rounds, which have given up their places.
-	running, round int
-	// stall is set while calls wait, and moved is when one last started.
-	stall *time.Timer
-	moved time.Time
+	placed  int
 }
 
 // turn is a call. It is either served and then answered, or dropped.
-type turn struct{ serve, answer, drop func() }
+type turn struct {
+	// serve is given what gives up its place, or nil if it needs none.
+	serve        func(yield func())
+	answer, drop func()
+}
 
 // take serves a call when its turn comes. work says that the call is its client's work, rather than a look at how things stand.
 func (s *share) take(lane Lane, work bool, t turn) {
-	if lane == NoLane {
-		s.start(func() {
- t.serve()
- t.answer()
-})
-		return
+	s.inFlight.Add(counts(lane))
+	if lane != NoLane {
+		now, q := time.Now(), &s.queues[lane]
+		s.mu.Lock()
+		s.noteLocked(now, work)
+		if len(q.waiting) > 0 || s.placesLocked(lane, now) != math.MaxInt {
+			defer s.mu.Unlock()
+			q.waiting = append(q.waiting, t)
+			s.advanceLocked(lane, now)
+			return
+		}
+		s.mu.Unlock()
 	}
-	now := time.Now()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.inFlight.Add(1); work {
-		s.noteLocked(now)
-	}
-	if now.Sub(s.counted) >= censusEvery {
-		s.censusLocked(now)
-	}
-	s.queues[lane].waiting = append(s.queues[lane].waiting, t)
-	s.advanceLocked(lane, now)
+	s.start(func() { s.run(lane, t, nil) })
 }
 
-func (s *share) noteLocked(now time.Time) {
+func counts(lane Lane) int32 { return int32(min(lane, 1)) }
+
+func (s *share) run(lane Lane, t turn, yield func()) {
+	t.serve(yield)
+	s.inFlight.Add(-counts(lane)) // before the answer, which may bring the next call at once
+	t.answer()
+}
+
+func (s *share) noteLocked(now time.Time, work bool) {
 	s.ageLocked(now)
-	if s.peaks == [2]int{} { // it is not among the working
+	inFlight := int(s.inFlight.Load())
+	if !work && inFlight <= ordinary {
+		return
+	}
+	if s.needLocked() == 0 { // it is not among the working
 		if s.working == nil {
 			s.working = map[*share]bool{}
 		}
 		s.working[s], s.counted = true, time.Time{}
 	}
-	s.peaks[0] = max(s.peaks[0], int(s.inFlight.Load()))
+	s.peaks[0] = max(s.peaks[0], inFlight)
 }
+
+func (s *share) needLocked() int { return max(s.peaks[0], s.peaks[1]) }
 
 func (s *share) ageLocked(now time.Time) {
 	if age := now.Sub(s.began); age >= 2*workPeriod {
@@ -120,7 +135,7 @@ func (t *turns) censusLocked(now time.Time) {
 	t.counted, t.modest, t.needs = now, nil, [2]int{math.MaxInt, math.MaxInt}
 	for s := range t.working {
 		s.ageLocked(now)
-		switch need := max(s.peaks[0], s.peaks[1]); {
+		switch need := s.needLocked(); {
 		case need == 0:
 			delete(t.working, s)
 		case need < t.needs[0]:
@@ -131,57 +146,38 @@ func (t *turns) censusLocked(now time.Time) {
 	}
 }
 
-func (s *share) windowLocked(lane Lane) int {
-	if s == s.modest {
-		return max(leastWindows[lane], s.needs[1])
+// placesLocked is math.MaxInt for a share that need not take turns.
+func (s *share) placesLocked(lane Lane, now time.Time) int {
+	if max(s.needLocked(), int(s.inFlight.Load())) <= ordinary {
+		return math.MaxInt
 	}
-	return max(leastWindows[lane], s.needs[0])
+	if now.Sub(s.counted) >= censusEvery {
+		s.censusLocked(now)
+	}
+	if s == s.modest {
+		return max(laneRules[lane].places, s.needs[1])
+	}
+	return max(laneRules[lane].places, s.needs[0])
 }
 
-// advanceLocked starts as many of a lane's calls as may run.
+// advanceLocked starts as many of a lane's calls as have places.
 func (s *share) advanceLocked(lane Lane, now time.Time) {
-	q := &s.queues[lane]
-	for window := s.windowLocked(lane); len(q.waiting) > 0 && q.running < window; {
-		next, round := q.waiting[0], q.round
-		if q.waiting[0] = (turn{}); len(q.waiting) == 1 {
-			q.waiting = q.waiting[:0]
-		} else {
-			q.waiting = q.waiting[1:]
-		}
-		q.running, q.moved = q.running+1, now
+	for q := &s.queues[lane]; len(q.waiting) > 0 && q.placed < s.placesLocked(lane, now); q.placed++ {
+		next := q.waiting[0]
+		q.waiting[0], q.waiting = turn{}, q.waiting[1:]
 		s.start(func() {
-			next.serve()
-			s.inFlight.Add(-1) // before the answer, which may bring the next call at once
-			next.answer()
-			s.finish(lane, round)
+			yield := sync.OnceFunc(func() {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				q.placed--
+				s.advanceLocked(lane, time.Now())
+			})
+			overdue := time.AfterFunc(laneRules[lane].keeps, yield)
+			s.run(lane, next, yield)
+			overdue.Stop()
+			yield()
 		})
 	}
-	if len(q.waiting) > 0 && q.stall == nil {
-		q.stall = time.AfterFunc(stallAfter-now.Sub(q.moved), func() { s.unstall(lane) })
-	}
-}
-
-func (s *share) finish(lane Lane, round int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	q := &s.queues[lane]
-	if round == q.round {
-		q.running--
-	}
-	if len(q.waiting) > 0 {
-		s.advanceLocked(lane, time.Now())
-	}
-}
-
-func (s *share) unstall(lane Lane) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	q, now := &s.queues[lane], time.Now()
-	if q.stall = nil; now.Sub(q.moved) >= stallAfter {
-		q.running, q.round = 0, q.round+1
-	}
-	s.censusLocked(now)
-	s.advanceLocked(lane, now)
 }
 
 // leave drops the calls that wait. None starts once it has returned, if take is not called again.
@@ -189,13 +185,9 @@ func (s *share) leave() {
 	s.mu.Lock()
 	var dropped []turn
 	for lane := range s.queues {
-		q := &s.queues[lane]
-		if dropped, q.waiting = append(dropped, q.waiting...), nil; q.stall != nil {
-			q.stall.Stop()
-		}
+		dropped, s.queues[lane].waiting = append(dropped, s.queues[lane].waiting...), nil
 	}
 	delete(s.working, s)
-	s.counted = time.Time{}
 	s.mu.Unlock()
 	for _, t := range dropped {
 		t.drop()

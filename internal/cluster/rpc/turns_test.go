@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -14,6 +13,8 @@ import (
 type caller struct {
 	share
 	end chan struct{}
+	// sleepy means that its calls sleep at once.
+	sleepy bool
 
 	notes            sync.Mutex
 	sent             int
@@ -41,8 +42,10 @@ func (c *caller) send(lane Lane, work bool, calls int) {
 	for range calls {
 		call := c.sent
 		c.sent++
-		c.take(lane, work, turn{answer: func() {}, drop: func() { c.note(&c.dropped, call) }, serve: func() {
-			c.note(&c.started, call)
+		c.take(lane, work, turn{answer: func() {}, drop: func() { c.note(&c.dropped, call) }, serve: func(yield func()) {
+			if c.note(&c.started, call); c.sleepy && yield != nil {
+				yield()
+			}
 			<-c.end
 		}})
 	}
@@ -68,62 +71,66 @@ func (c *caller) wantStarted(t *testing.T, want int) {
 func TestAFloodTakesTurnsOnlyWhileAnotherWorks(t *testing.T) {
 	for _, lane := range []Lane{ReadLane, ChangeLane} {
 		synctest.Test(t, func(t *testing.T) {
-			all, window := new(turns), leastWindows[lane]
+			all, places := new(turns), laneRules[lane].places
 			flood, other := newCaller(t, all), newCaller(t, all)
 			other.send(ReadLane, false, 1) // it only watches
 			other.send(NoLane, true, 1)
-			flood.send(lane, true, 1000)
-			flood.wantStarted(t, 1000)
-			flood.answer(1000)
+			flood.send(lane, true, 4000)
+			flood.wantStarted(t, 4000)
+			flood.answer(4000)
 			other.answer(2)
 
 			other.send(lane, true, 1)
-			flood.send(lane, true, 1000)
-			flood.wantStarted(t, 1000+window)
+			flood.send(lane, true, 4000)
+			flood.wantStarted(t, 4000+places)
+			flood.answer(10)
+			flood.wantStarted(t, 4010+places)
 			other.answer(1)
 			other.send(lane, true, 1)
 			other.wantStarted(t, 4)
 			flood.send(NoLane, false, 1)
-			flood.wantStarted(t, 1001+window)
+			flood.wantStarted(t, 4011+places)
 			other.answer(1)
 
-			time.Sleep(2*workPeriod + stallAfter)
-			flood.wantStarted(t, 2001)
+			time.Sleep(2*workPeriod + 2*censusEvery)
+			flood.wantStarted(t, 8001)
 		})
 	}
 }
 
-func TestABusyCallerGetsAsManyAsTheLeastBusy(t *testing.T) {
+func TestAnOrdinaryCallerNeverWaitsAndAFloodGetsAsManyPlacesAsTheLeastBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		all := new(turns)
-		busy, flood := newCaller(t, all), newCaller(t, all)
-		busy.send(ChangeLane, true, 30)
+		modest, busy, flood := newCaller(t, all), newCaller(t, all), newCaller(t, all)
+		modest.send(ChangeLane, true, 30)
+		busy.send(ChangeLane, true, ordinary)
+		busy.wantStarted(t, ordinary)
+		time.Sleep(censusEvery)
 		flood.send(ChangeLane, true, 1000)
-		busy.wantStarted(t, 30)
-		flood.wantStarted(t, 30)
-		flood.answer(5)
-		flood.wantStarted(t, 35)
-		if diff := cmp.Diff([]int{30, 31, 32, 33, 34}, flood.started[30:]); diff != "" {
-			t.Error(diff)
-		}
+		flood.wantStarted(t, ordinary+30)
 	})
 }
 
-func TestStuckCallsGiveUpTheirPlacesAndALeaverRunsNoMore(t *testing.T) {
+func TestWaitingCallsGiveUpTheirPlacesAndALeaverRunsNoMore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		all := new(turns)
-		other, stuck := newCaller(t, all), newCaller(t, all)
+		other, stuck, sleepy := newCaller(t, all), newCaller(t, all), newCaller(t, all)
 		other.send(ReadLane, true, 1)
-		stuck.send(ReadLane, true, 5)
-		time.Sleep(stallAfter - 1)
-		stuck.wantStarted(t, 1)
+		sleepy.sleepy = true
+		sleepy.send(ReadLane, true, 1000)
+		sleepy.wantStarted(t, 1000)
+
+		stuck.send(ReadLane, true, ordinary+5)
+		time.Sleep(laneRules[ReadLane].keeps - 1)
+		stuck.wantStarted(t, ordinary+1)
 		time.Sleep(1)
-		stuck.wantStarted(t, 2)
+		stuck.wantStarted(t, ordinary+2)
 		stuck.leave()
-		stuck.answer(2)
+		stuck.answer(ordinary + 2)
 		time.Sleep(time.Minute)
-		if diff := cmp.Diff([]int{0, 1, 2, 3, 4}, slices.Concat(stuck.started, stuck.dropped)); diff != "" || len(stuck.started) != 2 {
-			t.Errorf("%d started: %s", len(stuck.started), diff)
+		stuck.wantStarted(t, ordinary+2)
+		if diff := cmp.Diff([]int{ordinary + 2, ordinary + 3, ordinary + 4}, stuck.dropped); diff != "" {
+			t.Error(diff)
 		}
 	})
 }

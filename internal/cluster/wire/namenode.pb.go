@@ -1183,7 +1183,7 @@ type Notice struct {
 	// The name led to this directory, which now has that name.
 	Moved   uint64  `protobuf:"varint,7,opt,name=moved,proto3" json:"moved,omitempty"`
 	MovedTo *Notice `protobuf:"bytes,8,opt,name=moved_to,json=movedTo,proto3" json:"moved_to,omitempty"`
-	// With a name: the volume of its directory.
+	// That of the inode or the directory. One that changes volumes has a notice in each.
 	Volume        uint64 `protobuf:"varint,9,opt,name=volume,proto3" json:"volume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3098,6 +3098,8 @@ type ExtentsRequest struct {
 	Holder uint64 `protobuf:"fixed64,5,opt,name=holder,proto3" json:"holder,omitempty"`
 	// Asks for the small files whose numbers are in the same run of Neighbourhood as the inode's.
 	Neighbours bool `protobuf:"varint,6,opt,name=neighbours,proto3" json:"neighbours,omitempty"`
+	// The caller only opens the file, so the reply may describe none of it rather than wait.
+	Opening bool `protobuf:"varint,7,opt,name=opening,proto3" json:"opening,omitempty"`
 	// As in Call.
 	Uid           *uint32 `protobuf:"varint,110,opt,name=uid,proto3,oneof" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3172,6 +3174,13 @@ func (x *ExtentsRequest) GetHolder() uint64 {
 func (x *ExtentsRequest) GetNeighbours() bool {
 	if x != nil {
 		return x.Neighbours
+	}
+	return false
+}
+
+func (x *ExtentsRequest) GetOpening() bool {
+	if x != nil {
+		return x.Opening
 	}
 	return false
 }
@@ -4785,7 +4794,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\vmust_create\x18\x05 \x01(\bR\n" +
 	"mustCreate\x12!\n" +
 	"\fmust_replace\x18\x06 \x01(\bR\vmustReplace\x12!\n" +
-	"\fclear_setgid\x18\a \x01(\bR\vclearSetgid\"\xc5\x01\n" +
+	"\fclear_setgid\x18\a \x01(\bR\vclearSetgid\"\xdf\x01\n" +
 	"\x0eExtentsRequest\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x14\n" +
@@ -4794,7 +4803,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x06holder\x18\x05 \x01(\x06R\x06holder\x12\x1e\n" +
 	"\n" +
 	"neighbours\x18\x06 \x01(\bR\n" +
-	"neighbours\x12\x15\n" +
+	"neighbours\x12\x18\n" +
+	"\aopening\x18\a \x01(\bR\aopening\x12\x15\n" +
 	"\x03uid\x18n \x01(\rH\x00R\x03uid\x88\x01\x01B\x06\n" +
 	"\x04_uid\"`\n" +
 	"\tSmallFile\x12\x14\n" +

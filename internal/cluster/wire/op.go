@@ -38,6 +38,8 @@ type Use struct {
 	Fills bool
 	// OrRuns means that permission to execute serves as well, as running a program reads it.
 	OrRuns bool
+	// LetsGo means that the call only gives up what the caller has, so the inode may be out of its reach. It must then show nothing of it.
+	LetsGo bool
 }
 
 // Name is a name in a directory.

@@ -158,10 +158,10 @@ var (
 		Role: credentials.ReadOnly, Effect: Tends, Confined: true,
 		Items: func(r *ReleaseRequest) int { return len(r.Leases) + len(r.Seal) },
 	})
-	// SetLock refuses a write lock to a read-only certificate.
+	// SetLock refuses a write lock to a read-only certificate. A lock can be dropped even if its file has left the caller's volumes.
 	SetLock = declare("NameNode.SetLock", Spec[SetLockRequest, Changed]{
 		Role: credentials.ReadOnly, Effect: Tends, Confined: true,
-		Uses:  func(r *SetLockRequest) []Use { return []Use{{Inode: r.Inode}} },
+		Uses:  func(r *SetLockRequest) []Use { return []Use{{Inode: r.Inode, LetsGo: r.Lock.GetType() == Lock_NONE}} },
 		Shows: func(_ *SetLockRequest, reply *Changed) []Sight { return reply.sights() },
 	})
 	GetLock = declare("NameNode.GetLock", Spec[LockQuery, Lock]{

@@ -56,7 +56,7 @@ func (c *Conn) fromRoot(ctx context.Context, given string) (string, error) {
 	case !ours:
 		return "", errs.Invalid.Errorf("the mount at %q is not one of this cluster's: name its cluster with --config, or give the path from the filesystem's root", mount)
 	case top == "":
-		return "", errs.NotFound.Errorf("the directory that is mounted at %q has been removed, or is in a snapshot: give a path from the filesystem's root", mount)
+		return "", errs.NotFound.Errorf("the directory that is mounted at %q has been removed, is in a snapshot or is hidden from this certificate: give a path from the filesystem's root", mount)
 	default:
 		return path.Join(top, rest), nil
 	}

@@ -54,16 +54,20 @@ func (p *parts) poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply,
 	}
 	ctx, cancel := p.pipeline.Within(ctx)
 	defer cancel()
+	volumes := rpc.PeerOf(ctx).Volumes
+	if volumes.Limited() {
+		p.callbacks.Confine(ids.Session(r.Session), volumes)
+	}
 	reply, err := p.callbacks.Poll(ctx, r)
 	if err == nil {
 		reply.Fence, reply.Writable = s.Fence, open && pipeline.CallOf(ctx).Generous
-		blankOut(reply.Recalls, rpc.PeerOf(ctx).Volumes)
+		blankOut(reply.Recalls, volumes)
 	}
 	return reply, err
 }
 
-// blankOut empties the recalls of other volumes' names. A holder whose callbacks are not known
-// is told of every change, and must still hear each number.
+// blankOut empties the recalls of other volumes' names. A holder may have callbacks in a
+// directory that has left its volumes, and must still hear each number.
 func blankOut(recalls []*wire.Recall, volumes credentials.Volumes) {
 	for i, r := range recalls {
 		if len(r.Notice.Name) > 0 && !volumes.Reach(ids.Volume(r.Notice.Volume)) {

@@ -39,7 +39,7 @@ func (f *files) getExtents(ctx context.Context, r *wire.ExtentsRequest) (*wire.E
 			}
 			return reply, err
 		})
-		if err != nil || len(withheld.Wanted) == 0 {
+		if err != nil || len(withheld.Wanted) == 0 || r.Opening {
 			return reply, err
 		}
 		tried := f.wants.add(withheld.Wanted)

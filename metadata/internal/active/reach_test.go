@@ -329,7 +329,7 @@ func TestNoCallReachesAnotherVolume(t *testing.T) {
 						_ = send(name, func(r proto.Message) bool { // it checks the answer
 							_, setters := numbersIn(r.ProtoReflect(), "")
 							setters[i](number)
-							return slices.ContainsFunc(d.Uses(r), func(u wire.Use) bool { return slices.Contains(other.inodes, u.Inode) })
+							return slices.ContainsFunc(d.Uses(r), func(u wire.Use) bool { return !u.LetsGo && slices.Contains(other.inodes, u.Inode) })
 						}, asStep)
 					}
 				}
@@ -368,9 +368,53 @@ func TestALimitedClientLearnsNothingByChecksRecallsOrNeighbours(t *testing.T) {
 
 		// A holder that a new active does not know is told of every change.
 		polled := ask(c.world, wire.Poll, &wire.PollRequest{Session: c.id, Number: 1, RemainingMs: 1000})
-		w.must(other.leak(polled, nil))
+		if slices.ContainsFunc(polled.Recalls, func(r *wire.Recall) bool { return r.Notice.Volume != volume.Id }) {
+			t.Errorf("it is told of other volumes: %v", polled)
+		}
+		w.must(w.start(func() error { return other.remove(common) }).ends(time.Millisecond))
 		if !slices.ContainsFunc(polled.Recalls, func(r *wire.Recall) bool { return string(r.Notice.Name) == "inner" }) {
 			t.Errorf("its own volume's names are not recalled: %v", polled)
+		}
+	})
+}
+
+func TestALockCanBeDroppedAfterItsFileHasLeftTheVolume(t *testing.T) {
+	simulateWith(t, true, func(w *world) {
+		admin := w.connect()
+		volume := admin.newVolume(root, "v")
+		c := w.limitedTo("tenant", volume.Id).connect()
+		dir := c.make(volume.Root, "d", syscall.S_IFDIR).Attr.Inode
+		f := c.make(dir, "f", syscall.S_IFREG).Attr.Inode
+		lock := func(c *client, to wire.Lock_Type) (*wire.Changed, error) {
+			return wire.SetLock.Call(w.Context(), c.conn, &wire.SetLockRequest{Call: c.next(), Inode: f, Lock: &wire.Lock{Type: to}})
+		}
+		_, err := lock(c, wire.Lock_WRITE)
+		w.must(err)
+		admin.makeVolume(dir)
+		dropped, err := lock(c, wire.Lock_NONE)
+		if w.must(err); proto.Size(dropped.Attr) != 0 {
+			t.Errorf("it is shown %v", dropped.Attr)
+		}
+		_, err = lock(c, wire.Lock_WRITE)
+		w.refused(err, errs.Denied)
+		_, err = lock(admin, wire.Lock_WRITE)
+		w.must(err)
+	})
+}
+
+func TestASquashedClientLearnsNoClosedPathFromItsSessions(t *testing.T) {
+	simulateWith(t, true, func(w *world) {
+		c, squashed := w.connect(), w.as(credentials.Identity{Name: "squashed", Role: credentials.Client, RootSquash: true})
+		closed := ask(w, wire.Create, &wire.CreateRequest{Call: c.next(), Parent: root, Name: []byte("closed"), Mode: syscall.S_IFDIR | 0o700}).Attr.Inode
+		for _, top := range []uint64{closed, c.make(closed, secret, syscall.S_IFDIR).Attr.Inode} {
+			ask(squashed, wire.OpenSession, &wire.SessionInfo{Top: top})
+		}
+		var got []string
+		for _, s := range ask(squashed, wire.ListSessions, new(wire.Empty)).Sessions {
+			got = append(got, string(s.Subdir))
+		}
+		if diff := cmp.Diff([]string{"", "/closed", ""}, got); diff != "" {
+			t.Error(diff)
 		}
 	})
 }
@@ -445,7 +489,9 @@ func TestATokenIsOnlyForABlockOfOneVolume(t *testing.T) {
 		snapshot := ask(w, wire.CreateSnapshot, &wire.SnapshotRequest{Call: c.next(), Inode: a.Root, Name: []byte("s")})
 		stale := ask(w, wire.GetWork, new(wire.WorkRequest)).Txid
 		inDir := w.limitedTo("dir", c.makeVolume(dir).Id)
+		ask(inDir, wire.GetExtents, &wire.ExtentsRequest{Inode: gone, Opening: true})
 		read(inDir, gone, true)
+		w.refused(try(w, wire.Commit, c.filling(c.make(a.Root, "after", syscall.S_IFREG), pure)), errs.Sealed)
 		read(inA, w.child(snapshot.Root, "own"), true)
 		w.refused(try(inA, wire.GetExtents, &wire.ExtentsRequest{Inode: w.child(snapshot.Root, "dir", "f")}), errs.Denied)
 		late := ask(w, wire.Allocate, &wire.AllocateRequest{Call: c.next(), Packed: true, Volume: &a.Id, AsOf: stale})

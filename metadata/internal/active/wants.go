@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	// maxWants bounds the blocks that wait to be copied, and wantsPage those in one reply.
-	maxWants  = 4096
+	// maxWants bounds the blocks that wait to be copied, and wantsEach those of one volume.
+	maxWants, wantsEach = 4096, 16
+	// wantsPage bounds the volumes in one reply, which has one block of each.
 	wantsPage = 8
 	// wantsHold is how long the compactor's call is held.
 	wantsHold = time.Minute
@@ -48,9 +49,15 @@ func (ws *wants) indexLocked(w *wire.Wanted) int {
 func (ws *wants) add(wanted []*wire.Wanted) (tried <-chan struct{}) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
+	queued := 0
+	for _, other := range ws.queue {
+		if other.Volume == wanted[0].Volume {
+			queued++
+		}
+	}
 	for _, w := range wanted {
-		if ws.indexLocked(w) < 0 && len(ws.queue) < maxWants {
-			ws.queue = append(ws.queue, &want{w, make(chan struct{})})
+		if ws.indexLocked(w) < 0 && len(ws.queue) < maxWants && queued < wantsEach {
+			ws.queue, queued = append(ws.queue, &want{w, make(chan struct{})}), queued+1
 		}
 	}
 	if ws.added != nil {
@@ -73,8 +80,10 @@ func (ws *wants) next(tried []*wire.Wanted) (page []*wire.Wanted, added <-chan s
 			ws.queue = slices.Delete(ws.queue, i, i+1)
 		}
 	}
-	for _, w := range ws.queue[:min(len(ws.queue), wantsPage)] {
-		page = append(page, w.Wanted)
+	for _, w := range ws.queue {
+		if len(page) < wantsPage && !slices.ContainsFunc(page, func(other *wire.Wanted) bool { return other.Volume == w.Volume }) {
+			page = append(page, w.Wanted)
+		}
 	}
 	if ws.added == nil {
 		ws.added = make(chan struct{})
@@ -100,7 +109,7 @@ func (p *parts) awaitCopy(ctx context.Context, w *copyWait, withheld state.Withh
 	case withheld.First.Lost || withheld.SafeMode || w.steady > maxCopyTries:
 		return errs.Corrupt.Errorf("block %d is not this volume's alone, and nothing can be copied out of it now: see 'steadfs status'", w.block)
 	case tried == nil:
-		return errs.Overloaded.Errorf("%d blocks are already waiting to be copied", maxWants)
+		return errs.Overloaded.Errorf("too many blocks are already waiting to be copied")
 	case !p.pipeline.Sleep(ctx, time.Duration(min(w.tries, maxCopyTries))*retryPause, nil) || !p.pipeline.Sleep(ctx, math.MaxInt64, tried):
 		return errs.NotActive.Errorf("the call or the epoch ended while a block was being copied")
 	}

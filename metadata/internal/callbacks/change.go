@@ -167,7 +167,7 @@ func (t *Table) takeLocked(k key, n *wire.Notice, by ids.Session) (told []*holde
 		if h != nil && h.session == by {
 			return e
 		}
-		if _, blind := t.blind[h]; h != nil && !blind && e&broken != 0 {
+		if _, blind := t.blind[h]; h != nil && (!blind || !h.concerns(n.Volume)) && e&broken != 0 {
 			told = append(told, h)
 		}
 		if h == nil || k&nameBit != 0 {
@@ -176,7 +176,7 @@ func (t *Table) takeLocked(k key, n *wire.Notice, by ids.Session) (told []*holde
 		return e &^ broken
 	})
 	for h := range t.blind {
-		if h.session != by {
+		if h.session != by && h.concerns(n.Volume) {
 			told = append(told, h)
 		}
 	}

@@ -48,7 +48,7 @@ func (t *Table) Owner(dir ids.Inode) ids.Session {
 
 // Own implements state.Owners. Nobody waits for the others to drop the directory's names:
 // it is given only at a later call, once their kernels' copies have run out.
-func (t *Table) Own(dir ids.Inode, session ids.Session, txid ids.Txid) (given, alone bool) {
+func (t *Table) Own(dir ids.Inode, volume ids.Volume, session ids.Session, txid ids.Txid) (given, alone bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	o, now := t.ownershipLocked(dir), time.Now()
@@ -56,7 +56,7 @@ func (t *Table) Own(dir ids.Inode, session ids.Session, txid ids.Txid) (given, a
 		return false, false
 	}
 	for h := range t.blind {
-		if h.session != session && now.Before(h.blind) {
+		if h.session != session && now.Before(h.blind) && h.volumes.Reach(volume) {
 			return false, false
 		}
 	}

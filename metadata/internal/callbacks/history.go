@@ -55,8 +55,8 @@ func (h *History) since(txid ids.Txid, except ids.Session) (missed []pastNotice,
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	type subject struct {
-		inode uint64
-		name  string
+		inode, volume uint64
+		name          string
 	}
 	merged := map[subject]*wire.Notice{}
 	for _, p := range slices.Backward(h.notices) {
@@ -66,7 +66,7 @@ func (h *History) since(txid ids.Txid, except ids.Session) (missed []pastNotice,
 		if p.by == except {
 			continue
 		}
-		s := subject{p.notice.Inode, string(p.notice.Name)}
+		s := subject{p.notice.Inode, p.notice.Volume, string(p.notice.Name)}
 		if merged[s] == nil {
 			merged[s] = &wire.Notice{Inode: s.inode, Name: p.notice.Name, Volume: p.notice.Volume}
 			missed = append(missed, pastNotice{p.txid, p.by, merged[s]})

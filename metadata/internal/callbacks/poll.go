@@ -11,6 +11,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
@@ -56,6 +57,16 @@ func (t *Table) Poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply,
 	}
 	return reply, nil
 }
+
+// Confine says that a session reaches only some volumes. While its callbacks are not known, it is
+// told of no change in another, and none waits for it.
+func (t *Table) Confine(session ids.Session, volumes credentials.Volumes) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.holderLocked(session).volumes = volumes
+}
+
+func (h *holder) concerns(volume uint64) bool { return h.volumes.Reach(ids.Volume(volume)) }
 
 // hear takes in a poll, and counts it, as a poll that is sent again keeps its number. wake is nil if the poll is to be answered at once.
 func (t *Table) hear(r *wire.PollRequest) (h *holder, heard uint64, wake <-chan struct{}, err error) {
@@ -118,6 +129,9 @@ func (t *Table) checkInLocked(h *holder, r *wire.PollRequest, now time.Time) {
 		h.blind, t.blind[h] = now.Add(remaining+wire.CallbackTerm/10), struct{}{}
 		c := new(Change)
 		for _, m := range missed {
+			if !h.concerns(m.notice.Volume) {
+				continue
+			}
 			k := t.keyOf(m.notice)
 			if queued := t.queueLocked(h, m.txid, k, m.notice, now); queued != nil {
 				queued.deadline = h.blind

@@ -26,6 +26,7 @@ import (
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/state"
 )
@@ -79,6 +80,8 @@ type holder struct {
 	// known means that it has an entry on every file that it may have open.
 	known           bool
 	barred, resting bool
+	// volumes is all that it can have had callbacks in.
+	volumes credentials.Volumes
 	// checkIn is awaited from a holder that the last epoch left live.
 	checkIn *recall
 

@@ -207,7 +207,7 @@ func (t *Table) List(ctx context.Context, _ *wire.Empty) (*wire.Sessions, error)
 		list, peer := new(wire.Sessions), rpc.PeerOf(ctx)
 		for _, s := range v.Sessions() {
 			if !peer.Volumes.Limited() || s.Owner == peer.Name {
-				list.Sessions = append(list.Sessions, v.Describe(s, peer.Volumes))
+				list.Sessions = append(list.Sessions, v.Describe(s, peer.Identity))
 			}
 		}
 		return list, nil

@@ -23,7 +23,7 @@ type Owners interface {
 	// Owned lists the directories that sessions have.
 	Owned() []ids.Inode
 	// Own gives a directory to a session in the record with this txid, if no other is using it.
-	Own(dir ids.Inode, session ids.Session, txid ids.Txid) (given, alone bool)
+	Own(dir ids.Inode, volume ids.Volume, session ids.Session, txid ids.Txid) (given, alone bool)
 	// OwnNew is Own for a directory that the record makes, which no other can be using.
 	OwnNew(dir ids.Inode, session ids.Session, txid ids.Txid)
 }
@@ -55,7 +55,7 @@ func (tx *Tx) offer(reply *wire.Changed, dirs ...*Inode) {
 		if !dir.isDir() || !tx.mayOwn(dir) {
 			continue
 		}
-		if given, alone := tx.owners.Own(ids.Inode(dir.number()), ids.Session(tx.session.Id), tx.txid); given {
+		if given, alone := tx.owners.Own(ids.Inode(dir.number()), ids.Volume(dir.Attr.Volume), ids.Session(tx.session.Id), tx.txid); given {
 			lease := &wire.Lease{Inode: dir.number(), Grant: tx.giveLease(dir)}
 			reply.Exclusive = append(reply.Exclusive, &wire.Exclusive{Lease: lease, Alone: alone})
 		}

@@ -57,7 +57,7 @@ func (tx *Tx) SetLock(r *wire.SetLockRequest, lapsed func(ids.Session) bool) (*w
 		return nil, err
 	}
 	if !ids.Inode(r.Inode).Live() { // nobody can change it, so every lock is as good as held
-		return tx.reply(n), nil
+		return tx.replyWithinReach(n), nil
 	}
 	if r.Lock == nil || r.Lock.First > r.Lock.Last || wire.Lock_Type_name[int32(r.Lock.Type)] == "" {
 		return nil, errs.Invalid.Errorf("the lock has no range or no type")
@@ -78,7 +78,7 @@ func (tx *Tx) SetLock(r *wire.SetLockRequest, lapsed func(ids.Session) bool) (*w
 		return nil, errs.NoLocks.Errorf("a file has at most %d locked ranges", wire.MaxLocks)
 	}
 	tx.putLocks(part, wanted.Session)
-	return tx.reply(n), nil
+	return tx.replyWithinReach(n), nil
 }
 
 // withLock cuts wanted's range out of its owner's locks and then, unless it is

@@ -101,6 +101,7 @@ func (tx *Tx) moveTop(n *Inode, m *Move) error {
 
 func (tx *Tx) retag(n *Inode, volume uint64) {
 	tx.show(n)
+	tx.renamed = append(tx.renamed, &wire.Notice{Inode: n.number(), Volume: n.Attr.Volume})
 	n.Attr.Volume, tx.edits.retagged = volume, true
 	tx.edits.copied += 2 * (len(n.Name) + len(n.Attr.Target)) // it is written twice, and a link can be long
 	if n.isDir() && n.Attr.Entries > 0 {
@@ -247,8 +248,9 @@ func (tx *Tx) SpreadVolume() error {
 		number, ok := tx.view.first(joinTable)
 		if !ok {
 			if m := tx.moving(); !m.Dissolves {
-				from := tx.volume(m.From)
-				from.Split, from.dirty = uint64(tx.txid), true
+				if err := tx.split(m.From); err != nil {
+					return err
+				}
 			}
 			tx.editTotals().Move = nil
 			return nil

@@ -3,6 +3,7 @@ package state
 import (
 	"slices"
 
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
@@ -23,7 +24,7 @@ var errOutOfReach = errs.Denied.Errorf("it is in a volume that this client's cer
 func (v View) Confine(volumes credentials.Volumes, uses []wire.Use) error {
 	for _, u := range uses {
 		// The name of a volume's top lies in the volume around it.
-		if !v.Reaches(volumes, u.Inode) || u.Unlinks != nil && !v.Reaches(volumes, v.child(u.Inode, u.Unlinks)) {
+		if !u.LetsGo && !v.Reaches(volumes, u.Inode) || u.Unlinks != nil && !v.Reaches(volumes, v.child(u.Inode, u.Unlinks)) {
 			return errOutOfReach
 		}
 	}
@@ -51,6 +52,46 @@ func (v View) Reaches(volumes credentials.Volumes, inode uint64) bool {
 
 func (n *Inode) within(volumes credentials.Volumes) bool {
 	return volumes.Reach(ids.Volume(n.Attr.Volume))
+}
+
+func (tx *Tx) replyWithinReach(n *Inode) *wire.Changed {
+	if !n.within(tx.limits.Volumes) {
+		return &wire.Changed{Attr: new(wire.Attr), Fence: tx.session.GetFence()}
+	}
+	return tx.reply(n)
+}
+
+// tellsPath reports whether a client could have found a directory by listing those above it in its volume.
+func (v View) tellsPath(id credentials.Identity, dir uint64) bool {
+	n, err := v.directory(dir)
+	if err != nil || !n.within(id.Volumes) {
+		return false
+	}
+	for id.Squashed() && n.Parent != 0 && (!n.isTop() || !id.Volumes.Limited()) {
+		if n, err = v.Inode(n.Parent); err != nil || v.allows(id, n, access.Read|access.Search) != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// split ends a tree's leaving a volume. No block that the volume had is pure any more, so those that are open take no more bytes.
+func (tx *Tx) split(volume uint64) error {
+	var open []ids.Block
+	for key := range tx.view.Scan(OpenBlockTable.within()) {
+		if b := tx.view.namedBlock(field(key, 1)); b.Volume != nil && *b.Volume == volume {
+			open = append(open, ids.Block(b.Id))
+		}
+	}
+	for _, id := range open[:min(len(open), backgroundBudget)] {
+		tx.Seal(id)
+	}
+	if len(open) > backgroundBudget {
+		return ErrAgain
+	}
+	e := tx.volume(volume)
+	e.Split, e.dirty = uint64(tx.txid), true
+	return nil
 }
 
 // Dedicate says of a block just allocated that it is for a volume, as that was at a txid, or now if that is zero.

@@ -42,13 +42,13 @@ func (v View) Sessions() []*Session {
 	return all
 }
 
-// Describe counts what a session holds, for a caller that reaches some volumes.
-func (v View) Describe(s *Session, volumes credentials.Volumes) *wire.SessionReport {
+// Describe counts what a session holds, for the holder of a certificate.
+func (v View) Describe(s *Session, id credentials.Identity) *wire.SessionReport {
 	report := &wire.SessionReport{
 		Session: s.Id, Info: s.Info, OpenBlocks: s.OpenBlocks,
 		Leases: v.count(leaseIndex, s.Id), Locked: v.count(lockIndex, s.Id),
 	}
-	if top := s.Info.GetTop(); top != 0 && v.Reaches(volumes, top) {
+	if top := s.Info.GetTop(); top != 0 && v.tellsPath(id, top) {
 		report.Subdir = v.pathOf(top)
 	}
 	return report

@@ -88,7 +88,7 @@ func (tx *Tx) Flush() (notices []*wire.Notice) {
 	for _, number := range slices.Sorted(maps.Keys(tx.inodes)) {
 		n := tx.inodes[number]
 		if tx.seen[number] {
-			notice := &wire.Notice{Inode: uint64(number), Access: n.Attr.AccessVersion == uint64(tx.txid)}
+			notice := &wire.Notice{Inode: uint64(number), Volume: n.Attr.Volume, Access: n.Attr.AccessVersion == uint64(tx.txid)}
 			if notice.Content = n.isFile() && n.Attr.ContentVersion == uint64(tx.txid); notice.Content {
 				old, err := tx.view.Inode(notice.Inode)
 				notice.Resized = err != nil || old.Attr.Size != n.Attr.Size

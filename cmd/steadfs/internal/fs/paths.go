@@ -107,7 +107,7 @@ func (s *fsShell) adopt(p *mountpoint.Place) error {
 		switch top, ours := s.mounts[dir]; {
 		case !ours || p.Source != s.cluster:
 		case top == "":
-			return fmt.Errorf("the directory that is mounted at %s has been removed, or is in a snapshot", p.Mount)
+			return fmt.Errorf("the directory that is mounted at %s has been removed, is in a snapshot or is hidden from this certificate", p.Mount)
 		default:
 			p.Path, p.Anchor = path.Join(top, p.Path), path.Join(top, p.Anchor)
 			return nil
