@@ -96,6 +96,15 @@ linters:
             - github.com/steadfs/steadfs/client
             - github.com/steadfs/steadfs/fuse
           deny: *project
+        csi:
+          list-mode: lax
+          files: ["${base-path}/csi/**", "!$test"]
+          allow:
+            - github.com/steadfs/steadfs/internal/base/
+            - github.com/steadfs/steadfs/internal/cluster/
+            - github.com/steadfs/steadfs/client
+            - github.com/steadfs/steadfs/csi
+          deny: *project
         cmd:
           list-mode: lax
           files: ["${base-path}/cmd/**", "!$test"]

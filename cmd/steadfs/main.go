@@ -20,6 +20,7 @@ import (
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/daemons"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/fs"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/harness"
+	"github.com/steadfs/steadfs/cmd/steadfs/internal/kubernetes"
 	"github.com/steadfs/steadfs/cmd/steadfs/internal/mount"
 	"github.com/steadfs/steadfs/internal/ops/supervisor"
 )
@@ -37,6 +38,6 @@ func main() {
 var steadfs = cli.Program{Commands: commands, Version: longVersion(), Amend: cluster.AsUnknown}
 
 func commands() []*cobra.Command {
-	return slices.Concat(admin.Commands(), cluster.Commands(), daemons.Commands(), fs.Commands(), harness.Commands(), mount.Commands(),
+	return slices.Concat(admin.Commands(), cluster.Commands(), daemons.Commands(), fs.Commands(), harness.Commands(), kubernetes.Commands(), mount.Commands(),
 		[]*cobra.Command{versionCommand(), manualCommand()})
 }
