@@ -33,9 +33,11 @@ test:
 	CGO_ENABLED=0 go test -vet=off $(TESTFLAGS) -run '$(HEAVY)' $(HEAVY_PACKAGES)
 	CGO_ENABLED=0 go test -vet=off $(TESTFLAGS) ./harness
 
-# Drives the gateway with Hadoop's client and fsspec.
+# Drives the gateway with Hadoop's client and fsspec, and installs the Helm chart into a kube-apiserver.
+# SIDECARS=1 also builds Kubernetes' own provisioner and its kin, and runs them against the driver.
 interop: build
 	scripts/interop
+	scripts/interop-kubernetes
 
 lint: export PATH := $(CURDIR)/bin:$(PATH)
 # Cached findings name files by their full path, so another checkout's would be wrong here.

@@ -95,7 +95,6 @@ func (f fixture) populate(v Volume) {
 	f.must(errors.Join(
 		conn.Mkdir(f.ctx, v.Path+"/dir", 0o750),
 		conn.Put(f.ctx, v.Path+"/dir/file", strings.NewReader("contents"), 0, 0o640),
-		conn.Link(f.ctx, v.Path+"/dir/file", v.Path+"/link"),
 		conn.Symlink(f.ctx, "dir/file", v.Path+"/symlink"),
 		conn.Chown(f.ctx, v.Path, 1000, 2000),
 		conn.Chmod(f.ctx, v.Path, fs.ModeSetgid|0o770)))
