@@ -198,10 +198,8 @@ func (s *Store) fill(ctx context.Context, top string, r volumeRecord) error {
 		if _, err := s.take(ctx, r.Clone, r.Passing); err != nil {
 			return err
 		}
-		if err := s.copy(ctx, r.Clone, r.Passing, top); err != nil {
-			return err
-		}
-		return s.drop(ctx, r.Clone, r.Passing)
+		// After a failure too, as an attempt that has been overtaken has lost its record.
+		return cmp.Or(s.copy(ctx, r.Clone, r.Passing, top), s.drop(ctx, r.Clone, r.Passing))
 	}
 	return s.fs.Chmod(ctx, top, r.Mode)
 }
