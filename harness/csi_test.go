@@ -54,7 +54,7 @@ func TestCSISanity(t *testing.T) {
 		t.Errorf("%s: %s", checker, why)
 	}
 	// Fewer would mean that a capability has gone, as the suite skips what a driver does not offer.
-	for name, least := range map[string]int{"apart": 75, "together": 65} {
+	for name, least := range map[string]int{"apart": 80, "together": 72} {
 		passed := 0
 		for _, suite := range reports[name] {
 			for _, s := range suite.SpecReports {

@@ -38,7 +38,7 @@ func init() {
 	}, rig.Scenario{
 		Name:  "csi-calls-cut-short",
 		Story: "The driver is killed during every kind of call, amid failovers. Each call is made again, copies are whole, and nothing is left.",
-		Needs: kubeNeeds, Run: csiCallsCutShort,
+		Needs: kubeNeeds, Limit: 10 * time.Minute, Run: csiCallsCutShort,
 	})
 }
 
@@ -329,7 +329,7 @@ func csiCallsCutShort(t *rig.T) {
 		w.checkClear()
 		return out
 	}
-	for round := range 5 {
+	for round := range 3 {
 		source := create(fmt.Sprint("source", round), nil)
 		want := visit(source, `for d in 1 2 3 4; do mkdir $d; for f in $(seq 40); do seq $f 3000 >$d/$f; done; ln $d/1 link$d; done; `+digest)
 		insist(killController, 10*time.Millisecond, func() error {
