@@ -40,7 +40,7 @@ class Kubernetes(contextlib.ExitStack):
         key, self.cert, tokens = self.dir / "key", self.dir / "cert", self.dir / "tokens"
         tokens.write_text(f"{self.token},admin,admin,system:masters\n")
         run(
-            *"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test".split(),
+            *"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test".split(),
             *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", self.cert),
         )
         self.tls = ssl.create_default_context(cafile=self.cert)
