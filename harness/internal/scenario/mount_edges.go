@@ -122,7 +122,7 @@ func fsThroughMount(t *rig.T) {
 		fs() { "$bin" fs "$@" --config "$config"; }
 	`
 	run := func(script string) error {
-		return isolated(t, helperPrelude+script, t.Binary, c.ConfigPath(), c.Mount.Dir, other.Mount)
+		return isolated(t, prelude+script, t.Binary, c.ConfigPath(), c.Mount.Dir, other.Mount)
 	}
 	t.Check("du", run(`
 		mkdir -p "$m/du/a" "$m/du/b"; cd "$m/du"

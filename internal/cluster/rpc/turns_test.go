@@ -123,7 +123,7 @@ func TestWaitingCallsGiveUpTheirPlacesAndALeaverRunsNoMore(t *testing.T) {
 		stuck.send(ReadLane, true, ordinary+5)
 		time.Sleep(laneRules[ReadLane].keeps - 1)
 		stuck.wantStarted(t, ordinary+1)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		stuck.wantStarted(t, ordinary+2)
 		stuck.leave()
 		stuck.answer(ordinary + 2)
