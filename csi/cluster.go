@@ -102,6 +102,8 @@ func (c *cluster) find(ctx context.Context, handle string) (store.Volume, error)
 	v, err := s.Volume(ctx, handle)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && (v.Path != path.Clean(handle) || v.ID == 0) {
 		err = errs.NotFound.Errorf("%q is not the top of a volume below the root: see 'steadfs volume list'", handle)
+	} else if err == nil && strings.HasPrefix(v.Path, c.dir+"/") {
+		err = errs.Invalid.Errorf("%q would be deleted with its claim: use the handle of that claim's PersistentVolume", handle)
 	}
 	return store.Volume{ID: store.ID{Volume: ids.Volume(v.ID)}, Path: v.Path, Usage: v.Usage}, err
 }

@@ -39,7 +39,14 @@ func (c *controller) sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.store.Sweep(ctx, time.Now().Add(-givenUpAfter))
+	if err := s.store.Sweep(ctx, time.Now().Add(-givenUpAfter)); err != nil {
+		return err
+	}
+	kept, err := s.store.Kept(ctx)
+	if len(kept) > 0 {
+		c.tasks.log.Info("snapshots keep deleted volumes: see 'steadfs snapshot list'", "volumes", len(kept), "first", kept[0])
+	}
+	return err
 }
 
 func (c *controller) ControllerGetCapabilities(context.Context, *spec.ControllerGetCapabilitiesRequest) (*spec.ControllerGetCapabilitiesResponse, error) {

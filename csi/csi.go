@@ -51,7 +51,7 @@ const (
 	// every tendEvery, and the controller sweeps every sweepEvery.
 	chorePause, tendEvery, sweepEvery = 5 * time.Second, time.Minute, 10 * time.Minute
 	// givenUpAfter is longer than any volume takes to fill.
-	givenUpAfter = 24 * time.Hour
+	givenUpAfter = 7 * 24 * time.Hour
 	// stopPatience is how long tasks have to end. One that waits in the kernel is left.
 	stopPatience = 5 * time.Second
 )
@@ -75,10 +75,9 @@ type Options struct {
 	Log     *slog.Logger
 }
 
-var driverName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9])?$`)
-
 // Check says what is wrong with the options, if anything.
 func (o Options) Check() error {
+	driverName := regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9])?$`)
 	switch socket, isUnix := strings.CutPrefix(o.Endpoint, "unix://"); {
 	case !isUnix || socket == "" || socket[0] == '@':
 		return fmt.Errorf("the endpoint %q is not a socket's path, and only a file's mode keeps others out: write it like unix:///csi/csi.sock", o.Endpoint)

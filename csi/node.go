@@ -27,8 +27,10 @@ type node struct {
 	controller *controller
 }
 
+func mountOf(handle string) string { return fmt.Sprintf("the mount of %q", handle) }
+
 func (n *node) change(ctx context.Context, handle string, work func(context.Context) error) error {
-	return n.tasks.do(ctx, fmt.Sprintf("the mount of %q", handle), work)
+	return n.tasks.do(ctx, mountOf(handle), work)
 }
 
 // tend gives each mount this driver's program and config file, one mount at a time.
@@ -100,8 +102,27 @@ func (n *node) NodePublishVolume(ctx context.Context, r *spec.NodePublishVolumeR
 	if r.Readonly {
 		access = access.ReadOnly()
 	}
+	if access.Group != nil && !access.IsReadOnly() {
+		if err := n.share(ctx, r, access); err != nil {
+			return nil, err
+		}
+	}
 	return new(spec.NodePublishVolumeResponse), n.change(ctx, r.VolumeId, func(ctx context.Context) error {
 		return n.mounts.Publish(ctx, r.VolumeId, r.StagingTargetPath, r.TargetPath, access)
+	})
+}
+
+// share is no part of staging, which cannot know that a pod only reads. It takes a turn of its
+// own, as it may wait for the cluster, and other pods must be able to leave meanwhile.
+func (n *node) share(ctx context.Context, r *spec.NodePublishVolumeRequest, access mounts.Access) error {
+	done, err := run(ctx, n.tasks, mountOf(r.VolumeId), func(ctx context.Context) (bool, error) {
+		return n.mounts.Prepare(ctx, r.VolumeId, r.StagingTargetPath, r.TargetPath, access)
+	})
+	if done || err != nil {
+		return err
+	}
+	return n.tasks.do(ctx, fmt.Sprintf("the group of %q", r.VolumeId), func(ctx context.Context) error {
+		return n.mounts.Share(ctx, r.VolumeId, r.StagingTargetPath, *access.Group)
 	})
 }
 

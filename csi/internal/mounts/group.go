@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 const (
@@ -20,17 +22,21 @@ const (
 	maxDepth = 2048
 )
 
-// share gives a volume's files to a pod's fsGroup, as the kubelet does under OnRootMismatch. The
+// Share gives a volume's files to a pod's fsGroup, as the kubelet does under OnRootMismatch. The
 // top is changed last, so a walk that was cut short is made again, and one that was not never is.
-func (t *Table) share(ctx context.Context, r *record, access Access) error {
-	if access.Group == nil || readOnly(access.Options) {
-		return nil
+func (t *Table) Share(ctx context.Context, handle, staging string, gid uint32) error {
+	if _, err := t.Probe(ctx, handle, staging, endWait); err != nil {
+		return err
 	}
-	w := &walk{ctx: ctx, gid: *access.Group}
+	w := &walk{ctx: ctx, gid: gid}
 	w.files.SetLimit(changesAtOnce)
-	top, err := open(unix.AT_FDCWD, r.Staging)
+	staging = canonical(staging)
+	top, err := open(unix.AT_FDCWD, staging)
 	if err == nil {
 		defer top.close()
+		if devices, err := mounted(); err != nil || devices[staging] != device(top.Dev) {
+			return cmp.Or(err, errs.Unavailable.Errorf("%s has just been unmounted: try again", staging))
+		}
 		if w.device = top.Dev; w.has(top) {
 			return nil
 		}

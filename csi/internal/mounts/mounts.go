@@ -10,7 +10,7 @@
 //	volumes/HASH/alive            locked for as long as any process of the mount runs
 //
 // The kernel's table says what is mounted; a record only says what was asked for.
-// The caller makes one change at a time for each volume. Probe may run beside them.
+// The caller makes one change at a time for each volume. Probe and Share may run beside them.
 package mounts
 
 import (
@@ -57,6 +57,7 @@ type Table struct {
 	// Key opens the credentials that are sent to this node.
 	Key     seal.Key
 	lock    io.Closer
+	boot    string
 	program program
 	probes  singleflight.Group
 }
@@ -67,6 +68,8 @@ type record struct {
 	Path    string   `json:"path"`
 	Staging string   `json:"staging"`
 	Options []string `json:"options"`
+	// Boot is the one in which it was mounted.
+	Boot string `json:"boot"`
 	// These are hashes: of the program that serves it, and of the config file and the certificate that it was given.
 	Program  string            `json:"program"`
 	Config   string            `json:"config"`
@@ -82,7 +85,11 @@ func Open(o Options) (t *Table, err error) {
 	if err := mountpoint.CheckFUSE(); err != nil {
 		return nil, err
 	}
-	t = &Table{Options: o}
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, err
+	}
+	t = &Table{Options: o, boot: string(bytes.TrimSpace(boot))}
 	if t.Dir, err = filepath.Abs(o.Dir); err == nil {
 		err = disk.MakeDir(disk.OS{}, filepath.Join(t.Dir, volumesDir))
 	}

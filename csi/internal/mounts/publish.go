@@ -13,17 +13,17 @@ import (
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
-// Publish binds a staged volume to a pod's path. It first mounts the volume again if its mount has
-// ended, as the kubelet stages only for the first pod.
-func (t *Table) Publish(ctx context.Context, handle, staging, target string, access Access) error {
+// Prepare does all of Publish but the binding, and reports whether that has been done already. It
+// mounts the volume again if its mount has ended, as the kubelet stages only for the first pod.
+func (t *Table) Prepare(ctx context.Context, handle, staging, target string, access Access) (done bool, err error) {
 	r, err := t.load(handle)
 	if err != nil {
-		return err
+		return false, err
 	} else if r == nil || r.Staging != canonical(staging) {
-		return errs.InUse.Errorf("the volume is not staged at %q: stage it first", staging)
+		return false, errs.InUse.Errorf("the volume is not staged at %q: stage it first", staging)
 	}
 	if readOnly(r.Options) && !readOnly(access.Options) {
-		return errs.InUse.Errorf("the volume is staged read-only: publish it so too")
+		return false, errs.InUse.Errorf("the volume is staged read-only: publish it so too")
 	}
 	alive, err := t.settle(ctx, r)
 	if err == nil && !alive {
@@ -33,15 +33,21 @@ func (t *Table) Publish(ctx context.Context, handle, staging, target string, acc
 		err = os.MkdirAll(filepath.Dir(target), 0o750)
 	}
 	if err != nil {
+		return false, err
+	}
+	return t.makeWay(r, canonical(target), access)
+}
+
+// Publish binds a staged volume to a pod's path.
+func (t *Table) Publish(ctx context.Context, handle, staging, target string, access Access) error {
+	if done, err := t.Prepare(ctx, handle, staging, target, access); done || err != nil {
+		return err
+	}
+	r, err := t.load(handle)
+	if err != nil {
 		return err
 	}
 	target = canonical(target)
-	if done, err := t.makeWay(r, target, access); done || err != nil {
-		return err
-	}
-	if err := t.share(ctx, r, access); err != nil {
-		return err
-	}
 	r.Targets[target] = access
 	if err := errors.Join(t.save(r), os.MkdirAll(target, 0o750)); err != nil {
 		return err

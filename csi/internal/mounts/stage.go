@@ -53,19 +53,17 @@ func (t *Table) Stage(ctx context.Context, handle, staging string, access Access
 	case alive && !slices.Equal(r.Options, access.Options):
 		return errs.Exists.Errorf("the volume is staged with other options: unstage it first")
 	case !alive:
-		if r, err = t.stageAnew(ctx, r, record{Handle: handle, Staging: staging, Options: access.Options}, getPass); err != nil {
-			return err
-		}
+		return t.stageAnew(ctx, r, record{Handle: handle, Staging: staging, Options: access.Options}, getPass)
 	}
-	return t.share(ctx, r, access)
+	return nil
 }
 
-func (t *Table) stageAnew(ctx context.Context, last *record, r record, getPass func() (seal.Pass, error)) (*record, error) {
+func (t *Table) stageAnew(ctx context.Context, last *record, r record, getPass func() (seal.Pass, error)) error {
 	pass, err := getPass()
 	if err != nil {
-		return nil, err
+		return err
 	} else if pass.ReadOnly && !readOnly(r.Options) {
-		return nil, errs.InUse.Errorf("the volume is attached read-only: stage it so too")
+		return errs.InUse.Errorf("the volume is attached read-only: stage it so too")
 	}
 	if r.Version, r.Path, r.Targets = recordVersion, pass.Path, map[string]Access{}; last != nil {
 		r.Targets, r.Identity = last.Targets, last.Identity
@@ -77,7 +75,7 @@ func (t *Table) stageAnew(ctx context.Context, last *record, r record, getPass f
 	if err != nil && last == nil && t.ends(ctx, r.Handle, heldAfter) {
 		_ = os.RemoveAll(t.path(r.Handle, ""))
 	}
-	return &r, err
+	return err
 }
 
 func (t *Table) ends(ctx context.Context, handle string, within time.Duration) bool {
@@ -157,7 +155,7 @@ func (t *Table) mount(ctx context.Context, r *record) error {
 	if err := os.MkdirAll(r.Staging, 0o750); err != nil {
 		return err
 	}
-	r.Program, r.Config = t.program.hash, ""
+	r.Boot, r.Program, r.Config = t.boot, t.program.hash, ""
 	if err := t.configure(r); err != nil {
 		return err
 	}
@@ -255,8 +253,14 @@ func (t *Table) claimed(path string) bool {
 // Tend keeps a mount's config file in step with the node's, and has this driver's program take it over.
 func (t *Table) Tend(ctx context.Context, handle string) error {
 	r, err := t.load(handle)
-	if r == nil || !t.runs(handle) {
+	if r == nil {
 		return err
+	} else if !t.runs(handle) {
+		// After a reboot the kubelet stages again what it still wants, and may never unstage the rest.
+		if r.Boot != t.boot {
+			return os.RemoveAll(t.path(handle, ""))
+		}
+		return nil
 	}
 	if err := t.configure(r); err != nil || r.Program == t.program.hash {
 		return err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"sync"
 
 	"github.com/steadfs/steadfs/internal/base/ids"
 )
@@ -15,15 +16,16 @@ type Name string
 // Kubernetes' own names are plain. No plain name has an underscore, so none can pass for a hash.
 const plainName, hashedName = `[a-z0-9][a-z0-9-]{0,62}`, `x_[0-9a-f]{32}`
 
-var (
-	isPlain = regexp.MustCompile(`^` + plainName + `$`)
-	isName  = regexp.MustCompile(`^(?:` + plainName + `|` + hashedName + `)$`)
-	isID    = regexp.MustCompile(`^(` + plainName + `|` + hashedName + `)\.([1-9][0-9]*)$`)
-)
+var isPlain, isName, isID = whole(plainName), whole(plainName + `|` + hashedName), whole(`(` + plainName + `|` + hashedName + `)\.([1-9][0-9]*)`)
+
+// whole compiles at the first use, so that other commands start no slower.
+func whole(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(?:` + pattern + `)$`) })
+}
 
 // NameOf takes any text.
 func NameOf(given string) Name {
-	if isPlain.MatchString(given) {
+	if isPlain().MatchString(given) {
 		return Name(given)
 	}
 	sum := sha256.Sum256([]byte(given))
@@ -31,7 +33,7 @@ func NameOf(given string) Name {
 }
 
 // ParseName reports whether NameOf could have given text.
-func ParseName(text string) (Name, bool) { return Name(text), isName.MatchString(text) }
+func ParseName(text string) (Name, bool) { return Name(text), isName().MatchString(text) }
 
 // ID has the cluster's number for the volume, so a late call never reaches a later volume of the same name.
 type ID struct {
@@ -43,7 +45,7 @@ func (id ID) String() string { return fmt.Sprintf("%s.%d", id.Name, id.Volume) }
 
 // ParseID undoes String.
 func ParseID(text string) (ID, bool) {
-	parts := isID.FindStringSubmatch(text)
+	parts := isID().FindStringSubmatch(text)
 	if parts == nil {
 		return ID{}, false
 	}

@@ -1,13 +1,16 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/steadfs/steadfs/client"
+	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
 // Delete removes a volume's files. The volume itself stays, out of sight, while it has named snapshots.
@@ -19,10 +22,38 @@ func (s *Store) Delete(ctx context.Context, id ID) error {
 	if r.ID != id {
 		return s.purge(ctx, id.String())
 	}
-	if err := s.prepare(ctx); err != nil {
+	if err := cmp.Or(s.checkOwn(ctx, id), s.prepare(ctx)); err != nil {
 		return err
 	}
 	return s.discard(ctx, volumesDir, string(id.Name), id.String())
+}
+
+// checkOwn fails if deleting a volume would empty one that an administrator has made.
+func (s *Store) checkOwn(ctx context.Context, id ID) error {
+	v, err := s.named(ctx, id.Name)
+	if err != nil {
+		return unlessMissing(err)
+	}
+	own, err := s.fs.Volume(ctx, v.Path) // its path has no links in it
+	if err != nil {
+		return unlessMissing(err)
+	}
+	all, err := s.fs.Volumes(ctx)
+	for _, other := range all {
+		if strings.HasPrefix(other.Path, own.Path+"/") {
+			return errs.InUse.Errorf("the volume has another in it, %q: save its files, and run 'steadfs volume remove' on it", other.Path)
+		}
+	}
+	return err
+}
+
+// Kept lists the paths of the deleted volumes that are still there.
+func (s *Store) Kept(ctx context.Context) (paths []string, err error) {
+	deleted, err := s.list(ctx, deletedDir)
+	for _, e := range deleted {
+		paths = append(paths, s.path(deletedDir, e.Name(), dataDir))
+	}
+	return paths, err
 }
 
 // discard moves a directory among the deleted, under a new name, and purges it.

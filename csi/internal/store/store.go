@@ -41,6 +41,7 @@ type FS interface {
 	Open(ctx context.Context, name string) (*client.File, error)
 	ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error)
 	Volume(ctx context.Context, name string) (client.Volume, error)
+	Volumes(ctx context.Context) ([]client.Volume, error)
 	Snapshots(ctx context.Context, name string) ([]client.Snapshot, error)
 
 	MkdirAll(ctx context.Context, name string, perm fs.FileMode) error

@@ -350,6 +350,32 @@ func TestSweepClearsOnlyWhatWasGivenUp(t *testing.T) {
 	f.equal(f.kept(), []string(nil))
 }
 
+func TestAnAdministratorsVolumeIsNeverEmptied(t *testing.T) {
+	f := begin(t)
+	outer, remade := f.create("outer", 1<<20, plain), f.create("remade", 1<<20, plain)
+	f.must(conn.RemoveVolume(f.ctx, remade.Path))
+	for id, theirs := range map[ID]Volume{outer.ID: {Path: outer.Path + "/inner"}, remade.ID: remade} {
+		f.must(second(conn.CreateVolume(f.ctx, theirs.Path, client.VolumeChange{})))
+		f.populate(theirs)
+		want := f.tree(theirs)
+		f.fails(f.Delete(f.ctx, id), errs.InUse)
+		f.equal(f.tree(theirs), want)
+	}
+}
+
+func TestNoVolumeComesOfASnapshotThatWasDeletedMeanwhile(t *testing.T) {
+	f := begin(t)
+	f.must(second(f.CreateSnapshot(f.ctx, "s", f.create("a", 1<<20, plain).ID)))
+	_, err := f.process(func(made string) error {
+		if made == "Restore" {
+			f.must(f.DeleteSnapshot(f.ctx, "s"))
+		}
+		return nil
+	}).Create(f.ctx, "restored", Range{}, from("s", ID{}))
+	f.fails(err, errs.NotFound)
+	f.equal(f.kept(), []string{"volumes/a"})
+}
+
 func TestSizes(t *testing.T) {
 	f := begin(t)
 	a := f.create("a", 2<<20, plain)

@@ -68,7 +68,7 @@ func (s *Store) named(ctx context.Context, name Name) (Volume, error) {
 	top := s.path(volumesDir, string(name), dataDir)
 	v, err := s.fs.Volume(ctx, top)
 	if err == nil && ids.Volume(v.ID) != r.ID.Volume {
-		err = errs.InUse.Errorf("%s is no longer the volume that the driver made: move its files to a new claim", top)
+		err = errs.InUse.Errorf("%s is no longer the volume that the driver made: save its files, and remove %s", top, path.Dir(top))
 	}
 	return Volume{r.ID, r.Spec, top, v.Usage}, err
 }
@@ -193,7 +193,14 @@ func (s *Store) fill(ctx context.Context, top string, r volumeRecord) error {
 		if err != nil {
 			return err
 		}
-		return s.copy(ctx, from.Volume, string(from.Name), top)
+		if err := s.copy(ctx, from.Volume, string(from.Name), top); err != nil {
+			return err
+		}
+		after, err := s.Snapshot(ctx, r.Snapshot)
+		if err == nil && !after.Taken.Equal(from.Taken) {
+			err = errs.NotFound.Errorf("the snapshot %s was deleted while it was being copied", r.Snapshot)
+		}
+		return err
 	case r.Passing != "":
 		if _, err := s.take(ctx, r.Clone, r.Passing); err != nil {
 			return err

@@ -74,9 +74,10 @@ func podsShareAVolume(t *rig.T) {
 	b.expectHealth()
 
 	t.Step("read-only, mount flags and fsGroup")
-	reader := one.planPod(claim{id: shared.id, flags: []string{"noexec"}})
+	reader := one.planPod(claim{id: shared.id, flags: []string{"noexec"}, group: "2000"})
 	reader.readOnly = true
-	t.Must(reader.publish())
+	t.Must(errors.Join(one.stage(claim{id: shared.id, group: "2000"}), reader.publish()))
+	b.expect("read-only", 1000, `stat -c %g:%a dir/file`, "1000:600")
 	reader.expectRefusal("read-only", 0, `cat dir/file; touch new`, "Read-only")
 	reader.expectRefusal("flags", 0, `./program`, "Permission denied")
 	reader.readOnly = false
@@ -103,6 +104,7 @@ func podsShareAVolume(t *rig.T) {
 	old := one.addPod(claim{id: "/old data"})
 	old.expect("static", 1000, `cat file`, "kept")
 	expectCode(t, "static", one.attach(claim{id: "/kubernetes"}), codes.NotFound)
+	expectCode(t, "static", one.attach(claim{id: "/kubernetes/volumes/shared/data"}), codes.InvalidArgument)
 
 	leave(t, a, b, reader, member, c, old)
 	t.Must(errors.Join(k.remove(shared), k.remove(restored), k.remove(old.claim)))
@@ -261,12 +263,26 @@ func podsThroughOutages(t *rig.T) {
 	two.startDriver("1")
 	health, err := k.ControllerGetVolumeHealth(t.Soon(), &spec.ControllerGetVolumeHealthRequest{VolumeId: volume.id})
 	t.Expect("health", strings.Contains(health.String(), "ClusterUnreachable"), "the controller says %v, %v", health, err)
+	grouped := one.planPod(claim{id: volume.id, group: "2000"})
+	arrived := t.Go(func() { _ = grouped.publish() }) // it waits for the cluster, perhaps for too long
 	a.expectHealth("MountNotAnswering")
 	leave(t, b)
 	two.checkClear()
 	t.Must(a.unpublish())
 	k.c.Heal()
-	leave(t, a)
+	arrived()
+	t.Must(t.Eventually(rig.Patience, grouped.publish))
+
+	t.Step("a reboot leaves no credential behind")
+	one.killDriver()
+	a.signalMount(syscall.SIGSTOP)(syscall.SIGKILL)
+	one.start("umount", "-cil", grouped.target, one.staging(volume)).Wait().OK()
+	t.Shell(`sed -i 's/"boot":"/&last-/' "$1"/state/volumes/*/record`, one.dir).OK()
+	t.Await("the mount to end", func() bool {
+		return t.Shell(`flock -n "$1"/state/volumes/*/alive true`, one.dir).Code == 0
+	})
+	one.startDriver("1")
+	t.Await("the credential to go", func() bool { left, _ := os.ReadDir(one.dir + "/state/volumes"); return len(left) == 0 })
 
 	t.Step("a revoked credential is replaced at the next attachment")
 	var certificates []struct{ Name string }

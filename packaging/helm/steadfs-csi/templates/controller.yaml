@@ -1,5 +1,5 @@
 {{- $sidecars := dict "provisioner" (list) "attacher" (list) "resizer" (list "--handle-volume-inuse-error=false") }}
-{{- if include "steadfs.snapshots" . }}{{ $_ := set $sidecars "snapshotter" (list) }}{{ end }}
+{{- if include "steadfs.snapshots" . }}{{ $_ := set $sidecars "snapshotter" (list "--feature-gates=CSIVolumeGroupSnapshot=false") }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
