@@ -135,7 +135,9 @@ class Sidecars(unittest.TestCase):
         steadfs("cert", "issue", "kubernetes", "--role", "admin", "--out", kube.dir / "admin")
         self.names = ["csi-provisioner", "csi-resizer", "csi-snapshotter"]
         for container in pod["containers"]:
-            args = [a.replace("/csi/", f"{kube.dir}/").replace("/etc/steadfs/", f"{kube.dir}/cluster/") for a in container["args"]]
+            args = [
+                a.replace("/csi/", f"{kube.dir}/").replace("/etc/steadfs/", f"{kube.dir}/cluster/") for a in container["args"]
+            ]
             if container["name"] == "steadfs":
                 kube.spawn(BIN / "steadfs", *args, env={"STEADFS_CREDENTIALS": str(kube.dir / "admin")})
             elif (name := f"csi-{container['name']}") in self.names:

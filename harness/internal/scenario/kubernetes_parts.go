@@ -188,7 +188,7 @@ func (w *worker) startDriver(release string) {
 	w.driver = w.start("unshare", "--mount", "--net", "--propagation", "unchanged", "sh", "-ec",
 		`[ -z "$2" ] || echo 0 >"$2/cgroup.procs"; cd "$1"; mount -t tmpfs image image; cp "$3" image/steadfs; printf %s "$4" >>image/steadfs
 		exec image/steadfs csi --endpoint "unix://$1/s" --node-id "${1##*/}" --state-dir "$1/state" --host-pid 1 --config "$5"`,
-		"sh", w.dir, w.group, w.t.Binary, release, w.kube.config)
+		"sh", w.dir, w.group, w.t.Binary, release, w.config)
 }
 
 // killDriver ends its container as a runtime does: with all that is in its control group.
