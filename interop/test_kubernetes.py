@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import unittest
 from pathlib import Path
 
@@ -191,5 +192,6 @@ class Sidecars(unittest.TestCase):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     with kube:
         unittest.main(verbosity=2, defaultTest=["Chart", "Sidecars"] if os.environ.get("SIDECARS") else "Chart")
