@@ -26,19 +26,19 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func TestAChangeOutlastsItsCallAndKeepsItsTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		work := &tasks{life: t.Context(), log: slog.New(slog.DiscardHandler)}
-		var done []string
+		done := make(chan string, 4)
 		call := func(name, change string, takes time.Duration) codes.Code {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
 			return statusOf(work.do(ctx, name, func(ctx context.Context) error {
 				if time.Sleep(takes); ctx.Err() == nil {
-					done = append(done, change)
+					done <- change
 				}
 				return nil
 			})).Code()
 		}
 		got := []codes.Code{call("a", "long", 150*time.Second), call("a", "refused", 0), call("b", "other", 0), call("a", "next", 0)}
-		if diff := cmp.Diff([]codes.Code{codes.DeadlineExceeded, codes.Aborted, codes.OK, codes.OK}, got) + cmp.Diff([]string{"other", "long", "next"}, done); diff != "" {
+		if diff := cmp.Diff([]codes.Code{codes.DeadlineExceeded, codes.Aborted, codes.OK, codes.OK}, got) + cmp.Diff([]string{"other", "long", "next"}, []string{<-done, <-done, <-done}); diff != "" {
 			t.Error(diff)
 		}
 	})
