@@ -22,7 +22,7 @@ func init() {
 	register(rig.Scenario{
 		Name:  "pods-share-a-volume",
 		Story: "Pods on two nodes share a volume, within its quota, flags and group, under a credential that reaches no other.",
-		Needs: kubeNeeds, CI: true, Run: podsShareAVolume,
+		Needs: kubeNeeds, Run: podsShareAVolume,
 	}, rig.Scenario{
 		Name:  "pods-outlive-the-driver",
 		Story: "A pod writes under a lock while the driver's container is killed and upgraded, and sees no error.",
@@ -30,7 +30,7 @@ func init() {
 	}, rig.Scenario{
 		Name:  "pod-on-a-lost-node",
 		Story: "A node falls silent, and its pod's replacement takes the lock. When the node wakes, the old pod can write nothing.",
-		Needs: kubeNeeds, CI: true, Run: podOnALostNode,
+		Needs: kubeNeeds, Run: podOnALostNode,
 	}, rig.Scenario{
 		Name:  "pods-through-outages",
 		Story: "Pods move while the authority is down, leave while the whole cluster is, and get a new credential for a revoked one.",

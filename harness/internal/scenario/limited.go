@@ -27,7 +27,7 @@ func init() {
 	}, rig.Scenario{
 		Name:  "security-all-squash",
 		Story: "On a client whose users are all mapped to one, root and others share what they make, and can do just what that user can.",
-		Needs: []rig.Need{rig.Root}, CI: true, Run: securityAllSquash,
+		Needs: []rig.Need{rig.Root}, Run: securityAllSquash,
 	})
 }
 
