@@ -23,7 +23,8 @@ run: build
 # These take minutes under the race detector, which sees the same code in other tests.
 HEAVY := TestGoFusePosixSuite/OpenSymlinkRace|TestGoFusePosixSuite/ReadDirBasic|TestStorm|TestRandomChangesOfNames|TestFragmentsAreJoined|TestPermissionsMatchTheKernels|TestADirectoryKeepsItsHistory
 HEAVY := $(HEAVY)|TestAFollowerNever|TestSeekingToTheEnd|TestASecondMountFindsAWAL|TestAppendsOfEveryKind|TestReaddirGivesEachEntryOnce
-HEAVY_PACKAGES := ./fuse ./harness/internal/sim ./metadata/internal/state ./client/compactor ./client ./journal
+HEAVY := $(HEAVY)|TestNoCallReachesAnotherVolume|TestThreeMountsMatch|TestEverySnapshotMatchesItsCopy|TestLongDirectoryIsListedOnce|TestLargeChangesGo
+HEAVY_PACKAGES := ./fuse ./harness/internal/sim ./metadata/internal/state ./client/compactor ./client ./journal ./metadata/internal/active
 
 # The harness goes last and alone: its clusters' timers need the processors. Lint runs vet.
 test:

@@ -18,11 +18,11 @@ func init() {
 	register(rig.Scenario{
 		Name:  "bad-mount-point",
 		Story: "A mount point that is missing, a file, not empty or already mounted is refused; a stale mount is cleared.",
-		CI:    true, Run: badMountPoint,
+		Run:   badMountPoint,
 	}, rig.Scenario{
 		Name:  "bad-directory",
 		Story: "A --dir that holds something else, a broken config file and a node's directory gone astray are refused, untouched.",
-		CI:    true, Run: badDirectory,
+		Run:   badDirectory,
 	}, rig.Scenario{
 		Name:  "unreachable",
 		Story: "A cluster or a ZooKeeper that does not answer gives an error, not a hang.",

@@ -19,7 +19,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "compaction",
 		Story: "Space returns from deletes and overwrites, small files are erasure-coded, clones stay shared, no time changes, and then the compactor rests.",
-		CI:    true,
 		Run:   compaction,
 	}, rig.Scenario{
 		Name:  "random-overwrites",

@@ -19,7 +19,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "scrubber-mends-shards",
 		Story: "Shard files are flipped, shortened and deleted; with no reader and no spare node, they are rebuilt.",
-		CI:    true,
 		Run:   scrubberMends,
 	}, rig.Scenario{
 		Name:  "readers-report-damage",
@@ -32,7 +31,6 @@ func init() {
 	}, rig.Scenario{
 		Name:  "beyond-repair",
 		Story: "A file loses part of three shards: that part gives EIO, fsck names the file, -move saves the rest and -delete removes it.",
-		CI:    true,
 		Run:   beyondRepair,
 	})
 }

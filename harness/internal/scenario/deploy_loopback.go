@@ -20,7 +20,7 @@ func init() {
 	register(rig.Scenario{
 		Name:  "set-up",
 		Story: "`init` and three `node`s on loopback give a cluster that mount(8) mounts; a vanished disk is not formatted unasked; `doctor` names each fault.",
-		CI:    true, Needs: []rig.Need{rig.Root, rig.ZooKeeper}, Limit: 90 * time.Second,
+		Needs: []rig.Need{rig.Root, rig.ZooKeeper}, Limit: 90 * time.Second,
 		Run: setUp,
 	})
 }

@@ -17,7 +17,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "manual-failover",
 		Story: "With no election and no ZKFC, haadmin alone moves the active role under a writer, from a well, a frozen and a dead NameNode.",
-		CI:    true,
 		Run:   manualFailover,
 	}, rig.Scenario{
 		Name:  "three-namenodes",

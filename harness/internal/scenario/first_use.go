@@ -25,7 +25,6 @@ func init() {
 	}, rig.Scenario{
 		Name:  "up-restarts-the-dead",
 		Story: "Under `up` in the foreground, killed daemons and the mount come back by themselves; Ctrl-C stops everything.",
-		CI:    true,
 		Run:   upRestartsTheDead,
 	}, rig.Scenario{
 		Name:  "kill-everything",

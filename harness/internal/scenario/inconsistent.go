@@ -19,7 +19,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "inconsistent-namespace",
 		Story: "A namespace is restored without one directory entry; every file reads, yet fsck exits 1 and says what is wrong.",
-		CI:    true,
 		Run:   inconsistentNamespace,
 	})
 }

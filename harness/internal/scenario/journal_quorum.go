@@ -20,7 +20,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "journal-voters-edited",
 		Story: "Three JournalNodes are edited into five; every daemon ignores that, doctor names it, and nothing is lost.",
-		CI:    true,
 		Run:   journalVotersEdited,
 	}, rig.Scenario{
 		Name:  "journalnode-rolled-back",

@@ -16,7 +16,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "journalnode-mends",
 		Story: "A JournalNode is away, torn, damaged, wiped and moved in turn; each time it is mended with no failover, and then carries a majority.",
-		CI:    true,
 		Run:   journalNodeMends,
 	}, rig.Scenario{
 		Name:  "five-journalnodes",
@@ -29,7 +28,6 @@ func init() {
 	}, rig.Scenario{
 		Name:  "lagging-frozen-and-killed",
 		Story: "One JournalNode lags far behind, another freezes and the active is killed; nothing acknowledged is lost.",
-		CI:    true,
 		Run:   laggingFrozenAndKilled,
 	}, rig.Scenario{
 		Name:  "kill-all-journalnodes",

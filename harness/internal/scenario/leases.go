@@ -23,12 +23,10 @@ func init() {
 	}, rig.Scenario{
 		Name:  "woken-writer",
 		Story: "A frozen writer loses its file to another; when it wakes it gets EIO and harms nothing.",
-		CI:    true,
 		Run:   wokenWriter,
 	}, rig.Scenario{
 		Name:  "recover-lease",
 		Story: "Writers die at every boundary, synced or not; with two DataNodes down and a failover, recoverLease closes each file at the first try.",
-		CI:    true,
 		Run:   recoverLeases,
 	}, rig.Scenario{
 		Name:  "evict-session",

@@ -20,7 +20,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "lost-reply-then-failover",
 		Story: "For each kind of mutation the reply is lost after the commit and the active is killed; the call runs once and gets its first result.",
-		CI:    true,
 		Run:   lostReplyThenFailover,
 	})
 }

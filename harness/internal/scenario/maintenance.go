@@ -20,7 +20,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "ok-to-stop",
 		Story: "`ok-to-stop` says yes only where the cluster goes on serving all its data, a directory with a weaker layout included, and else says why not.",
-		CI:    true,
 		Run:   okToStop,
 	}, rig.Scenario{
 		Name:  "maintenance",

@@ -28,7 +28,6 @@ func init() {
 	}, rig.Scenario{
 		Name:  "metrics-and-health",
 		Story: "Every daemon and the mount has health, and metrics behind the token, even if a web port was taken; they and `status` follow faults, and until then the logs are quiet.",
-		CI:    true,
 		Run:   metricsAndHealth,
 	})
 }

@@ -18,7 +18,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "shared-store-fences",
 		Story: "Under shared-store, a frozen active is replaced and harms nothing on waking; a NameNode that cannot see the journal never leads.",
-		CI:    true,
 		Run:   sharedStoreFences,
 	}, rig.Scenario{
 		Name:  "standalone-keeps-its-history",

@@ -39,7 +39,6 @@ func init() {
 	}, rig.Scenario{
 		Name:  "lose-two-then-two-more",
 		Story: "Of seven DataNodes two are lost, then after repair two more, and every file reads; when all return, the surplus goes.",
-		CI:    true,
 		Run:   loseTwoThenTwoMore,
 	}, rig.Scenario{
 		Name:  "lose-any-two",

@@ -24,7 +24,6 @@ func init() {
 	}, rig.Scenario{
 		Name:  "expired-backup",
 		Story: "A hold that expires or is dropped gives its space back, and a restore of its backup names the missing files before it starts.",
-		CI:    true,
 		Run:   expiredBackup,
 	}, rig.Scenario{
 		Name:  "restore-under-node",

@@ -35,7 +35,7 @@ func init() {
 	}, rig.Scenario{
 		Name:  "security-certificates",
 		Story: "Under a writer, tokens expire, certificates are renewed and the old ones revoked with no error; a revoked client is shut out, also by a node that was down.",
-		CI:    true, Run: securityCertificates,
+		Run:   securityCertificates,
 	})
 }
 

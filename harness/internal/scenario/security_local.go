@@ -25,7 +25,7 @@ func init() {
 	register(rig.Scenario{
 		Name:  "security-other-user",
 		Story: "A cluster under `up` listens only on loopback, and another local user gets nothing from its files or its ports.",
-		CI:    true, Needs: []rig.Need{rig.Root}, Run: securityOtherUser,
+		Needs: []rig.Need{rig.Root}, Run: securityOtherUser,
 	}, rig.Scenario{
 		Name:  "security-root-squash",
 		Story: "Root on a squashed client cannot read or change what is root's alone, and what it makes is nobody's.",

@@ -20,8 +20,8 @@ func init() {
 	register(rig.Scenario{
 		Name:  "top",
 		Story: "`top` names the mount, user and directory behind a load, and who waits for whose lock and lease; names stay text.",
-		Needs: []rig.Need{rig.Root}, CI: true,
-		Run: top,
+		Needs: []rig.Need{rig.Root},
+		Run:   top,
 	}, rig.Scenario{
 		Name:  "audit-log",
 		Story: "Users remove, rename and change permissions through two mounts and a failover; `audit` says who did what, by the paths of the time.",

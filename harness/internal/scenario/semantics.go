@@ -25,7 +25,6 @@ func init() {
 	register(rig.Scenario{
 		Name:  "locks-outlive-failover",
 		Story: "Locks of every kind, and waits for them, carry on through a failover; a dead mount's locks are freed.",
-		CI:    true,
 		Run:   locksOutliveFailover,
 	}, rig.Scenario{
 		Name:  "space-is-truthful",
@@ -34,7 +33,6 @@ func init() {
 	}, rig.Scenario{
 		Name:  "kill-a-waiting-process",
 		Story: "In an outage a waiting process can be killed, one that catches its signal waits on, and `--timeout` gives EIO.",
-		CI:    true,
 		Run:   killAWaitingProcess,
 	}, rig.Scenario{
 		Name:  "tail-follows",

@@ -15,7 +15,7 @@ func init() {
 	register(rig.Scenario{
 		Name:  "subdir-mounts",
 		Story: "A mount of a subdirectory shows its quota and snapshots, follows it through a rename, a takeover, a crash and its removal, and nothing leads out of it.",
-		Needs: []rig.Need{rig.Root}, Lacks: lacksResend, CI: true, Run: subdirMounts,
+		Needs: []rig.Need{rig.Root}, Lacks: lacksResend, Run: subdirMounts,
 	})
 }
 

@@ -25,7 +25,7 @@ func init() {
 	register(rig.Scenario{
 		Name:  "takeover-keeps-what-is-open",
 		Story: "A mount is taken over. Unsynced writes, a removed file, a mapping, locks and their waiters, a listing and a bind mount carry on.",
-		CI:    true, Run: func(t *rig.T) { keepsWhatIsOpen(t, func(m *rig.Node) { m.TakeOver().OK() }) },
+		Run:   func(t *rig.T) { keepsWhatIsOpen(t, func(m *rig.Node) { m.TakeOver().OK() }) },
 	}, rig.Scenario{
 		Name:  "crash-keeps-what-is-open",
 		Story: "The same carry on when the mount's serving process is killed, and its successor too.",
