@@ -202,6 +202,14 @@ func (c *Client) keepCall(call *wire.Call, load cargo) stash.Record {
 	}, nil)
 }
 
+// last is the zero Record if there is none.
+func (load cargo) last() (r stash.Record) {
+	if n := len(load.records); n > 0 {
+		r = load.records[n-1]
+	}
+	return r
+}
+
 // delivered frees the oldest first, so that what is left is a file's last edits.
 func (load cargo) delivered() {
 	for _, r := range load.records {

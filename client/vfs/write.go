@@ -26,6 +26,8 @@ const (
 	maxQueue = 3
 	// maxEdits bounds what tiny writes make one batch keep in the stash.
 	maxEdits = 64 << 10
+	// A write of lendFrom bytes or more is buffered where the stash has it. Smaller ones are joined in pages.
+	lendFrom = 256 << 10
 )
 
 // Write buffers p for the given offset. Writes of up to 1 MiB are atomic.
@@ -192,7 +194,13 @@ func (f *file) editLocked(ctx context.Context, e edit, p []byte) {
 func (f *file) applyLocked(b *batch, e edit, p []byte) {
 	switch e.Deed.Act {
 	case actWrite:
-		b.delta.Write(e.Offset, p)
+		// The edit has just been kept, unless there is no stash or no room in it.
+		if kept := b.cargo.last(); len(p) >= lendFrom && kept.Serial() != 0 {
+			tail, done := kept.Lend()
+			b.delta.Adopt(e.Offset, tail, done)
+		} else {
+			b.delta.Write(e.Offset, p)
+		}
 	case actTruncate:
 		b.delta.Truncate(e.Offset)
 	case actExtend:

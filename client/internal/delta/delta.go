@@ -51,6 +51,7 @@ type Delta struct {
 	pages  []*pages.Page
 	spare  []byte // the unused end of the last page
 	held   int64
+	loans  []func() // each ends one of Adopt's
 
 	pieces    ranges.Map[piece]
 	truncated bool
@@ -72,6 +73,9 @@ func (d *Delta) Free() {
 	for _, p := range d.pages {
 		d.budget.Put(p)
 	}
+	for _, end := range d.loans {
+		end()
+	}
 	*d = Delta{}
 }
 
@@ -84,6 +88,21 @@ func (d *Delta) Pieces() int { return d.pieces.Len() }
 // Write copies p.
 func (d *Delta) Write(offset int64, p []byte) { d.write(offset, p, false) }
 
+// Adopt is Write with no copy. p must stay as it is until Free calls done.
+func (d *Delta) Adopt(offset int64, p []byte, done func()) {
+	d.budget.Count(len(p))
+	d.loans = append(d.loans, done, func() { d.budget.Count(-len(p)) })
+	d.news.add(ranges.Span{From: offset, To: offset + int64(len(p))})
+	d.place(offset, piece{bytes: p[:len(p):len(p)]})
+}
+
+func (d *Delta) place(offset int64, p piece) {
+	end := offset + int64(len(p.bytes))
+	d.pieces.Set(ranges.Span{From: offset, To: end}, p)
+	d.held += end - offset
+	d.dataEnd, d.lastEnd = max(d.dataEnd, end), end
+}
+
 func (d *Delta) write(offset int64, p []byte, committed bool) {
 	if !committed {
 		d.news.add(ranges.Span{From: offset, To: offset + int64(len(p))})
@@ -94,11 +113,8 @@ func (d *Delta) write(offset int64, p []byte, committed bool) {
 			d.pages, d.spare = append(d.pages, page), page.Bytes
 		}
 		n := copy(d.spare, p)
-		d.pieces.Set(ranges.Span{From: offset, To: offset + int64(n)}, piece{d.spare[:n], committed})
-		d.spare, p = d.spare[n:], p[n:]
-		d.held += int64(n)
-		offset += int64(n)
-		d.dataEnd, d.lastEnd = max(d.dataEnd, offset), offset
+		d.place(offset, piece{d.spare[:n], committed})
+		d.spare, p, offset = d.spare[n:], p[n:], offset+int64(n)
 	}
 }
 

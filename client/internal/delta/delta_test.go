@@ -87,7 +87,11 @@ func TestReadsAndCommitsMatchAPlainFile(t *testing.T) {
 				}
 				p := make([]byte, 1+number())
 				_, _ = rand.NewChaCha8([32]byte{byte(step)}).Read(p)
-				d.Write(at, p)
+				if len(p)%2 == 1 {
+					d.Adopt(at, bytes.Clone(p), func() {})
+				} else {
+					d.Write(at, p)
+				}
 				want.write(at, p)
 				at += int64(len(p))
 			case 5:

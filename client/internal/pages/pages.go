@@ -39,19 +39,22 @@ func (b *Budget) Get(size int) *Page {
 	if !ok {
 		p = &Page{make([]byte, MinSize<<c)}
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.used += int64(len(p.Bytes))
+	b.Count(len(p.Bytes))
 	return p
 }
 
 // Put takes a page back. Nothing may refer to its bytes any longer.
 func (b *Budget) Put(p *Page) {
+	size := len(p.Bytes)
+	free[class(size)].Put(p)
+	b.Count(-size)
+}
+
+// Count adds bytes that were borrowed elsewhere, or takes them off again.
+func (b *Budget) Count(size int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.used -= int64(len(p.Bytes))
-	free[class(len(p.Bytes))].Put(p)
-	if b.freed != nil && b.used < b.limit {
+	if b.used += int64(size); b.freed != nil && b.used < b.limit {
 		close(b.freed)
 		b.freed = nil
 	}

@@ -81,6 +81,8 @@ type Stash struct {
 	cutting [classes][]byte
 	// trimming means that a timer runs, and needed that a large slot was taken since it began.
 	trimming, needed bool
+	// lent has the slots whose tails are on loan, and whether each one's record has been freed.
+	lent map[*byte]bool
 }
 
 // Create returns the file of an empty stash.
@@ -118,7 +120,7 @@ func Open(file *os.File) (*Stash, error) {
 	if err = cmp.Or(err, Check(file)); err != nil {
 		return nil, err
 	}
-	s := &Stash{file: file}
+	s := &Stash{file: file, lent: map[*byte]bool{}}
 	memory, err := s.mapping(0, int(info.Size()))
 	if err != nil {
 		return nil, err
@@ -219,6 +221,10 @@ func (s *Stash) giveBack(slot []byte) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if _, onLoan := s.lent[&slot[0]]; onLoan {
+		s.lent[&slot[0]] = true
+		return
+	}
 	if s.free[class] = append(s.free[class], slot); class >= largeClass && !s.trimming {
 		s.trimming = true
 		time.AfterFunc(trimAfter, s.trim)
@@ -275,6 +281,23 @@ func Head[H any](r Record) (head H) {
 func (r Record) Tail() []byte {
 	header := at[slotHeader](r.slot)
 	return r.slot[slotHeaderSize+int(header.head):][:header.tail]
+}
+
+// Lend keeps the tail of a record that has not been freed as it is until done is called, even if the
+// record is freed before that. It spares the user a copy of its own. A record is lent at most once.
+func (r Record) Lend() (tail []byte, done func()) {
+	s, key := r.stash, &r.slot[0]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lent[key] = false
+	return r.Tail(), func() {
+		s.mu.Lock()
+		freed := s.lent[key]
+		delete(s.lent, key)
+		if s.mu.Unlock(); freed {
+			s.giveBack(r.slot)
+		}
+	}
 }
 
 // Kind is that of a record that has not been freed.

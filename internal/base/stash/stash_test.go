@@ -72,3 +72,34 @@ func TestAnotherFormatIsRefused(t *testing.T) {
 		t.Errorf("opening gave %v", err)
 	}
 }
+
+func TestALentTailOutlastsItsRecord(t *testing.T) {
+	file := create(t)
+	s, err := Open(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	put := func(b byte) Record { return Put(s, 1, 0, bytes.Repeat([]byte{b}, MaxTail)) }
+	first := put(1)
+	tail, done := first.Lend()
+	first.Free()
+	s.needed = false
+	s.trim()
+	put(2)
+	if n := bytes.Count(tail, []byte{1}); n != MaxTail {
+		t.Errorf("only %d bytes are left", n)
+	}
+	if next, err := Open(file); err != nil || len(next.Found(1)) != 1 {
+		t.Errorf("a successor does not find just the second record: %v", err)
+	}
+	done()
+	third := put(3)
+	if tail[0] != 3 {
+		t.Error("the slot is not used again")
+	}
+	_, done = third.Lend()
+	done()
+	if put(4); tail[0] != 3 {
+		t.Error("the end of a loan has freed its record")
+	}
+}
