@@ -73,7 +73,7 @@ func scaleSnapshots(t *rig.T) {
 
 // costOfSnapshots takes a new snapshot after each workload, so that the next finds all files in one.
 func costOfSnapshots(t *rig.T) {
-	const rounds = 3
+	const rounds = 11
 	c := t.Cluster(rig.Options{})
 	c.Steadfs("volume", "create", "/plain", "--undo", "0").OK()
 	c.Steadfs("volume", "create", "/kept", "--undo", "5m").OK()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadfs/steadfs/harness/internal/report"
 	"github.com/steadfs/steadfs/internal/cluster/config"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (
@@ -130,6 +131,11 @@ func hindrancesOf(c *call, ailments []Ailment, timing Timing) (all []hindrance) 
 			add(a.From, end, "the failover after %s of %s%s", a.Kind, a.Node, besides)
 		case a.Role == config.RoleNameNode:
 			add(a.From, a.Until, "%s of %s", a.Kind, a.Node)
+		}
+		for _, began := range timing.Epochs { // a new active waits for a mount that may hold callbacks and is silent
+			if a.Role == config.RoleMount && a.From <= began && began < a.Until {
+				add(began, began+wire.CallbackTerm, "a new epoch during %s of %s", a.Kind, a.Node)
+			}
 		}
 		if (a.Role == config.RoleMount || a.Role == Everything) && (!looks || a.WriteBehind) {
 			add(a.From, timing.forfeited(a, ailments), "a lock or lease kept through %s of %s", a.Kind, a.Node)

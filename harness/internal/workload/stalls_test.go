@@ -35,6 +35,8 @@ func TestStallsGetCausesAndAVerdict(t *testing.T) {
 		{opLookup, 6 * s, []Ailment{lostActive}, nil, "the failover after freeze of nn1", false},
 		{opLookup, 6 * s, []Ailment{lostActive, ail(Election, "zookeeper", true, 4*s)}, nil, "the failover after freeze of nn1, with freeze of zookeeper", true},
 		{opLookup, 6 * s, []Ailment{ail(config.RoleNameNode, "nn1", true, s), ail(Election, "zookeeper", true, 4*s)}, nil, "the failover after freeze of nn1, with freeze of zookeeper", true},
+		{opLookup, 3 * s, []Ailment{ail(config.RoleMount, "other", true, 3*s)}, []time.Duration{s}, "a new epoch during freeze of other", true},
+		{opLookup, 9 * s / 2, []Ailment{ail(config.RoleMount, "other", true, 4*s)}, []time.Duration{s}, "perhaps freeze of other", false},
 		{opWriteFile, 5 * s, []Ailment{ail(config.RoleMount, "own", true, s)}, nil, "a lock or lease kept through freeze of own", true},
 		{opReadFile, 3 * s, []Ailment{ail(config.RoleMount, "other", true, s)}, nil, "perhaps freeze of other", false},
 		{opReadFile, 3 * s, []Ailment{{Kind: "freeze", Node: "other", Role: config.RoleMount, WriteBehind: true, Until: s}}, nil, "a lock or lease kept through freeze of other", true},
