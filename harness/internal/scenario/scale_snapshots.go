@@ -73,10 +73,10 @@ func scaleSnapshots(t *rig.T) {
 
 // costOfSnapshots takes a new snapshot after each workload, so that the next finds all files in one.
 func costOfSnapshots(t *rig.T) {
-	const rounds = 11
+	const rounds = 15
 	c := t.Cluster(rig.Options{})
 	c.Steadfs("volume", "create", "/plain", "--undo", "0").OK()
-	c.Steadfs("volume", "create", "/kept", "--undo", "5m").OK()
+	c.Steadfs("volume", "create", "/kept").OK()
 	client, hangUp := uncachedClient(t, c)
 	defer hangUp()
 	kept, err := client.Lookup(t.Soon(), vfs.Root, "kept")
