@@ -326,7 +326,16 @@ func crashLeavesNoOldCopy(t *rig.T) {
 		for began := time.Now(); time.Since(began) < 2*wire.CallbackTerm; t.Sleep(10 * time.Millisecond) {
 			expectText(t, "seen-at-once", m.Path("file"), strings.Repeat("0", round+1))
 		}
+		// A read makes the kernel ask for the attributes again, so they are fetched last.
+		late := fmt.Sprint("late", round)
+		_, err := os.Stat(m.Path(late))
+		expectError(t, "seen-at-once", "a stat before the file is made", err, os.ErrNotExist)
+		_, err = os.Stat(m.Path("file"))
+		t.Must(err)
 		m.CrashServer()
+		t.Must(os.Symlink("file", other.Path(late)))
+		_, err = os.Lstat(m.Path(late))
+		t.Check("seen-at-once", err)
 		t.Must(os.WriteFile(other.Path("file"), bytes.Repeat([]byte("0"), round+2), 0o644))
 		info, err := os.Stat(m.Path("file"))
 		t.Expect("seen-at-once", err == nil && info.Size() == int64(round+2), "stat gave %v, %v", info, err)
