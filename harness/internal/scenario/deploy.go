@@ -56,6 +56,7 @@ func deploy(t *rig.T) {
 	d.client.Run(`test -s "$(man -w steadfs-init)"; test -s "$(man -w mount.steadfs)"; test -s /usr/share/doc/steadfs/copyright; test -s /usr/share/bash-completion/completions/steadfs`).OK()
 	t.Check("added-server", d.client.Run(`steadfs admin report | grep dn4
 		curl -fsS --noproxy '*' --cacert /etc/steadfs/credentials/ca.pem https://host4:7413/healthz`).Err())
+	d.reloadAndCrashTheMount()
 	d.copyThroughLostHost()
 
 	for _, m := range machines {
@@ -69,6 +70,16 @@ func deploy(t *rig.T) {
 	t.Check("unmount", d.client.Run("systemctl stop mnt-prod.mount; ! findmnt /mnt/prod").Err())
 	t.Check("up-from-the-package", d.client.Run(`mkdir trial; steadfs up trial --dir cluster --detach
 		cp source/1?? trial; (cd trial; sha256sum --quiet --ignore-missing -c ../sums); steadfs down --dir cluster`).Err())
+}
+
+// reloadAndCrashTheMount has a file open throughout. SIGABRT ends a Go program as a panic does.
+func (d deployment) reloadAndCrashTheMount() {
+	d.t.Check("mount-outlives", d.client.Run(`server() { grep -lsz '^STEADFS_MOUNT_PART=.*server' /proc/[0-9]*/environ | cut -d/ -f3; }
+		exec 3>/mnt/prod/open; echo one >&3; first=$(server); test -n "$first"
+		systemctl reload mnt-prod.mount; echo two >&3; test "$(server)" != "$first"
+		second=$(server); kill -ABRT "$second"; while test -e "/proc/$second"; do sleep 0.01; done
+		echo three >&3; exec 3>&-
+		test "$(xargs </mnt/prod/open)" = 'one two three'; systemctl is-active mnt-prod.mount`).Err())
 }
 
 // replace uninstalls a server, and then makes a new one of it.
