@@ -332,7 +332,9 @@ func crashLeavesNoOldCopy(t *rig.T) {
 		expectError(t, "seen-at-once", "a stat before the file is made", err, os.ErrNotExist)
 		_, err = os.Stat(m.Path("file"))
 		t.Must(err)
-		m.CrashServer()
+		if m.CrashServer(); round != 1 { // the change comes once the next server answers, or before it has begun
+			t.Must(syscall.Statfs(m.Dir, new(syscall.Statfs_t)))
+		}
 		t.Must(os.Symlink("file", other.Path(late)))
 		_, err = os.Lstat(m.Path(late))
 		t.Check("seen-at-once", err)
