@@ -73,7 +73,7 @@ func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
 	t.Step("the faults have stopped")
 	c.Heal()
 	t.Check("holds", backups.take()) // the one to keep, if the faults failed every other
-	load.Stop() // first, as reading a long run's snapshots beside it would take many minutes
+	load.Stop()                      // first, as reading a long run's snapshots beside it would take many minutes
 	awaitVolumes()
 	awaitTenant()
 	tenant.finish()
