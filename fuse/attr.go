@@ -37,6 +37,9 @@ func fillAttr(out *gofuse.Attr, attr *vfs.Attr) {
 func (fs *filesystem) fillEntry(r *request, name string, out *gofuse.EntryOut, attr *vfs.Attr, how giving) {
 	out.NodeId = fs.device.NodeOf(attr.Inode)
 	fs.specials.sent(fs.client, attr)
+	if isDir(attr) {
+		fs.place(attr.Inode, subject{r.inode, name})
+	}
 	entry, attrs := fs.copies.giveEntry(r, subject{r.inode, name}, attr, how)
 	out.SetEntryTimeout(entry)
 	out.SetAttrTimeout(attrs)

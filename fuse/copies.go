@@ -31,8 +31,6 @@ type copies struct {
 	cacheTime time.Duration
 	// late is told of a copy that reached the kernel too late for its timeout.
 	late func(subject)
-	// following has, by thread, a channel that closes when a moved directory is in its place.
-	following sync.Map
 
 	mu     sync.Mutex
 	timed  map[subject]*timedCopy
@@ -82,8 +80,8 @@ type gift struct {
 // slot is what the kernel keeps of an inode with no time limit.
 type slot struct {
 	inode vfs.Inode
-	// parent is where it has a directory.
-	parent vfs.Inode
+	// place is where it has a directory.
+	place subject
 	// pages is a version that none of its pages is older than; zero if that is not known.
 	pages uint64
 	// access sums up the mode, owner and ACL that it was last given. Until doubted it may
@@ -222,7 +220,6 @@ func (c *copies) giveEntry(r *request, name subject, a *vfs.Attr, how giving) (e
 	now, child := uptime.Now(), new(vfs.Attr)
 	if a != nil {
 		child, attr = a, c.giveAttrLocked(r, a, how, now)
-		c.placedLocked(a, name.inode)
 	}
 	if now.Before(c.fought[name]) || now.Before(c.fought[subject{inode: name.inode}]) && !isDir(child) {
 		return 0, attr

@@ -2,6 +2,8 @@ package fuse
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,7 +31,9 @@ const (
 type requests struct {
 	mu      sync.Mutex
 	pending map[*request]bool // true once it has been seen pending
-	counts  counts
+	// slow has those that were seen pending twice, and are polled.
+	slow   map[*request]bool
+	counts counts
 	// resting means that the watcher sleeps until it is told of a request.
 	resting bool
 	wake    chan struct{}
@@ -56,10 +60,12 @@ type request struct {
 	once bool
 	// closing marks a close, which a killed process makes with no interrupt.
 	closing bool
+	// across marks a rename between directories, of which the kernel runs one at a time.
+	across bool
 }
 
 func newRequests() *requests {
-	return &requests{pending: map[*request]bool{}, wake: make(chan struct{}, 1)}
+	return &requests{pending: map[*request]bool{}, slow: map[*request]bool{}, wake: make(chan struct{}, 1)}
 }
 
 func (fs *filesystem) admit(r *request, header *gofuse.InHeader) *request {
@@ -97,6 +103,14 @@ func (r *request) end() {
 	r.fs.requests.mu.Lock()
 	defer r.fs.requests.mu.Unlock()
 	delete(r.fs.requests.pending, r)
+	delete(r.fs.requests.slow, r)
+}
+
+// slowChanges lists the slow requests during which the kernel may have their directories locked.
+func (rs *requests) slowChanges() []*request {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Keys(rs.slow)), func(r *request) bool { return !r.once })
 }
 
 // watch looks for slow requests until stop is called; quick ones cost it nothing.
@@ -117,6 +131,7 @@ func (rs *requests) watch() (stop func()) {
 			for r, seen := range rs.pending {
 				if rs.pending[r] = true; seen {
 					delete(rs.pending, r)
+					rs.slow[r] = true
 					running.Go(r.poll)
 				}
 			}

@@ -21,6 +21,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
@@ -80,7 +81,10 @@ type filesystem struct {
 	dirs                 handles[*vfs.Dir]
 	retries              retries
 	specials             specials
+	moves                moves
 	succession           Succession
+	// dweller is the last process that was found with a working directory in the mount.
+	dweller atomic.Uint32
 
 	// life ends with the connection.
 	life context.Context
@@ -127,6 +131,7 @@ func newServer(c *vfs.Client, options Options) (*Server, device.Parts) {
 		top:           c.Top(),
 		log:           cmp.Or(options.Log, slog.Default()),
 		requests:      newRequests(),
+		moves:         moves{underWay: map[vfs.Inode]*move{}},
 		succession:    *cmp.Or(options.Succession, new(Succession)),
 	}
 	fs.life, fs.end = context.WithCancel(context.Background())

@@ -2,85 +2,237 @@ package fuse
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
 	"time"
 
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
+
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
-// A kernel has each directory in one place. When a lookup finds one that another mount has
-// moved to a new parent, the kernel moves it too, but it cannot within a rename between
-// directories: that fails with ESTALE, and is tried once more. So the name is looked up
-// outside the rename, and the second try waits for that.
+// A kernel has each directory in one place, which getcwd gives without asking. It moves a
+// directory when a lookup finds it elsewhere. That fails with ESTALE during any rename between
+// directories, the caller's own too, or any change in the old parent; and the caller tries only
+// once more. So the courier moves it, and the second try waits for that.
+//
+// A lookup only tries those locks, and busy callers may never leave them free. A rename waits for
+// them, so the courier then renames the directory under an alias that only this process answers
+// for. Lookups take it to and from the alias, as within one parent they need no lock.
 
-// movePatience bounds the wait, as the caller may have locked the directory again.
-const movePatience = 100 * time.Millisecond
+const (
+	// movePatience bounds a move, and so the wait of a caller that holds a lock which it needs.
+	movePatience = 5 * time.Second
+	// maxMoves are under way at once. The kernel makes any more by itself, or fails to.
+	maxMoves = 1024
+	// misplaced is the parent of a directory that the kernel has failed to move.
+	misplaced = ^vfs.Inode(0)
+)
 
-// placed notes a directory's parent, and reports whether the kernel had it in another.
-func (c *copies) placed(a *vfs.Attr, parent vfs.Inode) (moved bool) {
+// moves has the directories that are on their way to a new place. Its mutex is taken last.
+type moves struct {
+	mu       sync.Mutex
+	underWay map[vfs.Inode]*move
+}
+
+type move struct {
+	from, to subject
+	// alias is a secret, and too long to be any real name.
+	alias string
+	// threads have been given the directory at its new place, which may have failed.
+	threads map[uint32]bool
+	// done is closed by end, once nobody need wait any longer.
+	done chan struct{}
+	end  func()
+}
+
+// placed notes where the kernel is told that a directory is, and returns where it was before.
+func (c *copies) placed(dir vfs.Inode, at subject) (was subject) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.placedLocked(a, parent)
+	s := c.slotLocked(dir)
+	was, s.place = s.place, at
+	return was
 }
 
-func (c *copies) placedLocked(a *vfs.Attr, parent vfs.Inode) (moved bool) {
-	if isDir(a) {
-		s := c.slotLocked(a.Inode)
-		moved, s.parent = s.parent != 0 && s.parent != parent, parent
+// placeOf is zero unless the kernel is known to have been told where a directory is.
+func (c *copies) placeOf(dir vfs.Inode) subject {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s := &c.slots[dir%slots]; s.inode == dir {
+		return s.place
 	}
-	return moved
+	return subject{}
 }
 
-// followMove comes before the answer to a lookup.
-func (fs *filesystem) followMove(r *request, name string, a *vfs.Attr) {
-	if !isDir(a) || !fs.copies.placed(a, r.inode) {
+// place comes before a reply that gives a directory's name.
+func (fs *filesystem) place(dir vfs.Inode, at subject) {
+	if was := fs.copies.placed(dir, at); was.inode != 0 && was.inode != at.inode {
+		fs.move(dir, was, at)
+	}
+}
+
+// expectRetry comes before the answer to a lookup.
+func (fs *filesystem) expectRetry(r *request, dir vfs.Inode) {
+	fs.moves.mu.Lock()
+	defer fs.moves.mu.Unlock()
+	if m := fs.moves.underWay[dir]; m != nil && len(m.threads) < maxMoves {
+		m.threads[r.pid] = true
+	}
+}
+
+// move starts moving a directory, and returns a channel that is closed when that is over.
+func (fs *filesystem) move(dir vfs.Inode, from, to subject) <-chan struct{} {
+	fs.moves.mu.Lock()
+	defer fs.moves.mu.Unlock()
+	earlier := fs.moves.underWay[dir]
+	if earlier != nil && earlier.to == to {
+		return earlier.done
+	} else if earlier != nil {
+		earlier.end()
+	}
+	m := &move{from: from, to: to, alias: strings.Repeat(".", wire.MaxName) + rand.Text(), threads: map[uint32]bool{}, done: make(chan struct{})}
+	if m.end = sync.OnceFunc(func() { close(m.done) }); earlier == nil && len(fs.moves.underWay) >= maxMoves {
+		m.end()
+		return m.done
+	}
+	fs.moves.underWay[dir] = m
+	fs.background(func() {
+		if !fs.carry(m) && fs.copies.placeOf(dir) == to {
+			fs.copies.placed(dir, subject{inode: misplaced})
+		}
+		fs.endMove(dir, m)
+	})
+	return m.done
+}
+
+// endMove ends a directory's move: only that one, unless it is nil.
+func (fs *filesystem) endMove(dir vfs.Inode, only *move) {
+	fs.moves.mu.Lock()
+	defer fs.moves.mu.Unlock()
+	if m := fs.moves.underWay[dir]; m != nil && (only == nil || m == only) {
+		m.end()
+		delete(fs.moves.underWay, dir)
+	}
+}
+
+// carry reports whether the kernel has followed a move. Any other failure than ESTALE means that the name has gone again.
+func (fs *filesystem) carry(m *move) bool {
+	ctx, cancel := context.WithTimeout(fs.life, movePatience)
+	defer cancel()
+	for tries, began := 0, time.Now(); errors.Is(fs.refresh(ctx, m.to), syscall.ESTALE); tries++ {
+		if _, err := fs.client.Lookup(ctx, m.to.inode, m.to.name); err != nil {
+			break
+		}
+		if tries == 0 && m.from.name != "" {
+			_ = fs.refresh(ctx, m.from) // unless the directory is in use, the kernel then has nothing to move
+		} else if m.from.name == "" || fs.renameAlias(ctx, m) != nil {
+			pace.Sleep(ctx, min(retryEvery+time.Since(began)/16, slack))
+		}
+	}
+	return ctx.Err() == nil
+}
+
+func (fs *filesystem) renameAlias(ctx context.Context, m *move) error {
+	from, err := fs.spot(ctx, m.from.inode)
+	if err != nil {
+		return err
+	}
+	to, err := fs.spot(ctx, m.to.inode)
+	if err != nil {
+		return err
+	}
+	return fs.device.Rename(ctx, from, to, m.alias)
+}
+
+// aliased returns the move that has an alias, if any, and its directory.
+func (fs *filesystem) aliased(name string) (vfs.Inode, *move) {
+	if len(name) > wire.MaxName {
+		fs.moves.mu.Lock()
+		defer fs.moves.mu.Unlock()
+		for dir, m := range fs.moves.underWay {
+			if m.alias == name {
+				return dir, m
+			}
+		}
+	}
+	return 0, nil
+}
+
+// lookupAlias finds a moving directory in its old parent alone. The kernel is to keep nothing.
+func (fs *filesystem) lookupAlias(r *request, dir vfs.Inode, m *move, out *gofuse.EntryOut) error {
+	if r.inode != m.from.inode {
+		return errs.NotFound
+	}
+	attr, err := fs.client.GetAttr(r, dir)
+	if err == nil {
+		out.NodeId = fs.device.NodeOf(dir)
+		fs.copies.giveAttr(r, &attr, byGetAttr)
+		fillAttr(&out.Attr, &attr)
+	}
+	return err
+}
+
+// awaitMoves comes before a lookup. One in the new parent may hold the lock that the courier needs.
+func (fs *filesystem) awaitMoves(r *request) {
+	var awaited []*move
+	fs.moves.mu.Lock()
+	for _, m := range fs.moves.underWay {
+		if m.threads[r.pid] && m.to.inode != r.inode {
+			awaited = append(awaited, m)
+		}
+		delete(m.threads, r.pid)
+	}
+	fs.moves.mu.Unlock()
+	if len(awaited) == 0 || fs.device.IsCourier(r.pid) {
 		return
 	}
-	done, pid, dir := make(chan struct{}), r.pid, r.inode
-	fs.copies.following.Store(pid, done)
-	fs.background(func() {
-		defer close(done)
-		defer fs.copies.following.CompareAndDelete(pid, done)
-		_ = fs.device.LookUp(fs.life, dir, name) // the name may have gone again
-	})
-}
-
-// awaitMove comes before a lookup.
-func (fs *filesystem) awaitMove(r *request) {
-	if done, ok := fs.copies.following.LoadAndDelete(r.pid); ok {
-		pace.SleepUntil(r, movePatience, done.(chan struct{}))
+	for _, m := range awaited {
+		pace.SleepUntil(r, movePatience, m.done)
 	}
 }
 
-// reparented follows this mount's own rename between directories.
-func (fs *filesystem) reparented(ctx context.Context, names ...subject) {
+// renamed follows this mount's own rename, with which the kernel has moved what has these names.
+func (fs *filesystem) renamed(ctx context.Context, names ...subject) {
 	for _, s := range names {
 		if !fs.client.HasName(s.inode, s.name) {
 			continue
 		}
-		if a, err := fs.client.Lookup(ctx, s.inode, s.name); err == nil {
-			fs.copies.placed(&a, s.inode)
+		if a, err := fs.client.Lookup(ctx, s.inode, s.name); err == nil && isDir(&a) {
+			fs.copies.placed(a.Inode, s)
+			fs.endMove(a.Inode, nil)
 		}
 	}
 }
 
-// hasPlaced reports whether the kernel has been told where a directory is.
-func (c *copies) hasPlaced(dir vfs.Inode) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s := &c.slots[dir%slots]
-	return s.inode == dir && s.parent != 0
-}
-
-// recallPlace has the kernel move a directory that another client has moved, so that getcwd
-// gives its new path.
+// recallPlace has the kernel follow a directory that another client has moved or removed.
 func (fs *filesystem) recallPlace(r vfs.Recall) {
-	done := make(chan struct{})
+	from, to, done := subject{r.Inode, r.Name}, subject{r.NewDir, r.NewName}, make(chan struct{})
 	fs.background(func() {
 		defer close(done)
-		if _, err := fs.client.AwaitChange(fs.life, vfs.Recall{Inode: r.Moved, Txid: r.Txid}); err == nil {
-			_ = fs.device.LookUp(fs.life, r.NewDir, r.NewName) // the name may have gone again
+		_, _ = fs.client.AwaitChange(fs.life, vfs.Recall{Inode: r.Inode, Txid: r.Txid}) // that directory may have gone since
+		if to.inode == 0 {
+			_ = fs.refresh(fs.life, from) // it is to fail
+		} else {
+			<-fs.move(r.Moved, from, to)
 		}
 	})
-	pace.SleepUntil(fs.life, movePatience, done)
+	// A change of this mount's may hold a lock that the lookup needs, and wait for the change's maker.
+	for waiting := true; waiting && pace.SleepUntil(fs.life, pollEvery, done); {
+		select {
+		case <-done:
+			return
+		default:
+			waiting = !slices.ContainsFunc(fs.requests.slowChanges(), func(slow *request) bool {
+				return slow.across || slow.inode == from.inode || slow.inode == to.inode
+			})
+		}
+	}
 }

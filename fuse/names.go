@@ -20,18 +20,21 @@ func (fs *filesystem) Lookup(cancel <-chan struct{}, header *gofuse.InHeader, na
 	if name == "." || name == ".." {
 		return r.status(fs.lookupHandle(r, name == "..", out))
 	}
+	if dir, m := fs.aliased(name); m != nil {
+		return r.status(fs.lookupAlias(r, dir, m, out))
+	}
 	if err := fs.allowEveryone(r, r.inode, access.Search); err != nil {
 		return r.status(err)
 	}
-	fs.awaitMove(r)
+	fs.awaitMoves(r)
 	attr, err := fs.client.Lookup(r, r.inode, name)
 	if err == nil {
 		err = fs.revalidate(r, &attr, true)
 	}
 	switch {
 	case err == nil:
-		fs.followMove(r, name, &attr)
 		fs.fillEntry(r, name, out, &attr, byLookup)
+		fs.expectRetry(r, attr.Inode)
 	case errors.Is(err, errs.NotFound):
 		timeout, _ := fs.copies.giveEntry(r, subject{r.inode, name}, nil, byLookup)
 		if out.SetEntryTimeout(timeout); timeout > 0 {
@@ -144,7 +147,10 @@ func (fs *filesystem) Rename(cancel <-chan struct{}, in *gofuse.RenameIn, name, 
 	if !ok {
 		return gofuse.EINVAL
 	}
-	r := fs.beginOnce(cancel, &in.InHeader)
+	if _, m := fs.aliased(name); m != nil && newName == name {
+		return gofuse.OK
+	}
+	r := fs.admit(&request{interrupted: cancel, once: true, across: fs.device.InodeOf(in.Newdir) != vfs.Inode(in.NodeId)}, &in.InHeader)
 	defer r.end()
 	from, to := subject{r.inode, name}, subject{fs.device.InodeOf(in.Newdir), newName}
 	var moved []subject
@@ -165,8 +171,8 @@ func (fs *filesystem) Rename(cancel <-chan struct{}, in *gofuse.RenameIn, name, 
 	if err == nil && mode != vfs.Exchange {
 		fs.copies.removed(from)
 	}
-	if err == nil && from.inode != to.inode {
-		fs.reparented(r, from, to)
+	if err == nil {
+		fs.renamed(r, from, to)
 	}
 	for _, s := range moved {
 		if err == nil && !fs.client.HasName(s.inode, s.name) { // another client has changed it already

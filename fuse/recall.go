@@ -1,14 +1,17 @@
 package fuse
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
+	"os"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/base/uptime"
 )
@@ -25,7 +28,7 @@ var _ vfs.Kernel = kernel{}
 func (k kernel) Recall(r vfs.Recall, dropped, settled func()) {
 	s := subject{r.Inode, r.Name}
 	timed, pages, owner := k.copies.recalled(s, r)
-	moved := k.copies.hasPlaced(r.Moved)
+	moved := k.copies.placeOf(r.Moved) != subject{}
 	if timed == nil && !pages && !owner && !moved {
 		settled()
 		return
@@ -128,22 +131,41 @@ func (fs *filesystem) recallPages(r vfs.Recall) {
 	}
 }
 
-// refreshSize tells the kernel that an open file has grown. It does not ask before it
-// splices or copies from a file, or faults in a page, but goes by the size that it has.
+// refresh has the kernel fetch an inode's attributes now, or look up a name.
+func (fs *filesystem) refresh(ctx context.Context, s subject) error {
+	at, err := fs.spot(ctx, s.inode)
+	if err != nil {
+		return err
+	}
+	return fs.device.Refresh(ctx, at, s.name)
+}
+
+// spot says how the courier is to find an inode. Only root can do so by its number.
+func (fs *filesystem) spot(ctx context.Context, inode vfs.Inode) (mountpoint.Spot, error) {
+	if os.Geteuid() == 0 {
+		return mountpoint.Spot{Inode: uint64(inode)}, nil
+	}
+	path, err := fs.client.Locate(ctx, inode)
+	return mountpoint.Spot{Inode: uint64(inode), Path: cmp.Or(path, ".")}, err
+}
+
+// refreshSize tells the kernel that an open file has grown. It does not ask before it appends
+// to a file, splices or copies from it, or faults in a page, but goes by the size that it has.
 func (fs *filesystem) refreshSize(r vfs.Recall) {
-	if !r.Resized || !fs.copies.beingRead(r.Inode) {
+	if !r.Resized || !fs.copies.needsSize(r.Inode) {
 		return
 	}
 	// This also gets the callback by which the next change is heard of.
 	attr, err := fs.client.AwaitChange(fs.life, r)
 	if err == nil && attr.Size > 0 {
-		_ = fs.device.Refresh(fs.life, r.Inode) // only root can
+		_ = fs.refresh(fs.life, subject{inode: r.Inode}) // it fails if the file or the mount has gone
 	}
 }
 
-func (c *copies) beingRead(inode vfs.Inode) (read bool) {
-	c.withOpen(inode, func(o *openInode) { read = o.readers > 0 })
-	return read
+// needsSize reports whether the kernel may go by its copy of a size. A write that is under way corrects that itself.
+func (c *copies) needsSize(inode vfs.Inode) (needs bool) {
+	c.withOpen(inode, func(o *openInode) { needs = o.readers > 0 || o.writing == 0 })
+	return needs
 }
 
 // asking notes a request for an inode's attributes.
@@ -164,10 +186,11 @@ func (c *copies) askingFor(inode vfs.Inode, among []uint64) (uniques []uint64) {
 	return uniques
 }
 
-// refreshOwner brings the kernel's copy of a mode and an owner up to date. Failing that, it
-// waits until a path to the inode must be looked up again.
+// refreshOwner brings the kernel's copy of a mode and an owner up to date: it decides who may
+// change a mode or remove a name by the owner that it last heard of, however long ago. Failing
+// that, it waits until a path to the inode must be looked up again.
 func (fs *filesystem) refreshOwner(r vfs.Recall) {
-	if _, err := fs.client.AwaitChange(fs.life, r); err != nil || fs.device.Refresh(fs.life, r.Inode) == nil {
+	if _, err := fs.client.AwaitChange(fs.life, r); err != nil || fs.refresh(fs.life, subject{inode: r.Inode}) == nil {
 		return
 	}
 	fs.copies.mu.Lock()
@@ -182,14 +205,22 @@ func (k kernel) Reset() {
 	open := slices.Collect(maps.Keys(k.copies.open))
 	k.copies.mu.Unlock()
 	k.background(func() {
+		dirs := map[vfs.Inode]bool{}
 		for _, inode := range open {
 			// Each of these fails only if the inode or the mount has gone.
-			if attr, err := k.client.GetAttr(k.life, inode); err == nil {
-				if _ = k.revalidate(k.life, &attr, false); !k.copies.checkedByKernel(&attr) || k.copies.beingRead(inode) {
-					_ = k.device.Refresh(k.life, inode)
+			attr, err := k.client.GetAttr(k.life, inode)
+			if err == nil {
+				var doubted bool
+				k.copies.withOpen(inode, func(o *openInode) { doubted = o.readers > 0 || !isDir(&attr) && o.foreign < attr.ForeignVersion })
+				if _ = k.revalidate(k.life, &attr, false); doubted || !k.copies.checkedByKernel(&attr) {
+					_ = k.refresh(k.life, subject{inode: inode})
 				}
 			}
+			if err != nil || isDir(&attr) {
+				dirs[inode] = true
+			}
 		}
+		k.retrace(dirs)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"slices"
@@ -253,6 +254,52 @@ func TestADirectoryThatAnotherMountHasMovedCanBeMovedOn(t *testing.T) {
 	for range 10 {
 		must(t, unix.Rename(dir.a+"/x/d", dir.a+"/y/d"))
 		must(t, unix.Rename(dir.slow+"/y/d", dir.slow+"/x/d"))
+	}
+}
+
+// The kernel cannot move a directory while its old parent is locked, or during any rename between directories.
+func TestADirectoryThatAnotherMountHasMovedIsFoundBesideBusyCalls(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	dir := newDir(t)
+	must(t, errors.Join(os.MkdirAll(dir.a+"/x/p", 0o755), os.Mkdir(dir.a+"/y", 0o755)))
+	var busy sync.WaitGroup
+	var over atomic.Bool
+	defer busy.Wait()
+	defer over.Store(true)
+	for _, name := range []string{"/f", "/g", "/h"} {
+		must(t, os.WriteFile(dir.b+"/x/p"+name, nil, 0o644))
+		busy.Go(func() {
+			for !over.Load() {
+				if err := errors.Join(unix.Rename(dir.b+"/x/p"+name, dir.b+"/x"+name), unix.Rename(dir.b+"/x"+name, dir.b+"/x/p"+name)); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	for i := range 6 {
+		name := fmt.Sprint("/", i)
+		must(t, os.Mkdir(dir.a+"/x"+name, 0o755))
+		if lstat(t, dir.b+"/x"+name); i%2 == 0 {
+			open(t, dir.b+"/x"+name, unix.O_DIRECTORY)
+		}
+		must(t, unix.Rename(dir.a+"/x"+name, dir.a+"/y"+name))
+		open(t, dir.b+"/y"+name, unix.O_DIRECTORY)
+	}
+}
+
+func TestADescriptorsOffsetFollowsAnotherMountsAppend(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	file := newFile(t, nil)
+	writers := []*os.File{open(t, file.a, os.O_WRONLY|os.O_APPEND), open(t, file.slow, os.O_WRONLY|os.O_APPEND)}
+	for i := range int64(8) {
+		f := writers[i%2]
+		must(t, errors.Join(second(f.WriteString("abc")), f.Sync()))
+		offset, err := f.Seek(0, io.SeekCurrent)
+		must(t, err)
+		equal(t, offset, 3*(i+1))
 	}
 }
 

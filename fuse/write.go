@@ -6,6 +6,7 @@ import (
 	"math"
 	"sync"
 	"syscall"
+	"time"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -126,7 +127,16 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 	if !direct {
 		return nil
 	}
-	return fs.showWrite(ctx, inode, offset, hidden)
+	if err := fs.showWrite(ctx, inode, offset, hidden); err != nil {
+		return err
+	}
+	if offset > given {
+		// The next append takes the descriptor's offset from the kernel's size. A path to the file may be locked.
+		soon, cancel := context.WithTimeout(ctx, slack)
+		defer cancel()
+		_ = fs.refresh(soon, subject{inode: inode}) // the bytes are in their place all the same
+	}
+	return nil
 }
 
 // showWrite drops the pages that a reader may have fetched just before a direct write,
@@ -149,6 +159,8 @@ type record struct {
 	// open means that more may follow the last request, which came at this count.
 	open  bool
 	count uint64
+	// guessing is open for a caller that cannot be read.
+	guessing bool
 }
 
 // follow reports whether a request continues the same call as the last. If more may follow
@@ -158,16 +170,17 @@ func (r *record) follow(thread uint32, mayBeCut bool) (continues bool, unfinishe
 	defer r.mu.Unlock()
 	same := r.writes != nil && r.writes.Thread == thread
 	wasOpen := r.open && same
-	if r.open = false; !wasOpen && !mayBeCut {
+	if r.open = false; !wasOpen && !mayBeCut && !r.guessing {
 		return false, nil
 	}
 	if !same {
 		r.closeLocked()
 		if r.writes, _ = proc.OpenWrites(thread); r.writes == nil {
-			return false, nil // nothing can be known of this caller
+			return r.guessLocked(mayBeCut)
 		}
 	}
 	writes := r.writes
+	r.guessing = false
 	count, alive := writes.Count()
 	continues = wasOpen && alive && count == r.count
 	if r.count, r.open = count, mayBeCut && alive; !r.open {
@@ -182,6 +195,16 @@ func (r *record) follow(thread uint32, mayBeCut bool) (continues bool, unfinishe
 		now, alive := writes.Count()
 		return alive && now == count
 	}
+}
+
+// guessLocked is follow for a caller of which nothing can be known: a call may go on until it has paused for long.
+func (r *record) guessLocked(mayBeCut bool) (continues bool, unfinished func() bool) {
+	continues, r.guessing = r.guessing, mayBeCut
+	if !mayBeCut {
+		return continues, nil
+	}
+	began := time.Now()
+	return continues, func() bool { return time.Since(began) < slack }
 }
 
 func (r *record) closeLocked() {

@@ -20,7 +20,7 @@ type Recall struct {
 	Txid  ids.Txid
 	// Content means that a file's bytes have changed, Resized perhaps its size too, and Access its AccessVersion.
 	Content, Resized, Access bool
-	// Moved is the directory that the name led to, if that now has the name NewName in NewDir.
+	// Moved is the directory that the name led to. It now has the name NewName in NewDir, or is removed if that is zero.
 	Moved, NewDir Inode
 	NewName       string
 }
@@ -35,6 +35,8 @@ type Kernel interface {
 	// Reset says that any inode may have changed, with no recall. Copies that have a time
 	// limit are not in doubt.
 	Reset()
+	// Busy reports whether it has a copy with no time limit, though nothing is open.
+	Busy() bool
 }
 
 // SetKernel has recalls passed on to k.
@@ -74,7 +76,10 @@ func (c *Client) wake(ctx context.Context) {
 // above is the client as its cache's listener sees it.
 type above struct{ *Client }
 
-func (a above) Busy() bool { return a.files.handles.Load() > 0 }
+func (a above) Busy() bool {
+	k := a.kernel.Load()
+	return a.files.handles.Load() > 0 || k != nil && (*k).Busy()
+}
 
 func (a above) Recall(r *wire.Recall, dropped, settled func()) {
 	n := r.Notice

@@ -110,6 +110,17 @@ func (c *Client) Parent(ctx context.Context, dir Attr) (Inode, error) {
 	return c.top.parentOf(dir.Inode, dir.Parent), nil
 }
 
+// Locate returns the path from the top to an inode's newest name. It may be old by then.
+func (c *Client) Locate(ctx context.Context, inode Inode) (string, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	if err := c.ahead.settle(ctx, inode); err != nil {
+		return "", err
+	}
+	found, err := wire.Locate.Call(ctx, c.nameNodes, &wire.LocateRequest{Inode: uint64(inode), Top: uint64(c.top.Inode)})
+	return string(found.GetPath()), err
+}
+
 // mayBeRefused reports whether the certificate keeps the client from acting as a file's owner.
 func (c *Client) mayBeRefused(owner uint32) bool {
 	if a := c.identity.AllSquash; a != nil {

@@ -30,6 +30,8 @@ var bugs = []bug{
 	{name: "audit-forgets-moves", scenario: "audit-log", edits: []edit{{"metadata/internal/state/events.go", "	if movesDirectory(e) {\n\t\ttx.txn.Set", "	if false {\n\t\ttx.txn.Set"}}},
 	{name: "hold-keeps-nothing", scenario: "backup-holds-its-blocks", edits: []edit{{"metadata/internal/state/hold.go", "if longest == nil {", "if longest == nil || true {"}}},
 	{name: "lost-lock-fences-nobody", scenario: "lost-lock-fences", edits: []edit{{"fuse/caller.go", "	if r.pid == 0 {", "	if true {"}}},
+	{name: "working-directory-rests", scenario: "working-directory-follows", edits: []edit{{"client/vfs/recall.go", "k != nil && (*k).Busy()", "k != nil && false"}}},
+	{name: "unheard-moves-stay", scenario: "working-directory-follows", edits: []edit{{"fuse/recall.go", "k.retrace(dirs)", "_ = dirs"}}},
 	{name: "stop-leaves-mapped-pages", scenario: "stop-a-busy-mount", edits: []edit{{"fuse/stop.go", "s.gate.device.DropPages(ctx, inode, 0)", "error(nil)"}}},
 	{name: "syncfs-commits-nothing", scenario: "syncfs-commits", edits: []edit{{"client/vfs/drain.go", "	files := c.files.all()\n	last := submitAll(files)\n	for i", "	files := c.files.all()[:0]\n	last := submitAll(files)\n	for i"}}},
 	{name: "resent-request-runs-again", scenario: "resent-requests-run-once", edits: []edit{{"client/vfs/deeds.go", "if len(c.deeds.inherited) == 0 {", "if true {"}}},

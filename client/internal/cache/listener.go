@@ -29,7 +29,7 @@ const (
 
 // Above is whatever keeps copies of what the cache gave: open files, and a kernel.
 type Above interface {
-	// Busy reports whether a file is open, whose recalls must be heard even if nothing is asked.
+	// Busy reports whether recalls must be heard even if nothing is asked, as for an open file.
 	Busy() bool
 	// Recall gets each recall that the cache has obeyed. It must not wait. It calls dropped
 	// once no name, stat or read gives the old value, and then settled once nothing does.

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -29,10 +30,13 @@ import (
 const (
 	errandNotice byte = iota
 	errandRefresh
+	errandRename
 
 	courierName = "steadfs-notices"
 	// maxErrands each hold a thread of the courier's.
 	maxErrands = 256
+	// maxErrand has room for two paths and a name.
+	maxErrand = 9 << 10
 	// cloneDevice is the kernel's FUSE_DEV_IOC_CLONE.
 	cloneDevice = 0x8004e500
 )
@@ -51,6 +55,7 @@ type courier struct {
 	abandoned *os.File
 	// room has a token for each errand under way.
 	room chan struct{}
+	pid  atomic.Uint32
 
 	mu sync.Mutex
 	// line is nil while no courier runs.
@@ -128,6 +133,7 @@ func (c *courier) startLocked() error {
 		return errors.Join(err, line.Close())
 	}
 	c.line = line
+	c.pid.Store(uint32(process.Process.Pid))
 	c.running.Go(func() {
 		c.listen(line)
 		_ = process.Wait() // its errands have been failed already
@@ -180,7 +186,7 @@ func runCourier(mountText string) {
 	mountpoint.OutlastDevice()
 	var errands sync.WaitGroup
 	for {
-		packet := make([]byte, 512)
+		packet := make([]byte, maxErrand)
 		n, err := unix.Read(line, packet)
 		if errors.Is(err, unix.EINTR) {
 			continue
@@ -189,10 +195,14 @@ func runCourier(mountText string) {
 		}
 		errands.Go(func() {
 			var err error
-			if body := packet[9:n]; packet[8] == errandNotice {
+			switch body := packet[9:n]; packet[8] {
+			case errandNotice:
 				_, err = unix.Write(device, body)
-			} else {
-				err = mount.Refresh(binary.NativeEndian.Uint64(body), string(body[8:]))
+			case errandRefresh:
+				s, _, name := unpack(body)
+				err = mount.Refresh(s, name)
+			case errandRename:
+				err = mount.Rename(unpack(body))
 			}
 			errno, known := errors.AsType[unix.Errno](err)
 			if err != nil && !known {

@@ -3,12 +3,14 @@ package device
 import (
 	"context"
 	"encoding/binary"
-	"os"
+	"strings"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/steadfs/steadfs/fuse/internal/proc"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/mountpoint"
 )
 
 // The kernel's numbers for notices. Each fails with ENOENT if it has nothing to drop.
@@ -46,16 +48,35 @@ func (d *Device) DropName(ctx context.Context, dir ids.Inode, name string, mayBe
 	return d.courier.send(ctx, errandNotice, message(0, invalidateEntry, notice, name+"\x00"))
 }
 
-// Refresh makes the kernel fetch an inode's attributes now. It decides who may change a
-// mode or remove a name by the owner that it last heard of, however long ago. Only root can do this.
-func (d *Device) Refresh(ctx context.Context, inode ids.Inode) error { return d.LookUp(ctx, inode, "") }
+// Refresh makes the kernel fetch an inode's attributes now, or look up a name in it if one is given.
+func (d *Device) Refresh(ctx context.Context, s mountpoint.Spot, name string) error {
+	return d.courier.send(ctx, errandRefresh, d.pack(s, s, name))
+}
 
-// LookUp makes the kernel look up a name now. Only root can do this.
-func (d *Device) LookUp(ctx context.Context, dir ids.Inode, name string) error {
-	if os.Geteuid() != 0 {
-		return unix.EPERM
+// Rename makes the kernel ask to move a name from one directory to another.
+func (d *Device) Rename(ctx context.Context, from, to mountpoint.Spot, name string) error {
+	return d.courier.send(ctx, errandRename, d.pack(from, to, name))
+}
+
+// pack is the body of those errands: two numbers, and then two paths and a name with NULs between them.
+func (d *Device) pack(from, to mountpoint.Spot, name string) (body []byte) {
+	for _, s := range []mountpoint.Spot{from, to} {
+		if s.Path == "" {
+			s.Inode = d.NodeOf(ids.Inode(s.Inode))
+		}
+		body = binary.NativeEndian.AppendUint64(body, s.Inode)
 	}
-	return d.courier.send(ctx, errandRefresh, append(binary.NativeEndian.AppendUint64(nil, d.NodeOf(dir)), name...))
+	return append(body, from.Path+"\x00"+to.Path+"\x00"+name...)
+}
+
+func unpack(body []byte) (from, to mountpoint.Spot, name string) {
+	texts := strings.SplitN(string(body[16:]), "\x00", 3)
+	return mountpoint.Spot{Inode: binary.NativeEndian.Uint64(body), Path: texts[0]}, mountpoint.Spot{Inode: binary.NativeEndian.Uint64(body[8:]), Path: texts[1]}, texts[2]
+}
+
+// IsCourier reports whether a thread is one that runs those errands.
+func (d *Device) IsCourier(thread uint32) bool {
+	return thread != 0 && proc.ProcessOf(thread) == d.courier.pid.Load()
 }
 
 // StopCourier waits for the notices that are under way, and refuses more.

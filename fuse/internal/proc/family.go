@@ -2,7 +2,9 @@ package proc
 
 import (
 	"fmt"
+	"iter"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -51,14 +53,34 @@ func StartedBy(pid uint32, t time.Time) bool {
 func HasOpen(pid uint32, device, inode uint64) bool {
 	dir := fmt.Sprintf("/proc/%d/fd/", pid)
 	descriptors, _ := os.ReadDir(dir) // a process that cannot be read has none
-	for _, d := range descriptors {
-		var stat unix.Statx_t
-		err := unix.Statx(unix.AT_FDCWD, dir+d.Name(), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat)
-		if err == nil && stat.Ino == inode && unix.Mkdev(stat.Dev_major, stat.Dev_minor) == device {
-			return true
+	return slices.ContainsFunc(descriptors, func(d os.DirEntry) bool { return inodeOn(device, dir+d.Name()) == inode })
+}
+
+// WorkingDirs yields the working directories that processes have on a device. It sends no
+// request to any filesystem.
+func WorkingDirs(device uint64) iter.Seq2[uint32, uint64] {
+	return func(yield func(pid uint32, inode uint64) bool) {
+		entries, _ := os.ReadDir("/proc") // without it no process can be seen
+		for _, e := range entries {
+			pid, _ := strconv.ParseUint(e.Name(), 10, 32) // no process has the number 0
+			if inode := WorkingDir(uint32(pid), device); inode != 0 && !yield(uint32(pid), inode) {
+				return
+			}
 		}
 	}
-	return false
+}
+
+// WorkingDir returns a process's working directory if that is on a device, and otherwise zero.
+func WorkingDir(pid uint32, device uint64) (inode uint64) {
+	return inodeOn(device, fmt.Sprintf("/proc/%d/cwd", pid))
+}
+
+func inodeOn(device uint64, link string) uint64 {
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat) != nil || unix.Mkdev(stat.Dev_major, stat.Dev_minor) != device {
+		return 0
+	}
+	return stat.Ino
 }
 
 // MayHaveMapped reports whether a thread has a shared mapping of a file that it can store to,

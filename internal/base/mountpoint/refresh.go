@@ -37,31 +37,65 @@ func (ns Namespace) OpenRoot(path string) (root *os.File, err error) {
 	return root, err
 }
 
-// Refresh has the kernel fetch the attributes of one of the mount's inodes, or look up a
-// name in it if one is given. Only root may, and never the process that serves the mount.
-func (m Mount) Refresh(inode uint64, name string) error {
-	// fuseHandle is the kernel's FILEID_INO64_GEN: the two halves of a node id, and a generation.
-	const fuseHandle = 0x81
-	handle, _ := binary.Append(nil, binary.NativeEndian, [3]uint32{uint32(inode >> 32), uint32(inode), 0}) // it is of fixed size
-	return m.ns.enter(func() error {
+// Spot is one of a mount's inodes. Root finds it by its number, and anyone else by its path from the top.
+type Spot struct {
+	Inode uint64
+	Path  string
+}
+
+// Refresh has the kernel fetch an inode's attributes, or look up a name in it if one is
+// given. The process that serves the mount must never do this, nor Rename.
+func (m Mount) Refresh(s Spot, name string) error {
+	return m.at(s, func(fd int) error {
+		var stat unix.Statx_t
+		err := unix.Statx(fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, &stat)
+		if err == nil && s.Path != "" && name == "" && stat.Ino != s.Inode {
+			return unix.ESTALE
+		}
+		return err
+	})
+}
+
+// Rename moves a name from one directory to another.
+func (m Mount) Rename(from, to Spot, name string) error {
+	return m.at(from, func(fromFD int) error {
+		return m.at(to, func(toFD int) error { return unix.Renameat(fromFD, name, toFD, name) })
+	})
+}
+
+func (m Mount) at(s Spot, use func(fd int) error) error {
+	fd := -1
+	err := m.ns.enter(func() error {
 		p, err := m.ns.pin(m.path)
 		if err != nil {
 			return err
 		}
 		defer p.close()
-		if p.device != m.device {
-			return unix.ENODEV
+		switch {
+		case p.device != m.device:
+			err = unix.ENODEV
+		case s.Path == "":
+			fd, err = p.openByNumber(s.Inode)
+		default:
+			fd, err = unix.Openat2(p.fd, s.Path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS})
 		}
-		root, err := unix.Openat(p.fd, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = unix.Close(root) }()
-		fd, err := unix.OpenByHandleAt(root, unix.NewFileHandle(fuseHandle, handle), unix.O_PATH|unix.O_CLOEXEC)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = unix.Close(fd) }()
-		return unix.Statx(fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, new(unix.Statx_t))
+		return err
 	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	return use(fd)
+}
+
+func (p pinned) openByNumber(inode uint64) (int, error) {
+	// fuseHandle is the kernel's FILEID_INO64_GEN: the two halves of a node id, and a generation.
+	const fuseHandle = 0x81
+	handle, _ := binary.Append(nil, binary.NativeEndian, [3]uint32{uint32(inode >> 32), uint32(inode), 0}) // it is of fixed size
+	root, err := unix.Openat(p.fd, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = unix.Close(root) }()
+	return unix.OpenByHandleAt(root, unix.NewFileHandle(fuseHandle, handle), unix.O_PATH|unix.O_CLOEXEC)
 }

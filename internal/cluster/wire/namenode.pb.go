@@ -70,7 +70,7 @@ func (x Lock_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Lock_Type.Descriptor instead.
 func (Lock_Type) EnumDescriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{50, 0}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{52, 0}
 }
 
 // Call makes a mutation run exactly once: sent again, to any NameNode, it gets
@@ -1180,7 +1180,7 @@ type Notice struct {
 	Resized bool `protobuf:"varint,5,opt,name=resized,proto3" json:"resized,omitempty"`
 	// Another session is to have this directory exclusively: drop all of its names.
 	Names bool `protobuf:"varint,6,opt,name=names,proto3" json:"names,omitempty"`
-	// The name led to this directory, which now has that name.
+	// The name led to this directory, which now has that name, or none.
 	Moved   uint64  `protobuf:"varint,7,opt,name=moved,proto3" json:"moved,omitempty"`
 	MovedTo *Notice `protobuf:"bytes,8,opt,name=moved_to,json=movedTo,proto3" json:"moved_to,omitempty"`
 	// That of the inode or the directory. One that changes volumes has a notice in each.
@@ -1659,6 +1659,104 @@ func (x *InodeRequest) GetUid() uint32 {
 	return 0
 }
 
+type LocateRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Inode uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
+	// The directory from which the path is to lead.
+	Top           uint64 `protobuf:"varint,2,opt,name=top,proto3" json:"top,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocateRequest) Reset() {
+	*x = LocateRequest{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocateRequest) ProtoMessage() {}
+
+func (x *LocateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
+func (*LocateRequest) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *LocateRequest) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *LocateRequest) GetTop() uint64 {
+	if x != nil {
+		return x.Top
+	}
+	return 0
+}
+
+// Located is a path to an inode's newest name, with no slash before it.
+type Located struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Located) Reset() {
+	*x = Located{}
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Located) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Located) ProtoMessage() {}
+
+func (x *Located) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Located.ProtoReflect.Descriptor instead.
+func (*Located) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Located) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
 type LookupRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Parent uint64                 `protobuf:"varint,1,opt,name=parent,proto3" json:"parent,omitempty"`
@@ -1674,7 +1772,7 @@ type LookupRequest struct {
 
 func (x *LookupRequest) Reset() {
 	*x = LookupRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +1784,7 @@ func (x *LookupRequest) String() string {
 func (*LookupRequest) ProtoMessage() {}
 
 func (x *LookupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[18]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +1797,7 @@ func (x *LookupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
 func (*LookupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{18}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LookupRequest) GetParent() uint64 {
@@ -1740,7 +1838,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +1850,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[19]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +1863,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{19}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Entry) GetName() []byte {
@@ -1799,7 +1897,7 @@ type ReadDirRequest struct {
 
 func (x *ReadDirRequest) Reset() {
 	*x = ReadDirRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +1909,7 @@ func (x *ReadDirRequest) String() string {
 func (*ReadDirRequest) ProtoMessage() {}
 
 func (x *ReadDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[20]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +1922,7 @@ func (x *ReadDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadDirRequest.ProtoReflect.Descriptor instead.
 func (*ReadDirRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{20}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReadDirRequest) GetInode() uint64 {
@@ -1873,7 +1971,7 @@ type ReadDirReply struct {
 
 func (x *ReadDirReply) Reset() {
 	*x = ReadDirReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +1983,7 @@ func (x *ReadDirReply) String() string {
 func (*ReadDirReply) ProtoMessage() {}
 
 func (x *ReadDirReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[21]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +1996,7 @@ func (x *ReadDirReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadDirReply.ProtoReflect.Descriptor instead.
 func (*ReadDirReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{21}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReadDirReply) GetDir() *Attr {
@@ -1952,7 +2050,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1964,7 +2062,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[22]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1977,7 +2075,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{22}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateRequest) GetCall() *Call {
@@ -2100,7 +2198,7 @@ type Changed struct {
 
 func (x *Changed) Reset() {
 	*x = Changed{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2112,7 +2210,7 @@ func (x *Changed) String() string {
 func (*Changed) ProtoMessage() {}
 
 func (x *Changed) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[23]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2125,7 +2223,7 @@ func (x *Changed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changed.ProtoReflect.Descriptor instead.
 func (*Changed) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{23}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Changed) GetAttr() *Attr {
@@ -2190,7 +2288,7 @@ type Exclusive struct {
 
 func (x *Exclusive) Reset() {
 	*x = Exclusive{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2202,7 +2300,7 @@ func (x *Exclusive) String() string {
 func (*Exclusive) ProtoMessage() {}
 
 func (x *Exclusive) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[24]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2215,7 +2313,7 @@ func (x *Exclusive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exclusive.ProtoReflect.Descriptor instead.
 func (*Exclusive) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{24}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Exclusive) GetLease() *Lease {
@@ -2242,7 +2340,7 @@ type InodeRange struct {
 
 func (x *InodeRange) Reset() {
 	*x = InodeRange{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2254,7 +2352,7 @@ func (x *InodeRange) String() string {
 func (*InodeRange) ProtoMessage() {}
 
 func (x *InodeRange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[25]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2267,7 +2365,7 @@ func (x *InodeRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InodeRange.ProtoReflect.Descriptor instead.
 func (*InodeRange) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{25}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *InodeRange) GetFirst() uint64 {
@@ -2299,7 +2397,7 @@ type BatchRequest struct {
 
 func (x *BatchRequest) Reset() {
 	*x = BatchRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2311,7 +2409,7 @@ func (x *BatchRequest) String() string {
 func (*BatchRequest) ProtoMessage() {}
 
 func (x *BatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2324,7 +2422,7 @@ func (x *BatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchRequest.ProtoReflect.Descriptor instead.
 func (*BatchRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{26}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BatchRequest) GetSession() uint64 {
@@ -2365,7 +2463,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2475,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2488,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{27}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Step) GetMethod() string {
@@ -2438,7 +2536,7 @@ type BatchReply struct {
 
 func (x *BatchReply) Reset() {
 	*x = BatchReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2450,7 +2548,7 @@ func (x *BatchReply) String() string {
 func (*BatchReply) ProtoMessage() {}
 
 func (x *BatchReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2463,7 +2561,7 @@ func (x *BatchReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchReply.ProtoReflect.Descriptor instead.
 func (*BatchReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{28}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *BatchReply) GetChanged() []*Changed {
@@ -2514,7 +2612,7 @@ type LinkRequest struct {
 
 func (x *LinkRequest) Reset() {
 	*x = LinkRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2526,7 +2624,7 @@ func (x *LinkRequest) String() string {
 func (*LinkRequest) ProtoMessage() {}
 
 func (x *LinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2539,7 +2637,7 @@ func (x *LinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkRequest.ProtoReflect.Descriptor instead.
 func (*LinkRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{29}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *LinkRequest) GetCall() *Call {
@@ -2584,7 +2682,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2596,7 +2694,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2609,7 +2707,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{30}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RemoveRequest) GetCall() *Call {
@@ -2662,7 +2760,7 @@ type RenameRequest struct {
 
 func (x *RenameRequest) Reset() {
 	*x = RenameRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2674,7 +2772,7 @@ func (x *RenameRequest) String() string {
 func (*RenameRequest) ProtoMessage() {}
 
 func (x *RenameRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2687,7 +2785,7 @@ func (x *RenameRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameRequest.ProtoReflect.Descriptor instead.
 func (*RenameRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{31}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RenameRequest) GetCall() *Call {
@@ -2755,7 +2853,7 @@ type AttrChange struct {
 
 func (x *AttrChange) Reset() {
 	*x = AttrChange{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2767,7 +2865,7 @@ func (x *AttrChange) String() string {
 func (*AttrChange) ProtoMessage() {}
 
 func (x *AttrChange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2780,7 +2878,7 @@ func (x *AttrChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttrChange.ProtoReflect.Descriptor instead.
 func (*AttrChange) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{32}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *AttrChange) GetMode() uint32 {
@@ -2837,7 +2935,7 @@ type SetAttrRequest struct {
 
 func (x *SetAttrRequest) Reset() {
 	*x = SetAttrRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2849,7 +2947,7 @@ func (x *SetAttrRequest) String() string {
 func (*SetAttrRequest) ProtoMessage() {}
 
 func (x *SetAttrRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2862,7 +2960,7 @@ func (x *SetAttrRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAttrRequest.ProtoReflect.Descriptor instead.
 func (*SetAttrRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{33}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SetAttrRequest) GetCall() *Call {
@@ -2896,7 +2994,7 @@ type Xattr struct {
 
 func (x *Xattr) Reset() {
 	*x = Xattr{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2908,7 +3006,7 @@ func (x *Xattr) String() string {
 func (*Xattr) ProtoMessage() {}
 
 func (x *Xattr) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2921,7 +3019,7 @@ func (x *Xattr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Xattr.ProtoReflect.Descriptor instead.
 func (*Xattr) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{34}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Xattr) GetName() []byte {
@@ -2949,7 +3047,7 @@ type Xattrs struct {
 
 func (x *Xattrs) Reset() {
 	*x = Xattrs{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2961,7 +3059,7 @@ func (x *Xattrs) String() string {
 func (*Xattrs) ProtoMessage() {}
 
 func (x *Xattrs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2974,7 +3072,7 @@ func (x *Xattrs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Xattrs.ProtoReflect.Descriptor instead.
 func (*Xattrs) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{35}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Xattrs) GetAttr() *Attr {
@@ -3008,7 +3106,7 @@ type SetXattrRequest struct {
 
 func (x *SetXattrRequest) Reset() {
 	*x = SetXattrRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3020,7 +3118,7 @@ func (x *SetXattrRequest) String() string {
 func (*SetXattrRequest) ProtoMessage() {}
 
 func (x *SetXattrRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3033,7 +3131,7 @@ func (x *SetXattrRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetXattrRequest.ProtoReflect.Descriptor instead.
 func (*SetXattrRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{36}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SetXattrRequest) GetCall() *Call {
@@ -3108,7 +3206,7 @@ type ExtentsRequest struct {
 
 func (x *ExtentsRequest) Reset() {
 	*x = ExtentsRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3120,7 +3218,7 @@ func (x *ExtentsRequest) String() string {
 func (*ExtentsRequest) ProtoMessage() {}
 
 func (x *ExtentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3133,7 +3231,7 @@ func (x *ExtentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtentsRequest.ProtoReflect.Descriptor instead.
 func (*ExtentsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{37}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExtentsRequest) GetInode() uint64 {
@@ -3204,7 +3302,7 @@ type SmallFile struct {
 
 func (x *SmallFile) Reset() {
 	*x = SmallFile{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3216,7 +3314,7 @@ func (x *SmallFile) String() string {
 func (*SmallFile) ProtoMessage() {}
 
 func (x *SmallFile) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3229,7 +3327,7 @@ func (x *SmallFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SmallFile.ProtoReflect.Descriptor instead.
 func (*SmallFile) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{38}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SmallFile) GetInode() uint64 {
@@ -3270,7 +3368,7 @@ type ExtentsReply struct {
 
 func (x *ExtentsReply) Reset() {
 	*x = ExtentsReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3282,7 +3380,7 @@ func (x *ExtentsReply) String() string {
 func (*ExtentsReply) ProtoMessage() {}
 
 func (x *ExtentsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3295,7 +3393,7 @@ func (x *ExtentsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtentsReply.ProtoReflect.Descriptor instead.
 func (*ExtentsReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{39}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ExtentsReply) GetAttr() *Attr {
@@ -3359,7 +3457,7 @@ type AcquireRequest struct {
 
 func (x *AcquireRequest) Reset() {
 	*x = AcquireRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3371,7 +3469,7 @@ func (x *AcquireRequest) String() string {
 func (*AcquireRequest) ProtoMessage() {}
 
 func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3384,7 +3482,7 @@ func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireRequest.ProtoReflect.Descriptor instead.
 func (*AcquireRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{40}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *AcquireRequest) GetCall() *Call {
@@ -3434,7 +3532,7 @@ type AwaitLeaseRequest struct {
 
 func (x *AwaitLeaseRequest) Reset() {
 	*x = AwaitLeaseRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3446,7 +3544,7 @@ func (x *AwaitLeaseRequest) String() string {
 func (*AwaitLeaseRequest) ProtoMessage() {}
 
 func (x *AwaitLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3459,7 +3557,7 @@ func (x *AwaitLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitLeaseRequest.ProtoReflect.Descriptor instead.
 func (*AwaitLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{41}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *AwaitLeaseRequest) GetSession() uint64 {
@@ -3487,7 +3585,7 @@ type Awaited struct {
 
 func (x *Awaited) Reset() {
 	*x = Awaited{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3499,7 +3597,7 @@ func (x *Awaited) String() string {
 func (*Awaited) ProtoMessage() {}
 
 func (x *Awaited) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3512,7 +3610,7 @@ func (x *Awaited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Awaited.ProtoReflect.Descriptor instead.
 func (*Awaited) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{42}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Awaited) GetReady() bool {
@@ -3542,7 +3640,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3554,7 +3652,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[43]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3567,7 +3665,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{43}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ReleaseRequest) GetCall() *Call {
@@ -3624,7 +3722,7 @@ type AllocateRequest struct {
 
 func (x *AllocateRequest) Reset() {
 	*x = AllocateRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3636,7 +3734,7 @@ func (x *AllocateRequest) String() string {
 func (*AllocateRequest) ProtoMessage() {}
 
 func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[44]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3649,7 +3747,7 @@ func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocateRequest.ProtoReflect.Descriptor instead.
 func (*AllocateRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{44}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *AllocateRequest) GetCall() *Call {
@@ -3728,7 +3826,7 @@ type BlockEnd struct {
 
 func (x *BlockEnd) Reset() {
 	*x = BlockEnd{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3740,7 +3838,7 @@ func (x *BlockEnd) String() string {
 func (*BlockEnd) ProtoMessage() {}
 
 func (x *BlockEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[45]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3753,7 +3851,7 @@ func (x *BlockEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockEnd.ProtoReflect.Descriptor instead.
 func (*BlockEnd) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{45}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *BlockEnd) GetBlock() uint64 {
@@ -3813,7 +3911,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3825,7 +3923,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[46]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3838,7 +3936,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{46}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CommitRequest) GetCall() *Call {
@@ -3943,7 +4041,7 @@ type CloneRequest struct {
 
 func (x *CloneRequest) Reset() {
 	*x = CloneRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3955,7 +4053,7 @@ func (x *CloneRequest) String() string {
 func (*CloneRequest) ProtoMessage() {}
 
 func (x *CloneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[47]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3968,7 +4066,7 @@ func (x *CloneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneRequest.ProtoReflect.Descriptor instead.
 func (*CloneRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{47}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *CloneRequest) GetCall() *Call {
@@ -4030,7 +4128,7 @@ type CloneReply struct {
 
 func (x *CloneReply) Reset() {
 	*x = CloneReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4042,7 +4140,7 @@ func (x *CloneReply) String() string {
 func (*CloneReply) ProtoMessage() {}
 
 func (x *CloneReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[48]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4055,7 +4153,7 @@ func (x *CloneReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneReply.ProtoReflect.Descriptor instead.
 func (*CloneReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{48}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *CloneReply) GetAttr() *Attr {
@@ -4087,7 +4185,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4099,7 +4197,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[49]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4112,7 +4210,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{49}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Space) GetTotal() int64 {
@@ -4163,7 +4261,7 @@ type Lock struct {
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4175,7 +4273,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[50]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4188,7 +4286,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{50}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Lock) GetType() Lock_Type {
@@ -4260,7 +4358,7 @@ type SetLockRequest struct {
 
 func (x *SetLockRequest) Reset() {
 	*x = SetLockRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4272,7 +4370,7 @@ func (x *SetLockRequest) String() string {
 func (*SetLockRequest) ProtoMessage() {}
 
 func (x *SetLockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[51]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4285,7 +4383,7 @@ func (x *SetLockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLockRequest.ProtoReflect.Descriptor instead.
 func (*SetLockRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{51}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *SetLockRequest) GetCall() *Call {
@@ -4325,7 +4423,7 @@ type LockQuery struct {
 
 func (x *LockQuery) Reset() {
 	*x = LockQuery{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4337,7 +4435,7 @@ func (x *LockQuery) String() string {
 func (*LockQuery) ProtoMessage() {}
 
 func (x *LockQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[52]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4350,7 +4448,7 @@ func (x *LockQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockQuery.ProtoReflect.Descriptor instead.
 func (*LockQuery) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{52}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *LockQuery) GetInode() uint64 {
@@ -4385,7 +4483,7 @@ type LostLock struct {
 
 func (x *LostLock) Reset() {
 	*x = LostLock{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4397,7 +4495,7 @@ func (x *LostLock) String() string {
 func (*LostLock) ProtoMessage() {}
 
 func (x *LostLock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[53]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4410,7 +4508,7 @@ func (x *LostLock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLock.ProtoReflect.Descriptor instead.
 func (*LostLock) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{53}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *LostLock) GetInode() uint64 {
@@ -4436,7 +4534,7 @@ type LostLocksRequest struct {
 
 func (x *LostLocksRequest) Reset() {
 	*x = LostLocksRequest{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[54]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4448,7 +4546,7 @@ func (x *LostLocksRequest) String() string {
 func (*LostLocksRequest) ProtoMessage() {}
 
 func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[54]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4461,7 +4559,7 @@ func (x *LostLocksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLocksRequest.ProtoReflect.Descriptor instead.
 func (*LostLocksRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{54}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *LostLocksRequest) GetSession() uint64 {
@@ -4484,7 +4582,7 @@ type LostLocksReply struct {
 
 func (x *LostLocksReply) Reset() {
 	*x = LostLocksReply{}
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[55]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4496,7 +4594,7 @@ func (x *LostLocksReply) String() string {
 func (*LostLocksReply) ProtoMessage() {}
 
 func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[55]
+	mi := &file_internal_cluster_wire_namenode_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4509,7 +4607,7 @@ func (x *LostLocksReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LostLocksReply.ProtoReflect.Descriptor instead.
 func (*LostLocksReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{55}
+	return file_internal_cluster_wire_namenode_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *LostLocksReply) GetFence() uint64 {
@@ -4674,7 +4772,12 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x05after\x18\x03 \x01(\x04R\x05after\x12\x1b\n" +
 	"\tby_number\x18\x04 \x01(\bR\bbyNumber\x12\x15\n" +
 	"\x03uid\x18n \x01(\rH\x00R\x03uid\x88\x01\x01B\x06\n" +
-	"\x04_uid\"r\n" +
+	"\x04_uid\"7\n" +
+	"\rLocateRequest\x12\x14\n" +
+	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x10\n" +
+	"\x03top\x18\x02 \x01(\x04R\x03top\"\x1d\n" +
+	"\aLocated\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\fR\x04path\"r\n" +
 	"\rLookupRequest\x12\x16\n" +
 	"\x06parent\x18\x01 \x01(\x04R\x06parent\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\fR\x04name\x12\x16\n" +
@@ -4936,7 +5039,7 @@ func file_internal_cluster_wire_namenode_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_cluster_wire_namenode_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_cluster_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_internal_cluster_wire_namenode_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
 var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(Lock_Type)(0),            // 0: steadfs.Lock.Type
 	(*Call)(nil),              // 1: steadfs.Call
@@ -4957,46 +5060,48 @@ var file_internal_cluster_wire_namenode_proto_goTypes = []any{
 	(*PollRequest)(nil),       // 16: steadfs.PollRequest
 	(*PollReply)(nil),         // 17: steadfs.PollReply
 	(*InodeRequest)(nil),      // 18: steadfs.InodeRequest
-	(*LookupRequest)(nil),     // 19: steadfs.LookupRequest
-	(*Entry)(nil),             // 20: steadfs.Entry
-	(*ReadDirRequest)(nil),    // 21: steadfs.ReadDirRequest
-	(*ReadDirReply)(nil),      // 22: steadfs.ReadDirReply
-	(*CreateRequest)(nil),     // 23: steadfs.CreateRequest
-	(*Changed)(nil),           // 24: steadfs.Changed
-	(*Exclusive)(nil),         // 25: steadfs.Exclusive
-	(*InodeRange)(nil),        // 26: steadfs.InodeRange
-	(*BatchRequest)(nil),      // 27: steadfs.BatchRequest
-	(*Step)(nil),              // 28: steadfs.Step
-	(*BatchReply)(nil),        // 29: steadfs.BatchReply
-	(*LinkRequest)(nil),       // 30: steadfs.LinkRequest
-	(*RemoveRequest)(nil),     // 31: steadfs.RemoveRequest
-	(*RenameRequest)(nil),     // 32: steadfs.RenameRequest
-	(*AttrChange)(nil),        // 33: steadfs.AttrChange
-	(*SetAttrRequest)(nil),    // 34: steadfs.SetAttrRequest
-	(*Xattr)(nil),             // 35: steadfs.Xattr
-	(*Xattrs)(nil),            // 36: steadfs.Xattrs
-	(*SetXattrRequest)(nil),   // 37: steadfs.SetXattrRequest
-	(*ExtentsRequest)(nil),    // 38: steadfs.ExtentsRequest
-	(*SmallFile)(nil),         // 39: steadfs.SmallFile
-	(*ExtentsReply)(nil),      // 40: steadfs.ExtentsReply
-	(*AcquireRequest)(nil),    // 41: steadfs.AcquireRequest
-	(*AwaitLeaseRequest)(nil), // 42: steadfs.AwaitLeaseRequest
-	(*Awaited)(nil),           // 43: steadfs.Awaited
-	(*ReleaseRequest)(nil),    // 44: steadfs.ReleaseRequest
-	(*AllocateRequest)(nil),   // 45: steadfs.AllocateRequest
-	(*BlockEnd)(nil),          // 46: steadfs.BlockEnd
-	(*CommitRequest)(nil),     // 47: steadfs.CommitRequest
-	(*CloneRequest)(nil),      // 48: steadfs.CloneRequest
-	(*CloneReply)(nil),        // 49: steadfs.CloneReply
-	(*Space)(nil),             // 50: steadfs.Space
-	(*Lock)(nil),              // 51: steadfs.Lock
-	(*SetLockRequest)(nil),    // 52: steadfs.SetLockRequest
-	(*LockQuery)(nil),         // 53: steadfs.LockQuery
-	(*LostLock)(nil),          // 54: steadfs.LostLock
-	(*LostLocksRequest)(nil),  // 55: steadfs.LostLocksRequest
-	(*LostLocksReply)(nil),    // 56: steadfs.LostLocksReply
-	(*Layout)(nil),            // 57: steadfs.Layout
-	(*Block)(nil),             // 58: steadfs.Block
+	(*LocateRequest)(nil),     // 19: steadfs.LocateRequest
+	(*Located)(nil),           // 20: steadfs.Located
+	(*LookupRequest)(nil),     // 21: steadfs.LookupRequest
+	(*Entry)(nil),             // 22: steadfs.Entry
+	(*ReadDirRequest)(nil),    // 23: steadfs.ReadDirRequest
+	(*ReadDirReply)(nil),      // 24: steadfs.ReadDirReply
+	(*CreateRequest)(nil),     // 25: steadfs.CreateRequest
+	(*Changed)(nil),           // 26: steadfs.Changed
+	(*Exclusive)(nil),         // 27: steadfs.Exclusive
+	(*InodeRange)(nil),        // 28: steadfs.InodeRange
+	(*BatchRequest)(nil),      // 29: steadfs.BatchRequest
+	(*Step)(nil),              // 30: steadfs.Step
+	(*BatchReply)(nil),        // 31: steadfs.BatchReply
+	(*LinkRequest)(nil),       // 32: steadfs.LinkRequest
+	(*RemoveRequest)(nil),     // 33: steadfs.RemoveRequest
+	(*RenameRequest)(nil),     // 34: steadfs.RenameRequest
+	(*AttrChange)(nil),        // 35: steadfs.AttrChange
+	(*SetAttrRequest)(nil),    // 36: steadfs.SetAttrRequest
+	(*Xattr)(nil),             // 37: steadfs.Xattr
+	(*Xattrs)(nil),            // 38: steadfs.Xattrs
+	(*SetXattrRequest)(nil),   // 39: steadfs.SetXattrRequest
+	(*ExtentsRequest)(nil),    // 40: steadfs.ExtentsRequest
+	(*SmallFile)(nil),         // 41: steadfs.SmallFile
+	(*ExtentsReply)(nil),      // 42: steadfs.ExtentsReply
+	(*AcquireRequest)(nil),    // 43: steadfs.AcquireRequest
+	(*AwaitLeaseRequest)(nil), // 44: steadfs.AwaitLeaseRequest
+	(*Awaited)(nil),           // 45: steadfs.Awaited
+	(*ReleaseRequest)(nil),    // 46: steadfs.ReleaseRequest
+	(*AllocateRequest)(nil),   // 47: steadfs.AllocateRequest
+	(*BlockEnd)(nil),          // 48: steadfs.BlockEnd
+	(*CommitRequest)(nil),     // 49: steadfs.CommitRequest
+	(*CloneRequest)(nil),      // 50: steadfs.CloneRequest
+	(*CloneReply)(nil),        // 51: steadfs.CloneReply
+	(*Space)(nil),             // 52: steadfs.Space
+	(*Lock)(nil),              // 53: steadfs.Lock
+	(*SetLockRequest)(nil),    // 54: steadfs.SetLockRequest
+	(*LockQuery)(nil),         // 55: steadfs.LockQuery
+	(*LostLock)(nil),          // 56: steadfs.LostLock
+	(*LostLocksRequest)(nil),  // 57: steadfs.LostLocksRequest
+	(*LostLocksReply)(nil),    // 58: steadfs.LostLocksReply
+	(*Layout)(nil),            // 59: steadfs.Layout
+	(*Block)(nil),             // 60: steadfs.Block
 }
 var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	2,  // 0: steadfs.Call.checks:type_name -> steadfs.Check
@@ -5004,8 +5109,8 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	3,  // 2: steadfs.Attr.mtime:type_name -> steadfs.Time
 	3,  // 3: steadfs.Attr.ctime:type_name -> steadfs.Time
 	3,  // 4: steadfs.Attr.btime:type_name -> steadfs.Time
-	57, // 5: steadfs.Attr.policy:type_name -> steadfs.Layout
-	57, // 6: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
+	59, // 5: steadfs.Attr.policy:type_name -> steadfs.Layout
+	59, // 6: steadfs.OpenSessionReply.default_policy:type_name -> steadfs.Layout
 	1,  // 7: steadfs.SessionRequest.call:type_name -> steadfs.Call
 	10, // 8: steadfs.RenewRequest.usage:type_name -> steadfs.Traffic
 	11, // 9: steadfs.RenewReply.recalls:type_name -> steadfs.Lease
@@ -5015,18 +5120,18 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	15, // 13: steadfs.PollReply.recalls:type_name -> steadfs.Recall
 	4,  // 14: steadfs.Entry.attr:type_name -> steadfs.Attr
 	4,  // 15: steadfs.ReadDirReply.dir:type_name -> steadfs.Attr
-	20, // 16: steadfs.ReadDirReply.entries:type_name -> steadfs.Entry
+	22, // 16: steadfs.ReadDirReply.entries:type_name -> steadfs.Entry
 	1,  // 17: steadfs.CreateRequest.call:type_name -> steadfs.Call
 	3,  // 18: steadfs.CreateRequest.born:type_name -> steadfs.Time
 	4,  // 19: steadfs.Changed.attr:type_name -> steadfs.Attr
 	4,  // 20: steadfs.Changed.others:type_name -> steadfs.Attr
-	25, // 21: steadfs.Changed.exclusive:type_name -> steadfs.Exclusive
-	26, // 22: steadfs.Changed.inodes:type_name -> steadfs.InodeRange
+	27, // 21: steadfs.Changed.exclusive:type_name -> steadfs.Exclusive
+	28, // 22: steadfs.Changed.inodes:type_name -> steadfs.InodeRange
 	11, // 23: steadfs.Exclusive.lease:type_name -> steadfs.Lease
-	28, // 24: steadfs.BatchRequest.steps:type_name -> steadfs.Step
+	30, // 24: steadfs.BatchRequest.steps:type_name -> steadfs.Step
 	11, // 25: steadfs.Step.under:type_name -> steadfs.Lease
 	3,  // 26: steadfs.Step.time:type_name -> steadfs.Time
-	24, // 27: steadfs.BatchReply.changed:type_name -> steadfs.Changed
+	26, // 27: steadfs.BatchReply.changed:type_name -> steadfs.Changed
 	1,  // 28: steadfs.LinkRequest.call:type_name -> steadfs.Call
 	1,  // 29: steadfs.RemoveRequest.call:type_name -> steadfs.Call
 	1,  // 30: steadfs.RenameRequest.call:type_name -> steadfs.Call
@@ -5034,31 +5139,31 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	3,  // 32: steadfs.AttrChange.mtime:type_name -> steadfs.Time
 	3,  // 33: steadfs.AttrChange.ctime:type_name -> steadfs.Time
 	1,  // 34: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
-	33, // 35: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
+	35, // 35: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
 	4,  // 36: steadfs.Xattrs.attr:type_name -> steadfs.Attr
-	35, // 37: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
+	37, // 37: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
 	1,  // 38: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
-	35, // 39: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
+	37, // 39: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
 	4,  // 40: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
 	5,  // 41: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
-	58, // 42: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
-	39, // 43: steadfs.ExtentsReply.neighbours:type_name -> steadfs.SmallFile
+	60, // 42: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
+	41, // 43: steadfs.ExtentsReply.neighbours:type_name -> steadfs.SmallFile
 	1,  // 44: steadfs.AcquireRequest.call:type_name -> steadfs.Call
 	1,  // 45: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
 	11, // 46: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
 	1,  // 47: steadfs.AllocateRequest.call:type_name -> steadfs.Call
-	57, // 48: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
+	59, // 48: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
 	1,  // 49: steadfs.CommitRequest.call:type_name -> steadfs.Call
 	5,  // 50: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
-	46, // 51: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
-	33, // 52: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
+	48, // 51: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
+	35, // 52: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
 	1,  // 53: steadfs.CloneRequest.call:type_name -> steadfs.Call
 	4,  // 54: steadfs.CloneReply.attr:type_name -> steadfs.Attr
 	0,  // 55: steadfs.Lock.type:type_name -> steadfs.Lock.Type
 	1,  // 56: steadfs.SetLockRequest.call:type_name -> steadfs.Call
-	51, // 57: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
-	51, // 58: steadfs.LockQuery.lock:type_name -> steadfs.Lock
-	54, // 59: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
+	53, // 57: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
+	53, // 58: steadfs.LockQuery.lock:type_name -> steadfs.Lock
+	56, // 59: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
 	60, // [60:60] is the sub-list for method output_type
 	60, // [60:60] is the sub-list for method input_type
 	60, // [60:60] is the sub-list for extension type_name
@@ -5075,20 +5180,20 @@ func file_internal_cluster_wire_namenode_proto_init() {
 	file_internal_cluster_wire_namenode_proto_msgTypes[0].OneofWrappers = []any{}
 	file_internal_cluster_wire_namenode_proto_msgTypes[9].OneofWrappers = []any{}
 	file_internal_cluster_wire_namenode_proto_msgTypes[17].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[18].OneofWrappers = []any{}
 	file_internal_cluster_wire_namenode_proto_msgTypes[20].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[32].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[37].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[40].OneofWrappers = []any{}
-	file_internal_cluster_wire_namenode_proto_msgTypes[44].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[22].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[34].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[39].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[42].OneofWrappers = []any{}
 	file_internal_cluster_wire_namenode_proto_msgTypes[46].OneofWrappers = []any{}
+	file_internal_cluster_wire_namenode_proto_msgTypes[48].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_namenode_proto_rawDesc), len(file_internal_cluster_wire_namenode_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   56,
+			NumMessages:   58,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

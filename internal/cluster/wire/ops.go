@@ -36,6 +36,11 @@ var (
 		Uses:  func(r *ExtentsRequest) []Use { return []Use{{Inode: r.Inode, Needs: access.Read, OrRuns: true}} },
 		Shows: func(_ *ExtentsRequest, reply *ExtentsReply) []Sight { return []Sight{{Attr: reply.GetAttr()}} },
 	})
+	// Locate gives no callback, so its answer is only a hint.
+	Locate = declare("NameNode.Locate", Spec[LocateRequest, Located]{
+		Role: credentials.ReadOnly, Effect: Reads, Confined: true,
+		Uses: func(r *LocateRequest) []Use { return []Use{{Inode: r.Inode}, {Inode: r.Top}} },
+	})
 	GetSpace = declare("NameNode.GetSpace", Spec[Empty, Space]{Role: credentials.ReadOnly, Effect: Reads, Confined: true})
 )
 

@@ -104,6 +104,10 @@ func (p *parts) getAttr(ctx context.Context, r *wire.InodeRequest) (*wire.Attr, 
 	return pipeline.Read(ctx, p.pipeline, func(v state.View) (*wire.Attr, error) { return v.GetAttr(r) })
 }
 
+func (p *parts) locate(ctx context.Context, r *wire.LocateRequest) (*wire.Located, error) {
+	return pipeline.Read(ctx, p.pipeline, func(v state.View) (*wire.Located, error) { return v.Locate(rpc.PeerOf(ctx).Identity, r) })
+}
+
 // takeBackFromMaker takes back the directories of the session that was given an inode's number.
 func (p *parts) takeBackFromMaker(ctx context.Context, inode uint64) (err error) {
 	for _, dir := range p.callbacks.Owned() {

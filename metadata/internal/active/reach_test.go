@@ -181,6 +181,7 @@ func attempts() map[string]attempt {
 	}
 	may(all, wire.Lookup, func(t tenant) *wire.LookupRequest { return &wire.LookupRequest{Parent: t.dir, Name: name} })
 	may(all, wire.GetAttr, own)
+	may(all, wire.Locate, func(t tenant) *wire.LocateRequest { return &wire.LocateRequest{Inode: t.inode, Top: t.dir} })
 	may(all, wire.ReadDir, func(t tenant) *wire.ReadDirRequest { return &wire.ReadDirRequest{Inode: t.dir} })
 	may(all, wire.GetXattrs, own)
 	may(all, wire.GetExtents, func(t tenant) *wire.ExtentsRequest { return &wire.ExtentsRequest{Inode: t.inode, Neighbours: true} })

@@ -48,6 +48,7 @@ func Register(server *rpc.Server, current func() *Term) {
 
 	ofParts := func(t *Term) *parts { return t.parts }
 	handle(s, wire.GetAttr, ofParts, (*parts).getAttr)
+	handle(s, wire.Locate, ofParts, (*parts).locate)
 	handle(s, wire.Evict, ofParts, (*parts).evict)
 	handle(s, wire.Poll, ofParts, (*parts).poll)
 	handle(s, wire.Resume, ofParts, (*parts).resume)

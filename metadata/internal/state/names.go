@@ -114,11 +114,13 @@ func (tx *Tx) showName(s slot) {
 	}
 }
 
-// showMove tells where a directory has gone, as a kernel must know to give its path.
-func (tx *Tx) showMove(from, to slot, moved *Inode) {
+// showMove tells where a directory has gone, as a kernel must know to give its path. to is nil if it is removed.
+func (tx *Tx) showMove(from slot, to *slot, moved *Inode) {
 	for _, n := range tx.renamed {
 		if moved.isDir() && n.Inode == from.dir.number() && bytes.Equal(n.Name, from.name) {
-			n.Moved, n.MovedTo = moved.number(), &wire.Notice{Inode: to.dir.number(), Name: to.name}
+			if n.Moved = moved.number(); to != nil {
+				n.MovedTo = &wire.Notice{Inode: to.dir.number(), Name: to.name}
+			}
 		}
 	}
 }
@@ -167,6 +169,7 @@ func (tx *Tx) unlink(s slot, directory bool) error {
 	}
 	tx.noteRemoval(s)
 	tx.detach(s)
+	tx.showMove(s, nil, n)
 	if n.Attr.Links--; n.isDir() || n.Attr.Links == 0 {
 		tx.orphan(n)
 	}
@@ -343,9 +346,9 @@ func (tx *Tx) Rename(r *wire.RenameRequest) (*wire.Changed, error) {
 	tx.noteRename(from, to)
 	tx.detach(from)
 	tx.attach(to, moved)
-	if tx.showMove(from, to, moved); r.Exchange {
+	if tx.showMove(from, &to, moved); r.Exchange {
 		tx.attach(from, other)
-		tx.showMove(to, from, other)
+		tx.showMove(to, &from, other)
 	}
 	return tx.reply(from.inode, others...), nil
 }

@@ -75,6 +75,29 @@ func (v View) tellsPath(id credentials.Identity, dir uint64) bool {
 	return true
 }
 
+// maxLocation is as long a path as a kernel walks in one call.
+const maxLocation = 4095
+
+// Locate answers wire.Locate, with no name that the client could not have listed.
+func (v View) Locate(id credentials.Identity, r *wire.LocateRequest) (*wire.Located, error) {
+	var names [][]byte
+	for inode, length := r.Inode, 0; inode != r.Top; {
+		n, err := v.Inode(inode)
+		if err != nil || !ids.Inode(inode).Live() || v.child(n.Parent, n.Name) != inode {
+			return nil, errs.Stale.Errorf("inode %d has no known name below directory %d", r.Inode, r.Top)
+		}
+		if dir, err := v.Inode(n.Parent); err != nil || !dir.within(id.Volumes) || id.Squashed() && v.allows(id, dir, access.Read|access.Search) != nil {
+			return nil, errs.Denied.Errorf("inode %d is below a directory that this client cannot list", r.Inode)
+		}
+		if length += len(n.Name) + 1; length > maxLocation {
+			return nil, errs.TooBig.Errorf("the path of inode %d has over %d bytes", r.Inode, maxLocation)
+		}
+		names, inode = append(names, n.Name), n.Parent
+	}
+	slices.Reverse(names)
+	return &wire.Located{Path: joinPath(names)[1:]}, nil
+}
+
 // split ends a tree's leaving a volume. No block that the volume had is pure any more, so those that are open take no more bytes.
 func (tx *Tx) split(volume uint64) error {
 	var open []ids.Block
