@@ -128,8 +128,12 @@ func (fs *filesystem) carry(m *move) bool {
 	ctx, cancel := context.WithTimeout(fs.life, movePatience)
 	defer cancel()
 	for tries, began := 0, time.Now(); errors.Is(fs.refresh(ctx, m.to), syscall.ESTALE); tries++ {
-		if _, err := fs.client.Lookup(ctx, m.to.inode, m.to.name); err != nil {
-			break
+		a, err := fs.client.Lookup(ctx, m.to.inode, m.to.name)
+		if err == nil {
+			_, err = fs.client.Parent(ctx, a)
+		}
+		if err != nil { // it has moved again, or out of the mount
+			return m.from.name == "" || !errors.Is(fs.refresh(ctx, m.from), context.DeadlineExceeded)
 		}
 		if tries == 0 && m.from.name != "" {
 			_ = fs.refresh(ctx, m.from) // unless the directory is in use, the kernel then has nothing to move

@@ -28,7 +28,7 @@ var _ vfs.Kernel = kernel{}
 func (k kernel) Recall(r vfs.Recall, dropped, settled func()) {
 	s := subject{r.Inode, r.Name}
 	timed, pages, owner := k.copies.recalled(s, r)
-	moved := k.copies.placeOf(r.Moved) != subject{}
+	moved := r.Moved != 0 // an earlier process may have shown it to the kernel
 	if timed == nil && !pages && !owner && !moved {
 		settled()
 		return
