@@ -15,7 +15,6 @@ import (
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/pace"
-	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // A kernel has each directory in one place, which getcwd gives without asking. It moves a
@@ -28,10 +27,13 @@ import (
 // for. Lookups take it to and from the alias, as within one parent they need no lock.
 
 const (
-	// movePatience bounds a move, and so the wait of a caller that holds a lock which it needs.
+	// movePatience bounds a move, and so a caller's wait for it.
 	movePatience = 5 * time.Second
+	// aliasPrefix and a secret make an alias.
+	aliasPrefix = ".steadfs-moving-"
 	// maxMoves are under way at once. The kernel makes any more by itself, or fails to.
-	maxMoves = 1024
+	maxMoves   = 1024
+	maxOrigins = 4
 	// misplaced is the parent of a directory that the kernel has failed to move.
 	misplaced = ^vfs.Inode(0)
 )
@@ -43,10 +45,11 @@ type moves struct {
 }
 
 type move struct {
-	from, to subject
-	// alias is a secret, and too long to be any real name.
+	// from has where the kernel may have it: an earlier move may have failed.
+	from  []subject
+	to    subject
 	alias string
-	// threads have been given the directory at its new place, which may have failed.
+	// threads have been given the directory at its new place, which may have failed. One is true until its next lookup.
 	threads map[uint32]bool
 	// done is closed by end, once nobody need wait any longer.
 	done chan struct{}
@@ -95,11 +98,15 @@ func (fs *filesystem) move(dir vfs.Inode, from, to subject) <-chan struct{} {
 	earlier := fs.moves.underWay[dir]
 	if earlier != nil && earlier.to == to {
 		return earlier.done
-	} else if earlier != nil {
-		earlier.end()
 	}
-	m := &move{from: from, to: to, alias: strings.Repeat(".", wire.MaxName) + rand.Text(), threads: map[uint32]bool{}, done: make(chan struct{})}
-	if m.end = sync.OnceFunc(func() { close(m.done) }); earlier == nil && len(fs.moves.underWay) >= maxMoves {
+	m := &move{to: to, alias: aliasPrefix + rand.Text(), threads: map[uint32]bool{}, done: make(chan struct{})}
+	if m.end = sync.OnceFunc(func() { close(m.done) }); from.name != "" {
+		m.from = append(m.from, from)
+	}
+	if earlier != nil {
+		m.from = append(m.from, earlier.from[:min(len(earlier.from), maxOrigins)]...)
+		earlier.end()
+	} else if len(fs.moves.underWay) >= maxMoves {
 		m.end()
 		return m.done
 	}
@@ -123,29 +130,38 @@ func (fs *filesystem) endMove(dir vfs.Inode, only *move) {
 	}
 }
 
-// carry reports whether the kernel has followed a move. Any other failure than ESTALE means that the name has gone again.
+// carry reports whether the kernel has followed a move, or found that the name has gone again.
 func (fs *filesystem) carry(m *move) bool {
 	ctx, cancel := context.WithTimeout(fs.life, movePatience)
 	defer cancel()
-	for tries, began := 0, time.Now(); errors.Is(fs.refresh(ctx, m.to), syscall.ESTALE); tries++ {
+	for tries, began := 0, time.Now(); ; tries++ {
+		if err := fs.refresh(ctx, m.to); !errors.Is(err, syscall.ESTALE) && !errors.Is(err, errs.Stale) {
+			return err == nil || errors.Is(err, syscall.ENOENT)
+		}
 		a, err := fs.client.Lookup(ctx, m.to.inode, m.to.name)
 		if err == nil {
 			_, err = fs.client.Parent(ctx, a)
 		}
-		if err != nil { // it has moved again, or out of the mount
-			return m.from.name == "" || !errors.Is(fs.refresh(ctx, m.from), context.DeadlineExceeded)
-		}
-		if tries == 0 && m.from.name != "" {
-			_ = fs.refresh(ctx, m.from) // unless the directory is in use, the kernel then has nothing to move
-		} else if m.from.name == "" || fs.renameAlias(ctx, m) != nil {
+		if tries == 0 || err != nil {
+			fs.evict(ctx, m)
+		} else if !slices.ContainsFunc(m.from, func(from subject) bool { return fs.renameAlias(ctx, from, m) == nil }) {
 			pace.Sleep(ctx, min(retryEvery+time.Since(began)/16, slack))
 		}
+		if err != nil { // it has moved again, or out of the mount
+			return false
+		}
 	}
-	return ctx.Err() == nil
 }
 
-func (fs *filesystem) renameAlias(ctx context.Context, m *move) error {
-	from, err := fs.spot(ctx, m.from.inode)
+// evict has the kernel find that the old name has gone. Unless the directory is in use, it then has nothing to move.
+func (fs *filesystem) evict(ctx context.Context, m *move) {
+	for _, from := range m.from {
+		_ = fs.refresh(ctx, from) // it is to fail
+	}
+}
+
+func (fs *filesystem) renameAlias(ctx context.Context, origin subject, m *move) error {
+	from, err := fs.spot(ctx, origin.inode)
 	if err != nil {
 		return err
 	}
@@ -156,9 +172,9 @@ func (fs *filesystem) renameAlias(ctx context.Context, m *move) error {
 	return fs.device.Rename(ctx, from, to, m.alias)
 }
 
-// aliased returns the move that has an alias, if any, and its directory.
-func (fs *filesystem) aliased(name string) (vfs.Inode, *move) {
-	if len(name) > wire.MaxName {
+// aliased returns the move whose alias the courier asks for, if any, and its directory.
+func (fs *filesystem) aliased(thread uint32, name string) (vfs.Inode, *move) {
+	if strings.HasPrefix(name, aliasPrefix) && fs.device.IsCourier(thread) {
 		fs.moves.mu.Lock()
 		defer fs.moves.mu.Unlock()
 		for dir, m := range fs.moves.underWay {
@@ -170,9 +186,9 @@ func (fs *filesystem) aliased(name string) (vfs.Inode, *move) {
 	return 0, nil
 }
 
-// lookupAlias finds a moving directory in its old parent alone. The kernel is to keep nothing.
+// lookupAlias finds a moving directory in any parent but its new one. The kernel is to keep nothing.
 func (fs *filesystem) lookupAlias(r *request, dir vfs.Inode, m *move, out *gofuse.EntryOut) error {
-	if r.inode != m.from.inode {
+	if r.inode == m.to.inode {
 		return errs.NotFound
 	}
 	attr, err := fs.client.GetAttr(r, dir)
@@ -184,22 +200,31 @@ func (fs *filesystem) lookupAlias(r *request, dir vfs.Inode, m *move, out *gofus
 	return err
 }
 
-// awaitMoves comes before a lookup. One in the new parent may hold the lock that the courier needs.
-func (fs *filesystem) awaitMoves(r *request) {
-	var awaited []*move
+// awaitMoves comes before a lookup. That of the new parent's own name holds no lock. Any other
+// may hold one that the courier needs, so it waits only briefly.
+func (fs *filesystem) awaitMoves(r *request, name string) {
+	next := map[*move]bool{}
 	fs.moves.mu.Lock()
 	for _, m := range fs.moves.underWay {
-		if m.threads[r.pid] && m.to.inode != r.inode {
-			awaited = append(awaited, m)
+		if first, given := m.threads[r.pid]; given {
+			next[m], m.threads[r.pid] = first, false
 		}
-		delete(m.threads, r.pid)
 	}
 	fs.moves.mu.Unlock()
-	if len(awaited) == 0 || fs.device.IsCourier(r.pid) {
+	if len(next) == 0 || fs.device.IsCourier(r.pid) {
 		return
 	}
-	for _, m := range awaited {
-		pace.SleepUntil(r, movePatience, m.done)
+	briefly, cancel := context.WithTimeout(r, slack)
+	defer cancel()
+	for m, first := range next {
+		switch s := (subject{r.inode, name}); {
+		case s == fs.copies.placeOf(m.to.inode):
+			pace.SleepUntil(r, movePatience, m.done)
+		case first && s == m.to: // the courier cannot look that up meanwhile
+			fs.evict(briefly, m)
+		case first:
+			pace.SleepUntil(briefly, slack, m.done)
+		}
 	}
 }
 

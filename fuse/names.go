@@ -20,13 +20,13 @@ func (fs *filesystem) Lookup(cancel <-chan struct{}, header *gofuse.InHeader, na
 	if name == "." || name == ".." {
 		return r.status(fs.lookupHandle(r, name == "..", out))
 	}
-	if dir, m := fs.aliased(name); m != nil {
+	if dir, m := fs.aliased(r.pid, name); m != nil {
 		return r.status(fs.lookupAlias(r, dir, m, out))
 	}
 	if err := fs.allowEveryone(r, r.inode, access.Search); err != nil {
 		return r.status(err)
 	}
-	fs.awaitMoves(r)
+	fs.awaitMoves(r, name)
 	attr, err := fs.client.Lookup(r, r.inode, name)
 	if err == nil {
 		err = fs.revalidate(r, &attr, true)
@@ -147,7 +147,7 @@ func (fs *filesystem) Rename(cancel <-chan struct{}, in *gofuse.RenameIn, name, 
 	if !ok {
 		return gofuse.EINVAL
 	}
-	if _, m := fs.aliased(name); m != nil && newName == name {
+	if _, m := fs.aliased(in.Pid, name); m != nil {
 		return gofuse.OK
 	}
 	r := fs.admit(&request{interrupted: cancel, once: true, across: fs.device.InodeOf(in.Newdir) != vfs.Inode(in.NodeId)}, &in.InHeader)

@@ -149,15 +149,14 @@ func (fs *filesystem) spot(ctx context.Context, inode vfs.Inode) (mountpoint.Spo
 	return mountpoint.Spot{Inode: uint64(inode), Path: cmp.Or(path, ".")}, err
 }
 
-// refreshSize tells the kernel that an open file has grown. It does not ask before it appends
+// refreshSize tells the kernel that an open file has another size. It does not ask before it appends
 // to a file, splices or copies from it, or faults in a page, but goes by the size that it has.
 func (fs *filesystem) refreshSize(r vfs.Recall) {
 	if !r.Resized || !fs.copies.needsSize(r.Inode) {
 		return
 	}
 	// This also gets the callback by which the next change is heard of.
-	attr, err := fs.client.AwaitChange(fs.life, r)
-	if err == nil && attr.Size > 0 {
+	if _, err := fs.client.AwaitChange(fs.life, r); err == nil {
 		_ = fs.refresh(fs.life, subject{inode: r.Inode}) // it fails if the file or the mount has gone
 	}
 }

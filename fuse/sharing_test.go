@@ -301,6 +301,10 @@ func TestADescriptorsOffsetFollowsAnotherMountsAppend(t *testing.T) {
 		must(t, err)
 		equal(t, offset, 3*(i+1))
 	}
+	must(t, errors.Join(os.Truncate(file.b, 0), second(writers[0].WriteString("abc"))))
+	offset, err := writers[0].Seek(0, io.SeekCurrent)
+	must(t, err)
+	equal(t, offset, 3)
 }
 
 func TestAppendsOfEveryKindStayWhole(t *testing.T) {

@@ -130,7 +130,7 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 	if err := fs.showWrite(ctx, inode, offset, hidden); err != nil {
 		return err
 	}
-	if offset > given {
+	if offset != given {
 		// The next append takes the descriptor's offset from the kernel's size. A path to the file may be locked.
 		soon, cancel := context.WithTimeout(ctx, slack)
 		defer cancel()
@@ -159,8 +159,8 @@ type record struct {
 	// open means that more may follow the last request, which came at this count.
 	open  bool
 	count uint64
-	// guessing is open for a caller that cannot be read.
-	guessing bool
+	// guessed is when such a request came from a caller that cannot be read, or zero.
+	guessed time.Time
 }
 
 // follow reports whether a request continues the same call as the last. If more may follow
@@ -170,7 +170,7 @@ func (r *record) follow(thread uint32, mayBeCut bool) (continues bool, unfinishe
 	defer r.mu.Unlock()
 	same := r.writes != nil && r.writes.Thread == thread
 	wasOpen := r.open && same
-	if r.open = false; !wasOpen && !mayBeCut && !r.guessing {
+	if r.open = false; !wasOpen && !mayBeCut && r.guessed.IsZero() {
 		return false, nil
 	}
 	if !same {
@@ -180,7 +180,7 @@ func (r *record) follow(thread uint32, mayBeCut bool) (continues bool, unfinishe
 		}
 	}
 	writes := r.writes
-	r.guessing = false
+	r.guessed = time.Time{}
 	count, alive := writes.Count()
 	continues = wasOpen && alive && count == r.count
 	if r.count, r.open = count, mayBeCut && alive; !r.open {
@@ -199,11 +199,11 @@ func (r *record) follow(thread uint32, mayBeCut bool) (continues bool, unfinishe
 
 // guessLocked is follow for a caller of which nothing can be known: a call may go on until it has paused for long.
 func (r *record) guessLocked(mayBeCut bool) (continues bool, unfinished func() bool) {
-	continues, r.guessing = r.guessing, mayBeCut
-	if !mayBeCut {
+	began := time.Now()
+	if continues, r.guessed = began.Sub(r.guessed) < slack, (time.Time{}); !mayBeCut {
 		return continues, nil
 	}
-	began := time.Now()
+	r.guessed = began
 	return continues, func() bool { return time.Since(began) < slack }
 }
 

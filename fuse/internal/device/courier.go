@@ -33,7 +33,8 @@ const (
 	errandRename
 
 	courierName = "steadfs-notices"
-	// maxErrands each hold a thread of the courier's.
+	// So many notices and as many other errands each hold a thread of the courier's. They are counted
+	// apart, as the others may wait for a lock whose holder waits for a notice.
 	maxErrands = 256
 	// maxErrand has room for two paths and a name.
 	maxErrand = 9 << 10
@@ -53,34 +54,43 @@ type courier struct {
 	mount  mountpoint.Mount
 	// abandoned is as in Parts.
 	abandoned *os.File
-	// room has a token for each errand under way.
-	room chan struct{}
-	pid  atomic.Uint32
+	// notices and others have a token for each errand under way.
+	notices, others chan struct{}
+	pid             atomic.Uint32
 
 	mu sync.Mutex
 	// line is nil while no courier runs.
 	line    *os.File
 	stopped bool
 	lastID  uint64
-	waiting map[uint64]chan error
+	waiting map[uint64]errand
 	running sync.WaitGroup
+}
+
+type errand struct {
+	answer chan error
+	room   chan struct{}
 }
 
 func (c *courier) init(p Parts) {
 	c.device, c.mount, c.abandoned = p.FD, p.Mount, p.Abandoned
-	c.room, c.waiting = make(chan struct{}, maxErrands), map[uint64]chan error{}
+	c.notices, c.others, c.waiting = make(chan struct{}, maxErrands), make(chan struct{}, maxErrands), map[uint64]errand{}
 }
 
 // send returns when the errand is done or ctx ends.
 func (c *courier) send(ctx context.Context, kind byte, body []byte) error {
+	room := c.others
+	if kind == errandNotice {
+		room = c.notices
+	}
 	select {
-	case c.room <- struct{}{}:
+	case room <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	line, id, answer, err := c.begin()
+	line, id, answer, err := c.begin(room)
 	if err != nil {
-		<-c.room
+		<-room
 		return err
 	}
 	_, _ = line.Write(append(append(binary.NativeEndian.AppendUint64(nil, id), kind), body...)) // listen reports a courier that has gone
@@ -92,7 +102,7 @@ func (c *courier) send(ctx context.Context, kind byte, body []byte) error {
 	}
 }
 
-func (c *courier) begin() (line *os.File, id uint64, answer chan error, err error) {
+func (c *courier) begin(room chan struct{}) (line *os.File, id uint64, answer chan error, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.stopped {
@@ -104,8 +114,8 @@ func (c *courier) begin() (line *os.File, id uint64, answer chan error, err erro
 		}
 	}
 	c.lastID++
-	c.waiting[c.lastID] = make(chan error, 1)
-	return c.line, c.lastID, c.waiting[c.lastID], nil
+	c.waiting[c.lastID] = errand{make(chan error, 1), room}
+	return c.line, c.lastID, c.waiting[c.lastID].answer, nil
 }
 
 func (c *courier) startLocked() error {
@@ -161,12 +171,13 @@ func (c *courier) listen(line *os.File) {
 }
 
 func (c *courier) finishLocked(id uint64, errno unix.Errno) {
+	e := c.waiting[id]
 	if errno != 0 {
-		c.waiting[id] <- errno
+		e.answer <- errno
 	}
-	close(c.waiting[id])
+	close(e.answer)
 	delete(c.waiting, id)
-	<-c.room
+	<-e.room
 }
 
 func (c *courier) stop() {
