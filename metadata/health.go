@@ -58,13 +58,13 @@ func (a *activity) lasted(now time.Duration) time.Duration {
 	return 0
 }
 
-func (n *namenode) apply(records []journal.Record, observe func(ids.Txid, *store.Record)) error {
+func (n *namenode) apply(records []journal.Record, decoded []*store.Record, observe func(ids.Txid, *store.Record)) error {
 	n.health.applying.begin(n.clock.Now())
 	defer n.health.applying.end()
 	if len(records) > 0 {
 		n.health.epoch.Store(uint64(records[len(records)-1].Epoch))
 	}
-	return n.store.Apply(records, func(txid ids.Txid, record *store.Record) {
+	return n.store.ApplyDecoded(records, decoded, func(txid ids.Txid, record *store.Record) {
 		n.env.Config.Learn(state.RosterIn(record))
 		if n.history.Add(txid, ids.Session(record.Session), record.Notices); observe != nil {
 			observe(txid, record)

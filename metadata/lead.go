@@ -78,7 +78,7 @@ func (n *namenode) standBy(order context.Context) error {
 	return nil
 }
 
-func (n *namenode) follow(records []journal.Record) error { return n.apply(records, nil) }
+func (n *namenode) follow(records []journal.Record) error { return n.apply(records, nil, nil) }
 
 // lead serves, under one epoch after another, until it cannot.
 func (n *namenode) lead(order context.Context) error {

@@ -2,15 +2,20 @@ package datanode
 
 import (
 	"context"
+	"errors"
 	"net"
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
 	"github.com/steadfs/steadfs/blocks/internal/store"
 	"github.com/steadfs/steadfs/blocks/internal/transfer"
+	"github.com/steadfs/steadfs/internal/base/disk"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
+
+// longRun frames are worth more system calls to spare two copies.
+const longRun = 16
 
 // session is one connection for shard bytes. It holds at most chunk.MaxRun
 // frames, and only during a request.
@@ -55,6 +60,18 @@ func (s *session) serve(r transfer.Request) error {
 	case transfer.Check:
 		return s.conn.Reply(s.store.Check(r.Key(), r.Span), nil)
 	}
+	if r.Op == transfer.Read {
+		s.counts.read.Add(uint64(r.Span.Len() * chunk.FrameSize))
+	}
+	if r.Op == transfer.Read && r.Span.Len() >= longRun && s.conn.Bare() {
+		var sent error
+		switch refusal := s.store.Lend(r.Key(), r.Generation, r.Span, func(frames disk.Range) { sent = s.conn.ReplyFrom(frames) }); {
+		case refusal == nil:
+			return sent
+		case !errors.Is(refusal, errors.ErrUnsupported):
+			return s.conn.Reply(refusal, nil)
+		}
+	}
 	var frames []byte
 	if r.Span.Len() > 0 {
 		buffer := chunk.NewBuffer(r.Span.Len())
@@ -62,7 +79,6 @@ func (s *session) serve(r transfer.Request) error {
 		frames = buffer.Frames
 	}
 	if r.Op == transfer.Read {
-		s.counts.read.Add(uint64(len(frames)))
 		return s.conn.Reply(s.store.Read(r.Key(), r.Generation, r.Span.From, frames), frames)
 	}
 	// All of it first: then a slow disk never leaves the writer's bytes unacknowledged.

@@ -141,7 +141,7 @@ func (s *Store) tryReads(v *volume, due bool) {
 	}
 	s.mu.Unlock()
 	for _, sh := range shards {
-		_ = s.read(sh, 0, make([]byte, chunk.FrameSize))
+		_ = s.readAfresh(sh, 0, make([]byte, chunk.FrameSize))
 	}
 }
 

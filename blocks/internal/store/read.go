@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -17,13 +18,54 @@ import (
 // Read fills frames from chunk first of a shard in any state, unverified. The
 // reader knows the block as it was at a generation.
 func (s *Store) Read(key chunk.Key, known ids.Generation, first int, frames []byte) error {
+	span := chunk.Span{From: first, To: first + len(frames)/chunk.FrameSize}
+	return s.serve(key, known, span, reading(first, frames), nil)
+}
+
+// Lend is Read without a copy: it brings the frames into the kernel's cache, and then calls send.
+// It fails with errors.ErrUnsupported, and calls nothing, if the disk cannot do that.
+func (s *Store) Lend(key chunk.Key, known ids.Generation, span chunk.Span, send func(disk.Range)) error {
+	var loaded disk.Range
+	var unable error
+	err := s.serve(key, known, span, func(f disk.File) (err error) {
+		if loaded, err = disk.Load(f, fileSize(span.From), int64(span.Len())*chunk.FrameSize); errors.Is(err, errors.ErrUnsupported) {
+			unable, err = errors.ErrUnsupported, nil
+		}
+		return err
+	}, func() {
+		if unable == nil {
+			send(loaded)
+		}
+	})
+	return cmp.Or(err, unable)
+}
+
+func reading(first int, frames []byte) func(disk.File) error {
+	return func(f disk.File) error {
+		_, err := f.ReadAt(frames, fileSize(first))
+		return err
+	}
+}
+
+func (s *Store) serve(key chunk.Key, known ids.Generation, span chunk.Span, read func(disk.File) error, then func()) error {
 	v, err := s.lookUp(key)
 	if err != nil {
 		return err
 	}
-	if err = s.read(v, first, frames); errors.Is(err, errs.Corrupt) {
+	err = s.read(v, span.To, func() error {
+		open, err := s.borrow(v)
+		if err != nil {
+			return err
+		}
+		if err = s.timed(v.volume, open.file, read); err == nil && then != nil {
+			then()
+		}
+		s.giveBack(v.shard, open, err == nil)
+		return err
+	})
+	if errors.Is(err, errs.Corrupt) {
 		// That is no damage if the range has been cut off since: its bytes have moved.
-		if now := s.view(v.shard); now.Generation > known && first+len(frames)/chunk.FrameSize > now.Chunks {
+		if now := s.view(v.shard); now.Generation > known && span.To > now.Chunks {
 			return errs.NotFound.Errorf("block %d has been cut to %d chunks in each shard", key.Block, now.Chunks)
 		}
 	}
@@ -42,15 +84,12 @@ func notFound(block ids.Block) error {
 	return errs.NotFound.Errorf("the node has no such shard of block %d", block)
 }
 
-func (s *Store) read(v view, first int, frames []byte) error {
-	end := first + len(frames)/chunk.FrameSize
+// read makes an attempt to read a shard up to chunk end, and acts on its failure.
+func (s *Store) read(v view, end int, attempt func() error) error {
 	if end > v.Chunks {
 		return errs.Corrupt.Errorf("the shard of block %d has %d chunks, not %d", v.Block, v.Chunks, end)
 	}
-	f, err := s.open(v)
-	if err == nil {
-		err = s.readAndClose(v.volume, f, first, frames)
-	}
+	err := attempt()
 	switch {
 	case err == nil:
 		return nil
@@ -73,11 +112,25 @@ func (s *Store) read(v view, first int, frames []byte) error {
 	return err
 }
 
+// readAfresh opens the file again, as one that is kept open would not show that its name has gone.
+func (s *Store) readAfresh(v view, first int, frames []byte) error {
+	return s.read(v, first+len(frames)/chunk.FrameSize, func() error {
+		f, err := s.open(v)
+		if err != nil {
+			return err
+		}
+		return s.readAndClose(v.volume, f, first, frames)
+	})
+}
+
 func (s *Store) readAndClose(v *volume, f disk.File, first int, frames []byte) error {
+	defer func() { _ = f.Close() }() // nothing was written
+	return s.timed(v, f, reading(first, frames))
+}
+
+func (s *Store) timed(v *volume, f disk.File, read func(disk.File) error) error {
 	defer s.timeRead(v)()
-	_, err := f.ReadAt(frames, fileSize(first))
-	_ = f.Close() // nothing was written
-	return err
+	return read(f)
 }
 
 // open takes the turn only if it may have raced a rename, so that reads do not
@@ -136,10 +189,11 @@ func (s *Store) check(v view, span chunk.Span) error {
 	}
 	buffer := chunk.NewBuffer(span.Len())
 	defer buffer.Free()
-	if err := s.read(v, span.From, buffer.Frames); err != nil {
+	err := s.readAfresh(v, span.From, buffer.Frames)
+	if err != nil {
 		return err
 	}
-	err := v.key().Check(span.From, buffer.Frames)
+	err = v.key().Check(span.From, buffer.Frames)
 	if err != nil {
 		s.condemn(v.shard, span.To, err)
 	}

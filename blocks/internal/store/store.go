@@ -17,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/disk"
@@ -36,6 +37,8 @@ type Store struct {
 	fs   disk.FS
 	log  *slog.Logger
 	node config.DataNode
+	// kept counts the files that may stay open for the next read.
+	kept atomic.Int32
 
 	mu           sync.Mutex
 	volumes      []*volume // one for each directory, working or failed
@@ -55,6 +58,7 @@ type shard struct {
 	// turn is held to write, rename or remove the file.
 	turn chan struct{}
 	file disk.File // guarded by turn; set while its writer may append
+	idle atomic.Pointer[openFile]
 
 	// Guarded by Store.mu.
 	info Info
@@ -76,7 +80,7 @@ func (sh *shard) lock()   { sh.turn <- struct{}{} }
 func (sh *shard) unlock() { <-sh.turn }
 
 func (sh *shard) closeFile() {
-	if sh.file != nil {
+	if sh.closeIdle(); sh.file != nil {
 		_ = sh.file.Close() // whatever was promised has been synced
 		sh.file = nil
 	}

@@ -14,9 +14,11 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"syscall"
 	"time"
 
 	"github.com/steadfs/steadfs/blocks/internal/chunk"
+	"github.com/steadfs/steadfs/internal/base/disk"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
@@ -201,6 +203,20 @@ func (c *Conn) Reply(refusal error, frames []byte) error {
 	text = text[:min(len(text), maxText)]
 	head := binary.BigEndian.AppendUint16(append(c.head[:0], byte(len(kind))), uint16(len(text)))
 	return c.send(append(append(head, kind...), text...))
+}
+
+// Bare reports whether the connection is a socket with nothing in between, as ReplyFrom needs.
+func (c *Conn) Bare() bool {
+	_, bare := c.Conn.(syscall.Conn)
+	return bare
+}
+
+// ReplyFrom answers a request with frames from a file.
+func (c *Conn) ReplyFrom(frames disk.Range) error {
+	if err := c.Reply(nil, nil); err != nil {
+		return err
+	}
+	return frames.SendTo(c.Conn.(syscall.Conn))
 }
 
 func (c *Conn) send(head []byte, frames ...[]byte) error {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -56,14 +57,48 @@ func InSyncFS(thread uint32) bool {
 	return len(call) > 0 && call[0] == strconv.Itoa(unix.SYS_SYNCFS)
 }
 
+// callFiles keeps open the files of the threads that were last asked about: opening one costs
+// three times what reading it does.
+var callFiles [16]struct {
+	sync.Mutex
+	thread uint32
+	fd     int
+}
+
 // systemCall returns the number and the arguments of the call that a thread waits in, if they can be read.
 func systemCall(thread uint32) []string {
-	const tries = 1000
-	fd, err := unix.Open(fmt.Sprintf("/proc/%d/syscall", thread), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	kept := &callFiles[thread%uint32(len(callFiles))]
+	if !kept.TryLock() { // reading can wait for its thread
+		fd, err := openCall(thread)
+		if err != nil {
+			return nil
+		}
+		defer func() { _ = unix.Close(fd) }()
+		return readCall(fd)
+	}
+	defer kept.Unlock()
+	if kept.thread == thread && thread != 0 {
+		if call := readCall(kept.fd); len(call) > 0 { // or else another thread has its number now
+			return call
+		}
+	}
+	fd, err := openCall(thread)
 	if err != nil {
 		return nil
 	}
-	defer func() { _ = unix.Close(fd) }()
+	if kept.thread != 0 {
+		_ = unix.Close(kept.fd)
+	}
+	kept.thread, kept.fd = thread, fd
+	return readCall(fd)
+}
+
+func openCall(thread uint32) (int, error) {
+	return unix.Open(fmt.Sprintf("/proc/%d/syscall", thread), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+}
+
+func readCall(fd int) []string {
+	const tries = 1000
 	for range tries {
 		var text [256]byte
 		n, _ := unix.Pread(fd, text[:], 0) // a failure gives no fields

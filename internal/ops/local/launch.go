@@ -3,6 +3,7 @@ package local
 import (
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,19 +23,26 @@ func (c Cluster) DaemonArgs(n config.Node) []string { return supervisor.DaemonAr
 
 // job is a process that should be running.
 type job struct {
-	name string
-	args []string
+	name  string
+	args  []string
+	slack time.Duration
 }
 
-func (c Cluster) daemonJob(n config.Node) job { return job{string(n.Name), c.DaemonArgs(n)} }
+// daemonSlack slows the threads with which Go's runtime watches system calls and looks for work.
+// They would wake a dozen times in each commit, and here take processors from the other daemons.
+const daemonSlack = 500 * time.Microsecond
+
+func (c Cluster) daemonJob(n config.Node) job {
+	return job{string(n.Name), c.DaemonArgs(n), daemonSlack}
+}
 
 func (c Cluster) mountJob(path string) job {
-	return job{mountpoint.Name(path), []string{"mount", path, "--supervised", "--config", c.ConfigPath()}}
+	return job{mountpoint.Name(path), []string{"mount", path, "--supervised", "--config", c.ConfigPath()}, 0}
 }
 
 // start gives the child a share in the gate, or the latch, until it holds its record.
 func (c Cluster) start(j job, gate *os.File) (*supervisor.Child, error) {
-	return supervisor.Start(supervisor.Spec{Binary: c.Binary, Args: j.args, Log: c.LogPath(j.name), Files: []*os.File{gate}, Env: []string{gateVariable + "=1"}})
+	return supervisor.Start(supervisor.Spec{Binary: c.Binary, Args: j.args, Log: c.LogPath(j.name), Files: []*os.File{gate}, Env: []string{gateVariable + "=1"}, TimerSlack: j.slack})
 }
 
 // leaveGate gives up the share in the gate that this process was born with.

@@ -247,7 +247,7 @@ func (c Cluster) setSupervision(gate *os.File, on bool) error {
 	if !on || found {
 		return nil
 	}
-	child, err := c.start(job{roleSupervisor, []string{"supervise", "--dir", c.Dir}}, gate)
+	child, err := c.start(job{name: roleSupervisor, args: []string{"supervise", "--dir", c.Dir}}, gate)
 	for deadline := time.Now().Add(startLimit); err == nil; time.Sleep(pollInterval) {
 		switch running, err = c.running(); {
 		case running[roleSupervisor].Pid != 0:

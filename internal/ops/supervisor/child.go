@@ -31,6 +31,8 @@ type Spec struct {
 	Env []string
 	// Files become its descriptors from 3 up.
 	Files []*os.File
+	// TimerSlack, unless zero, is how late the kernel may end its timed sleeps.
+	TimerSlack time.Duration
 }
 
 // Child is a process that this one started. It is safe for concurrent use.
@@ -68,19 +70,22 @@ func Start(s Spec) (*Child, error) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: !s.InGroup}
 	}
 	started := make(chan error)
-	go c.live(started)
+	go c.live(s.TimerSlack, started)
 	if err := <-started; err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *Child) live(started chan<- error) {
+func (c *Child) live(slack time.Duration, started chan<- error) {
 	// Pdeathsig follows the thread that forked, so that thread must last.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	defer close(c.done)
+	// A child inherits this from the thread, and zero is the thread's default. Without it the child is only slower.
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0)
 	err := c.cmd.Start()
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0)
 	if started <- err; err == nil {
 		c.err = c.cmd.Wait()
 	}

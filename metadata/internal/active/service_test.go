@@ -139,7 +139,7 @@ func TestTheFeatureLevelWaitsForEveryNameNode(t *testing.T) {
 		w.must(w.node.Store.Apply([]journal.Record{{Txid: w.node.Store.Applied() + 1, Data: data}}, nil))
 		w.term.Store(nil)
 		var highest atomic.Uint32
-		w.node.Apply = func(records []journal.Record, observe func(ids.Txid, *store.Record)) error {
+		w.node.Apply = func(records []journal.Record, _ []*store.Record, observe func(ids.Txid, *store.Record)) error {
 			for _, r := range records {
 				record, _ := store.Decode(r)
 				highest.Store(max(highest.Load(), record.Format))

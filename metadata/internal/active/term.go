@@ -51,8 +51,8 @@ type NameNode struct {
 	Store   *store.Store
 	Blocks  *blockmap.Map
 	Journal Journal
-	// Apply is Store.Apply, watched for stalls.
-	Apply func(records []journal.Record, observe func(ids.Txid, *store.Record)) error
+	// Apply is Store.ApplyDecoded, watched for stalls.
+	Apply func(records []journal.Record, decoded []*store.Record, observe func(ids.Txid, *store.Record)) error
 	// History is fed by Apply.
 	History *callbacks.History
 	// LeftBehind lists the NameNodes that the journal was trimmed past.
@@ -118,7 +118,9 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 	}
 	p.pipeline, err = pipeline.Start(ctx, pipeline.Parts{
 		Store: node.Store, Writer: writer, Policy: p.policy, Callbacks: p.callbacks,
-		Apply: func(records []journal.Record) error { return node.Apply(records, t.observe) },
+		Apply: func(records []journal.Record, decoded []*store.Record) error {
+			return node.Apply(records, decoded, t.observe)
+		},
 	})
 	if err != nil {
 		return nil, err

@@ -120,8 +120,8 @@ func simulateWith(t *testing.T, secure bool, test func(*world)) {
 			LeftBehind: func() []string { return nil }, RefuseGrowth: func() error { return nil },
 			NotUpgraded: func() []string { return map[bool][]string{true: {"nn2"}}[w.lagging.Load()] },
 		}
-		w.node.Apply = func(records []journal.Record, observe func(ids.Txid, *store.Record)) error {
-			return db.Apply(records, func(txid ids.Txid, r *store.Record) {
+		w.node.Apply = func(records []journal.Record, decoded []*store.Record, observe func(ids.Txid, *store.Record)) error {
+			return db.ApplyDecoded(records, decoded, func(txid ids.Txid, r *store.Record) {
 				w.node.History.Add(txid, ids.Session(r.Session), r.Notices)
 				observe(txid, r)
 			})

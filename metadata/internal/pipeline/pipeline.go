@@ -51,7 +51,7 @@ type Parts struct {
 	// Policy is the cluster's default layout.
 	Policy ids.Layout
 	// Apply puts committed records in the store.
-	Apply func([]journal.Record) error
+	Apply func([]journal.Record, []*store.Record) error
 	// Callbacks is told of each record before it can be applied.
 	Callbacks *callbacks.Table
 }
@@ -67,6 +67,7 @@ type Pipeline struct {
 	overlay *store.Overlay
 	last    ids.Txid
 	level   uint32
+	unused  state.Unused
 	flying  []flight
 	bytes   int
 	// changes has the recalls of the present turn.
@@ -78,6 +79,7 @@ type Pipeline struct {
 // flight is a record that is not yet applied.
 type flight struct {
 	journal.Record
+	decoded *store.Record
 	sent    time.Time
 	applied chan struct{}
 }
@@ -101,7 +103,7 @@ func Start(ctx context.Context, parts Parts) (*Pipeline, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pipeline{parts: parts, overlay: overlay, last: parts.Writer.Start(), long: map[callID]*operation{}}
+	p := &Pipeline{parts: parts, overlay: overlay, last: parts.Writer.Start(), unused: state.Unused{}, long: map[callID]*operation{}}
 	p.life, p.end = context.WithCancelCause(ctx)
 	p.applying.Go(func() { p.end(p.applyCommitted()) })
 	return p, nil
@@ -223,6 +225,7 @@ func (p *Pipeline) stepLocked(op *operation) error {
 	}
 	now, txn := time.Now(), p.overlay.Begin(p.last+1)
 	tx := state.Begin(txn, p.last+1, now, p.parts.Policy)
+	tx.KnowUnused(p.unused)
 	if p.level >= wire.LevelHolds {
 		tx.KeepEvents(now)
 	}
@@ -237,10 +240,11 @@ func (p *Pipeline) stepLocked(op *operation) error {
 	if op.txid = p.last; txn.Len() == 0 && txn.Err() == nil {
 		return err
 	}
-	data, failure := proto.Marshal(&store.Record{
+	record := &store.Record{
 		Format: p.level, Operation: op.label, Session: uint64(op.call.session), Sequence: op.call.sequence,
 		UnixNanos: now.UnixNano(), Writes: txn.Writes(), Notices: notices,
-	})
+	}
+	data, failure := proto.Marshal(record)
 	if failure = cmp.Or(txn.Err(), failure); failure != nil {
 		p.end(failure)
 		return p.over()
@@ -252,7 +256,7 @@ func (p *Pipeline) stepLocked(op *operation) error {
 	txn.Keep()
 	p.last++
 	op.txid, p.bytes = p.last, p.bytes+len(data)
-	p.flying = append(p.flying, flight{journal.Record{Txid: p.last, Epoch: p.parts.Writer.Epoch(), Data: data}, now, make(chan struct{})})
+	p.flying = append(p.flying, flight{journal.Record{Txid: p.last, Epoch: p.parts.Writer.Epoch(), Data: data}, record, now, make(chan struct{})})
 	if change := p.parts.Callbacks.Register(p.last, op.call.session, notices); change != nil {
 		p.changes = append(p.changes, change)
 	}
@@ -265,29 +269,30 @@ func (p *Pipeline) stepLocked(op *operation) error {
 // applyCommitted moves records into the store as the journal commits them.
 func (p *Pipeline) applyCommitted() error {
 	var records []journal.Record
+	var decoded []*store.Record
 	for applied := p.parts.Writer.Start(); ; {
 		committed, err := p.parts.Writer.Committed(p.life, applied)
 		if err != nil {
 			return err
 		}
 		count := int(committed - applied)
-		records = records[:0]
+		records, decoded = records[:0], decoded[:0]
 		p.mu.Lock()
 		for _, f := range p.flying[:count] {
-			records = append(records, f.Record)
+			records, decoded = append(records, f.Record), append(decoded, f.decoded)
 		}
 		p.mu.Unlock()
-		if err := p.parts.Apply(records); err != nil {
+		if err := p.parts.Apply(records, decoded); err != nil {
 			return err
 		}
 		applied = committed
 		p.mu.Lock()
-		p.overlay.Retire(applied)
 		for _, f := range p.flying[:count] {
 			p.bytes -= len(f.Data)
 			close(f.applied)
 		}
 		p.flying = slices.Delete(p.flying, 0, count)
+		p.overlay.Retire(applied)
 		p.mu.Unlock()
 	}
 }

@@ -53,7 +53,7 @@ func (tx *Tx) inode(number uint64) (*Inode, error) {
 	}
 	n, stored, err := tx.view.storedInode(number)
 	if err == nil {
-		tx.remember(number, loaded{stored, n.Born, n.Attr.Volume, n.Orphaned == 0, n.Share()})
+		tx.remember(number, loaded{stored, n.Born, n.Attr.Volume, n.Attr.Size, n.Orphaned == 0, n.Share()})
 	}
 	return n, err
 }

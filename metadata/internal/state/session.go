@@ -99,7 +99,7 @@ func (tx *Tx) Once(call *wire.Call, run func() (proto.Message, error)) (*Result,
 		return nil, errs.Overloaded.Errorf("session %d has too many unanswered calls", s.Id)
 	}
 	key, result := resultTable.key(s.Id, call.Sequence), new(Result)
-	if tx.view.load(key, result) {
+	if tx.mayHaveRun(s.Id, call.Sequence) && tx.view.load(key, result) {
 		tx.Replayed = true
 		return result, nil
 	}
@@ -132,6 +132,35 @@ func (tx *Tx) Once(call *wire.Call, run func() (proto.Message, error)) (*Result,
 		tx.txn.Delete(resultTable.key(s.Id, s.Floor))
 	}
 	return result, nil
+}
+
+// Unused has, by session, a sequence number from which no call has a result. It spares looking
+// for one in the store, and holds as long as every change is made with it.
+type Unused map[ids.Session]uint64
+
+// maxUnused bounds the sessions in an Unused.
+const maxUnused = 64 << 10
+
+// KnowUnused comes before Once.
+func (tx *Tx) KnowUnused(u Unused) { tx.unused = u }
+
+// mayHaveRun also takes the number for used.
+func (tx *Tx) mayHaveRun(session, sequence uint64) bool {
+	if tx.unused == nil {
+		return true
+	}
+	from, known := tx.unused[ids.Session(session)]
+	if !known {
+		if len(tx.unused) >= maxUnused {
+			clear(tx.unused)
+		}
+		_, end := resultTable.within(session)
+		for key := range tx.view.Scan(resultTable.key(session, sequence), end) {
+			from = field(key, 1) + 1
+		}
+	}
+	tx.unused[ids.Session(session)] = max(from, sequence+1)
+	return sequence < from
 }
 
 // Into returns the result's error, or fills in reply.

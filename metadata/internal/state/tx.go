@@ -60,6 +60,7 @@ type Tx struct {
 	// foreign is a directory that the change has touched, and that another session has exclusively.
 	foreign ids.Inode
 	witness witness
+	unused  Unused
 
 	totals   *Totals
 	inodes   map[ids.Inode]*Inode // those being changed
@@ -90,8 +91,8 @@ func (tx *Tx) Flush() (notices []*wire.Notice) {
 		if tx.seen[number] {
 			notice := &wire.Notice{Inode: uint64(number), Volume: n.Attr.Volume, Access: n.Attr.AccessVersion == uint64(tx.txid)}
 			if notice.Content = n.isFile() && n.Attr.ContentVersion == uint64(tx.txid); notice.Content {
-				old, err := tx.view.Inode(notice.Inode)
-				notice.Resized = err != nil || old.Attr.Size != n.Attr.Size
+				old, existed := tx.edits.loaded[number]
+				notice.Resized = !existed || old.size != n.Attr.Size
 			}
 			notices = append(notices, notice)
 		}

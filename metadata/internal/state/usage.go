@@ -39,6 +39,7 @@ func (n *Inode) Share() Share {
 type loaded struct {
 	stored       []byte
 	born, volume uint64
+	size         int64
 	named        bool
 	// charged is its part of the usage as the change has that so far.
 	charged Share

@@ -14,19 +14,30 @@ import (
 // concurrent use, but Apply may run beside it: a write leaves the overlay only
 // after it has reached the store, so a Txn never sees the store move.
 type Overlay struct {
-	db      *database
-	entries *btree.BTreeG[*entry]
-	flying  []*entry // in txid order
+	db *database
+	// newest has each key's last write, and flying every write that is kept, in txid order.
+	newest map[string]*entry
+	flying []*entry
+	// The first applied of flying, up to the txid retired, have reached the store. They have appliedBytes.
+	applied, appliedBytes int
+	retired               ids.Txid
+	// Most changes scan nothing, so keys are put in order only for a scan. ordered has
+	// the keys of the first sorted of flying, but for those that had been applied.
+	ordered *btree.BTreeG[string]
+	sorted  int
 }
 
 type entry struct {
 	Write
+	key  string
 	txid ids.Txid
 }
 
+func (e *entry) size() int { return 128 + len(e.Key) + len(e.Value) }
+
 // Overlay returns an empty overlay on the store. Close it.
 func (s *Store) Overlay() (*Overlay, error) {
-	db, err := s.use()
+	db, err := s.useSettled()
 	if err != nil {
 		return nil, err
 	}
@@ -34,25 +45,35 @@ func (s *Store) Overlay() (*Overlay, error) {
 }
 
 func newOverlay(db *database) *Overlay {
-	return &Overlay{db: db, entries: btree.NewG(16, func(a, b *entry) bool { return bytes.Compare(a.Key, b.Key) < 0 })}
+	return &Overlay{db: db, newest: map[string]*entry{}, ordered: btree.NewOrderedG[string](16)}
 }
 
 // Close drops the writes that are in flight.
 func (o *Overlay) Close() { o.db.users.Done() }
 
-// warmWrites is how many applied writes stay: the next mutations mostly read
-// what the last ones wrote, and finding it here is cheaper.
-const warmWrites = 128
+// warmBytes of applied writes stay: the next mutations mostly read what the last
+// ones wrote, and finding it here is cheaper.
+const warmBytes = 128 << 10
 
 // Retire forgets old writes up to a txid that the store has applied.
 func (o *Overlay) Retire(applied ids.Txid) {
-	n := 0
-	for ; n < len(o.flying)-warmWrites && o.flying[n].txid <= applied; n++ {
-		if newest, _ := o.entries.Get(o.flying[n]); newest == o.flying[n] {
-			o.entries.Delete(newest)
+	for o.retired = max(o.retired, o.db.settled(applied)); o.applied < len(o.flying) && o.flying[o.applied].txid <= o.retired; o.applied++ {
+		e := o.flying[o.applied]
+		if o.appliedBytes += e.size(); o.ordered.Len() > 0 && o.newest[e.key] == e {
+			o.ordered.Delete(e.key)
 		}
 	}
-	o.flying = slices.Delete(o.flying, 0, n)
+	if o.appliedBytes < 2*warmBytes {
+		return
+	}
+	n := 0
+	for ; o.appliedBytes > warmBytes; n++ {
+		e := o.flying[n]
+		if o.appliedBytes -= e.size(); o.newest[e.key] == e {
+			delete(o.newest, e.key)
+		}
+	}
+	o.flying, o.applied, o.sorted = slices.Delete(o.flying, 0, n), o.applied-n, max(o.sorted-n, 0)
 }
 
 // Txn builds one write set. It ends, with Keep or Undo, before the overlay's
@@ -63,18 +84,18 @@ type Txn struct {
 	txid     ids.Txid
 	written  []*entry
 	shadowed []*entry
+	// sorted is how many of written have their keys in order.
+	sorted int
 }
 
 // Begin starts the write set of the record that will have txid.
 func (o *Overlay) Begin(txid ids.Txid) *Txn {
-	return &Txn{View: o.db.view(), overlay: o, txid: txid}
+	return &Txn{View: o.db.view(), overlay: o, txid: txid, written: make([]*entry, 0, 16)}
 }
-
-func probe(key []byte) *entry { return &entry{Write: Write{Key: key}} }
 
 // Get implements Reader.
 func (t *Txn) Get(key []byte) ([]byte, bool) {
-	if e, ok := t.overlay.entries.Get(probe(key)); ok {
+	if e, ok := t.overlay.newest[string(key)]; ok {
 		return e.Value, !e.Delete
 	}
 	return t.View.Get(key)
@@ -95,7 +116,9 @@ func (t *Txn) Scan(from, to []byte) iter.Seq2[[]byte, []byte] {
 				stored = wanted && it.Next()
 			}
 		}
-		t.overlay.entries.AscendRange(probe(from), probe(to), func(e *entry) bool {
+		t.sort()
+		t.overlay.ordered.AscendRange(string(from), string(to), func(key string) bool {
+			e := t.overlay.newest[key]
 			yieldStoredBelow(e.Key)
 			if stored && bytes.Equal(it.Key(), e.Key) {
 				stored = it.Next()
@@ -107,23 +130,36 @@ func (t *Txn) Scan(from, to []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
+func (t *Txn) sort() {
+	o := t.overlay
+	for _, e := range o.flying[max(o.sorted, o.applied):] {
+		o.ordered.ReplaceOrInsert(e.key)
+	}
+	for _, e := range t.written[t.sorted:] {
+		o.ordered.ReplaceOrInsert(e.key)
+	}
+	o.sorted, t.sorted = len(o.flying), len(t.written)
+}
+
 // Set writes a key. It keeps both slices.
-func (t *Txn) Set(key, value []byte) { t.write(&entry{Write{Key: key, Value: value}, t.txid}) }
+func (t *Txn) Set(key, value []byte) { t.write(key, value, false) }
 
 // Delete removes a key, which need not exist.
-func (t *Txn) Delete(key []byte) { t.write(&entry{Write{Key: key, Delete: true}, t.txid}) }
+func (t *Txn) Delete(key []byte) { t.write(key, nil, true) }
 
-func (t *Txn) write(e *entry) {
-	old, ok := t.overlay.entries.ReplaceOrInsert(e)
-	if ok && old.txid == t.txid {
-		old.Value, old.Delete = e.Value, e.Delete
-		t.overlay.entries.ReplaceOrInsert(old)
+func (t *Txn) write(key, value []byte, remove bool) {
+	old := t.overlay.newest[string(key)]
+	if old != nil && old.txid == t.txid {
+		old.Value, old.Delete = value, remove
 		return
 	}
-	if ok {
-		t.shadowed = append(t.shadowed, old)
+	e := &entry{Write: Write{Key: key, Value: value, Delete: remove}, txid: t.txid}
+	if old != nil {
+		e.key, t.shadowed = old.key, append(t.shadowed, old)
+	} else {
+		e.key = string(key)
 	}
-	t.written = append(t.written, e)
+	t.overlay.newest[e.key], t.written = e, append(t.written, e)
 }
 
 // Len is the number of keys written so far.
@@ -140,13 +176,19 @@ func (t *Txn) Writes() []*Write {
 
 // Undo takes back every write. The Txn can go on.
 func (t *Txn) Undo() {
+	o := t.overlay
 	for _, e := range t.written {
-		t.overlay.entries.Delete(e)
+		delete(o.newest, e.key)
 	}
 	for _, e := range t.shadowed {
-		t.overlay.entries.ReplaceOrInsert(e)
+		o.newest[e.key] = e
 	}
-	t.written, t.shadowed = nil, nil
+	for _, e := range t.written[:t.sorted] {
+		if old := o.newest[e.key]; old == nil || old.txid <= o.retired {
+			o.ordered.Delete(e.key)
+		}
+	}
+	t.written, t.shadowed, t.sorted = nil, nil, 0
 }
 
 // Keep leaves the writes in the overlay until they are retired.

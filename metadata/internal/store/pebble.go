@@ -31,6 +31,7 @@ type database struct {
 	*condition
 	users     sync.WaitGroup
 	snapshots snapshots
+	backlog   backlog
 
 	// flushed, unless nil, is closed when the flush of the records up to flushing
 	// is done. They belong to the one caller of flush.

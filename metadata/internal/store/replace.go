@@ -43,12 +43,13 @@ func (s *Store) Replace(next func() (*wire.ImagePage, error), amend func(*Txn)) 
 func (s *Store) Replay(read func(apply func([]journal.Record) error) error) error {
 	return s.build(func(b *builder) error {
 		return read(func(records []journal.Record) error {
-			batch := b.db.NewBatch()
-			txid, epoch, _, err := s.addRecords(batch, b.txid, b.epoch, records)
+			checked, err := s.check(b.txid, b.epoch, records, nil)
 			if err != nil {
-				return errors.Join(err, batch.Close())
+				return err
 			}
-			b.txid, b.epoch = txid, epoch
+			batch := b.db.NewBatch()
+			checked.addTo(batch)
+			b.txid, b.epoch = checked.txid, checked.epoch
 			return b.commit(batch)
 		})
 	})

@@ -10,6 +10,8 @@
 // and Damage reports it until the state is replaced. A state is deleted or set aside
 // only once its replacement is whole and durable.
 //
+// The last few records may be in a backlog (backlog.go), which no reader can tell.
+//
 // Store.mu is a leaf: nothing waits, and Pebble is not called, while it is held.
 package store
 
@@ -21,7 +23,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"google.golang.org/protobuf/proto"
 
@@ -149,6 +150,17 @@ func (s *Store) use() (*database, error) {
 	return s.current, nil
 }
 
+// useSettled is use for a reader.
+func (s *Store) useSettled() (*database, error) {
+	db, err := s.use()
+	if err == nil {
+		if err = db.settle(); err != nil {
+			db.users.Done()
+		}
+	}
+	return db, err
+}
+
 // Applied is the last record that the store holds.
 func (s *Store) Applied() ids.Txid { return ids.Txid(s.applied.Load()) }
 
@@ -170,73 +182,62 @@ func Decode(r journal.Record) (*Record, error) {
 // Apply stores the committed records that follow Applied, all at once, and then
 // shows observe, unless it is nil, each of them.
 func (s *Store) Apply(records []journal.Record, observe func(ids.Txid, *Record)) error {
+	return s.ApplyDecoded(records, nil, observe)
+}
+
+// ApplyDecoded is Apply for a caller that may have the records as they were before it encoded them.
+func (s *Store) ApplyDecoded(records []journal.Record, decoded []*Record, observe func(ids.Txid, *Record)) error {
 	db, err := s.use()
 	if err != nil {
 		return err
 	}
 	defer db.users.Done()
-	batch := db.NewBatch()
-	defer func() { _ = batch.Close() }()
-	txid, epoch, decoded, err := s.addRecords(batch, s.Applied(), s.epoch, records)
+	run, err := s.check(s.Applied(), s.epoch, records, decoded)
 	if err != nil {
 		return err
 	}
 	if damage := db.damaged(); damage != nil {
-		if db.afterDamage += batch.Len(); db.afterDamage > maxAfterDamage {
+		if db.afterDamage += run.bytes; db.afterDamage > maxAfterDamage {
 			return damage
 		}
 	}
-	if err := db.commit(batch); err != nil {
+	if err := db.hold(run); err != nil {
 		return err
 	}
-	s.epoch = epoch
-	s.applied.Store(uint64(txid))
+	s.epoch = run.epoch
+	s.applied.Store(uint64(run.txid))
 	if observe != nil {
-		for i, record := range decoded {
+		for i, record := range run.records {
 			observe(records[i].Txid, record)
 		}
 	}
 	return nil
 }
 
-// addRecords puts into a batch the records that follow one of this txid and epoch.
-// It returns the txid and epoch of the last, and the records decoded.
-func (s *Store) addRecords(batch *pebble.Batch, txid ids.Txid, epoch ids.Epoch, records []journal.Record) (_ ids.Txid, _ ids.Epoch, decoded []*Record, _ error) {
-	for _, r := range records {
-		if txid++; r.Txid != txid {
-			return 0, 0, nil, errs.Internal.Errorf("the journal gave record %d where %d was due", r.Txid, txid)
+// check returns the records as a run that follows one of this txid and epoch.
+func (s *Store) check(txid ids.Txid, epoch ids.Epoch, records []journal.Record, decoded []*Record) (run, error) {
+	checked := run{records: decoded, txid: txid, epoch: epoch}
+	for i, r := range records {
+		if checked.txid++; r.Txid != checked.txid {
+			return run{}, errs.Internal.Errorf("the journal gave record %d where %d was due", r.Txid, checked.txid)
 		}
-		if r.Follows != 0 && epoch != 0 && r.Follows != epoch {
-			return 0, 0, nil, errs.Corrupt.Errorf("this NameNode has applied a record %d of epoch %d, and the journal's is of epoch %d: "+
-				"to follow the journal's history, stop it and run 'steadfs namenode -bootstrapStandby -force', which saves its own as a backup", txid-1, epoch, r.Follows)
+		if r.Follows != 0 && checked.epoch != 0 && r.Follows != checked.epoch {
+			return run{}, errs.Corrupt.Errorf("this NameNode has applied a record %d of epoch %d, and the journal's is of epoch %d: "+
+				"to follow the journal's history, stop it and run 'steadfs namenode -bootstrapStandby -force', which saves its own as a backup", r.Txid-1, checked.epoch, r.Follows)
 		}
-		if r.Epoch != epoch {
-			epoch = r.Epoch
-			_ = batch.Set(epochKey, binary.BigEndian.AppendUint64(nil, uint64(epoch)), nil)
+		checked.newEpoch, checked.epoch, checked.bytes = checked.newEpoch || r.Epoch != checked.epoch, r.Epoch, checked.bytes+len(r.Data)
+		if i == len(checked.records) {
+			record, err := Decode(r)
+			if err != nil {
+				return run{}, err
+			}
+			checked.records = append(checked.records, record)
 		}
-		record, err := Decode(r)
-		if err == nil {
-			err = s.noteFormat(record.Format)
+		if err := s.noteFormat(checked.records[i].Format); err != nil {
+			return run{}, err
 		}
-		if err != nil {
-			return 0, 0, nil, err
-		}
-		for _, w := range record.Writes {
-			w.addTo(batch)
-		}
-		decoded = append(decoded, record)
 	}
-	_ = batch.Set(appliedKey, binary.BigEndian.AppendUint64(nil, uint64(txid)), nil)
-	return txid, epoch, decoded, nil
-}
-
-// addTo cannot fail, as the batch has no index.
-func (w *Write) addTo(batch *pebble.Batch) {
-	if w.Delete {
-		_ = batch.Delete(w.Key, nil)
-	} else {
-		_ = batch.Set(w.Key, w.Value, nil)
-	}
+	return checked, nil
 }
 
 // Checkpoint makes all that is applied durable.
@@ -246,7 +247,11 @@ func (s *Store) Checkpoint(ctx context.Context) error {
 		return err
 	}
 	defer db.users.Done()
-	for txid := s.applied.Load(); s.durable.Load() < txid; {
+	txid := s.applied.Load()
+	if err := db.settle(); err != nil {
+		return err
+	}
+	for s.durable.Load() < txid {
 		flushed, err := db.flush(ctx, txid)
 		if err != nil {
 			return err

@@ -35,7 +35,7 @@ type View struct {
 
 // View returns the state as it is now. Close it.
 func (s *Store) View() (*View, error) {
-	db, err := s.use()
+	db, err := s.useSettled()
 	if err != nil {
 		return nil, err
 	}

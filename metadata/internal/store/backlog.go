@@ -1,0 +1,115 @@
+package store
+
+import (
+	"encoding/binary"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/steadfs/steadfs/internal/base/ids"
+)
+
+// Records in a row mostly write the same session, directory and totals, and each write costs a
+// walk through a memtable. So applied records gather in a backlog, and only each key's last
+// write reaches Pebble. A view or a checkpoint first settles the backlog, and an overlay keeps
+// what is in it. A crash loses it, as it does a memtable.
+const (
+	maxBacklogRecords = 32
+	maxBacklogBytes   = 256 << 10
+)
+
+// run is records in a row, up to one of this txid and epoch.
+type run struct {
+	records  []*Record
+	bytes    int
+	txid     ids.Txid
+	epoch    ids.Epoch
+	newEpoch bool
+}
+
+// backlog's mutex comes before that of the snapshots.
+type backlog struct {
+	mu   sync.Mutex
+	held run
+	// first is the txid of its first record, or zero if it has none.
+	first atomic.Uint64
+}
+
+// hold adds a run to the backlog.
+func (db *database) hold(r run) error {
+	b := &db.backlog
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(r.records) == 0 {
+		return nil
+	}
+	b.first.CompareAndSwap(0, uint64(r.txid)+1-uint64(len(r.records)))
+	b.held = run{append(b.held.records, r.records...), b.held.bytes + r.bytes, r.txid, r.epoch, b.held.newEpoch || r.newEpoch}
+	// Pebble may be about to stall, and that must hold up the writer and not a reader.
+	if len(b.held.records) >= maxBacklogRecords || b.held.bytes >= maxBacklogBytes || db.problem() != nil {
+		return db.settleLocked()
+	}
+	return nil
+}
+
+// settle gives Pebble all that has been applied.
+func (db *database) settle() error {
+	if db.backlog.first.Load() == 0 {
+		return nil
+	}
+	db.backlog.mu.Lock()
+	defer db.backlog.mu.Unlock()
+	return db.settleLocked()
+}
+
+func (db *database) settleLocked() error {
+	b := &db.backlog
+	if len(b.held.records) == 0 {
+		return nil
+	}
+	batch := db.NewBatch()
+	defer func() { _ = batch.Close() }()
+	b.held.addTo(batch)
+	if err := db.commit(batch); err != nil {
+		return err
+	}
+	b.held = run{}
+	b.first.Store(0)
+	return nil
+}
+
+// settled is the last record up to an applied one that Pebble has.
+func (db *database) settled(applied ids.Txid) ids.Txid {
+	if first := ids.Txid(db.backlog.first.Load()); first != 0 {
+		return min(applied, first-1)
+	}
+	return applied
+}
+
+// addTo cannot fail, as the batch has no index.
+func (r run) addTo(batch *pebble.Batch) {
+	later := map[string]bool{}
+	for i, record := range slices.Backward(r.records) {
+		for _, w := range record.Writes { // a record has each key once
+			if !later[string(w.Key)] {
+				if w.addTo(batch); i > 0 {
+					later[string(w.Key)] = true
+				}
+			}
+		}
+	}
+	if r.newEpoch {
+		_ = batch.Set(epochKey, binary.BigEndian.AppendUint64(nil, uint64(r.epoch)), nil)
+	}
+	_ = batch.Set(appliedKey, binary.BigEndian.AppendUint64(nil, uint64(r.txid)), nil)
+}
+
+func (w *Write) addTo(batch *pebble.Batch) {
+	if w.Delete {
+		_ = batch.Delete(w.Key, nil)
+	} else {
+		_ = batch.Set(w.Key, w.Value, nil)
+	}
+}
