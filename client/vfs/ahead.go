@@ -12,6 +12,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -19,6 +20,8 @@ const (
 	// ownIdle is how soon after its last change a directory is given back. A client that
 	// goes silent with one keeps others waiting as long as any writer does.
 	ownIdle = time.Second
+	// ownBusy takes its place while the client goes on changing other directories, as git does.
+	ownBusy = 5 * time.Second
 	// maxOwned bounds the directories that a client has, and maxPrivate the inodes known to be its alone.
 	maxOwned   = 1024
 	maxPrivate = 64 << 10
@@ -36,10 +39,12 @@ type ahead struct {
 	// pinCount spares the mutex while nothing is pinned.
 	pinCount atomic.Int64
 
-	mu     sync.Mutex
-	owned  map[Inode]*owned
-	names  map[cache.Name]*pinnedName
-	inodes map[Inode]*pinnedInode
+	mu sync.Mutex
+	// decided is when the client last decided a change.
+	decided uptime.Time
+	owned   map[Inode]*owned
+	names   map[cache.Name]*pinnedName
+	inodes  map[Inode]*pinnedInode
 	// private has the inodes that were made in owned directories and have no name elsewhere,
 	// so that no other client can reach them without a recall.
 	private map[Inode]struct{}

@@ -44,6 +44,8 @@ type changeLog struct {
 	mu      sync.Mutex
 	entries []*entry
 	sending bool
+	// contended is from the last answer.
+	contended bool
 	// hurried is the last entry for which somebody waits.
 	hurried *entry
 	timer   *time.Timer
@@ -271,7 +273,7 @@ func (l *changeLog) send() {
 	var entries []*entry
 	for size := 0; len(entries) < len(l.entries) && size < maxBatchBytes; {
 		e := l.entries[len(entries)]
-		if e.steps == nil || e.session != s || len(steps)+len(e.steps) > wire.MaxSteps {
+		if e.steps == nil || e.session != s || len(steps)+len(e.steps) > wire.MaxSteps || l.contended && len(steps) >= wire.FewSteps {
 			break
 		}
 		for _, one := range e.steps {
@@ -279,12 +281,14 @@ func (l *changeLog) send() {
 		}
 		entries, steps = append(entries, e), append(steps, e.steps...)
 	}
+	waiting := len(l.entries) - len(entries)
 	l.mu.Unlock()
 
-	succeeded, free, err := l.client.sendSteps(s, steps)
+	reply, err := l.client.sendSteps(s, waiting, steps)
+	succeeded, free := len(reply.GetChanged()), reply.GetFree()
 
 	l.mu.Lock()
-	l.free, l.freeAt = free, uptime.Now()
+	l.free, l.freeAt, l.contended = free, uptime.Now(), reply.GetContended()
 	var lost []*step
 	for _, e := range entries {
 		if succeeded >= len(e.steps) {
@@ -368,9 +372,9 @@ func (l *changeLog) drop(steps []*step) {
 	}
 }
 
-// sendSteps returns how many of the steps succeeded, the cluster's room, and why the next failed.
-func (c *Client) sendSteps(s *session.Session, steps []*step) (succeeded int, free int64, err error) {
-	request, outcomes := &wire.BatchRequest{Session: uint64(s.ID())}, make([]cache.Outcome, len(steps))
+// sendSteps returns the answers to the steps that succeeded, and why the next failed.
+func (c *Client) sendSteps(s *session.Session, waiting int, steps []*step) (*wire.BatchReply, error) {
+	request, outcomes := &wire.BatchRequest{Session: uint64(s.ID()), Waiting: uint32(waiting)}, make([]cache.Outcome, len(steps))
 	var names []cache.Name
 	for i, one := range steps {
 		if one.prepare != nil {
@@ -383,7 +387,7 @@ func (c *Client) sendSteps(s *session.Session, steps []*step) (succeeded int, fr
 		message.Set(message.Descriptor().Fields().ByName("call"), protoreflect.ValueOfMessage(call.ProtoReflect()))
 		encoded, err := proto.Marshal(one.request)
 		if err != nil {
-			return 0, 0, err
+			return nil, err
 		}
 		request.Steps = append(request.Steps, &wire.Step{Method: one.method, Request: encoded, Under: c.ahead.leases(one.under), Time: one.time})
 		if one.pin != nil {
@@ -411,5 +415,5 @@ func (c *Client) sendSteps(s *session.Session, steps []*step) (succeeded int, fr
 			steps[i].pin = nil
 		}
 	}
-	return len(reply.GetChanged()), reply.GetFree(), err
+	return reply, err
 }

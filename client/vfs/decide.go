@@ -75,7 +75,7 @@ func (d *decision) inode(inode Inode) *wire.Attr {
 // dir is inode for an owned directory whose names are to change.
 func (d *decision) dir(inode Inode, alone bool) *wire.Attr {
 	o := d.owned[inode]
-	if !d.require(o != nil && !o.leaving && o.session == d.vouched.Session && uptime.Since(o.used) < ownIdle && (o.alone || !alone)) {
+	if !d.require(o != nil && !o.leaving && o.session == d.vouched.Session && d.keepsLocked(o) > 0 && (o.alone || !alone)) {
 		return new(wire.Attr)
 	}
 	attr := d.inode(inode)
@@ -111,8 +111,9 @@ func (d *decision) hidden(inode Inode) bool {
 
 // step pins a change, and returns what will tell the NameNode of it.
 func (d *decision) step(method string, request stepRequest, names []cache.Name, children []cache.Child, attrs ...*wire.Attr) *step {
+	d.decided = uptime.Now()
 	for _, o := range d.under {
-		o.used = uptime.Now()
+		o.used = d.decided
 	}
 	s := &step{method: method, request: request, time: d.now, user: d.user, fence: new(uint64(d.vouched.At)), pin: d.pinLocked(names, children, attrs...)}
 	// A new file that nothing follows is harmless even if the directory has been taken meanwhile.

@@ -145,7 +145,7 @@ func (f *file) commitLoose(h *Handle) error {
 	var acquired *wire.Changed
 	a, err := b.store()
 	if a.request.Release = true; err == nil {
-		_, _, err = c.sendSteps(h.session, []*step{{
+		_, err = c.sendSteps(h.session, 0, []*step{{
 			method: wire.Acquire.Name, user: h.user, request: &wire.AcquireRequest{Inode: uint64(f.inode), Fence: uint64(h.fence), Size: &size, Begun: true},
 			apply: func(changed *wire.Changed) { acquired = changed },
 		}, {

@@ -89,14 +89,23 @@ func (a *ahead) ownLocked(inode Inode, s *session.Session, since uptime.Time) *o
 	check = func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if idle := uptime.Since(o.used); idle < ownIdle && !o.leaving {
-			time.AfterFunc(ownIdle-idle, check)
+		if left := a.keepsLocked(o); left > 0 && !o.leaving {
+			time.AfterFunc(left, check)
 		} else if a.client.life.Err() == nil {
 			a.leaveLocked(o)
 		}
 	}
 	time.AfterFunc(ownIdle, check)
 	return o
+}
+
+// keepsLocked is how much longer a directory is kept, unless there is another change.
+func (a *ahead) keepsLocked(o *owned) time.Duration {
+	until := o.used.Add(ownIdle)
+	if len(a.owned) < maxOwned/2 {
+		until = max(until, min(o.used.Add(ownBusy), a.decided.Add(ownIdle)))
+	}
+	return -uptime.Since(until)
 }
 
 // leave gives back those of some directories that the client has, or with none named all.

@@ -25,6 +25,7 @@ func init() {
 		{name: "token-for-any-block", scenario: "one-volume-one-credential", edits: inState("reach.go", "if !v.pure(b.Id, volumes) {", "if false {")},
 		{name: "handle-leaves-the-mount", scenario: "subdir-mounts", edits: in("client/vfs/top.go", "c.top.Inode != Root && at.Inode", "false && at.Inode")},
 		{name: "successor-forgets-the-top", scenario: "subdir-mounts", edits: in("client/vfs/top.go", "stash.Put(c.stash, keptTop, kept, nil)", "")},
+		{name: "flood-never-rests", test: "internal/cluster/rpc TestAFloodRestsOnlyBesideAModestCallersWork", edits: in("internal/cluster/rpc/turns.go", "if used > 0 && q.owed >= leastRest {", "if false {")},
 		{name: "flood-takes-no-turns", test: "internal/cluster/rpc TestAFloodTakesTurnsOnlyWhileAnotherWorks", edits: in("internal/cluster/rpc/turns.go", "if lane != NoLane {", "if false {")},
 	}...)
 }

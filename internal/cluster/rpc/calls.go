@@ -35,6 +35,7 @@ func (s *Server) serveCalls(ctx context.Context, conn net.Conn) {
 		Server: s, peer: PeerOf(ctx), conn: conn, in: bufio.NewReader(conn),
 		share: share{turns: &s.turns, start: hands.Do}, running: map[uint64]context.CancelFunc{},
 	}
+	c.peer.share = &c.share
 	defer hands.Dismiss()
 	defer c.share.leave()
 	defer c.peer.end() // frees handlers stuck in a send

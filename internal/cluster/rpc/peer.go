@@ -23,6 +23,8 @@ type Peer struct {
 	life   context.Context
 	end    context.CancelFunc
 	room   room
+	// share is set on a connection that carries calls.
+	share *share
 	seat
 }
 

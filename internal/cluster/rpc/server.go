@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -71,6 +72,7 @@ func (e Endpoint) Server(log *slog.Logger) *Server {
 	s := &Server{
 		endpoint: e, log: log, warnings: rate.Sometimes{Interval: time.Minute},
 		methods:   map[string]handler{},
+		turns:     turns{rest: restAmong(runtime.GOMAXPROCS(0))},
 		strangers: crowd{limit: MaxStrangers, groups: map[string]map[*Peer]bool{}},
 		members:   crowd{limit: MaxConnections, groups: map[string]map[*Peer]bool{}},
 		totalRoom: semaphore.NewWeighted(totalRoom),

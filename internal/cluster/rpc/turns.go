@@ -1,10 +1,14 @@
 package rpc
 
 import (
+	"context"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/steadfs/steadfs/internal/base/pace"
 )
 
 // A server takes its connections' calls in turns, so that one with thousands in flight does not
@@ -15,6 +19,8 @@ import (
 //     in flight, or the lane's least. Calls that have no place wait in its own queue, in order.
 //  3. A call gives up its place when it sleeps or has had it for long, as it may be waiting for
 //     one that is queued. So turns cannot deadlock.
+//  4. While a connection that does not flood is at work this very moment, a flood's places also
+//     rest between calls. Even one call at a time would take a processor, and its garbage another.
 
 // Lane says with which other calls a method's take turns.
 type Lane uint8
@@ -44,6 +50,10 @@ const (
 	workPeriod = time.Second
 	// censusEvery is how often the connections' needs are compared.
 	censusEvery = 10 * time.Millisecond
+	// moment is how long after a call its connection is still at work, for rule 4.
+	moment = 100 * time.Millisecond
+	// leastRest is as short as a timer gets. Shorter ones add up to it.
+	leastRest = time.Millisecond
 )
 
 // turns is one server's. Its mutex guards every share too, and is taken last.
@@ -54,6 +64,40 @@ type turns struct {
 	// modest is the working share with the least need, and needs has that need and the next.
 	modest *share
 	needs  [2]int
+	// latest has the last two shares that had work while they did not flood, the last first.
+	latest [2]sighting
+	// rest is how many times as long as a call took its place rests.
+	rest int
+}
+
+type sighting struct {
+	share *share
+	at    time.Time
+}
+
+// restAmong leaves a flood's place a sixteenth of the processors at most.
+func restAmong(processors int) int { return max(16/processors-1, 0) }
+
+// GiveWay is for a handler whose one call took a time, and stands for as many as its client has waiting.
+// If those are a flood and another client is at work, it rests as a flood's place would, and reports so.
+func GiveWay(ctx context.Context, waiting int, took time.Duration) (gave bool) {
+	return PeerOf(ctx).share.giveWay(ctx, waiting, took)
+}
+
+func (s *share) giveWay(ctx context.Context, waiting int, took time.Duration) (gave bool) {
+	now := time.Now()
+	s.mu.Lock()
+	s.noteLocked(now, true, waiting)
+	gave = s.needLocked() > ordinary && s.contendedLocked(now)
+	s.mu.Unlock()
+	if gave && s.rest > 0 {
+		pace.Sleep(ctx, min(took, leastRest)*time.Duration(s.rest))
+	}
+	return gave
+}
+
+func (s *share) contendedLocked(now time.Time) bool {
+	return slices.ContainsFunc(s.latest[:], func(seen sighting) bool { return seen.share != s && now.Sub(seen.at) < moment })
 }
 
 // share is one connection's part in the turns.
@@ -71,6 +115,8 @@ type share struct {
 type queue struct {
 	waiting []turn
 	placed  int
+	// owed is rest that has yet to be taken.
+	owed time.Duration
 }
 
 // turn is a call. It is either served and then answered, or dropped.
@@ -86,7 +132,7 @@ func (s *share) take(lane Lane, work bool, t turn) {
 	if lane != NoLane {
 		now, q := time.Now(), &s.queues[lane]
 		s.mu.Lock()
-		s.noteLocked(now, work)
+		s.noteLocked(now, work, int(s.inFlight.Load()))
 		if len(q.waiting) > 0 || s.placesLocked(lane, now) != math.MaxInt {
 			defer s.mu.Unlock()
 			q.waiting = append(q.waiting, t)
@@ -106,9 +152,8 @@ func (s *share) run(lane Lane, t turn, yield func()) {
 	t.answer()
 }
 
-func (s *share) noteLocked(now time.Time, work bool) {
+func (s *share) noteLocked(now time.Time, work bool, inFlight int) {
 	s.ageLocked(now)
-	inFlight := int(s.inFlight.Load())
 	if !work && inFlight <= ordinary {
 		return
 	}
@@ -118,7 +163,12 @@ func (s *share) noteLocked(now time.Time, work bool) {
 		}
 		s.working[s], s.counted = true, time.Time{}
 	}
-	s.peaks[0] = max(s.peaks[0], inFlight)
+	if s.peaks[0] = max(s.peaks[0], inFlight); s.needLocked() <= ordinary {
+		if s.latest[0].share != s {
+			s.latest[1] = s.latest[0]
+		}
+		s.latest[0] = sighting{s, now}
+	}
 }
 
 func (s *share) needLocked() int { return max(s.peaks[0], s.peaks[1]) }
@@ -166,18 +216,31 @@ func (s *share) advanceLocked(lane Lane, now time.Time) {
 		next := q.waiting[0]
 		q.waiting[0], q.waiting = turn{}, q.waiting[1:]
 		s.start(func() {
-			yield := sync.OnceFunc(func() {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				q.placed--
-				s.advanceLocked(lane, time.Now())
-			})
+			began := time.Now()
+			yield := sync.OnceFunc(func() { s.vacate(lane, min(time.Since(began), laneRules[lane].keeps)) })
 			overdue := time.AfterFunc(laneRules[lane].keeps, yield)
 			s.run(lane, next, yield)
 			overdue.Stop()
 			yield()
 		})
 	}
+}
+
+// vacate frees a place that was used for a time, once it has rested.
+func (s *share) vacate(lane Lane, used time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	q, now := &s.queues[lane], time.Now()
+	if s.contendedLocked(now) {
+		q.owed += used * time.Duration(s.rest)
+	}
+	if used > 0 && q.owed >= leastRest {
+		time.AfterFunc(q.owed, func() { s.vacate(lane, 0) })
+		q.owed = 0
+		return
+	}
+	q.placed--
+	s.advanceLocked(lane, now)
 }
 
 // leave drops the calls that wait. None starts once it has returned, if take is not called again.

@@ -134,3 +134,50 @@ func TestWaitingCallsGiveUpTheirPlacesAndALeaverRunsNoMore(t *testing.T) {
 		}
 	})
 }
+
+func TestAFloodRestsOnlyBesideAModestCallersWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all := &turns{rest: 7}
+		modest, flood := newCaller(t, all), newCaller(t, all)
+		modest.send(ReadLane, true, 1)
+		flood.send(ReadLane, true, ordinary+1)
+		flood.answer(ordinary + 1)
+		flood.send(ReadLane, true, 100)
+		flood.wantStarted(t, ordinary+2)
+		time.Sleep(leastRest)
+		flood.answer(1)
+		time.Sleep(7*leastRest - 1)
+		flood.wantStarted(t, ordinary+2)
+		time.Sleep(time.Nanosecond)
+		flood.wantStarted(t, ordinary+3)
+
+		time.Sleep(2 * moment) // the modest caller has paused, and the last rest is over
+		synctest.Wait()
+		flood.notes.Lock()
+		started := len(flood.started)
+		flood.notes.Unlock()
+		time.Sleep(laneRules[ReadLane].keeps)
+		flood.wantStarted(t, started+1)
+	})
+}
+
+func TestALongQueueGivesWayOnlyToAModestCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all := &turns{rest: 7}
+		first, second := newCaller(t, all), newCaller(t, all)
+		rests := func(c *caller, waiting int, want time.Duration) {
+			t.Helper()
+			began := time.Now()
+			if gave := c.giveWay(t.Context(), waiting, leastRest); time.Since(began) != want || gave != (want > 0) {
+				t.Fatalf("it rested for %v, not %v, and reported %v", time.Since(began), want, gave)
+			}
+		}
+		rests(first, ordinary, 0)
+		rests(second, ordinary, 0)
+		rests(first, ordinary+1, 7*leastRest)
+		time.Sleep(moment)
+		rests(first, 1000, 0)
+		rests(second, 1000, 0)
+		rests(first, 1000, 0)
+	})
+}

@@ -26,6 +26,8 @@ const (
 	MaxBatch = 1024
 	// MaxSteps bounds how long one batch keeps other changes waiting.
 	MaxSteps = 128
+	// FewSteps takes its place while another client is at work.
+	FewSteps = 8
 	// MaxChecks covers a rename: two directories and two inodes.
 	MaxChecks = 4
 )

@@ -2390,7 +2390,9 @@ type BatchRequest struct {
 	// At most MaxSteps.
 	Steps []*Step `protobuf:"bytes,2,rep,name=steps,proto3" json:"steps,omitempty"`
 	// Asks for callbacks; see PollRequest.
-	Holder        uint64 `protobuf:"fixed64,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	Holder uint64 `protobuf:"fixed64,3,opt,name=holder,proto3" json:"holder,omitempty"`
+	// How many more changes the client has queued.
+	Waiting       uint32 `protobuf:"varint,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2442,6 +2444,13 @@ func (x *BatchRequest) GetSteps() []*Step {
 func (x *BatchRequest) GetHolder() uint64 {
 	if x != nil {
 		return x.Holder
+	}
+	return 0
+}
+
+func (x *BatchRequest) GetWaiting() uint32 {
+	if x != nil {
+		return x.Waiting
 	}
 	return 0
 }
@@ -2529,7 +2538,9 @@ type BatchReply struct {
 	// As in RenewReply.
 	Fence uint64 `protobuf:"varint,4,opt,name=fence,proto3" json:"fence,omitempty"`
 	// As in Space, or zero while the cluster takes no changes.
-	Free          int64 `protobuf:"varint,5,opt,name=free,proto3" json:"free,omitempty"`
+	Free int64 `protobuf:"varint,5,opt,name=free,proto3" json:"free,omitempty"`
+	// The client floods while another is at work: send at most wire.FewSteps next.
+	Contended     bool `protobuf:"varint,6,opt,name=contended,proto3" json:"contended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2597,6 +2608,13 @@ func (x *BatchReply) GetFree() int64 {
 		return x.Free
 	}
 	return 0
+}
+
+func (x *BatchReply) GetContended() bool {
+	if x != nil {
+		return x.Contended
+	}
+	return false
 }
 
 // LinkRequest adds a name; an orphan that gets one is an orphan no longer.
@@ -4829,16 +4847,17 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\n" +
 	"InodeRange\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x04R\x05count\"e\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"\x7f\n" +
 	"\fBatchRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12#\n" +
 	"\x05steps\x18\x02 \x03(\v2\r.steadfs.StepR\x05steps\x12\x16\n" +
-	"\x06holder\x18\x03 \x01(\x06R\x06holder\"\x81\x01\n" +
+	"\x06holder\x18\x03 \x01(\x06R\x06holder\x12\x18\n" +
+	"\awaiting\x18\x04 \x01(\rR\awaiting\"\x81\x01\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x18\n" +
 	"\arequest\x18\x02 \x01(\fR\arequest\x12$\n" +
 	"\x05under\x18\x03 \x03(\v2\x0e.steadfs.LeaseR\x05under\x12!\n" +
-	"\x04time\x18\x04 \x01(\v2\r.steadfs.TimeR\x04time\"\x97\x01\n" +
+	"\x04time\x18\x04 \x01(\v2\r.steadfs.TimeR\x04time\"\xb5\x01\n" +
 	"\n" +
 	"BatchReply\x12*\n" +
 	"\achanged\x18\x01 \x03(\v2\x10.steadfs.ChangedR\achanged\x12\x1d\n" +
@@ -4846,7 +4865,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"error_kind\x18\x02 \x01(\tR\terrorKind\x12\x14\n" +
 	"\x05error\x18\x03 \x01(\fR\x05error\x12\x14\n" +
 	"\x05fence\x18\x04 \x01(\x04R\x05fence\x12\x12\n" +
-	"\x04free\x18\x05 \x01(\x03R\x04free\"r\n" +
+	"\x04free\x18\x05 \x01(\x03R\x04free\x12\x1c\n" +
+	"\tcontended\x18\x06 \x01(\bR\tcontended\"r\n" +
 	"\vLinkRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x16\n" +

@@ -118,6 +118,7 @@ func (f *files) batch(ctx context.Context, r *wire.BatchRequest) (*wire.BatchRep
 		}
 	}
 	answers, refusal, err := f.pipeline.Batch(ctx, planned)
+	worked := time.Since(began) / 2 // about half was a wait for the journal
 	if err != nil {
 		return nil, err
 	}
@@ -136,5 +137,6 @@ func (f *files) batch(ctx context.Context, r *wire.BatchRequest) (*wire.BatchRep
 	if f.callbacks.Show(ctx, shown); call.Generous {
 		reply.Free = f.Blocks.Space(f.policy).Free
 	}
+	reply.Contended = rpc.GiveWay(ctx, len(r.Steps)+int(r.Waiting), worked)
 	return reply, nil
 }
