@@ -23,11 +23,15 @@ func (fs *filesystem) Read(cancel <-chan struct{}, in *gofuse.ReadIn, buf []byte
 	if fs.copies.paging(r.inode, int64(in.Offset)+int64(in.Size)) && f.Attr().Allocated == 0 {
 		_ = fs.device.DropAttrs(r.inode) // see openInode.adjust; it fails if the kernel has none
 	}
-	n, err := f.Read(r, buf[:in.Size], int64(in.Offset))
+	n, loan, err := f.Borrow(r, buf[:in.Size], int64(in.Offset))
 	if err != nil {
 		return nil, r.status(err)
 	}
 	fs.requests.counts.read.Add(uint64(n))
+	if len(loan.Parts) > 0 {
+		fs.device.Attach(r.unique, loan)
+		n = 0
+	}
 	return gofuse.ReadResultData(buf[:n]), gofuse.OK
 }
 

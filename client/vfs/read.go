@@ -9,6 +9,7 @@ import (
 	"github.com/steadfs/steadfs/client/internal/delta"
 	"github.com/steadfs/steadfs/client/internal/extents"
 	"github.com/steadfs/steadfs/client/internal/ranges"
+	"github.com/steadfs/steadfs/client/internal/readahead"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -26,9 +27,23 @@ var errShrunk = errors.New("the file has shrunk")
 // Read fills p from offset; it is short only at the end of the file. It waits
 // for DataNodes that may return, and fails with errs.Corrupt if the bytes are lost.
 func (h *Handle) Read(ctx context.Context, p []byte, offset int64) (int, error) {
+	n, loan, err := h.Borrow(ctx, p, offset)
+	defer loan.Return()
+	for _, part := range loan.Parts {
+		p = p[copy(p, part):]
+	}
+	return n, err
+}
+
+// Loan is bytes that the client has fetched ahead.
+type Loan = readahead.Loan
+
+// Borrow is Read, but if the loan has any parts, the bytes are in those and not in p. Return it.
+func (h *Handle) Borrow(ctx context.Context, p []byte, offset int64) (int, Loan, error) {
 	const maxRereads = 3
 	for f, rereads := h.file, 0; ; rereads++ {
-		n, foreign, err := h.read(ctx, p, offset)
+		var loan Loan
+		n, foreign, err := h.read(ctx, p, offset, &loan)
 		f.mu.Lock()
 		// A kernel's pages are now as new as the file. But if another's change has come in between,
 		// the bytes may be from either side of it.
@@ -37,13 +52,14 @@ func (h *Handle) Read(ctx context.Context, p []byte, offset int64) (int, error) 
 			f.outdated.Cut(ranges.Span{From: offset, To: offset + int64(len(p))})
 		}
 		if f.mu.Unlock(); known || err != nil {
-			return n, err
+			return n, loan, err
 		}
+		loan.Return()
 	}
 }
 
 // read also returns the foreign version at which it began.
-func (h *Handle) read(ctx context.Context, p []byte, offset int64) (n int, foreign uint64, err error) {
+func (h *Handle) read(ctx context.Context, p []byte, offset int64, loan *Loan) (n int, foreign uint64, err error) {
 	if offset < 0 {
 		return 0, 0, errs.Invalid.Errorf("negative offset")
 	}
@@ -63,7 +79,9 @@ func (h *Handle) read(ctx context.Context, p []byte, offset int64) (n int, forei
 	size, stamp, foreign := f.sizeLocked(), f.stamp, f.foreign
 	f.mu.Unlock()
 	p = p[:max(min(int64(len(p)), size-offset), 0)]
-	if h.count(len(p), 0); h.ahead.Read(ctx, p, offset, size, stamp) {
+	h.count(len(p), 0)
+	var whole bool
+	if *loan, whole = h.ahead.Lend(ctx, offset, int64(len(p)), size, stamp); whole {
 		return len(p), foreign, nil
 	}
 	n, err = f.read(ctx, p, offset)

@@ -56,7 +56,7 @@ func New(life context.Context, budget *pages.Budget, fetch Fetch) *Window {
 	return &Window{life: life, budget: budget, fetch: fetch}
 }
 
-// Close frees the window, which no Read may be using.
+// Close frees the window, which no Lend may be using.
 func (w *Window) Close() {
 	w.reset()
 	w.running.Wait()
@@ -94,18 +94,37 @@ func (w *Window) leaveLocked(c *chunk) {
 	}
 }
 
-// Read notes a read that lies inside a file of the given size, and reports
-// whether it has filled p. stamp must change whenever the file's bytes do.
-func (w *Window) Read(ctx context.Context, p []byte, offset, size int64, stamp uint64) bool {
-	w.follow(offset, int64(len(p)), size, stamp)
-	for len(p) > 0 {
-		n := w.copyOut(ctx, p, offset, stamp)
-		if n == 0 {
-			return false
-		}
-		p, offset = p[n:], offset+int64(n)
+// Loan is bytes that lie in a window's chunks. The zero Loan has none.
+type Loan struct {
+	// Parts must not be changed, nor used after Return.
+	Parts  [][]byte
+	window *Window
+	chunks []*chunk
+}
+
+// Return ends the loan. It may follow the window's Close.
+func (l Loan) Return() {
+	for _, c := range l.chunks {
+		l.window.mu.Lock()
+		l.window.leaveLocked(c)
+		l.window.mu.Unlock()
 	}
-	return true
+}
+
+// Lend notes a read that lies inside a file of the given size, and lends all of its bytes or
+// none. stamp must change whenever the file's bytes do.
+func (w *Window) Lend(ctx context.Context, offset, length, size int64, stamp uint64) (loan Loan, whole bool) {
+	w.follow(offset, length, size, stamp)
+	for loan.window = w; length > 0; {
+		part := w.borrow(ctx, &loan, offset, stamp)
+		if len(part) == 0 {
+			loan.Return()
+			return Loan{}, false
+		}
+		part = part[:min(int64(len(part)), length)]
+		loan.Parts, offset, length = append(loan.Parts, part), offset+int64(len(part)), length-int64(len(part))
+	}
+	return loan, true
 }
 
 func (w *Window) follow(offset, length, size int64, stamp uint64) {
@@ -154,24 +173,21 @@ func (w *Window) startLocked(index int64) {
 	})
 }
 
-func (w *Window) copyOut(ctx context.Context, p []byte, offset int64, stamp uint64) int {
+// borrow adds the chunk at an offset to a loan, and returns its bytes from there on.
+func (w *Window) borrow(ctx context.Context, loan *Loan, offset int64, stamp uint64) []byte {
 	w.mu.Lock()
 	c := w.chunks[offset/chunkSize]
 	if c == nil || stamp != w.stamp {
 		w.mu.Unlock()
-		return 0
+		return nil
 	}
 	c.users++
 	w.mu.Unlock()
-	defer func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.leaveLocked(c)
-	}()
+	loan.chunks = append(loan.chunks, c)
 	select {
 	case <-c.done:
-		return copy(p, c.page.Bytes[min(int(offset%chunkSize), c.length):c.length])
+		return c.page.Bytes[min(int(offset%chunkSize), c.length):c.length]
 	case <-ctx.Done():
-		return 0
+		return nil
 	}
 }

@@ -47,11 +47,12 @@ func (s *source) fetch(ctx context.Context, p []byte, offset int64) (int, error)
 // withWindow gives story a read that reports a hit, and checks its bytes.
 func withWindow(t *testing.T, s *source, budget *pages.Budget, story func(t *testing.T, read func(offset int64) bool)) {
 	synctest.Test(t, func(t *testing.T) {
-		w, buffer := New(t.Context(), budget, s.fetch), make([]byte, readSize)
+		w := New(t.Context(), budget, s.fetch)
 		story(t, func(offset int64) bool {
-			p := buffer[:min(readSize, size-offset)]
-			hit := w.Read(t.Context(), p, offset, size, s.stamp.Load())
-			if hit && !bytes.HasPrefix(s.bytes()[offset:], p) {
+			length := min(readSize, size-offset)
+			loan, hit := w.Lend(t.Context(), offset, length, size, s.stamp.Load())
+			defer loan.Return()
+			if hit && !bytes.Equal(s.bytes()[offset:][:length], bytes.Join(loan.Parts, nil)) {
 				t.Errorf("wrong bytes at %d", offset)
 			}
 			return hit

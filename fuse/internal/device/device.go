@@ -18,6 +18,7 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/base/stash"
@@ -73,6 +74,9 @@ type Device struct {
 	flags          atomic.Uint64
 	// inherited has the requests that an earlier process read and handed over.
 	inherited [][]byte
+
+	// attached has a vfs.Loan for each read whose reply is to end with one.
+	attached sync.Map
 
 	// replying is held while a reply is written and forgotten, and for good once the requests are handed over.
 	replying sync.RWMutex
@@ -238,6 +242,16 @@ func (d *Device) answer(w *worker, in []byte) {
 	if !status.Ok() {
 		n = copy(out, failure(header.Unique, unix.Errno(status)))
 	}
+	reply := [][]byte{out[:n]}
+	if header.Opcode == opRead {
+		if loan, found := d.attached.LoadAndDelete(RequestOf(header)); found {
+			defer loan.(vfs.Loan).Return()
+			for _, part := range loan.(vfs.Loan).Parts {
+				reply = append(reply, part)
+				(*gofuse.OutHeader)(unsafe.Pointer(&out[0])).Length += uint32(len(part))
+			}
+		}
+	}
 	d.replying.RLock()
 	defer d.replying.RUnlock()
 	if w.request.Store(nil); n == 0 {
@@ -249,9 +263,12 @@ func (d *Device) answer(w *worker, in []byte) {
 		d.keepInit(in)
 		defer d.started()
 	}
-	_, _ = unix.Write(d.fd, out[:n]) // it fails only if the request or the connection has gone
+	_, _ = unix.Writev(d.fd, reply) // it fails only if the request or the connection has gone
 	d.replied(RequestOf(header))
 }
+
+// Attach has the empty reply to a read end with a loan's bytes, which spares a copy. It returns the loan.
+func (d *Device) Attach(request uint64, loan vfs.Loan) { d.attached.Store(request, loan) }
 
 // replySize is the most that a request wants back, beyond the fixed part of its reply.
 func replySize(header *gofuse.InHeader) uint32 {
