@@ -26,6 +26,8 @@ const (
 	// Nothing more is decided while the log has maxLogged entries, or one older than maxBehind.
 	maxLogged = 4096
 	maxBehind = 500 * time.Millisecond
+	// maxContended takes the place of maxLogged while the NameNode slows the client down.
+	maxContended = 128
 	// maxBatchBytes keeps a batch well within a message.
 	maxBatchBytes = rpc.MaxClientMessage / 2
 	// roomLasts is how long the NameNode's word on free space is trusted.
@@ -102,7 +104,11 @@ func newEntry(s *session.Session) *entry {
 func (l *changeLog) hasRoom() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !l.fencedLocked() && (len(l.entries) == 0 || len(l.entries) < maxLogged && uptime.Since(l.entries[0].added) < maxBehind)
+	most := maxLogged
+	if l.contended {
+		most = maxContended
+	}
+	return !l.fencedLocked() && (len(l.entries) == 0 || len(l.entries) < most && uptime.Since(l.entries[0].added) < maxBehind)
 }
 
 // accept reports whether bytes are sure enough to fit that nobody need wait for them.
@@ -268,12 +274,13 @@ func (l *changeLog) wakeLocked() {
 // send makes one call, with the entries at the head that are ready.
 func (l *changeLog) send() {
 	l.mu.Lock()
-	s := l.entries[0].session
+	// What was queued before the client was slowed down goes at full speed.
+	s, few := l.entries[0].session, l.contended && len(l.entries) <= 2*maxContended
 	var steps []*step
 	var entries []*entry
 	for size := 0; len(entries) < len(l.entries) && size < maxBatchBytes; {
 		e := l.entries[len(entries)]
-		if e.steps == nil || e.session != s || len(steps)+len(e.steps) > wire.MaxSteps || l.contended && len(steps) >= wire.FewSteps {
+		if e.steps == nil || e.session != s || len(steps)+len(e.steps) > wire.MaxSteps || few && len(steps) >= wire.FewSteps {
 			break
 		}
 		for _, one := range e.steps {
@@ -281,7 +288,10 @@ func (l *changeLog) send() {
 		}
 		entries, steps = append(entries, e), append(steps, e.steps...)
 	}
-	waiting := len(l.entries) - len(entries)
+	waiting := slices.IndexFunc(l.entries, func(e *entry) bool { return e.steps == nil })
+	if waiting < 0 {
+		waiting = len(l.entries)
+	}
 	l.mu.Unlock()
 
 	reply, err := l.client.sendSteps(s, waiting, steps)

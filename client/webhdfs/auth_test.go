@@ -106,6 +106,18 @@ func TestTokens(t *testing.T) {
 	}
 }
 
+func TestACertificateWithLimitsIsRefused(t *testing.T) {
+	c := serve(t, webhdfs.Options{TLS: true})
+	for _, id := range []credentials.Identity{
+		{Name: "one-volume", Role: credentials.Client, Volumes: credentials.Volumes{7}},
+		{Name: "one-user", Role: credentials.Client, AllSquash: &credentials.Account{UID: 7001, GID: 7001}},
+	} {
+		limited := issue(t, id)
+		c.holding(limited).as(root).refuses(list, untrusted)
+		c.with(token(t, limited, root, time.Hour)).refuses(list, untrusted)
+	}
+}
+
 func TestCertificatesAndTheirRevocation(t *testing.T) {
 	c := serve(t, webhdfs.Options{TLS: true})
 	c.as(root).refuses(list, unproven)

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
-	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -16,21 +16,29 @@ type Range struct {
 	offset, length int64
 }
 
-var nowhere = sync.OnceValues(func() (*os.File, error) { return os.OpenFile(os.DevNull, os.O_WRONLY, 0) })
+// nowhere is /dev/null, once it has been opened.
+var nowhere atomic.Pointer[os.File]
 
 // Load brings a range into the kernel's cache. It fails as reading would, so that a sender can
 // know before it promises the bytes; or with errors.ErrUnsupported.
 func Load(f File, offset, length int64) (Range, error) {
 	file, onDisk := f.(osFile)
-	null, err := nowhere()
-	if !onDisk || err != nil {
+	if onDisk && nowhere.Load() == nil {
+		if null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0); err == nil && !nowhere.CompareAndSwap(nil, null) {
+			_ = null.Close() // another has opened it too
+		}
+	}
+	if !onDisk || nowhere.Load() == nil {
 		return Range{}, errors.ErrUnsupported
 	}
-	r := Range{file, offset, length}
-	if err = r.SendTo(null); errors.Is(err, unix.EINVAL) {
+	whole := Range{file, offset, length}
+	rest := whole
+	// Writing through the file would take its lock, and so have one disk wait for another.
+	err := osFile{nowhere.Load()}.control(rest.send)
+	if errors.Is(err, unix.EINVAL) {
 		err = errors.ErrUnsupported
 	}
-	return r, err
+	return whole, err
 }
 
 // SendTo writes all of the range.
@@ -39,17 +47,28 @@ func (r Range) SendTo(conn syscall.Conn) error {
 	if err != nil {
 		return err
 	}
-	end := r.offset + r.length
-	return r.file.control(func(from int) (failure error) {
-		err := to.Write(func(fd uintptr) bool {
-			for failure = nil; r.offset < end && (failure == nil || errors.Is(failure, unix.EINTR)); {
-				var n int
-				if n, failure = unix.Sendfile(int(fd), from, &r.offset, int(end-r.offset)); n == 0 && failure == nil {
-					failure = io.EOF
-				}
+	var failure error
+	err = to.Write(func(fd uintptr) bool {
+		failure = r.send(int(fd))
+		return !errors.Is(failure, unix.EAGAIN)
+	})
+	return errors.Join(err, failure)
+}
+
+// send leaves in r what it could not send.
+func (r *Range) send(to int) error {
+	return r.file.control(func(from int) error {
+		for r.length > 0 {
+			switch n, err := unix.Sendfile(to, from, &r.offset, int(r.length)); {
+			case errors.Is(err, unix.EINTR):
+			case err != nil:
+				return err
+			case n == 0:
+				return io.EOF
+			default:
+				r.length -= int64(n)
 			}
-			return !errors.Is(failure, unix.EAGAIN)
-		})
-		return errors.Join(err, failure)
+		}
+		return nil
 	})
 }

@@ -67,7 +67,7 @@ type turns struct {
 	// latest has the last two shares that had work while they did not flood, the last first.
 	latest [2]sighting
 	// rest is how many times as long as a call took its place rests.
-	rest int
+	rest float64
 }
 
 type sighting struct {
@@ -76,7 +76,11 @@ type sighting struct {
 }
 
 // restAmong leaves a flood's place a sixteenth of the processors at most.
-func restAmong(processors int) int { return max(16/processors-1, 0) }
+func restAmong(processors int) float64 { return max(16/float64(processors)-1, 0) }
+
+func (t *turns) restAfter(used time.Duration) time.Duration {
+	return time.Duration(float64(used) * t.rest)
+}
 
 // GiveWay is for a handler whose one call took a time, and stands for as many as its client has waiting.
 // If those are a flood and another client is at work, it rests as a flood's place would, and reports so.
@@ -87,17 +91,33 @@ func GiveWay(ctx context.Context, waiting int, took time.Duration) (gave bool) {
 func (s *share) giveWay(ctx context.Context, waiting int, took time.Duration) (gave bool) {
 	now := time.Now()
 	s.mu.Lock()
-	s.noteLocked(now, true, waiting)
-	gave = s.needLocked() > ordinary && s.contendedLocked(now)
+	if waiting > ordinary {
+		s.queuesUntil = now.Add(workPeriod)
+	}
+	gave = now.Before(s.queuesUntil) && s.contendedLocked(now)
 	s.mu.Unlock()
 	if gave && s.rest > 0 {
-		pace.Sleep(ctx, min(took, leastRest)*time.Duration(s.rest))
+		pace.Sleep(ctx, s.restAfter(min(took, leastRest)))
 	}
 	return gave
 }
 
+// Background says that nobody waits for the calls on the connection whose handler was given ctx, so no flood rests for them.
+func Background(ctx context.Context) {
+	s := PeerOf(ctx).share
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.background = true
+}
+
+func (s *share) isModestLocked(now time.Time) bool {
+	return s.needLocked() <= ordinary && !now.Before(s.queuesUntil) && !s.background
+}
+
 func (s *share) contendedLocked(now time.Time) bool {
-	return slices.ContainsFunc(s.latest[:], func(seen sighting) bool { return seen.share != s && now.Sub(seen.at) < moment })
+	return slices.ContainsFunc(s.latest[:], func(seen sighting) bool {
+		return seen.share != s && now.Sub(seen.at) < moment && seen.share.isModestLocked(now)
+	})
 }
 
 // share is one connection's part in the turns.
@@ -110,6 +130,9 @@ type share struct {
 	inFlight atomic.Int32
 	peaks    [2]int
 	began    time.Time
+	// Until queuesUntil its client counts as having a flood of changes queued.
+	queuesUntil time.Time
+	background  bool
 }
 
 type queue struct {
@@ -132,7 +155,7 @@ func (s *share) take(lane Lane, work bool, t turn) {
 	if lane != NoLane {
 		now, q := time.Now(), &s.queues[lane]
 		s.mu.Lock()
-		s.noteLocked(now, work, int(s.inFlight.Load()))
+		s.noteLocked(now, work)
 		if len(q.waiting) > 0 || s.placesLocked(lane, now) != math.MaxInt {
 			defer s.mu.Unlock()
 			q.waiting = append(q.waiting, t)
@@ -152,8 +175,9 @@ func (s *share) run(lane Lane, t turn, yield func()) {
 	t.answer()
 }
 
-func (s *share) noteLocked(now time.Time, work bool, inFlight int) {
+func (s *share) noteLocked(now time.Time, work bool) {
 	s.ageLocked(now)
+	inFlight := int(s.inFlight.Load())
 	if !work && inFlight <= ordinary {
 		return
 	}
@@ -163,7 +187,7 @@ func (s *share) noteLocked(now time.Time, work bool, inFlight int) {
 		}
 		s.working[s], s.counted = true, time.Time{}
 	}
-	if s.peaks[0] = max(s.peaks[0], inFlight); s.needLocked() <= ordinary {
+	if s.peaks[0] = max(s.peaks[0], inFlight); s.isModestLocked(now) {
 		if s.latest[0].share != s {
 			s.latest[1] = s.latest[0]
 		}
@@ -232,7 +256,7 @@ func (s *share) vacate(lane Lane, used time.Duration) {
 	defer s.mu.Unlock()
 	q, now := &s.queues[lane], time.Now()
 	if s.contendedLocked(now) {
-		q.owed += used * time.Duration(s.rest)
+		q.owed += s.restAfter(used)
 	}
 	if used > 0 && q.owed >= leastRest {
 		time.AfterFunc(q.owed, func() { s.vacate(lane, 0) })

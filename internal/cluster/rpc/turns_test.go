@@ -167,6 +167,8 @@ func TestALongQueueGivesWayOnlyToAModestCaller(t *testing.T) {
 		first, second := newCaller(t, all), newCaller(t, all)
 		rests := func(c *caller, waiting int, want time.Duration) {
 			t.Helper()
+			c.send(ChangeLane, true, 1)
+			defer c.answer(1)
 			began := time.Now()
 			if gave := c.giveWay(t.Context(), waiting, leastRest); time.Since(began) != want || gave != (want > 0) {
 				t.Fatalf("it rested for %v, not %v, and reported %v", time.Since(began), want, gave)

@@ -2391,7 +2391,7 @@ type BatchRequest struct {
 	Steps []*Step `protobuf:"bytes,2,rep,name=steps,proto3" json:"steps,omitempty"`
 	// Asks for callbacks; see PollRequest.
 	Holder uint64 `protobuf:"fixed64,3,opt,name=holder,proto3" json:"holder,omitempty"`
-	// How many more changes the client has queued.
+	// How many changes the client has ready, with these. A create and the commit that it rides with are one.
 	Waiting       uint32 `protobuf:"varint,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -6,6 +6,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/blockmap"
 	"github.com/steadfs/steadfs/metadata/internal/pipeline"
@@ -28,6 +29,7 @@ type compaction struct {
 }
 
 func (c *compaction) getWork(ctx context.Context, r *wire.WorkRequest) (*wire.WorkReply, error) {
+	rpc.Background(ctx)
 	return pipeline.Read(ctx, c.pipeline, func(v state.View) (*wire.WorkReply, error) {
 		reply := &wire.WorkReply{DefaultPolicy: wire.NewLayout(c.policy), Txid: uint64(v.Txid())}
 		if !c.warden.Steady() {

@@ -18,6 +18,8 @@ import (
 const (
 	maxBacklogRecords = 32
 	maxBacklogBytes   = 256 << 10
+	// maxUncompacted is well below the tables at which Pebble stops writes.
+	maxUncompacted = 16
 )
 
 // run is records in a row, up to one of this txid and epoch.
@@ -35,6 +37,9 @@ type backlog struct {
 	held run
 	// first is the txid of its first record, or zero if it has none.
 	first atomic.Uint64
+	// uncompacted counts the flushes since the last compaction.
+	uncompacted atomic.Int32
+	flushing    atomic.Bool
 }
 
 // hold adds a run to the backlog.
@@ -45,10 +50,16 @@ func (db *database) hold(r run) error {
 	if len(r.records) == 0 {
 		return nil
 	}
+	// A reader waits for the backlog, so there is none when a write may stall.
+	if b.flushing.Load() || b.uncompacted.Load() >= maxUncompacted || db.problem() != nil {
+		if err := db.settleLocked(); err != nil {
+			return err
+		}
+		return db.commitRun(r)
+	}
 	b.first.CompareAndSwap(0, uint64(r.txid)+1-uint64(len(r.records)))
 	b.held = run{append(b.held.records, r.records...), b.held.bytes + r.bytes, r.txid, r.epoch, b.held.newEpoch || r.newEpoch}
-	// Pebble may be about to stall, and that must hold up the writer and not a reader.
-	if len(b.held.records) >= maxBacklogRecords || b.held.bytes >= maxBacklogBytes || db.problem() != nil {
+	if len(b.held.records) >= maxBacklogRecords || b.held.bytes >= maxBacklogBytes {
 		return db.settleLocked()
 	}
 	return nil
@@ -69,15 +80,33 @@ func (db *database) settleLocked() error {
 	if len(b.held.records) == 0 {
 		return nil
 	}
-	batch := db.NewBatch()
-	defer func() { _ = batch.Close() }()
-	b.held.addTo(batch)
-	if err := db.commit(batch); err != nil {
+	if err := db.commitRun(b.held); err != nil {
 		return err
 	}
 	b.held = run{}
 	b.first.Store(0)
 	return nil
+}
+
+func (db *database) commitRun(r run) error {
+	batch := db.NewBatch()
+	defer func() { _ = batch.Close() }()
+	r.addTo(batch)
+	return db.commit(batch)
+}
+
+// watch has Pebble tell of what comes before any stall: a flush that goes on, or many with no compaction.
+func (b *backlog) watch(events *pebble.EventListener) {
+	events.FlushBegin = func(pebble.FlushInfo) { b.flushing.Store(true) }
+	events.FlushEnd = func(info pebble.FlushInfo) {
+		b.flushing.Store(info.Err != nil)
+		b.uncompacted.Add(1)
+	}
+	events.CompactionEnd = func(info pebble.CompactionInfo) {
+		if info.Err == nil {
+			b.uncompacted.Store(0)
+		}
+	}
 }
 
 // settled is the last record up to an applied one that Pebble has.

@@ -68,6 +68,7 @@ func (s *Store) openPebble(name string, readOnly bool) (db *database, err error)
 			db.backOff()
 		},
 	}
+	db.backlog.watch(options.EventListener)
 	defer catch(&err)
 	defer log.opened.Store(true)
 	db.DB, err = pebble.Open(s.path(name), options)

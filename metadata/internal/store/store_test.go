@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -83,7 +84,8 @@ func TestOverlayAndViewsMatchAModel(t *testing.T) {
 	overlay, err := s.Overlay()
 	must(t, err)
 	defer overlay.Close()
-	key := func() string { return string(rune('a' + dice.IntN(12))) }
+	// Some keys are rare, so that the overlay forgets them.
+	key := func() string { return string(rune('a'+dice.IntN(12))) + strings.Repeat("+", max(dice.IntN(100)-90, 0)) }
 	states, records := []map[string]string{{}}, []journal.Record{{}}
 	for step := range 2000 {
 		txn, state := overlay.Begin(ids.Txid(len(states))), maps.Clone(states[len(states)-1])
@@ -96,10 +98,12 @@ func TestOverlayAndViewsMatchAModel(t *testing.T) {
 				txn.Delete([]byte(k))
 				delete(state, k)
 			default:
-				state[k] = fmt.Sprint(step)
+				state[k] = fmt.Sprint(step) + strings.Repeat(" ", dice.IntN(2)<<11)
 				txn.Set([]byte(k), []byte(state[k]))
 			}
-			matches(t, txn, state, key(), key())
+			if dice.IntN(3) == 0 { // a scan puts the keys in order
+				matches(t, txn, state, key(), key())
+			}
 		}
 		txn.Keep()
 		records, states = append(records, encode(ids.Txid(len(states)), txn.Writes()...)...), append(states, state)
@@ -108,6 +112,9 @@ func TestOverlayAndViewsMatchAModel(t *testing.T) {
 		}
 		if dice.IntN(3) == 0 {
 			overlay.Retire(s.Applied())
+		}
+		if dice.IntN(50) > 0 { // a view settles the backlog
+			continue
 		}
 		view, err := s.View()
 		must(t, err)
