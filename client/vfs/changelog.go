@@ -274,8 +274,8 @@ func (l *changeLog) wakeLocked() {
 // send makes one call, with the entries at the head that are ready.
 func (l *changeLog) send() {
 	l.mu.Lock()
-	// What was queued before the client was slowed down goes at full speed.
-	s, few := l.entries[0].session, l.contended && len(l.entries) <= 2*maxContended
+	// A long queue from before the client was slowed down must not put more at risk.
+	s, few := l.entries[0].session, l.contended && uptime.Since(l.entries[0].added) < maxBehind
 	var steps []*step
 	var entries []*entry
 	for size := 0; len(entries) < len(l.entries) && size < maxBatchBytes; {

@@ -119,7 +119,7 @@ func (k *claims) round() error {
 // fileIn names a file in the volume with an id.
 func fileIn(volume string) string {
 	name, _, _ := strings.Cut(volume, ".")
-	return path.Join(claimsDir, "volumes", name, "file")
+	return path.Join(claimsDir, "volumes", name, "data", "file")
 }
 
 func (k *claims) finish() {

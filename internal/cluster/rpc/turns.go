@@ -41,7 +41,7 @@ const (
 var laneRules = [lanes]struct {
 	places int
 	keeps  time.Duration
-}{ReadLane: {1, 10 * time.Millisecond}, ChangeLane: {4, time.Millisecond}}
+}{ReadLane: {1, 10 * time.Millisecond}, ChangeLane: {2, time.Millisecond}}
 
 const (
 	// A connection floods if it has lately had more than ordinary calls in flight.
@@ -100,6 +100,15 @@ func (s *share) giveWay(ctx context.Context, waiting int, took time.Duration) (g
 		pace.Sleep(ctx, s.restAfter(min(took, leastRest)))
 	}
 	return gave
+}
+
+// Slowed reports whether the caller whose handler was given ctx floods while a modest client is
+// at work. That one may wait for the whole of this call, so it should do little.
+func Slowed(ctx context.Context) bool {
+	s := PeerOf(ctx).share
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.needLocked() > ordinary && s.contendedLocked(time.Now())
 }
 
 // Background says that nobody waits for the calls on the connection whose handler was given ctx, so no flood rests for them.

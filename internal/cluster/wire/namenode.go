@@ -27,7 +27,7 @@ const (
 	// MaxSteps bounds how long one batch keeps other changes waiting.
 	MaxSteps = 128
 	// FewSteps takes its place while another client is at work.
-	FewSteps = 8
+	FewSteps = 4
 	// MaxChecks covers a rename: two directories and two inodes.
 	MaxChecks = 4
 )

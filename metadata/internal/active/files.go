@@ -52,6 +52,14 @@ func (f *files) getExtents(ctx context.Context, r *wire.ExtentsRequest) (*wire.E
 	}
 }
 
+func (f *files) readDir(ctx context.Context, r *wire.ReadDirRequest) (*wire.ReadDirReply, error) {
+	const shortPage = 16
+	if (r.Limit == 0 || r.Limit > shortPage) && rpc.Slowed(ctx) {
+		r.Limit = shortPage
+	}
+	return pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.ReadDirReply, error) { return v.ReadDir(r) })
+}
+
 func (f *files) getXattrs(ctx context.Context, r *wire.InodeRequest) (*wire.Xattrs, error) {
 	return pipeline.Read(ctx, f.pipeline, func(v state.View) (*wire.Xattrs, error) {
 		all, err := v.GetXattrs(r)

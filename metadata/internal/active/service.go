@@ -25,7 +25,6 @@ func Register(server *rpc.Server, current func() *Term) {
 	s := service{server, current}
 	registerWatch(s)
 	query(s, wire.Lookup, state.View.Lookup)
-	query(s, wire.ReadDir, state.View.ReadDir)
 	query(s, wire.LostLocks, state.View.LostLocks)
 	query(s, wire.OpenFiles, state.View.OpenFiles)
 
@@ -55,6 +54,7 @@ func Register(server *rpc.Server, current func() *Term) {
 	handle(s, wire.CloseSession, ofParts, (*parts).closeSession)
 
 	ofFiles := func(t *Term) *files { return t.files }
+	handle(s, wire.ReadDir, ofFiles, (*files).readDir)
 	handle(s, wire.GetXattrs, ofFiles, (*files).getXattrs)
 	handle(s, wire.GetExtents, ofFiles, (*files).getExtents)
 	handle(s, wire.GetSpace, ofFiles, (*files).getSpace)
