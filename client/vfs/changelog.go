@@ -26,7 +26,7 @@ const (
 	// Nothing more is decided while the log has maxLogged entries, or one older than maxBehind.
 	maxLogged = 4096
 	maxBehind = 500 * time.Millisecond
-	// maxContended takes the place of maxLogged while the NameNode slows the client down.
+	// maxContended takes the place of maxLogged while the NameNode may slow the client down.
 	maxContended = 128
 	// maxBatchBytes keeps a batch well within a message.
 	maxBatchBytes = rpc.MaxClientMessage / 2
@@ -46,8 +46,8 @@ type changeLog struct {
 	mu      sync.Mutex
 	entries []*entry
 	sending bool
-	// contended is from the last answer.
-	contended bool
+	// These are from the last answer. Before any, the client takes itself not to be alone.
+	alone, slowed bool
 	// hurried is the last entry for which somebody waits.
 	hurried *entry
 	timer   *time.Timer
@@ -104,9 +104,9 @@ func newEntry(s *session.Session) *entry {
 func (l *changeLog) hasRoom() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	most := maxLogged
-	if l.contended {
-		most = maxContended
+	most := maxContended
+	if l.alone {
+		most = maxLogged
 	}
 	return !l.fencedLocked() && (len(l.entries) == 0 || len(l.entries) < most && uptime.Since(l.entries[0].added) < maxBehind)
 }
@@ -275,7 +275,7 @@ func (l *changeLog) wakeLocked() {
 func (l *changeLog) send() {
 	l.mu.Lock()
 	// A long queue from before the client was slowed down must not put more at risk.
-	s, few := l.entries[0].session, l.contended && uptime.Since(l.entries[0].added) < maxBehind
+	s, few := l.entries[0].session, l.slowed && uptime.Since(l.entries[0].added) < maxBehind
 	var steps []*step
 	var entries []*entry
 	for size := 0; len(entries) < len(l.entries) && size < maxBatchBytes; {
@@ -298,7 +298,7 @@ func (l *changeLog) send() {
 	succeeded, free := len(reply.GetChanged()), reply.GetFree()
 
 	l.mu.Lock()
-	l.free, l.freeAt, l.contended = free, uptime.Now(), reply.GetContended()
+	l.free, l.freeAt, l.alone, l.slowed = free, uptime.Now(), !reply.GetContended(), reply.GetSlowed()
 	var lost []*step
 	for _, e := range entries {
 		if succeeded >= len(e.steps) {

@@ -83,23 +83,24 @@ func (t *turns) restAfter(used time.Duration) time.Duration {
 }
 
 // GiveWay is for a handler whose one call took a time, and stands for as many as its client has waiting.
-// If those are a flood and another client is at work, it rests as a flood's place would, and reports so.
-func GiveWay(ctx context.Context, waiting int, took time.Duration) (gave bool) {
+// It reports whether a modest client is at work, and whether it has therefore rested as a flood's place would.
+func GiveWay(ctx context.Context, waiting int, took time.Duration) (contended, gave bool) {
 	return PeerOf(ctx).share.giveWay(ctx, waiting, took)
 }
 
-func (s *share) giveWay(ctx context.Context, waiting int, took time.Duration) (gave bool) {
+func (s *share) giveWay(ctx context.Context, waiting int, took time.Duration) (contended, gave bool) {
 	now := time.Now()
 	s.mu.Lock()
 	if waiting > ordinary {
 		s.queuesUntil = now.Add(workPeriod)
 	}
-	gave = now.Before(s.queuesUntil) && s.contendedLocked(now)
+	contended = s.contendedLocked(now)
+	gave = contended && now.Before(s.queuesUntil)
 	s.mu.Unlock()
 	if gave && s.rest > 0 {
 		pace.Sleep(ctx, s.restAfter(min(took, leastRest)))
 	}
-	return gave
+	return contended, gave
 }
 
 // Slowed reports whether the caller whose handler was given ctx floods while a modest client is

@@ -170,7 +170,7 @@ func TestALongQueueGivesWayOnlyToAModestCaller(t *testing.T) {
 			c.send(ChangeLane, true, 1)
 			defer c.answer(1)
 			began := time.Now()
-			if gave := c.giveWay(t.Context(), waiting, leastRest); time.Since(began) != want || gave != (want > 0) {
+			if _, gave := c.giveWay(t.Context(), waiting, leastRest); time.Since(began) != want || gave != (want > 0) {
 				t.Fatalf("it rested for %v, not %v, and reported %v", time.Since(began), want, gave)
 			}
 		}

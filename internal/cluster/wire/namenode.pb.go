@@ -2539,8 +2539,10 @@ type BatchReply struct {
 	Fence uint64 `protobuf:"varint,4,opt,name=fence,proto3" json:"fence,omitempty"`
 	// As in Space, or zero while the cluster takes no changes.
 	Free int64 `protobuf:"varint,5,opt,name=free,proto3" json:"free,omitempty"`
-	// The client floods while another is at work: send at most wire.FewSteps next.
-	Contended     bool `protobuf:"varint,6,opt,name=contended,proto3" json:"contended,omitempty"`
+	// Another client is at work, so a long queue would be slowed.
+	Contended bool `protobuf:"varint,6,opt,name=contended,proto3" json:"contended,omitempty"`
+	// It has been: send at most wire.FewSteps next.
+	Slowed        bool `protobuf:"varint,7,opt,name=slowed,proto3" json:"slowed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2613,6 +2615,13 @@ func (x *BatchReply) GetFree() int64 {
 func (x *BatchReply) GetContended() bool {
 	if x != nil {
 		return x.Contended
+	}
+	return false
+}
+
+func (x *BatchReply) GetSlowed() bool {
+	if x != nil {
+		return x.Slowed
 	}
 	return false
 }
@@ -4857,7 +4866,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x18\n" +
 	"\arequest\x18\x02 \x01(\fR\arequest\x12$\n" +
 	"\x05under\x18\x03 \x03(\v2\x0e.steadfs.LeaseR\x05under\x12!\n" +
-	"\x04time\x18\x04 \x01(\v2\r.steadfs.TimeR\x04time\"\xb5\x01\n" +
+	"\x04time\x18\x04 \x01(\v2\r.steadfs.TimeR\x04time\"\xcd\x01\n" +
 	"\n" +
 	"BatchReply\x12*\n" +
 	"\achanged\x18\x01 \x03(\v2\x10.steadfs.ChangedR\achanged\x12\x1d\n" +
@@ -4866,7 +4875,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x05error\x18\x03 \x01(\fR\x05error\x12\x14\n" +
 	"\x05fence\x18\x04 \x01(\x04R\x05fence\x12\x12\n" +
 	"\x04free\x18\x05 \x01(\x03R\x04free\x12\x1c\n" +
-	"\tcontended\x18\x06 \x01(\bR\tcontended\"r\n" +
+	"\tcontended\x18\x06 \x01(\bR\tcontended\x12\x16\n" +
+	"\x06slowed\x18\a \x01(\bR\x06slowed\"r\n" +
 	"\vLinkRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x16\n" +

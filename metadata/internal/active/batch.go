@@ -137,6 +137,6 @@ func (f *files) batch(ctx context.Context, r *wire.BatchRequest) (*wire.BatchRep
 	if f.callbacks.Show(ctx, shown); call.Generous {
 		reply.Free = f.Blocks.Space(f.policy).Free
 	}
-	reply.Contended = rpc.GiveWay(ctx, int(r.Waiting), worked)
+	reply.Contended, reply.Slowed = rpc.GiveWay(ctx, int(r.Waiting), worked)
 	return reply, nil
 }
