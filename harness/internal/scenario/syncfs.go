@@ -3,6 +3,7 @@ package scenario
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +15,7 @@ import (
 func init() {
 	register(rig.Scenario{
 		Name:  "syncfs-commits",
-		Story: "What was done before syncfs or umount returned outlives the machine, with write-behind too. syncfs reports a loss.",
+		Story: "What was done before syncfs or umount returned outlives the machine, with write-behind or --subdir too. syncfs reports a loss.",
 		Lacks: mountpoint.CheckSync, CI: true, Run: func(t *rig.T) { barrierCommits(t, syncFS) },
 	}, rig.Scenario{
 		Name:  "sync-commits",
@@ -38,9 +39,10 @@ func syncFS(dir string) error {
 func barrierCommits(t *rig.T, barrier func(dir string) error) {
 	const size = 1 << 20
 	c := t.Cluster(rig.Options{Configure: shortSoftLimit})
-	for name, flags := range map[string][]string{"plain": nil, "behind": {"--write-behind"}} {
+	t.Must(os.MkdirAll(c.Mount.Path("a/b"), 0o755))
+	for name, flags := range map[string][]string{"plain": nil, "behind": {"--write-behind"}, "a/b/below": {"--subdir", "/a/b"}} {
 		m := c.AddMount(flags...)
-		dir := prepareDir(t, m, name)
+		dir := prepareDir(t, m, filepath.Base(name))
 		mapped, err := os.Create(dir + "/mapped")
 		t.Must(err)
 		t.Must(mapped.Truncate(size))

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -43,6 +44,9 @@ func newEmptyDisk(name string) (_ *emptyDisk, err error) {
 	}
 	d := &emptyDisk{-1, -1}
 	if d.dir, err = looseDir(); err == nil {
+		err = d.makeParents(name)
+	}
+	if err == nil {
 		err = d.bind(name)
 	}
 	if err != nil {
@@ -62,6 +66,21 @@ func looseDir() (int, error) {
 		return -1, err
 	}
 	return unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, 0)
+}
+
+// makeParents is for a name like CLUSTER:/PATH.
+func (d *emptyDisk) makeParents(name string) error {
+	if !filepath.IsLocal(name) {
+		return fmt.Errorf("%q cannot name one", name)
+	}
+	for i := range len(name) {
+		if name[i] == '/' {
+			if err := unix.Mkdirat(d.dir, name[:i], 0o700); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (d *emptyDisk) bind(name string) error {
