@@ -206,6 +206,9 @@ func (k kernel) Reset() {
 	k.background(func() {
 		dirs := map[vfs.Inode]bool{}
 		for _, inode := range open {
+			if inode == k.top.Inode { // a takeover has it open, and an errand would make the next umount fail
+				continue
+			}
 			// Each of these fails only if the inode or the mount has gone.
 			attr, err := k.client.GetAttr(k.life, inode)
 			if err == nil {

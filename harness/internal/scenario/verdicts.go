@@ -112,7 +112,12 @@ func statusOfAFullCluster(t *rig.T) {
 	c.Steadfs("admin", "backup", filepath.Join(t.Dir, "monday")).OK()
 	t.Must(os.Remove(c.Mount.Path("old")))
 	t.Await("the hold alone to keep its block", func() bool { return c.Report().Holds[0].Kept > 0 })
-	err := rig.Pattern(2).WriteFile(c.Mount.Path("new"), 200<<20)
+	// What a refused write had stored is freed again, so the last must be small.
+	t.Must(os.Mkdir(c.Mount.Path("new"), 0o755))
+	var err error
+	for i := 0; err == nil && i < 400; i++ {
+		err = rig.Pattern(2).WriteFile(c.Mount.Path("new", strconv.Itoa(i)), 768<<10)
+	}
 	t.Expect("story", errors.Is(err, syscall.ENOSPC), "filling the cluster gave %v", err)
 
 	said := awaitVerdict(t, c.Steadfs, overview.Full, overview.LevelCritical, `(?s)full, so writes fail.*monday\) keeps [1-9][\d.]+ MiB.*steadfs admin holds drop ID`)
@@ -125,7 +130,7 @@ func statusOfAFullCluster(t *rig.T) {
 	t.Expect("holds-shown", strings.Contains(doctor, "holds drop"), "doctor prints\n%s", doctor)
 
 	c.Steadfs("admin", "holds", "drop", id, "-force").OK()
-	t.Must(os.Remove(c.Mount.Path("new")))
+	t.Must(os.RemoveAll(c.Mount.Path("new")))
 	awaitVerdict(t, c.Steadfs, overview.Safe, overview.LevelOK, "")
 	t.Check("no-errors", rig.Pattern(3).WriteFile(c.Mount.Path("more"), 1<<20))
 
