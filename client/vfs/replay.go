@@ -50,6 +50,7 @@ func (s *succession) replay(ctx context.Context) error {
 		s.files.drop(f)
 	}
 	s.ahead.leave()
+	s.cache.Empty() // it was not told which names these steps have changed
 	return nil
 }
 

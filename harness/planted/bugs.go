@@ -35,6 +35,7 @@ var bugs = []bug{
 	{name: "overlay-forgets-the-backlog", test: "metadata/internal/store TestOverlayAndViewsMatchAModel", edits: []edit{{"metadata/internal/store/overlay.go", "o.db.settled(applied)", "applied"}}},
 	{name: "checkpoint-leaves-the-backlog", test: "metadata/internal/store TestACrashKeepsTheLastCheckpoint", edits: []edit{{"metadata/internal/store/store.go", "if err := db.settle(); err != nil {\n\t\treturn err", "if err := error(nil); err != nil {\n\t\treturn err"}}},
 	{name: "new-epoch-forgets-results", edits: []edit{{"metadata/internal/state/session.go", "from = field(key, 1) + 1", "_ = key"}}},
+	{name: "successor-trusts-its-replay", scenario: "crash-shows-what-it-commits", edits: []edit{{"client/vfs/replay.go", "s.cache.Empty()", ""}}},
 	{name: "stop-leaves-mapped-pages", scenario: "stop-a-busy-mount", edits: []edit{{"fuse/stop.go", "s.gate.device.DropPages(ctx, inode, 0)", "error(nil)"}}},
 	{name: "syncfs-commits-nothing", scenario: "syncfs-commits", edits: []edit{{"client/vfs/drain.go", "	files := c.files.all()\n	last := submitAll(files)\n	for i", "	files := c.files.all()[:0]\n	last := submitAll(files)\n	for i"}}},
 	{name: "resent-request-runs-again", scenario: "resent-requests-run-once", edits: []edit{{"client/vfs/deeds.go", "if len(c.deeds.inherited) == 0 {", "if true {"}}},

@@ -19,9 +19,21 @@ func (c *Cache) adopt(holder ids.Holder) (reset bool) {
 	if holder == c.holder {
 		return false
 	}
-	c.holder, c.inodes, c.dirs, c.names, c.xattrBytes = holder, map[ids.Inode]inode{}, map[ids.Inode]*directory{}, 0, 0
+	c.holder = holder
+	c.emptyLocked()
 	c.newer, c.older = map[subject]mark{}, nil // a new epoch may use the txids of lost records again
 	return true
+}
+
+// Empty drops everything. No answer may be under way.
+func (c *Cache) Empty() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.emptyLocked()
+}
+
+func (c *Cache) emptyLocked() {
+	c.inodes, c.dirs, c.names, c.xattrBytes = map[ids.Inode]inode{}, map[ids.Inode]*directory{}, 0, 0
 }
 
 func (c *Cache) renew(until uptime.Time) {

@@ -31,6 +31,10 @@ func init() {
 		Story: "The same carry on when the mount's serving process is killed, and its successor too.",
 		Lacks: lacksResend, CI: true, Run: func(t *rig.T) { keepsWhatIsOpen(t, func(m *rig.Node) { m.CrashServer(); m.CrashServer() }) },
 	}, rig.Scenario{
+		Name:  "crash-shows-what-it-commits",
+		Story: "A directory that was made and filled just before a write-behind mount's crash has its names afterwards, on that mount too.",
+		Lacks: lacksResend, CI: true, Run: crashShowsWhatItCommits,
+	}, rig.Scenario{
 		Name:  "resent-requests-run-once",
 		Story: "The serving process is killed after each kind of change has been committed, and before it hears so. None runs again.",
 		Lacks: lacksResend, CI: true, Run: resentRequestsRunOnce,
@@ -210,6 +214,29 @@ func keepPlaces(t *rig.T, dir, seen string) func() {
 		t.Check("places-stay", shell.Wait().Err())
 		expectText(t, "places-stay", seen+"/place", "here\n")
 	}
+}
+
+func crashShowsWhatItCommits(t *rig.T) {
+	c := t.Cluster(rig.Options{Network: true})
+	m := c.AddMount("--write-behind")
+	owned := prepareDir(t, m, "owned")
+	t.Must(errors.Join(os.Mkdir(owned+"/first-dir", 0o755), syncPath(owned)))
+	// One call is sent at a time, so what follows this one is left to the next process.
+	called, heal := c.WithholdReply(c.Active(), m, wire.Batch.Name)
+	t.Must(os.Symlink("target", owned+"/in-flight"))
+	t.Await("the first change to be sent", called)
+	dir := owned + "/new"
+	// On a slow machine they wait for the cluster, and then show less.
+	made := make(chan error, 1)
+	t.Go(func() { made <- errors.Join(os.Mkdir(dir, 0o755), os.Symlink("target", dir+"/link")) })
+	t.Sleep(wire.CallbackTerm / 5)
+	m.CrashServer()
+	heal()
+	t.Must(<-made)
+	t.Sleep(3 * wire.CallbackTerm / 2) // until then it would ask the NameNode
+	_, failure := os.Lstat(dir + "/link")
+	listed, err := os.ReadDir(dir)
+	t.Expect("names-stay", len(listed) == 1 && failure == nil, "it lists %v: %v", listed, errors.Join(err, failure))
 }
 
 func resentRequestsRunOnce(t *rig.T) {
