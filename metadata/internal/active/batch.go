@@ -118,7 +118,7 @@ func (f *files) batch(ctx context.Context, r *wire.BatchRequest) (*wire.BatchRep
 		}
 	}
 	answers, refusal, err := f.pipeline.Batch(ctx, planned)
-	worked := time.Since(began) / 2 // about half was a wait for the journal
+	took := time.Since(began)
 	if err != nil {
 		return nil, err
 	}
@@ -137,6 +137,6 @@ func (f *files) batch(ctx context.Context, r *wire.BatchRequest) (*wire.BatchRep
 	if f.callbacks.Show(ctx, shown); call.Generous {
 		reply.Free = f.Blocks.Space(f.policy).Free
 	}
-	reply.Contended, reply.Slowed = rpc.GiveWay(ctx, int(r.Waiting), worked)
+	reply.Contended, reply.Slowed = rpc.GiveWay(ctx, int(r.Waiting), took)
 	return reply, nil
 }
