@@ -33,8 +33,9 @@ func init() {
 const (
 	// floodDepth is as many changes as a client has in flight.
 	floodDepth = 1024
-	// The modest client is timed in so many spells alone and beside each flood, by turns.
-	spells, spell = 3, 1500 * time.Millisecond
+	// The modest client is timed in so many spells alone and beside each flood, by turns. With
+	// fewer, one hiccup of the machine would be a percent of the calls.
+	spells, spell = 7, 1500 * time.Millisecond
 )
 
 // floods are what each of a flood's threads repeats, in a directory with a page of names.
