@@ -16,6 +16,8 @@ type fileTable struct {
 
 	mu   sync.Mutex
 	open map[Inode]*openFile
+	// newestWritten is the highest inode that Open has opened for writing.
+	newestWritten Inode
 }
 
 type openFile struct {
@@ -56,6 +58,21 @@ func (t *fileTable) hold(inode Inode) *file {
 	}
 	o.holds++
 	return o.file
+}
+
+// noteWriter comes before Open gives out a handle that can write.
+func (t *fileTable) noteWriter(inode Inode) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.newestWritten = max(t.newestWritten, inode)
+}
+
+// mayHaveHadWriter is false only if Open has never opened an inode for writing. Numbers rise,
+// so for a new inode it is seldom true otherwise.
+func (t *fileTable) mayHaveHadWriter(inode Inode) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return inode <= t.newestWritten
 }
 
 // drop must be called without the file's mutex.

@@ -90,6 +90,7 @@ func (f *file) open(ctx context.Context, options OpenOptions) (*Handle, error) {
 	}
 	v := session.Vouched{Session: s}
 	if options.Write {
+		f.client.files.noteWriter(f.inode)
 		if err := f.checkLease(ctx, s); err != nil {
 			return nil, err
 		}

@@ -175,24 +175,34 @@ func (c *Client) Create(ctx context.Context, dir Inode, name string, node Node, 
 		if changed, vouched, err = send(ctx, c, s, wire.Create, request, c.creating(request)); err != nil {
 			return nil, err
 		}
-		f := c.files.hold(Inode(changed.Attr.Inode))
-		if name == "" {
-			c.files.noteClaims(s, []uint64{changed.Attr.Inode})
-		}
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.learnLocked(changed.Attr)
-		h := f.newHandleLocked(ctx, vouched, write)
-		if write {
-			f.maker = h.opener
-			f.takeLeaseLocked(s, changed)
-			f.settleLocked()
-		}
-		return h, nil
+		return c.openCreated(ctx, vouched, request, changed), nil
 	}, func(h *Handle) {
 		h.Release()
 		c.recallOwn(changed, gives(dir, name).names)
 	})
+}
+
+// openCreated opens the file that a create has made.
+func (c *Client) openCreated(ctx context.Context, v session.Vouched, request *wire.CreateRequest, changed *wire.Changed) *Handle {
+	f := c.files.hold(Inode(changed.Attr.Inode))
+	if len(request.Name) == 0 {
+		c.files.noteClaims(v.Session, []uint64{changed.Attr.Inode})
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.learnLocked(changed.Attr)
+	h := f.newHandleLocked(ctx, v, request.Lease)
+	switch {
+	case !request.Lease:
+	case c.files.mayHaveHadWriter(f.inode):
+		// Another caller may have found the name first, and its lease would have replaced this one.
+		c.releases.addLease(f.inode, &lease{session: v.Session, grant: ids.Grant(changed.Grant)})
+	default:
+		f.maker = h.opener
+		f.takeLeaseLocked(v.Session, changed)
+		f.settleLocked()
+	}
+	return h
 }
 
 // Link gives an inode one more name.
