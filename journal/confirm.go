@@ -20,6 +20,18 @@ const (
 	takeoverWait = confirmLasts + confirmLasts/10
 )
 
+// stillConfirmed is how long after these promises an earlier writer's confirmation may hold.
+// Its majority has one of their nodes, which was asked for it before promising.
+func (a answers) stillConfirmed() (longest time.Duration) {
+	for _, state := range a {
+		if state != nil {
+			quiet := min(state.QuietMicroseconds, uint64(takeoverWait.Microseconds()))
+			longest = max(longest, takeoverWait-time.Duration(quiet)*time.Microsecond)
+		}
+	}
+	return longest
+}
+
 // Confirm returns nil if no other writer can have served anyone before this
 // call began: a majority has confirmed the epoch since then, or in the last
 // 100 ms. It never waits for a disk. A new writer first waits out its

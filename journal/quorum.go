@@ -202,10 +202,17 @@ func (q *panel) pingAll() {
 	}
 }
 
-// getState also tells the node what this process has seen, and learns from it.
 func (q *panel) getState(ctx context.Context, i int) (*protocol.State, error) {
+	return q.askState(ctx, i, false)
+}
+
+// askState also tells the node what this process has seen, and learns from it. Only if
+// confirming may the answer confirm an epoch.
+func (q *panel) askState(ctx context.Context, i int, confirming bool) (*protocol.State, error) {
 	p := q.all[i]
-	state, err := protocol.GetState.Call(ctx, p.link.Load().control, &protocol.StateRequest{Node: p.name, Voters: string(q.voters), Number: q.number, Seen: q.seen()})
+	state, err := protocol.GetState.Call(ctx, p.link.Load().control, &protocol.StateRequest{
+		Node: p.name, Voters: string(q.voters), Number: q.number, Seen: q.seen(), ConfirmsNothing: !confirming,
+	})
 	if err == nil {
 		err = q.vet(state)
 	}
@@ -221,8 +228,8 @@ func (q *panel) getState(ctx context.Context, i int) (*protocol.State, error) {
 func (q *panel) ping(i int) {
 	p := q.all[i]
 	for {
-		sent := q.now()
-		state, err := q.getState(q.sitting, i)
+		sent, writers := q.now(), q.openWriters()
+		state, err := q.askState(q.sitting, i, len(writers) > 0)
 		if q.sitting.Err() != nil {
 			return
 		}
@@ -230,7 +237,7 @@ func (q *panel) ping(i int) {
 		if p.problem = err; err == nil {
 			p.state, p.missed, p.problem = state, 0, errSilent
 		}
-		writers, live := slices.Collect(maps.Keys(q.writers)), q.liveLocked()
+		live := q.liveLocked()
 		if err == nil && live.unwritten() && !live.recoverable() {
 			q.newFor = q.patience
 		}

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/disk"
@@ -87,6 +88,46 @@ func TestFormattingDoesNotInterruptReachable(t *testing.T) {
 	})
 }
 
+func TestANewWriterWaitsOnlyForWhatIsLeftOfAConfirmation(t *testing.T) {
+	confirmations := map[string]func(*cluster, *journal.Writer){
+		"a ping":    func(c *cluster, a *journal.Writer) { c.must(a.Confirm(c.briefly())) },
+		"an append": func(c *cluster, a *journal.Writer) { c.commitOnMajority(a, "one") },
+		"a node that has restarted since": func(c *cluster, a *journal.Writer) {
+			c.must(a.Confirm(c.briefly()))
+			synctest.Wait()
+			c.net.Partition("a", "j0", "j1", "j2")
+			c.stop(1)
+			c.start(1)
+		},
+	}
+	for name, confirm := range confirmations {
+		for _, silence := range []time.Duration{0, 40 * time.Millisecond, 400 * time.Millisecond} {
+			t.Run(fmt.Sprint(name, ", ", silence, " ago"), func(t *testing.T) {
+				simulate(t, 3, func(c *cluster) {
+					c.takeOver("a").Close()
+					// Only j1 is in both majorities.
+					c.net.Partition("a", "j2")
+					c.net.Partition("b", "j0")
+					a, standby := c.takeOver("a"), c.connect("b")
+					time.Sleep(time.Second)
+					time.Sleep(pace.Next(pace.Beat) + 130*time.Millisecond) // well after a ping
+					confirmed := time.Now()
+					confirm(c, a)
+					synctest.Wait()
+					c.net.Partition("a", "j0", "j1")
+					time.Sleep(silence)
+					b := c.lead(standby, journal.LeadOptions{})
+					want := max(110*time.Millisecond, time.Since(confirmed))
+					c.must(b.Confirm(c.briefly()))
+					if took := time.Since(confirmed); took != want {
+						c.Errorf("b served %v after a was confirmed, want %v", took, want)
+					}
+				})
+			})
+		}
+	}
+}
+
 func TestANewWriterServesOnlyAfterTheOldOneHasStopped(t *testing.T) {
 	simulate(t, 3, func(c *cluster) {
 		a := c.takeOver("a")
@@ -101,11 +142,7 @@ func TestANewWriterServesOnlyAfterTheOldOneHasStopped(t *testing.T) {
 		c.net.Cut("a", "j1")
 		c.net.Cut("a", "j2")
 		c.net.Partition("b", "j0")
-		began := time.Now()
 		c.must(c.takeOver("b").Confirm(c.briefly()))
-		if took := time.Since(began); took <= 100*time.Millisecond {
-			c.Fatalf("b served after %v", took)
-		}
 		c.wantError(a.Confirm(c.briefly()), context.DeadlineExceeded)
 	})
 }

@@ -48,7 +48,7 @@ type Writer struct {
 }
 
 func (q *panel) newWriter(v victory, checkpoint ids.Txid) (*Writer, error) {
-	w := &Writer{quorum: q, epoch: v.epoch, start: v.last.Txid + 1, serveAt: v.won.Add(takeoverWait), base: v.last, own: checkpoint}
+	w := &Writer{quorum: q, epoch: v.epoch, start: v.last.Txid + 1, serveAt: v.won.Add(v.promised.stillConfirmed()), base: v.last, own: checkpoint}
 	w.life, w.end = context.WithCancelCause(context.Background())
 	for i, p := range q.all {
 		r := &replica{writer: w, peer: p, learner: i >= len(q.peers), mends: v.losses[i], after: v.last.Txid, wake: make(chan struct{}, 1)}

@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -80,8 +81,12 @@ func askPeers(ctx context.Context, peers []*peer) []*wire.NodeStatus {
 	return statuses
 }
 
+// firstCheckpoint is how soon a NameNode keeps what it has replayed. One that keeps dying would
+// otherwise replay more each time, and be slower to take over.
+const firstCheckpoint = time.Second
+
 func (n *namenode) checkpoint(ctx context.Context) {
-	for n.awaitCheckpointTime(ctx) {
+	for latest := firstCheckpoint; n.awaitCheckpointTime(ctx, latest); latest = math.MaxInt64 {
 		if n.store.Damage() != nil || n.store.Closed() != nil {
 			continue // its compactions fail, so tables would pile up
 		}
@@ -107,7 +112,7 @@ func (n *namenode) lastCheckpoint(ctx context.Context) {
 
 // trim lets the journal drop what every NameNode has in a checkpoint.
 func (n *namenode) trim(ctx context.Context, writer *journal.Writer) {
-	for n.awaitCheckpointTime(ctx) {
+	for n.awaitCheckpointTime(ctx, math.MaxInt64) {
 		if n.store.Damage() != nil {
 			continue // the journal may be all that a sound state can be made from
 		}
@@ -142,10 +147,10 @@ func (n *namenode) notUpgraded() (names []string) {
 
 // awaitCheckpointTime is much shorter while the journal is short of room, since only
 // checkpoints let it be trimmed.
-func (n *namenode) awaitCheckpointTime(ctx context.Context) bool {
+func (n *namenode) awaitCheckpointTime(ctx context.Context, latest time.Duration) bool {
 	began := time.Now()
 	left := func() time.Duration {
-		return n.env.Config.Current().Journal.CheckpointEvery.Duration - time.Since(began)
+		return min(latest, n.env.Config.Current().Journal.CheckpointEvery.Duration) - time.Since(began)
 	}
 	for pace.Sleep(ctx, min(left(), pace.Next(time.Second))) {
 		if n.journal.Tight() || left() <= 0 {

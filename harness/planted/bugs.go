@@ -16,6 +16,8 @@ type edit struct{ file, right, wrong string }
 var bugs = []bug{
 	{name: "any-voters", test: "journal TestAnotherSetOfVotersIsRefused", edits: []edit{{"journal/internal/node/admit.go", "r.GetNumber()); err != nil {", "r.GetNumber()); err != nil && false {"}}},
 	{name: "old-voters-obeyed", test: "journal TestAMajorityOfAnOldSetRefusesItsWriter", edits: []edit{{"journal/internal/node/admit.go", "return errs.Outdated.Errorf(\"the journal's voters have changed to %s\", stored)", "return nil"}}},
+	{name: "quiet-ignores-pings", test: "journal TestANewWriterWaitsOnlyForWhatIsLeftOfAConfirmation", edits: []edit{{"journal/quorum.go", "len(writers) > 0)", "false)"}}},
+	{name: "successor-serves-at-once", test: "journal TestANewWriterWaitsOnlyForWhatIsLeftOfAConfirmation", edits: []edit{{"journal/writer.go", "v.promised.stillConfirmed()", "0"}}},
 	{name: "learner-commits", test: "journal TestALearnerCountsTowardsNothing", edits: []edit{{"journal/writer.go", "range w.voters() {", "range w.replicas {"}}},
 	{name: "learner-votes-early", test: "harness/internal/sim TestALearnerThatNeverStartsCostsNoMajority", edits: []edit{{"metadata/internal/active/members_tend.go", "return slices.Contains(inStep, ids.Node(learner.Name)) && sound", "return sound"}}},
 	{name: "roster-never-sought", test: "harness/internal/sim TestANameNodeThatSleptThroughEveryChangeTakesOver", edits: []edit{{"internal/cluster/nameservice/roster.go", "someOthers(s.config.Current())", "nil"}}},

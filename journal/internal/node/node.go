@@ -44,6 +44,7 @@ type node struct {
 	trial   daemon.Trial
 	witness *witness.Witness
 	hearing hearing
+	quiet   quiet
 
 	turn chan struct{} // held while changing the log
 	goal goal          // guarded by turn
@@ -95,6 +96,7 @@ func newNode(env daemon.Env, dir string) *node {
 	return &node{
 		env: env, dir: dir, owned: func() error { return nil }, failed: make(chan struct{}, 1), turn: make(chan struct{}, 1),
 		problem: errors.New("still reading its log"), witness: witness.New(), hearing: hearing{leaders: map[string]*leader{}},
+		quiet: quiet{since: time.Now()},
 	}
 }
 
@@ -247,6 +249,9 @@ func (n *node) getState(_ context.Context, r *protocol.StateRequest) (*protocol.
 	if r.Inspect {
 		_, state, err := n.current(r.Node)
 		return state, err
+	}
+	if !r.ConfirmsNothing {
+		n.quiet.end()
 	}
 	_, state, err := n.admit(r, r.Seen)
 	if errors.Is(err, errs.Outdated) {

@@ -46,7 +46,11 @@ func (n *node) promise(ctx context.Context, r *protocol.PromiseRequest) (*protoc
 	if err != nil {
 		return nil, n.fail(log, err)
 	}
-	_, state, err = n.current(r.Node)
+	// From here on every answer shows the promise. Another process may have served a log that is alone.
+	quiet := n.quiet.end()
+	if _, state, err = n.current(r.Node); err == nil && !n.alone {
+		state.QuietMicroseconds = uint64(quiet.Microseconds())
+	}
 	return n.testify(state), err
 }
 
@@ -79,6 +83,7 @@ func (n *node) serveAppends(_ context.Context, conn net.Conn) {
 	var request protocol.AppendRequest
 	for stream.Receive(&request) == nil {
 		n.hearing.appended(request.Holder)
+		n.quiet.end()
 		n.turn <- struct{}{}
 		var reply protocol.AppendReply
 		var err error

@@ -288,10 +288,12 @@ type State struct {
 	// The node stores the voters' number.
 	Numbers bool `protobuf:"varint,100,opt,name=numbers,proto3" json:"numbers,omitempty"`
 	// Set alone, in answer to a StateRequest whose voters are earlier than these.
-	LaterVoters   string `protobuf:"bytes,101,opt,name=later_voters,json=laterVoters,proto3" json:"later_voters,omitempty"`
-	LaterNumber   uint64 `protobuf:"varint,102,opt,name=later_number,json=laterNumber,proto3" json:"later_number,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LaterVoters string `protobuf:"bytes,101,opt,name=later_voters,json=laterVoters,proto3" json:"later_voters,omitempty"`
+	LaterNumber uint64 `protobuf:"varint,102,opt,name=later_number,json=laterNumber,proto3" json:"later_number,omitempty"`
+	// In answer to a promise: for at least so long before it, no request came whose answer could confirm an epoch.
+	QuietMicroseconds uint64 `protobuf:"varint,103,opt,name=quiet_microseconds,json=quietMicroseconds,proto3" json:"quiet_microseconds,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *State) Reset() {
@@ -422,16 +424,25 @@ func (x *State) GetLaterNumber() uint64 {
 	return 0
 }
 
+func (x *State) GetQuietMicroseconds() uint64 {
+	if x != nil {
+		return x.QuietMicroseconds
+	}
+	return 0
+}
+
 type StateRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Node   string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	Voters string                 `protobuf:"bytes,2,opt,name=voters,proto3" json:"voters,omitempty"`
 	Seen   *Seen                  `protobuf:"bytes,3,opt,name=seen,proto3" json:"seen,omitempty"`
 	// The caller only looks, and counts no majority: answer whatever its voters.
-	Inspect       bool   `protobuf:"varint,4,opt,name=inspect,proto3" json:"inspect,omitempty"`
-	Number        uint64 `protobuf:"varint,100,opt,name=number,proto3" json:"number,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Inspect bool   `protobuf:"varint,4,opt,name=inspect,proto3" json:"inspect,omitempty"`
+	Number  uint64 `protobuf:"varint,100,opt,name=number,proto3" json:"number,omitempty"`
+	// The caller will not take the answer as confirming an epoch.
+	ConfirmsNothing bool `protobuf:"varint,101,opt,name=confirms_nothing,json=confirmsNothing,proto3" json:"confirms_nothing,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StateRequest) Reset() {
@@ -497,6 +508,13 @@ func (x *StateRequest) GetNumber() uint64 {
 		return x.Number
 	}
 	return 0
+}
+
+func (x *StateRequest) GetConfirmsNothing() bool {
+	if x != nil {
+		return x.ConfirmsNothing
+	}
+	return false
 }
 
 type PromiseRequest struct {
@@ -1188,7 +1206,7 @@ const file_journal_internal_protocol_journal_proto_rawDesc = "" +
 	"\x04Seen\x12%\n" +
 	"\x0ecommitted_txid\x18\x01 \x01(\x04R\rcommittedTxid\x12'\n" +
 	"\x0fcommitted_epoch\x18\x02 \x01(\x04R\x0ecommittedEpoch\x12+\n" +
-	"\x05marks\x18\x03 \x03(\v2\x15.steadfs.journal.MarkR\x05marks\"\xce\x03\n" +
+	"\x05marks\x18\x03 \x03(\v2\x15.steadfs.journal.MarkR\x05marks\"\xfd\x03\n" +
 	"\x05State\x128\n" +
 	"\tcondition\x18\x01 \x01(\x0e2\x1a.steadfs.journal.ConditionR\tcondition\x12\x12\n" +
 	"\x04loss\x18\x02 \x01(\x06R\x04loss\x12\x1a\n" +
@@ -1205,13 +1223,15 @@ const file_journal_internal_protocol_journal_proto_rawDesc = "" +
 	"\x04seen\x18\v \x01(\v2\x15.steadfs.journal.SeenR\x04seen\x12\x18\n" +
 	"\anumbers\x18d \x01(\bR\anumbers\x12!\n" +
 	"\flater_voters\x18e \x01(\tR\vlaterVoters\x12!\n" +
-	"\flater_number\x18f \x01(\x04R\vlaterNumber\"\x97\x01\n" +
+	"\flater_number\x18f \x01(\x04R\vlaterNumber\x12-\n" +
+	"\x12quiet_microseconds\x18g \x01(\x04R\x11quietMicroseconds\"\xc2\x01\n" +
 	"\fStateRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06voters\x18\x02 \x01(\tR\x06voters\x12)\n" +
 	"\x04seen\x18\x03 \x01(\v2\x15.steadfs.journal.SeenR\x04seen\x12\x18\n" +
 	"\ainspect\x18\x04 \x01(\bR\ainspect\x12\x16\n" +
-	"\x06number\x18d \x01(\x04R\x06number\"\xe1\x01\n" +
+	"\x06number\x18d \x01(\x04R\x06number\x12)\n" +
+	"\x10confirms_nothing\x18e \x01(\bR\x0fconfirmsNothing\"\xe1\x01\n" +
 	"\x0ePromiseRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x16\n" +
