@@ -12,6 +12,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -43,8 +44,12 @@ type ahead struct {
 	// decided is when the client last decided a change.
 	decided uptime.Time
 	owned   map[Inode]*owned
-	names   map[cache.Name]*pinnedName
-	inodes  map[Inode]*pinnedInode
+	// regranting counts the calls under way whose answers may replace a directory's grant.
+	regranting map[Inode]int
+	// lastLeft is the highest grant that has been given back.
+	lastLeft ids.Grant
+	names    map[cache.Name]*pinnedName
+	inodes   map[Inode]*pinnedInode
 	// private has the inodes that were made in owned directories and have no name elsewhere,
 	// so that no other client can reach them without a recall.
 	private map[Inode]struct{}
@@ -84,6 +89,7 @@ type pin struct {
 
 func (a *ahead) init(c *Client) {
 	a.client, a.owned, a.names, a.inodes, a.private = c, map[Inode]*owned{}, map[cache.Name]*pinnedName{}, map[Inode]*pinnedInode{}, map[Inode]struct{}{}
+	a.regranting = map[Inode]int{}
 }
 
 // attr returns nil unless an inode is pinned.

@@ -131,6 +131,8 @@ func (c *Client) view(attr *wire.Attr) (a Attr) {
 	if f != nil {
 		f.mu.Lock()
 		defer f.mu.Unlock()
+	} else if newer := c.cache.Attr(Inode(attr.Inode)); newer.GetVersion() > attr.Version {
+		attr = newer // it may have been closed since, and what it had buffered committed
 	}
 	pinned := c.ahead.attr(Inode(attr.Inode))
 	if attr = cmp.Or(pinned, attr); f == nil {
@@ -188,6 +190,9 @@ func (c *Client) fetchAttr(ctx context.Context, inode Inode, after ids.Txid) (At
 	defer cancel()
 	if err := c.ahead.settle(ctx, inode); err != nil {
 		return Attr{}, err
+	}
+	if c.files.get(inode) != nil { // the answer may lack what it has buffered
+		defer c.files.drop(c.files.hold(inode))
 	}
 	ticket := c.cache.Ticket()
 	attr, err := wire.GetAttr.Call(ctx, c.nameNodes, &wire.InodeRequest{Inode: uint64(inode), Holder: ticket.Holder, After: uint64(after)})

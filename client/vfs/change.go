@@ -46,6 +46,9 @@ func send[Request any](ctx context.Context, c *Client, s *session.Session, op wi
 	checks, _ := ctx.Value(checksKey{}).([]*wire.Check)
 	ticket, sent := c.cache.Changing(n.names), uptime.Now()
 	unlinks := op.Descriptor == wire.Remove.Descriptor || op.Descriptor == wire.Rename.Descriptor
+	if c.writeBehind && n.wish != nil {
+		defer c.ahead.regrant(n.names)()
+	}
 	// From here on nothing is decided about these names, and what has been goes first.
 	var used []Inode
 	for _, use := range op.Uses(request) {

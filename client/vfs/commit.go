@@ -65,6 +65,10 @@ func (b *batch) run(before *batch) {
 			continue
 		}
 		if b.err = err; err != nil {
+			if before != nil { // it may yet commit, and must then find itself in the queue
+				b.file.client.changeLog.hurry()
+				<-before.done
+			}
 			b.fail(err)
 		}
 		return

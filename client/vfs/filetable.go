@@ -16,8 +16,9 @@ type fileTable struct {
 
 	mu   sync.Mutex
 	open map[Inode]*openFile
-	// newestWritten is the highest inode that Open has opened for writing.
-	newestWritten Inode
+	// newestWritten is the highest inode that Open has opened for writing, and newestUnclaimed the
+	// highest orphan that was not open. Numbers rise, so a new inode is seldom below either by chance.
+	newestWritten, newestUnclaimed Inode
 }
 
 type openFile struct {
@@ -67,12 +68,18 @@ func (t *fileTable) noteWriter(inode Inode) {
 	t.newestWritten = max(t.newestWritten, inode)
 }
 
-// mayHaveHadWriter is false only if Open has never opened an inode for writing. Numbers rise,
-// so for a new inode it is seldom true otherwise.
+// mayHaveHadWriter is false only if Open has never opened an inode for writing.
 func (t *fileTable) mayHaveHadWriter(inode Inode) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return inode <= t.newestWritten
+}
+
+// mayBeUnclaimed is false only if noteClaims has never passed an inode over.
+func (t *fileTable) mayBeUnclaimed(inode Inode) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return inode <= t.newestUnclaimed
 }
 
 // drop must be called without the file's mutex.
@@ -104,6 +111,8 @@ func (t *fileTable) noteClaims(s *session.Session, inodes []uint64) (open []uint
 		if o := t.open[Inode(inode)]; o != nil {
 			o.claimed = s
 			open = append(open, inode)
+		} else {
+			t.newestUnclaimed = max(t.newestUnclaimed, Inode(inode))
 		}
 	}
 	return open

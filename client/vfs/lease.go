@@ -45,6 +45,8 @@ type lease struct {
 	limited    bool
 	reserved   int64
 	reservedAt uptime.Time
+	// reserving, unless nil, is closed when the call that asks for more has ended.
+	reserving chan struct{}
 }
 
 // void reports whether commits under the lease are sure to fail.

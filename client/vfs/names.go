@@ -145,7 +145,9 @@ func (c *Client) createRider(ctx context.Context, request *wire.CreateRequest) *
 			b.checked = new(changed.Attr.AccessVersion)
 		}
 		f.merge(changed.Attr)
-		c.ahead.committed(changed.Attr)
+		if c.ahead.committed(changed.Attr); l.recalled {
+			f.settleLocked()
+		}
 	}
 	if !c.writeBehind { // creates commit in any order, and the directory's time must not go back
 		create.prepare = func() { create.time = cmp.Or(c.ahead.attr(Inode(request.Parent)).GetMtime(), create.time) }
@@ -187,6 +189,8 @@ func (c *Client) openCreated(ctx context.Context, v session.Vouched, request *wi
 	f := c.files.hold(Inode(changed.Attr.Inode))
 	if len(request.Name) == 0 {
 		c.files.noteClaims(v.Session, []uint64{changed.Attr.Inode})
+	} else if c.files.mayBeUnclaimed(f.inode) { // it may have been removed already
+		c.logRefusal(v.Session, "cannot keep a new file that was removed", c.claim(v.Session, []uint64{changed.Attr.Inode}))
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/uptime"
@@ -30,6 +31,22 @@ func (a *ahead) wishes(s *session.Session, dir Inode, creates bool) (exclusive, 
 	defer a.mu.Unlock()
 	exclusive = a.client.decides && len(a.owned) < maxOwned && (a.owned[dir] == nil || !a.owned[dir].leaving) && a.client.cache.Live()
 	return exclusive, exclusive && creates && a.askLocked(s)
+}
+
+// regrant decides nothing in the directories of some names until done, since a step names
+// the grant that it was decided under.
+func (a *ahead) regrant(names []cache.Name) (done func()) {
+	count := func(by int) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		for _, n := range names {
+			if a.regranting[n.Dir] += by; a.regranting[n.Dir] == 0 {
+				delete(a.regranting, n.Dir)
+			}
+		}
+	}
+	count(1)
+	return func() { count(-1) }
 }
 
 // askLocked reports whether a call is to ask for more numbers. One asks at a time, and none
@@ -70,13 +87,15 @@ func (a *ahead) take(s *session.Session, sent uptime.Time, changed *wire.Changed
 	for _, e := range changed.Exclusive {
 		inode, grant := Inode(e.Lease.Inode), ids.Grant(e.Lease.Grant)
 		o := a.owned[inode]
+		// A later grant of it may have come and gone before this answer was taken in.
+		superseded := o == nil && grant < a.lastLeft
 		if o == nil || o.session != s {
 			o = a.ownLocked(inode, s, sent)
 		}
 		if grant > o.grant {
 			o.grant, o.alone = grant, e.Alone
 		}
-		if a.client.releases.isRecalled(inode, grant) { // a recall can overtake its lease
+		if superseded || a.client.releases.isRecalled(inode, grant) { // a recall can overtake its lease
 			a.leaveLocked(o)
 		}
 	}
@@ -143,6 +162,7 @@ func (a *ahead) leaveLocked(o *owned) {
 		if a.owned[o.inode] == o {
 			delete(a.owned, o.inode)
 		}
+		a.lastLeft = max(a.lastLeft, o.grant)
 		c.releases.addLease(o.inode, &lease{session: o.session, grant: o.grant})
 	})
 }

@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -26,13 +27,20 @@ func (f *file) reserveLocked(ctx context.Context, offset, length int64) error {
 	if end <= now.Size || wanted <= l.reserved && uptime.Since(l.reservedAt) < wire.ReservedFor {
 		return nil
 	}
+	if other := l.reserving; other != nil { // the NameNode keeps the last reservation, so two must not cross
+		f.mu.Unlock()
+		defer f.mu.Lock()
+		return cmp.Or(await(ctx, other), errUnlocked)
+	}
+	l.reserving = make(chan struct{})
 	f.mu.Unlock()
 	reply, err := Ask(ctx, f.client, wire.Reserve, &wire.ReserveRequest{Inode: uint64(f.inode), Bytes: wanted})
 	if errors.Is(err, errs.Quota) && !exact && wanted < end {
 		err = f.commit(ctx)
 	}
 	f.mu.Lock()
-	if err != nil {
+	close(l.reserving)
+	if l.reserving = nil; err != nil {
 		return err
 	}
 	l.reserved, l.reservedAt = reply.GetBytes(), uptime.Now()

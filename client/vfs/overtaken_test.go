@@ -1,0 +1,209 @@
+package vfs
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/testkit/clustertest"
+)
+
+// racer is a client whose answers a test takes in out of order.
+type racer struct {
+	*Client
+	t       *testing.T
+	session *session.Session
+	dir     Inode
+}
+
+func (r racer) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// create makes a file, and returns what takes the answer in.
+func (r racer) create(name string) (Inode, func() *Handle) {
+	request := Node{Mode: modeRegular | 0o644}.request(r.dir, name)
+	request.Lease = true
+	changed, vouched, err := send(r.t.Context(), r.Client, r.session, wire.Create, request, r.creating(request))
+	r.must(err)
+	return Inode(changed.Attr.Inode), func() *Handle { return r.openCreated(r.t.Context(), vouched, request, changed) }
+}
+
+func (r racer) append(h *Handle, text string) {
+	r.t.Helper()
+	_, err := h.Append(r.t.Context(), []byte(text))
+	r.must(err)
+}
+
+func (r racer) wantContent(inode Inode, want string) {
+	r.t.Helper()
+	h, err := r.Open(r.t.Context(), inode, OpenOptions{})
+	r.must(err)
+	defer h.Release()
+	got := make([]byte, 2*len(want))
+	n, err := h.Read(r.t.Context(), got, 0)
+	r.must(err)
+	if diff := cmp.Diff(want, string(got[:n])); diff != "" {
+		r.t.Error(diff)
+	}
+}
+
+func TestAnswersThatAreOvertaken(t *testing.T) {
+	cluster, err := clustertest.Start()
+	racer{t: t}.must(err)
+	defer func() { racer{t: t}.must(cluster.Stop()) }()
+	for _, race := range []struct {
+		name    string
+		options Options
+		run     func(racer)
+	}{
+		{"a create by another writer", Options{}, writerOvertakesCreate},
+		{"a create by a removal", Options{}, removalOvertakesCreate},
+		{"a stat by a close", Options{}, closeOvertakesStat},
+		{"a directory's grant by its return", Options{RideCreates: true}, returnOvertakesGrant},
+		{"a commit by a later one's failure", Options{WriteBehind: true}, failureOvertakesCommit},
+		{"decided changes by a new grant", Options{WriteBehind: true}, grantOvertakesSteps},
+	} {
+		t.Run(race.name, func(t *testing.T) {
+			r := racer{t: t}
+			r.Client, err = Connect(t.Context(), cluster.Env(""), race.options)
+			r.must(err)
+			defer func() { _ = r.Close() }() // one race loses a write on purpose
+			r.session, err = r.sessions.Current(t.Context())
+			r.must(err)
+			for !r.cache.Live() {
+				r.wake(t.Context())
+			}
+			dir, err := r.Make(t.Context(), Root, race.name, Node{Mode: modeDir | 0o755})
+			r.must(err)
+			r.dir = dir.Inode
+			race.run(r)
+		})
+	}
+}
+
+func writerOvertakesCreate(r racer) {
+	ctx := r.t.Context()
+	for _, stillOpen := range []bool{true, false} {
+		inode, takeIn := r.create(strconv.FormatBool(stillOpen))
+		other, err := r.Open(ctx, inode, OpenOptions{Write: true})
+		r.must(err)
+		r.append(other, "first ")
+		if r.must(other.Sync(ctx)); !stillOpen {
+			other.Release()
+		}
+		creator := takeIn()
+		r.append(creator, "second")
+		r.must(creator.Sync(ctx))
+		r.wantContent(inode, "first second")
+		if creator.Release(); stillOpen {
+			other.Release()
+		}
+	}
+}
+
+func removalOvertakesCreate(r racer) {
+	inode, takeIn := r.create("file")
+	r.must(r.Remove(r.t.Context(), r.dir, "file", false))
+	r.must(r.orphaned(r.session, []uint64{uint64(inode)}))
+	defer takeIn().Release()
+	r.files.mu.Lock()
+	defer r.files.mu.Unlock()
+	if r.files.open[inode].claimed == nil {
+		r.t.Error("the orphan is open and unclaimed")
+	}
+}
+
+func closeOvertakesStat(r racer) {
+	ctx := r.t.Context()
+	inode, takeIn := r.create("file")
+	h := takeIn()
+	r.append(h, "bytes")
+	old, err := wire.GetAttr.Call(ctx, r.nameNodes, &wire.InodeRequest{Inode: uint64(inode)})
+	r.must(errors.Join(err, h.Sync(ctx)))
+	for h.Release(); r.files.get(inode) != nil || r.cache.Attr(inode) == nil; {
+		_, err = r.GetAttr(ctx, inode)
+		r.must(err)
+	}
+	if size := r.view(old).Size; size != 5 {
+		r.t.Errorf("the size is %d after a write of 5 bytes", size)
+	}
+}
+
+func returnOvertakesGrant(r racer) {
+	grant := func(number uint64) *owned {
+		r.ahead.take(r.session, uptime.Now(), &wire.Changed{Exclusive: []*wire.Exclusive{{Lease: &wire.Lease{Inode: 1 << 40, Grant: number}}}})
+		r.ahead.mu.Lock()
+		defer r.ahead.mu.Unlock()
+		if o := r.ahead.owned[1<<40]; o != nil && !o.leaving {
+			return o
+		}
+		return nil
+	}
+	if grant(1<<30+1) == nil {
+		r.t.Fatal("a fresh grant was not taken")
+	}
+	for r.ahead.leave(1 << 40); ; runtime.Gosched() {
+		r.ahead.mu.Lock()
+		o := r.ahead.owned[1<<40]
+		if r.ahead.mu.Unlock(); o == nil {
+			break
+		}
+	}
+	if grant(1<<30) != nil {
+		r.t.Error("the client has the directory under a grant that is over")
+	}
+}
+
+func failureOvertakesCommit(r racer) {
+	inode, takeIn := r.create("file")
+	h, between, goOn := takeIn(), newEntry(r.session), r.changeLog.pause()
+	defer h.Release()
+	submit := func(text string) *batch {
+		r.append(h, text)
+		h.file.mu.Lock()
+		defer h.file.mu.Unlock()
+		return h.file.submitLocked(finishTail)
+	}
+	kept := submit("kept")
+	r.changeLog.reserve(between, nil)
+	lost := submit("lost")
+	r.changeLog.withdraw(between, nil, errs.NoSpace)
+	goOn()
+	r.must(kept.await(r.t.Context()))
+	if err := lost.await(r.t.Context()); !errors.Is(err, errs.NoSpace) {
+		r.t.Errorf("the later batch gave %v", err)
+	}
+	r.wantContent(inode, "kept")
+}
+
+func grantOvertakesSteps(r racer) {
+	var making errgroup.Group
+	// Only the NameNode decides a FIFO.
+	for count, node := range map[int]Node{30: {Mode: syscall.S_IFIFO | 0o644}, 300: {Mode: syscall.S_IFLNK | 0o777, Target: "x"}} {
+		making.Go(func() error {
+			for i := range count {
+				if _, err := r.Make(r.t.Context(), r.dir, fmt.Sprint(count, "-", i), node); err != nil {
+					return err
+				}
+				time.Sleep(time.Duration(i%3) * 100 * time.Microsecond) // to meet each other at every phase
+			}
+			return nil
+		})
+	}
+	r.must(errors.Join(making.Wait(), r.SyncDir(r.t.Context(), r.dir)))
+}
