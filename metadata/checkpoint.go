@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"context"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -81,12 +80,12 @@ func askPeers(ctx context.Context, peers []*peer) []*wire.NodeStatus {
 	return statuses
 }
 
-// firstCheckpoint is how soon a NameNode keeps what it has replayed. One that keeps dying would
-// otherwise replay more each time, and be slower to take over.
-const firstCheckpoint = time.Second
+// firstSooner is how many times sooner than the rest the first checkpoint comes. A NameNode that
+// keeps dying would otherwise replay more each time, and be slower to take over.
+const firstSooner = 10
 
 func (n *namenode) checkpoint(ctx context.Context) {
-	for latest := firstCheckpoint; n.awaitCheckpointTime(ctx, latest); latest = math.MaxInt64 {
+	for sooner := firstSooner; n.awaitCheckpointTime(ctx, sooner); sooner = 1 {
 		if n.store.Damage() != nil || n.store.Closed() != nil {
 			continue // its compactions fail, so tables would pile up
 		}
@@ -112,7 +111,7 @@ func (n *namenode) lastCheckpoint(ctx context.Context) {
 
 // trim lets the journal drop what every NameNode has in a checkpoint.
 func (n *namenode) trim(ctx context.Context, writer *journal.Writer) {
-	for n.awaitCheckpointTime(ctx, math.MaxInt64) {
+	for n.awaitCheckpointTime(ctx, 1) {
 		if n.store.Damage() != nil {
 			continue // the journal may be all that a sound state can be made from
 		}
@@ -147,10 +146,10 @@ func (n *namenode) notUpgraded() (names []string) {
 
 // awaitCheckpointTime is much shorter while the journal is short of room, since only
 // checkpoints let it be trimmed.
-func (n *namenode) awaitCheckpointTime(ctx context.Context, latest time.Duration) bool {
+func (n *namenode) awaitCheckpointTime(ctx context.Context, sooner int) bool {
 	began := time.Now()
 	left := func() time.Duration {
-		return min(latest, n.env.Config.Current().Journal.CheckpointEvery.Duration) - time.Since(began)
+		return n.env.Config.Current().Journal.CheckpointEvery.Duration/time.Duration(sooner) - time.Since(began)
 	}
 	for pace.Sleep(ctx, min(left(), pace.Next(time.Second))) {
 		if n.journal.Tight() || left() <= 0 {

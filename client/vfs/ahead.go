@@ -44,8 +44,8 @@ type ahead struct {
 	// decided is when the client last decided a change.
 	decided uptime.Time
 	owned   map[Inode]*owned
-	// regranting counts the calls under way whose answers may replace a directory's grant.
-	regranting map[Inode]int
+	// regranting has the directories whose grant a call under way may replace.
+	regranting map[Inode]bool
 	// lastLeft is the highest grant that has been given back.
 	lastLeft ids.Grant
 	names    map[cache.Name]*pinnedName
@@ -89,7 +89,7 @@ type pin struct {
 
 func (a *ahead) init(c *Client) {
 	a.client, a.owned, a.names, a.inodes, a.private = c, map[Inode]*owned{}, map[cache.Name]*pinnedName{}, map[Inode]*pinnedInode{}, map[Inode]struct{}{}
-	a.regranting = map[Inode]int{}
+	a.regranting = map[Inode]bool{}
 }
 
 // attr returns nil unless an inode is pinned.

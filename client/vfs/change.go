@@ -36,8 +36,9 @@ func WithChecks(ctx context.Context, checked ...Checked) context.Context {
 type naming struct {
 	names    []cache.Name
 	children func(*wire.Changed) []cache.Child
-	// wish, unless nil, makes the request ask for its directory.
-	wish func(*session.Session)
+	// wish, unless nil, makes the request ask for its directory, wished.
+	wish   func(*session.Session)
+	wished Inode
 }
 
 // send makes a change for a caller that relied on no lost lock, and brings the cache up
@@ -47,7 +48,11 @@ func send[Request any](ctx context.Context, c *Client, s *session.Session, op wi
 	ticket, sent := c.cache.Changing(n.names), uptime.Now()
 	unlinks := op.Descriptor == wire.Remove.Descriptor || op.Descriptor == wire.Rename.Descriptor
 	if c.writeBehind && n.wish != nil {
-		defer c.ahead.regrant(n.names)()
+		if done := c.ahead.regrant(n.wished); done != nil {
+			defer done()
+		} else {
+			n.wish = nil
+		}
 	}
 	// From here on nothing is decided about these names, and what has been goes first.
 	var used []Inode

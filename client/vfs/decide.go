@@ -75,7 +75,7 @@ func (d *decision) inode(inode Inode) *wire.Attr {
 // dir is inode for an owned directory whose names are to change.
 func (d *decision) dir(inode Inode, alone bool) *wire.Attr {
 	o := d.owned[inode]
-	if !d.require(o != nil && !o.leaving && o.session == d.vouched.Session && d.keepsLocked(o) > 0 && (o.alone || !alone) && d.regranting[inode] == 0) {
+	if !d.require(o != nil && !o.leaving && o.session == d.vouched.Session && d.keepsLocked(o) > 0 && (o.alone || !alone) && !d.regranting[inode]) {
 		return new(wire.Attr)
 	}
 	attr := d.inode(inode)

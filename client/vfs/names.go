@@ -110,6 +110,7 @@ func (c *Client) creating(r *wire.CreateRequest) naming {
 	n := gives(Inode(r.Parent), string(r.Name))
 	// Without write-behind, a directory is of use only for making files.
 	if kind := r.Mode & modeType; c.writeBehind || r.Lease || kind == modeDir {
+		n.wished = Inode(r.Parent)
 		n.wish = func(s *session.Session) { r.Exclusive, r.WantInodes = c.ahead.wishes(s, Inode(r.Parent), true) }
 	}
 	return n
@@ -140,12 +141,13 @@ func (c *Client) createRider(ctx context.Context, request *wire.CreateRequest) *
 	create.apply = func(changed *wire.Changed) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		l.grant, l.recalled = ids.Grant(changed.Grant), l.recalled || c.releases.isRecalled(f.inode, ids.Grant(changed.Grant))
+		l.grant = ids.Grant(changed.Grant)
 		if !c.writeBehind { // others may reach the file before its first commit does
 			b.checked = new(changed.Attr.AccessVersion)
 		}
 		f.merge(changed.Attr)
-		if c.ahead.committed(changed.Attr); l.recalled {
+		if c.ahead.committed(changed.Attr); c.releases.isRecalled(f.inode, l.grant) {
+			l.recalled = true
 			f.settleLocked()
 		}
 	}
@@ -236,6 +238,7 @@ func (c *Client) Remove(ctx context.Context, dir Inode, name string, directory b
 	}
 	n := naming{names: []cache.Name{{Dir: dir, Name: name}}, children: func(*wire.Changed) []cache.Child { return make([]cache.Child, 1) }}
 	if c.writeBehind {
+		n.wished = dir
 		n.wish = func(s *session.Session) { request.Exclusive, _ = c.ahead.wishes(s, dir, false) }
 	}
 	_, err := mutate(ctx, c, wire.Remove, request, n)

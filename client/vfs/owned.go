@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/uptime"
@@ -33,20 +32,20 @@ func (a *ahead) wishes(s *session.Session, dir Inode, creates bool) (exclusive, 
 	return exclusive, exclusive && creates && a.askLocked(s)
 }
 
-// regrant decides nothing in the directories of some names until done, since a step names
-// the grant that it was decided under.
-func (a *ahead) regrant(names []cache.Name) (done func()) {
-	count := func(by int) {
+// regrant decides nothing in a directory until done, since a step names the grant that it
+// was decided under. It returns nil if another call is asking for the directory already.
+func (a *ahead) regrant(dir Inode) (done func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.regranting[dir] {
+		return nil
+	}
+	a.regranting[dir] = true
+	return func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		for _, n := range names {
-			if a.regranting[n.Dir] += by; a.regranting[n.Dir] == 0 {
-				delete(a.regranting, n.Dir)
-			}
-		}
+		delete(a.regranting, dir)
 	}
-	count(1)
-	return func() { count(-1) }
 }
 
 // askLocked reports whether a call is to ask for more numbers. One asks at a time, and none

@@ -26,7 +26,11 @@ func init() {
 	register(rig.Scenario{
 		Name:      "fair-beside-a-flood",
 		Story:     "Beside a client that floods the NameNode with reads, listings or changes, the p99 latency of another's calls at most triples.",
-		Benchmark: true, Run: fairBesideAFlood,
+		Benchmark: true, Run: caller{pause: time.Millisecond, spell: 1500 * time.Millisecond}.besideFloods,
+	}, rig.Scenario{
+		Name:      "fair-to-a-rare-caller",
+		Story:     "The same holds for a client that pauses between its calls for long enough that a flood could get going.",
+		Benchmark: true, Limit: 15 * time.Minute, Run: caller{pause: 120 * time.Millisecond, spell: 6 * time.Second}.besideFloods,
 	})
 }
 
@@ -35,7 +39,7 @@ const (
 	floodDepth = 1024
 	// The modest client is timed in so many spells alone and beside each flood, by turns. With
 	// fewer, one hiccup of the machine would be a percent of the calls.
-	spells, spell = 7, 1500 * time.Millisecond
+	spells = 7
 )
 
 // floods are what each of a flood's threads repeats, in a directory with a page of names.
@@ -112,19 +116,29 @@ func startFlood(t *rig.T, c *rig.Cluster, kind string) (stop func() float64) {
 	}
 }
 
+// caller is a modest client's way of calling, and for how long at a time it is timed.
+type caller struct{ pause, spell time.Duration }
+
 // timings has how long a modest client's reads and changes took, in microseconds.
 type timings struct{ reads, changes []float64 }
 
-func (ts *timings) take(t *rig.T, modest *vfs.Client, own vfs.Inode, duration time.Duration) {
-	for until := time.Now().Add(duration); time.Now().Before(until); t.Sleep(time.Millisecond) {
+// take has either kind of call be the first after a pause, by turns.
+func (ts *timings) take(t *rig.T, modest *vfs.Client, own vfs.Inode, pause, duration time.Duration) {
+	calls := []func(){func() {
 		ts.reads = append(ts.reads, 1e6*seconds(func() {
 			_, err := modest.GetAttr(t.Context(), own)
 			t.Must(err)
 		}))
+	}, func() {
 		ts.changes = append(ts.changes, 1e6*seconds(func() {
 			_, err := modest.SetAttr(t.Context(), own, vfs.Change{Mtime: new(time.Now())})
 			t.Must(err)
 		}))
+	}}
+	for until := time.Now().Add(duration); time.Now().Before(until); t.Sleep(pause) {
+		calls[0]()
+		calls[1]()
+		slices.Reverse(calls)
 	}
 }
 
@@ -132,12 +146,12 @@ func percentile(all []float64, p int) float64 {
 	return slices.Sorted(slices.Values(all))[len(all)*p/100]
 }
 
-func fairBesideAFlood(t *rig.T) {
-	c := t.Cluster(rig.Options{})
+func (way caller) besideFloods(t *rig.T) {
+	c, pause, spell := t.Cluster(rig.Options{}), way.pause, way.spell
 	for _, kind := range []string{"reads", "listings", "changes", "write-behind"} {
 		t.Step("a flood of %s", kind)
 		stop := startFlood(t, c, kind)
-		t.Sleep(spell)
+		t.Sleep(1500 * time.Millisecond)
 		t.Measure(kind+": the flood alone", stop(), "calls/s")
 
 		modest, hangUp := uncachedClient(t, c)
@@ -146,17 +160,17 @@ func fairBesideAFlood(t *rig.T) {
 		var alone, beside timings
 		var rate float64
 		for range spells {
-			alone.take(t, modest, own.Inode, spell)
+			alone.take(t, modest, own.Inode, pause, spell)
 			// It goes on working while the flood starts and stops, untimed.
 			var started, stopped atomic.Bool
 			t.Go(func() { stop = startFlood(t, c, kind); started.Store(true) })
 			for !started.Load() {
-				new(timings).take(t, modest, own.Inode, spell/100)
+				new(timings).take(t, modest, own.Inode, pause, 15*time.Millisecond)
 			}
-			beside.take(t, modest, own.Inode, spell)
+			beside.take(t, modest, own.Inode, pause, spell)
 			t.Go(func() { rate += stop() / spells; stopped.Store(true) })
 			for !stopped.Load() {
-				new(timings).take(t, modest, own.Inode, spell/100)
+				new(timings).take(t, modest, own.Inode, pause, 15*time.Millisecond)
 			}
 		}
 		hangUp()

@@ -19,7 +19,7 @@ import (
 //     in flight, or the lane's least. Calls that have no place wait in its own queue, in order.
 //  3. A call gives up its place when it sleeps or has had it for long, as it may be waiting for
 //     one that is queued. So turns cannot deadlock.
-//  4. While a connection that does not flood is at work this very moment, a flood's places also
+//  4. While a connection that does not flood is expected to call (habit.go), a flood's places also
 //     rest between calls. Even one call at a time would take a processor, and its garbage another.
 
 // Lane says with which other calls a method's take turns.
@@ -50,8 +50,6 @@ const (
 	workPeriod = time.Second
 	// censusEvery is how often the connections' needs are compared.
 	censusEvery = 10 * time.Millisecond
-	// moment is how long after a call its connection is still at work, for rule 4.
-	moment = 100 * time.Millisecond
 	// leastRest is as short as a timer gets. Shorter ones add up to it.
 	leastRest = time.Millisecond
 )
@@ -64,15 +62,10 @@ type turns struct {
 	// modest is the working share with the least need, and needs has that need and the next.
 	modest *share
 	needs  [2]int
-	// latest has the last two shares that had work while they did not flood, the last first.
-	latest [2]sighting
+	// expected has the two shares that do not flood and are expected for longest, in that order.
+	expected [2]*share
 	// rest is how many times as long as a call took its place rests.
 	rest float64
-}
-
-type sighting struct {
-	share *share
-	at    time.Time
 }
 
 // restAmong leaves a flood's place a sixteenth of the processors at most.
@@ -124,10 +117,13 @@ func (s *share) isModestLocked(now time.Time) bool {
 	return s.needLocked() <= ordinary && !now.Before(s.queuesUntil) && !s.background
 }
 
+func (s *share) isExpectedLocked(now time.Time) bool {
+	return s != nil && s.habit.expected(now) && s.isModestLocked(now)
+}
+
 func (s *share) contendedLocked(now time.Time) bool {
-	return slices.ContainsFunc(s.latest[:], func(seen sighting) bool {
-		return seen.share != s && now.Sub(seen.at) < moment && seen.share.isModestLocked(now)
-	})
+	s.censusLocked(now)
+	return slices.ContainsFunc(s.expected[:], func(other *share) bool { return other != s && other.isExpectedLocked(now) })
 }
 
 // share is one connection's part in the turns.
@@ -143,6 +139,7 @@ type share struct {
 	// Until queuesUntil its client counts as having a flood of changes queued.
 	queuesUntil time.Time
 	background  bool
+	habit       habit
 }
 
 type queue struct {
@@ -191,18 +188,14 @@ func (s *share) noteLocked(now time.Time, work bool) {
 	if !work && inFlight <= ordinary {
 		return
 	}
-	if s.needLocked() == 0 { // it is not among the working
-		if s.working == nil {
-			s.working = map[*share]bool{}
-		}
+	if s.working == nil {
+		s.working = map[*share]bool{}
+	}
+	if s.needLocked() == 0 || !s.habit.expected(now) { // the last census may have left it out
 		s.working[s], s.counted = true, time.Time{}
 	}
-	if s.peaks[0] = max(s.peaks[0], inFlight); s.isModestLocked(now) {
-		if s.latest[0].share != s {
-			s.latest[1] = s.latest[0]
-		}
-		s.latest[0] = sighting{s, now}
-	}
+	s.peaks[0] = max(s.peaks[0], inFlight)
+	s.habit.note(now)
 }
 
 func (s *share) needLocked() int { return max(s.peaks[0], s.peaks[1]) }
@@ -215,11 +208,24 @@ func (s *share) ageLocked(now time.Time) {
 	}
 }
 
+// censusLocked compares the shares, unless it has just done so.
 func (t *turns) censusLocked(now time.Time) {
-	t.counted, t.modest, t.needs = now, nil, [2]int{math.MaxInt, math.MaxInt}
+	if now.Sub(t.counted) < censusEvery {
+		return
+	}
+	t.counted, t.modest, t.needs, t.expected = now, nil, [2]int{math.MaxInt, math.MaxInt}, [2]*share{}
 	for s := range t.working {
 		s.ageLocked(now)
-		switch need := s.needLocked(); {
+		need := s.needLocked()
+		if s.isExpectedLocked(now) {
+			need = max(need, 1)
+			if first := t.expected[0]; first == nil || s.habit.outlasts(first.habit) {
+				t.expected = [2]*share{s, first}
+			} else if second := t.expected[1]; second == nil || s.habit.outlasts(second.habit) {
+				t.expected[1] = s
+			}
+		}
+		switch {
 		case need == 0:
 			delete(t.working, s)
 		case need < t.needs[0]:
@@ -235,10 +241,7 @@ func (s *share) placesLocked(lane Lane, now time.Time) int {
 	if max(s.needLocked(), int(s.inFlight.Load())) <= ordinary {
 		return math.MaxInt
 	}
-	if now.Sub(s.counted) >= censusEvery {
-		s.censusLocked(now)
-	}
-	if s == s.modest {
+	if s.censusLocked(now); s == s.modest {
 		return max(laneRules[lane].places, s.needs[1])
 	}
 	return max(laneRules[lane].places, s.needs[0])
@@ -285,6 +288,7 @@ func (s *share) leave() {
 		dropped, s.queues[lane].waiting = append(dropped, s.queues[lane].waiting...), nil
 	}
 	delete(s.working, s)
+	s.counted = time.Time{}
 	s.mu.Unlock()
 	for _, t := range dropped {
 		t.drop()
