@@ -5,8 +5,8 @@ import "time"
 const (
 	// moment is the least time after a call for which another is expected.
 	moment = 100 * time.Millisecond
-	// longestPause bounds the pauses that are waited out.
-	longestPause = time.Minute
+	// longestPause bounds the pauses that are waited out, or a monitor's probes would slow every flood for good.
+	longestPause = 5 * time.Second
 	// pauseRemembered is for how many calls a pause counts. One that is rarer is no part of a 99th percentile.
 	pauseRemembered = 200
 )
