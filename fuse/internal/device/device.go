@@ -215,11 +215,21 @@ func (d *Device) read(w *worker) {
 			d.answer(w, in[:n])
 			smallBuffers.Put(in)
 		}
-		if d.idle.Add(1) > maxIdle {
-			d.idle.Add(-1)
+		if !d.rejoin() {
 			return
 		}
 	}
+}
+
+// rejoin counts one more idle reader, unless there are enough. One that leaves must not
+// count even for a moment, or the last to take a request could start no other.
+func (d *Device) rejoin() bool {
+	for idle := d.idle.Load(); idle < maxIdle; idle = d.idle.Load() {
+		if d.idle.CompareAndSwap(idle, idle+1) {
+			return true
+		}
+	}
+	return false
 }
 
 func (d *Device) answer(w *worker, in []byte) {
