@@ -36,6 +36,16 @@ func (l *Log) segmentPath(number uint64) string {
 // cached as one large page, which every later sync would have to go through.
 const page = 4 << 10
 
+// padded adds the zeros that follow a batch in a page that it begins. The kernel would
+// first read a page that is written in part, if it has let go of it.
+func (s *segment) padded(batch []byte) []byte {
+	end := s.end + len(batch)
+	if begun := end / page * page; begun >= s.end && begun < end && begun+page <= int(s.Size) {
+		return append(batch, zeros[:begun+page-end]...)
+	}
+	return batch
+}
+
 // fill writes zeros.
 func fill(f disk.File, from, to int) error {
 	for ; from < to; from += page {

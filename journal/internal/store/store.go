@@ -205,7 +205,7 @@ func (l *Log) writeBatch(b batch, opening bool) (err error) {
 	if err := fill(s.file, int(s.Size), s.end+b.size()); err != nil {
 		return asNoSpace(err)
 	}
-	l.buffer = b.encode(l.buffer, s.seed(s.end))
+	l.buffer = s.padded(b.encode(l.buffer, s.seed(s.end)))
 	if _, err := s.file.WriteAt(l.buffer, int64(s.end)); err != nil {
 		return err
 	}
