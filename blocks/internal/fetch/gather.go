@@ -12,12 +12,16 @@ import (
 	"github.com/steadfs/steadfs/blocks/internal/transfer"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // lookEvery is how often a read looks for nodes that take unusually long, to ask
 // others in their place. It counts looks, so a pause of this process blames nobody.
 const lookEvery = 50 * time.Millisecond
+
+// quickRead is what a short read takes from a node that is near and has a fast disk.
+const quickRead = 250 * time.Microsecond
 
 // retryAfter is when a node that was away is asked again by a read that still waits.
 const retryAfter = 250 * time.Millisecond
@@ -259,6 +263,7 @@ func (g *gather) ask(ctx context.Context, s *source, span chunk.Span, alone bool
 		g.answers <- answer{r, buffer, err}
 	}
 	if alone && asked != nil && span.Len() <= transfer.ShortRun {
+		rpc.Linger(asked.Conn, &g.pool.lookout, quickRead)
 		if asked.Answered(span, lookEvery) { // this spares two hand-offs, a fifth of the read's time
 			receive()
 			return

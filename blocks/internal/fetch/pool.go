@@ -17,6 +17,7 @@ import (
 	"github.com/steadfs/steadfs/blocks/internal/transfer"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/linger"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -49,6 +50,7 @@ type Pool struct {
 	// warnings is sparing, as one read can meet the same damage dozens of times.
 	warnings rate.Sometimes
 	reads    Latency
+	lookout  linger.Lookout
 
 	mu      sync.Mutex
 	idle    []idleConn // oldest first

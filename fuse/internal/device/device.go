@@ -13,6 +13,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/linger"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 	"github.com/steadfs/steadfs/internal/base/stash"
 )
@@ -33,6 +35,8 @@ const (
 	small = 16 << 10
 	// maxIdle bounds the threads that wait for a request.
 	maxIdle = 3
+	// followsWithin is how soon after a reply a busy program sends its next request.
+	followsWithin = 60 * time.Microsecond
 
 	// RootAlias stands for the root in a request about a name that go-fuse would keep for itself.
 	RootAlias    = 1 << 63
@@ -68,6 +72,7 @@ type Device struct {
 	courier  courier
 
 	idle           atomic.Int32
+	lookout        linger.Lookout
 	readers        sync.WaitGroup
 	ready          chan struct{}
 	started, ended func()
@@ -217,6 +222,9 @@ func (d *Device) read(w *worker) {
 		}
 		if !d.rejoin() {
 			return
+		}
+		if d.idle.Load() > 1 { // looking may lose the processor, so another must be asleep in the kernel
+			d.lookout.Look(d.fd, followsWithin)
 		}
 	}
 }

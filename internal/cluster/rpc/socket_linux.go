@@ -4,7 +4,10 @@ import (
 	"io"
 	"net"
 	"syscall"
+	"time"
 	"unsafe"
+
+	"github.com/steadfs/steadfs/internal/base/linger"
 )
 
 // maxQuick is the most that a quick system call copies.
@@ -68,6 +71,16 @@ func quickly(whenReady func(func(fd uintptr) bool) error, call uintptr, p []byte
 		return 0, errno
 	}
 	return int(n), nil
+}
+
+// Linger has a lookout look for a connection's next bytes, if it is a socket.
+func Linger(conn net.Conn, l *linger.Lookout, limit time.Duration) {
+	if c, ok := conn.(*secured); ok {
+		conn = c.under.Conn
+	}
+	if s, ok := conn.(*socket); ok {
+		_ = s.raw.Control(func(fd uintptr) { l.Look(int(fd), limit) }) // reading meets the same failure
+	}
 }
 
 type listener struct{ net.Listener }
