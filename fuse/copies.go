@@ -110,10 +110,12 @@ func (c *copies) slotLocked(inode vfs.Inode) *slot {
 }
 
 func (c *copies) replyLocked(r *request) *reply {
-	if c.replies[r.unique] == nil {
-		c.replies[r.unique] = new(reply)
+	known := c.replies[r.unique]
+	if known == nil {
+		known = new(reply)
+		c.replies[r.unique] = known
 	}
-	return c.replies[r.unique]
+	return known
 }
 
 func (c *copies) copyLocked(s subject, now uptime.Time) *timedCopy {
@@ -210,7 +212,7 @@ func (c *copies) giveAttrLocked(r *request, a *vfs.Attr, how giving, now uptime.
 	if whole := c.open[a.Inode].adjust(a); !whole || how == byChange || s.oldACL {
 		return 0
 	}
-	return c.giveLocked(r, subject{inode: a.Inode}, a.Version, c.client.Trust(a), now)
+	return c.giveLocked(r, subject{inode: a.Inode}, a.Version, c.client.Trust(a, now), now)
 }
 
 // giveEntry returns the timeouts of a name and of its inode's attributes, which are nil if it is absent.
@@ -224,7 +226,7 @@ func (c *copies) giveEntry(r *request, name subject, a *vfs.Attr, how giving) (e
 	if now.Before(c.fought[name]) || now.Before(c.fought[subject{inode: name.inode}]) && !isDir(child) {
 		return 0, attr
 	}
-	if entry = c.giveLocked(r, name, 0, c.client.TrustName(name.inode, name.name, child.Inode), now); entry > 0 && a != nil {
+	if entry = c.giveLocked(r, name, 0, c.client.TrustName(name.inode, name.name, child.Inode, now), now); entry > 0 && a != nil {
 		k := c.copyLocked(subject{inode: a.Inode}, now)
 		k.named = max(k.named, now.Add(entry+slack))
 	}

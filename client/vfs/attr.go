@@ -131,7 +131,7 @@ func (c *Client) view(attr *wire.Attr) (a Attr) {
 	if f != nil {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-	} else if newer := c.cache.Attr(Inode(attr.Inode)); newer.GetVersion() > attr.Version {
+	} else if newer := c.cache.Newest(Inode(attr.Inode)); newer.GetVersion() > attr.Version {
 		attr = newer // it may have been closed since, and what it had buffered committed
 	}
 	pinned := c.ahead.attr(Inode(attr.Inode))

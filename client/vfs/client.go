@@ -179,7 +179,7 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 	c.blocks = blocks.NewClient(env.Endpoint(), c.log)
 	c.pool = pool.New(c.blocks, env.Config.Storage.SealIdle.Duration, c.log)
 	c.life, c.end = context.WithCancel(context.Background())
-	c.running = crew.New()
+	c.running = crew.New(16)
 	c.running.Do(c.sendReleases)
 	listening, stop := context.WithCancel(c.life)
 	var listener sync.WaitGroup

@@ -1,11 +1,9 @@
 package vfs
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"hash/fnv"
-	"io"
 	"slices"
 	"sort"
 	"strings"
@@ -22,40 +20,56 @@ import (
 const (
 	firstCookie = 3
 	hashBits    = 47
-	// maxCookies bounds each half of the names that cookies are remembered to stand for.
-	maxCookies = 32 << 10
+	// maxCookies bounds the names that cookies are remembered to stand for.
+	maxCookies = 64 << 10
 )
 
 func cookieOf(name string) uint64 {
 	var prefix [2]byte
 	copy(prefix[:], name)
 	hash := fnv.New64a()
-	_, _ = io.WriteString(hash, name) // a hash takes anything
+	_, _ = hash.Write([]byte(name)) // a hash takes anything
 	sum := hash.Sum64()
 	return uint64(binary.BigEndian.Uint16(prefix[:]))<<hashBits | (sum^sum>>hashBits)&(1<<hashBits-1)
 }
 
 // cookies remembers the names that were listed last, which may since have been removed.
+// Few listings ever need one, so adding is cheap and finding is not.
 type cookies struct {
-	mu           sync.Mutex
-	newer, older map[uint64]string
+	mu sync.Mutex
+	// ring has the oldest at next, once it is full.
+	ring []cookieName
+	next int
+}
+
+type cookieName struct {
+	cookie uint64
+	name   string
 }
 
 func (cs *cookies) add(name string) uint64 {
 	cookie := cookieOf(name)
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	if cs.newer == nil || len(cs.newer) >= maxCookies {
-		cs.newer, cs.older = map[uint64]string{}, cs.newer
+	if len(cs.ring) < maxCookies {
+		cs.ring = append(cs.ring, cookieName{cookie, name})
+	} else {
+		cs.ring[cs.next], cs.next = cookieName{cookie, name}, (cs.next+1)%maxCookies
 	}
-	cs.newer[cookie] = name
 	return cookie
 }
 
 func (cs *cookies) name(cookie uint64) string {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	return cmp.Or(cs.newer[cookie], cs.older[cookie])
+	for _, newer := range [][]cookieName{cs.ring[:cs.next], cs.ring[cs.next:]} {
+		for _, c := range slices.Backward(newer) {
+			if c.cookie == cookie {
+				return c.name
+			}
+		}
+	}
+	return ""
 }
 
 // Dir is an open directory. It is not safe for concurrent use.

@@ -44,19 +44,19 @@ func (c *Client) SetKernel(k Kernel) { c.kernel.Store(&k) }
 
 // Trust is until when a kernel may keep attributes, unless they are recalled. It is zero
 // if they are already in doubt.
-func (c *Client) Trust(a *Attr) uptime.Time {
+func (c *Client) Trust(a *Attr, now uptime.Time) uptime.Time {
 	if a.pinned && c.ahead.attr(a.Inode) != nil {
-		return c.cache.Promise()
+		return c.cache.Promise(now)
 	}
-	return c.cache.Trust(a.Inode, a.committed)
+	return c.cache.Trust(a.Inode, a.committed, now)
 }
 
 // TrustName is Trust for a name that leads to an inode, or to zero for none.
-func (c *Client) TrustName(dir Inode, name string, to Inode) uptime.Time {
+func (c *Client) TrustName(dir Inode, name string, to Inode, now uptime.Time) uptime.Time {
 	if c.ahead.pins(cache.Name{Dir: dir, Name: name}, to) {
-		return c.cache.Promise()
+		return c.cache.Promise(now)
 	}
-	return c.cache.TrustName(dir, name, to)
+	return c.cache.TrustName(dir, name, to, now)
 }
 
 // AwaitChange returns once the client has the attributes that a recall was for.

@@ -120,8 +120,10 @@ func (c *Cache) overtakenLocked(t Ticket, s subject, version uint64) bool {
 const unknownTxid ids.Txid = 0
 
 // liveLocked reports whether the term runs, and notes that the cache is in use.
-func (c *Cache) liveLocked() bool {
-	c.used = uptime.Now()
+func (c *Cache) liveLocked() bool { return c.liveAtLocked(uptime.Now()) }
+
+func (c *Cache) liveAtLocked(now uptime.Time) bool {
+	c.used = max(c.used, now)
 	return c.used.Before(c.until)
 }
 
@@ -184,6 +186,13 @@ func (c *Cache) Attr(number ids.Inode) *wire.Attr {
 	return c.inodes[number].attr
 }
 
+// Newest is Attr whether or not the term runs, for comparing with another copy.
+func (c *Cache) Newest(number ids.Inode) *wire.Attr {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.inodes[number].attr
+}
+
 // Drop forgets inodes, and refuses the answers about them that are under way.
 func (c *Cache) Drop(numbers ...ids.Inode) {
 	c.mu.Lock()
@@ -224,25 +233,25 @@ func (c *Cache) Xattrs(number ids.Inode) []*wire.Xattr {
 
 // Trust is until when a copy of an inode at a version may be trusted, unless it is
 // recalled. It is zero if the copy is already in doubt.
-func (c *Cache) Trust(number ids.Inode, version uint64) uptime.Time {
+func (c *Cache) Trust(number ids.Inode, version uint64, now uptime.Time) uptime.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if known, ok := c.inodes[number]; !ok || known.attr.Version > version {
 		return 0
 	}
-	return c.promiseLocked()
+	return c.promiseLocked(now)
 }
 
 // Promise is Trust for what no other client can change.
-func (c *Cache) Promise() uptime.Time {
+func (c *Cache) Promise(now uptime.Time) uptime.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.promiseLocked()
+	return c.promiseLocked(now)
 }
 
 // promiseLocked counts as a use, so that the client does not rest while a kernel has a copy.
-func (c *Cache) promiseLocked() uptime.Time {
-	if !c.liveLocked() {
+func (c *Cache) promiseLocked(now uptime.Time) uptime.Time {
+	if !c.liveAtLocked(now) {
 		return 0
 	}
 	return c.until

@@ -156,14 +156,14 @@ func (w *world) check(hits map[string]int) (err error) {
 		if all := w.Xattrs(number); all != nil {
 			same("xattrs", string(all[0].Value), fmt.Sprint(version))
 		}
-		same("trust in an old copy", w.Trust(number, version-1), uptime.Time(0))
+		same("trust in an old copy", w.Trust(number, version-1, uptime.Now()), uptime.Time(0))
 	}
 	for _, name := range names {
 		if a, known := w.Lookup(dir, name); known {
 			same(fmt.Sprint("a name, absent=", a == nil), ids.Inode(a.GetInode()), w.entries[name])
 		}
 		for to := range lastInode + 1 {
-			if name != w.own && w.TrustName(dir, name, to) != 0 {
+			if name != w.own && w.TrustName(dir, name, to, uptime.Now()) != 0 {
 				same("trust in a name", to, w.entries[name])
 			}
 		}
@@ -205,7 +205,7 @@ func TestItGivesNothingAfterItsTerm(t *testing.T) {
 		for _, want := range []bool{true, false} {
 			_, known := w.Lookup(dir, "a")
 			listed, _ := w.Listing(dir)
-			gives := []bool{known, listed != nil, w.Attr(dir) != nil, w.Xattrs(dir) != nil, w.Trust(dir, 1) != 0, w.TrustName(dir, "a", 0) != 0}
+			gives := []bool{known, listed != nil, w.Attr(dir) != nil, w.Xattrs(dir) != nil, w.Trust(dir, 1, uptime.Now()) != 0, w.TrustName(dir, "a", 0, uptime.Now()) != 0}
 			if diff := cmp.Diff(slices.Repeat([]bool{want}, len(gives)), gives); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}

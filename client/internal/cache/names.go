@@ -149,12 +149,12 @@ func (c *Cache) Lookup(dir ids.Inode, name string) (attr *wire.Attr, known bool)
 }
 
 // TrustName is Trust for a name that leads to an inode, or to zero for none.
-func (c *Cache) TrustName(dir ids.Inode, name string, to ids.Inode) uptime.Time {
+func (c *Cache) TrustName(dir ids.Inode, name string, to ids.Inode, now uptime.Time) uptime.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if d := c.dirs[dir]; d != nil {
 		if child, has := d.names[name]; has && child.Inode == to {
-			return c.promiseLocked()
+			return c.promiseLocked(now)
 		}
 	}
 	return 0

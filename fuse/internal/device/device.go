@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/crew"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/linger"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
@@ -33,8 +34,8 @@ const (
 	headroom = 4 << 10
 	// small serves all but long reads and writes, so a request that waits holds little memory.
 	small = 16 << 10
-	// maxIdle bounds the threads that wait for a request.
-	maxIdle = 3
+	// maxIdle bounds the threads that wait for a request, and maxSpare the goroutines that could.
+	maxIdle, maxSpare = 3, 16
 	// followsWithin is how soon after a reply a busy program sends its next request.
 	followsWithin = 60 * time.Microsecond
 
@@ -74,6 +75,7 @@ type Device struct {
 	idle           atomic.Int32
 	lookout        linger.Lookout
 	readers        sync.WaitGroup
+	hands          *crew.Crew
 	ready          chan struct{}
 	started, ended func()
 	flags          atomic.Uint64
@@ -124,7 +126,7 @@ type Parts struct {
 
 // New takes over a mount's descriptor. Call Serve.
 func New(p Parts, fs gofuse.RawFileSystem, options *gofuse.MountOptions) *Device {
-	d := &Device{fd: p.FD, top: p.Top, protocol: gofuse.NewProtocolServer(fs, options), replied: p.Replied, stash: p.Stash, ready: make(chan struct{})}
+	d := &Device{fd: p.FD, top: p.Top, protocol: gofuse.NewProtocolServer(fs, options), replied: p.Replied, stash: p.Stash, hands: crew.New(maxSpare), ready: make(chan struct{})}
 	d.courier.init(p)
 	started := sync.OnceFunc(func() { close(d.ready) })
 	d.started, d.ended = started, sync.OnceFunc(func() {
@@ -146,6 +148,7 @@ func (d *Device) Serve() {
 	}
 	d.addReader()
 	d.readers.Wait()
+	d.hands.Dismiss()
 	d.StopCourier()
 	d.closing.Lock()
 	defer d.closing.Unlock()
@@ -184,7 +187,9 @@ func (d *Device) NodeOf(inode ids.Inode) uint64 {
 func (d *Device) addReader() {
 	w := d.hire()
 	d.idle.Add(1)
-	d.readers.Go(func() {
+	d.readers.Add(1)
+	d.hands.Do(func() {
+		defer d.readers.Done()
 		defer d.working.Delete(w)
 		d.read(w)
 	})

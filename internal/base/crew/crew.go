@@ -7,18 +7,16 @@ import (
 	"sync/atomic"
 )
 
-// maxSpare bounds the idle goroutines of a crew.
-const maxSpare = 2
-
 // Crew starts each job at once, however many are running.
 type Crew struct {
 	work    chan func()
 	spare   atomic.Int32
+	most    int32
 	running sync.WaitGroup
 }
 
-// New returns a crew with no goroutines yet. Dismiss it.
-func New() *Crew { return &Crew{work: make(chan func())} }
+// New returns a crew with no goroutines yet, which will keep at most so many idle. Dismiss it.
+func New(spare int32) *Crew { return &Crew{work: make(chan func()), most: spare} }
 
 // Do starts a job. It must not be called during or after Dismiss.
 func (c *Crew) Do(job func()) {
@@ -35,7 +33,7 @@ func (c *Crew) Do(job func()) {
 
 func (c *Crew) next() func() {
 	defer c.spare.Add(-1)
-	if c.spare.Add(1) > maxSpare {
+	if c.spare.Add(1) > c.most {
 		return nil
 	}
 	return <-c.work

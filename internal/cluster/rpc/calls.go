@@ -30,7 +30,7 @@ type calls struct {
 }
 
 func (s *Server) serveCalls(ctx context.Context, conn net.Conn) {
-	hands := crew.New()
+	hands := crew.New(2) // there may be thousands of connections
 	c := &calls{
 		Server: s, peer: PeerOf(ctx), conn: conn, in: bufio.NewReader(conn),
 		share: share{turns: &s.turns, start: hands.Do}, running: map[uint64]context.CancelFunc{},
