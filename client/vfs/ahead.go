@@ -46,6 +46,8 @@ type ahead struct {
 	owned   map[Inode]*owned
 	// regranting has the directories whose grant a call under way may replace.
 	regranting map[Inode]bool
+	// sent counts, by directory, the changes of names under way that the NameNode decides.
+	sent map[Inode]int
 	// lastLeft is the highest grant that has been given back.
 	lastLeft ids.Grant
 	names    map[cache.Name]*pinnedName
@@ -70,7 +72,9 @@ type pinnedInode struct {
 	attr *wire.Attr
 	// unborn means that the NameNode does not know it yet.
 	unborn bool
-	pins   map[*pin]struct{}
+	// miscounted means that a directory's count of entries lacks a change that the NameNode decided.
+	miscounted bool
+	pins       map[*pin]struct{}
 }
 
 // pin is one change that has been decided and is not yet committed.
@@ -89,7 +93,7 @@ type pin struct {
 
 func (a *ahead) init(c *Client) {
 	a.client, a.owned, a.names, a.inodes, a.private = c, map[Inode]*owned{}, map[cache.Name]*pinnedName{}, map[Inode]*pinnedInode{}, map[Inode]struct{}{}
-	a.regranting = map[Inode]bool{}
+	a.regranting, a.sent = map[Inode]bool{}, map[Inode]int{}
 }
 
 // attr returns nil unless an inode is pinned.
@@ -175,6 +179,29 @@ func (a *ahead) unpin(p *pin, changed *wire.Changed) {
 	a.asking = a.asking && !p.asks
 	p.made = changed != nil
 	close(p.done)
+}
+
+// sending notes a change of names that the NameNode decides. Call done once the cache has its answer.
+func (a *ahead) sending(names []cache.Name) (done func()) {
+	count := func(by int) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		for _, n := range names {
+			if a.sent[n.Dir] += by; a.sent[n.Dir] == 0 {
+				delete(a.sent, n.Dir)
+			}
+			if p := a.inodes[n.Dir]; p != nil && by < 0 {
+				p.miscounted = true
+			}
+		}
+	}
+	count(1)
+	return func() { count(-1) }
+}
+
+// countsLocked reports whether a directory's count of entries can be relied on.
+func (a *ahead) countsLocked(dir Inode) bool {
+	return a.sent[dir] == 0 && (a.inodes[dir] == nil || !a.inodes[dir].miscounted)
 }
 
 // committed takes a commit into a pinned file. Only its names can have changed since.

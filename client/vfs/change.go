@@ -47,6 +47,9 @@ func send[Request any](ctx context.Context, c *Client, s *session.Session, op wi
 	checks, _ := ctx.Value(checksKey{}).([]*wire.Check)
 	ticket, sent := c.cache.Changing(n.names), uptime.Now()
 	unlinks := op.Descriptor == wire.Remove.Descriptor || op.Descriptor == wire.Rename.Descriptor
+	if c.writeBehind {
+		defer c.ahead.sending(n.names)()
+	}
 	if c.writeBehind && n.wish != nil {
 		if done := c.ahead.regrant(n.wished); done != nil {
 			defer done()

@@ -183,7 +183,7 @@ func (d *decision) unlink(dir *wire.Attr, inode Inode, directory bool) *wire.Att
 		return attr
 	}
 	d.dir(inode, true)
-	d.require(directory && attr.Entries == 0 && !attr.Top)
+	d.require(directory && attr.Entries == 0 && d.countsLocked(inode) && !attr.Top)
 	attr.Links = 0
 	dir.Links--
 	return attr

@@ -175,6 +175,7 @@ func (h *Handle) Flush(ctx context.Context, owner uint64) error {
 	defer cancel()
 	f := h.file
 	h.flushed.Store(new(time.Now()))
+	defer func() { h.flushed.Store(new(time.Now())) }() // the release follows the answer, however late that is
 	f.mu.Lock()
 	if h.write {
 		// A shell closes a descriptor before the first write too.

@@ -165,10 +165,12 @@ func (f *file) awaitAppend(l *lease) {
 		f.mu.Lock()
 	}
 	l.turnEnds = 0
-	for began := time.Now(); l.unfinished != nil && time.Since(began) < appendPatience; {
-		unfinished := l.unfinished
+	// It counts its own sleeps, so that a pause of this process is not blamed on the caller.
+	for waited := time.Duration(0); l.unfinished != nil && waited < appendPatience; {
+		unfinished, sleep := l.unfinished, max(pollEvery, waited/8)
 		f.mu.Unlock()
-		goesOn := unfinished() && pace.Sleep(f.client.life, max(pollEvery, time.Since(began)/8))
+		goesOn := unfinished() && pace.Sleep(f.client.life, sleep)
+		waited += sleep
 		if f.mu.Lock(); !goesOn {
 			break
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/uptime"
@@ -77,6 +78,7 @@ func TestAnswersThatAreOvertaken(t *testing.T) {
 		{"a directory's grant by its return", Options{RideCreates: true}, returnOvertakesGrant},
 		{"a commit by a later one's failure", Options{WriteBehind: true}, failureOvertakesCommit},
 		{"decided changes by a new grant", Options{WriteBehind: true}, grantOvertakesSteps},
+		{"a new name by its directory's removal", Options{WriteBehind: true}, removalOvertakesName},
 	} {
 		t.Run(race.name, func(t *testing.T) {
 			r := racer{t: t}
@@ -206,4 +208,18 @@ func grantOvertakesSteps(r racer) {
 		})
 	}
 	r.must(errors.Join(making.Wait(), r.SyncDir(r.t.Context(), r.dir)))
+}
+
+func removalOvertakesName(r racer) {
+	ctx := r.t.Context()
+	inner, err := r.Make(ctx, r.dir, "inner", Node{Mode: modeDir | 0o755})
+	r.must(errors.Join(err, r.SyncDir(ctx, r.dir)))
+	// The NameNode has made a name whose answer has yet to be taken in.
+	defer r.ahead.sending([]cache.Name{{Dir: inner.Inode, Name: "fifo"}})()
+	request := Node{Mode: syscall.S_IFIFO | 0o644}.request(inner.Inode, "fifo")
+	_, err = wire.Create.Call(ctx, r.session.With(session.Terms{Holder: r.cache.Ticket().Holder}), request)
+	r.must(err)
+	if err := r.Remove(ctx, r.dir, "inner", true); !errors.Is(err, errs.NotEmpty) {
+		r.t.Errorf("removing a directory with a name in it gave %v", err)
+	}
 }
