@@ -37,7 +37,7 @@ func awaitRoster(t *rig.T, c *rig.Cluster) {
 }
 
 func journalGrowsAndShrinks(t *rig.T) {
-	c := t.Cluster(rig.Options{DataNodes: 3})
+	c := t.Cluster(rig.Options{DataNodes: 3, Configure: oneActive})
 	awaitRoster(t, c)
 	old, writer := c.JournalNodes(), t.StartWriter(c.Mount.Dir, "file")
 	refused(t, c.Remove(old[0]), "would have 2 voters", "add a JournalNode first")

@@ -217,12 +217,12 @@ func keepPlaces(t *rig.T, dir, seen string) func() {
 }
 
 func crashShowsWhatItCommits(t *rig.T) {
-	c := t.Cluster(rig.Options{Network: true})
-	m := c.AddMount("--write-behind")
+	c := t.Cluster(rig.Options{Network: true, Configure: oneActive})
+	m, active := c.AddMount("--write-behind"), c.Active()
 	owned := prepareDir(t, m, "owned")
 	t.Must(errors.Join(os.Mkdir(owned+"/first-dir", 0o755), syncPath(owned)))
 	// One call is sent at a time, so what follows this one is left to the next process.
-	called, heal := c.WithholdReply(c.Active(), m, wire.Batch.Name)
+	called, heal := c.WithholdReply(active, m, wire.Batch.Name)
 	t.Must(os.Symlink("target", owned+"/in-flight"))
 	t.Await("the first change to be sent", called)
 	dir := owned + "/new"
@@ -240,7 +240,7 @@ func crashShowsWhatItCommits(t *rig.T) {
 }
 
 func resentRequestsRunOnce(t *rig.T) {
-	c := t.Cluster(rig.Options{Network: true})
+	c := t.Cluster(rig.Options{Network: true, Configure: oneActive})
 	m, other := c.Mount, c.AddMount()
 	// Both mounts use the directory, so neither decides anything there by itself.
 	t.Must(errors.Join(os.WriteFile(m.Path("a"), nil, 0o644), os.WriteFile(other.Path("log"), nil, 0o644)))

@@ -51,6 +51,11 @@ func init() {
 	})
 }
 
+// oneActive is for a story that watches the active NameNode, which a busy machine must then not depose.
+func oneActive(cfg *config.Config) {
+	cfg.HA.HealthTimeout.Duration, cfg.HA.SessionTimeout.Duration = 9*time.Second, 10*time.Second
+}
+
 // commitsDuring counts the calls that wait for the journal.
 func commitsDuring(c *rig.Cluster, work func()) (total uint64, methods map[string]uint64) {
 	before := c.Report().CallsByMethod
@@ -73,7 +78,7 @@ func commitsAreFew(t *rig.T) {
 		t.Must(rig.Pattern(i).WriteFile(filepath.Join(dir, fmt.Sprint(i)), int64(1+i*i%20000)))
 	}
 	t.Shell(`cd "$1"; chmod 640 tree/*/*7; touch -d 2001-01-01 tree/*/*; tar cf tree.tar tree`, source).OK()
-	c := t.Cluster(rig.Options{})
+	c := t.Cluster(rig.Options{Configure: oneActive})
 	other := c.AddMount()
 
 	commits, methods := commitsDuring(c, func() { t.Shell(`tar xf "$1/tree.tar" -C "$2"`, source, c.Mount.Dir).OK() })
