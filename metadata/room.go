@@ -21,7 +21,7 @@ const (
 	minFree = 8 << 20
 	// peerNotices is how long a NameNode on the same disk may take to find it full.
 	peerNotices = 2 * pace.Beat
-	// peersHeard is how long it may take to hear of a NameNode that has just come back.
+	// peersHeard is how long it may take to hear of a NameNode that has just come back, or found room.
 	peersHeard = 1500 * time.Millisecond
 )
 
@@ -69,16 +69,18 @@ func (n *namenode) measureRoom(refused bool) error {
 // refuseGrowth fails when only removals may go on. While a NameNode with room may
 // still take over, half of the reserve goes on sparing clients that error.
 func (n *namenode) refuseGrowth() error {
-	hasRoom := func(a *answer) bool { return !a.Full && !a.Damaged }
 	since := n.room.fullSince.Load()
-	if since == nil {
-		return nil
-	}
-	unheard := len(n.peers()) > 0 && time.Since(*since) < peersHeard && !n.anyPeer(func(a *answer) bool { return a.latest })
-	if n.room.ballast.Missing() < n.room.size/2 && (unheard || n.anyPeer(hasRoom)) {
+	if since == nil || n.room.ballast.Missing() < n.room.size/2 && len(n.peers()) > 0 && mayHaveRoom(*since, n.anyPeer) {
 		return nil
 	}
 	return errs.NoSpace.Errorf("the disk of NameNode %s is full, so files can only be read and removed", n.self.Name)
+}
+
+// mayHaveRoom reports whether a peer may have room, for a NameNode that has been full since a time.
+func mayHaveRoom(since time.Time, anyPeer func(func(*answer) bool) bool) bool {
+	// An earlier answer may be from before the other found room.
+	unheard := time.Since(since) < peersHeard && !anyPeer(func(a *answer) bool { return a.latest && a.asked.After(since) })
+	return unheard || anyPeer(func(a *answer) bool { return !a.Full && !a.Damaged })
 }
 
 // describeRoom says that the disk is full, or nil. It also says whether the NameNode
