@@ -119,11 +119,12 @@ func (f *file) submitRider(p *pin) {
 			carrier = b
 		}
 	}
-	if f.client.writeBehind && carrier != nil && carrier == f.filling {
+	switch {
+	case carrier == nil:
+	case !f.client.writeBehind && !carrier.rode:
+		carrier.sendCreateLocked()
+	case carrier == f.filling:
 		f.submitLocked(keepTail)
 	}
 	f.mu.Unlock()
-	if !f.client.writeBehind && carrier != nil {
-		carrier.sendCreate()
-	}
 }

@@ -100,10 +100,13 @@ func (b *batch) creating() []*step {
 
 // sendCreate lets a create go by itself, so that it need not wait for the DataNodes.
 func (b *batch) sendCreate() {
-	f := b.file
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if b.create != nil && !b.createGone && !b.createKept {
+	b.file.mu.Lock()
+	defer b.file.mu.Unlock()
+	b.sendCreateLocked()
+}
+
+func (b *batch) sendCreateLocked() {
+	if f := b.file; b.create != nil && !b.createGone && !b.createKept {
 		b.createGone = true
 		f.background(func() { _ = f.client.changeLog.offer(newEntry(b.lease.session), []*step{b.create}) }) // the batch reports a failure
 	}

@@ -234,11 +234,11 @@ func (f *file) ride(ctx context.Context, change Change) (_ Attr, rode, leased bo
 		return Attr{}, false, f.lease != nil
 	}
 	private := f.client.writeBehind && f.attr.XattrBytes == 0 && f.client.ahead.isPrivate(f.inode)
-	if !private && (caller == unknownThread || caller != f.maker) {
+	if !private && (caller == unknownThread || caller != f.maker || !f.takesRidersLocked()) {
 		return Attr{}, false, true
 	}
 	b := f.dirtyLocked()
-	b.user = f.client.nameNodes.user(ctx)
+	b.user, b.rode = f.client.nameNodes.user(ctx), true
 	// Nobody else can change a file that is private or not yet committed.
 	if !private && (b.rider == nil || f.lease.grant != 0) {
 		b.checked = cmp.Or(b.checked, new(f.attr.AccessVersion))
@@ -252,4 +252,11 @@ func (f *file) ride(ctx context.Context, change Change) (_ Attr, rode, leased bo
 		f.submitLocked(keepTail) // no close need follow
 	}
 	return f.viewLocked(), true, true
+}
+
+// takesRidersLocked reports whether a new file has yet to be shown to others, who would see its old
+// attributes. Where no create can ride, a change that follows buffered writes is finished with those.
+func (f *file) takesRidersLocked() bool {
+	b := f.filling
+	return b != nil && (b.create != nil && !b.createGone || b.delta.Held() > 0 && (f.lease.limited || !f.client.decides))
 }
