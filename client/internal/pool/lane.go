@@ -53,6 +53,7 @@ type block struct {
 	holders  int
 	retired  bool
 	blamed   bool // its failure has been counted
+	sealing  bool
 	born     time.Time
 	used     time.Time
 }
@@ -197,13 +198,28 @@ func (p *Pool) retireLocked(b *block) {
 		return
 	}
 	delete(p.open, b)
+	p.running.Go(b.writer.Close)
+	p.sealLocked(b)
+}
+
+func (p *Pool) sealLocked(b *block) {
+	if b.sealing || p.life.Err() != nil {
+		return
+	}
+	b.sealing = true
 	p.goLocked(b.key.session, func(ctx context.Context) {
-		b.writer.Close()
 		_, err := wire.Release.Call(ctx, b.key.session, &wire.ReleaseRequest{Seal: []uint64{b.Id}})
 		if err != nil && ctx.Err() == nil {
 			p.log.Warn("cannot seal a block", "block", b.Id, "error", err)
 		}
 	})
+}
+
+// inTheWayLocked reports whether a block's holders may be waiting for room that only
+// compacting this block can make. Once it is sealed, they write their bytes again.
+func (p *Pool) inTheWayLocked(b *block) bool {
+	l := p.lanes[b.key]
+	return !p.background && b.retired && l != nil && l.allocating != nil && time.Since(b.used) >= p.sealIdle
 }
 
 func (p *Pool) sweep() {
@@ -219,6 +235,9 @@ func (p *Pool) sweep() {
 		for b := range p.open {
 			if p.spent(b) {
 				p.retireLocked(b)
+			}
+			if p.inTheWayLocked(b) {
+				p.sealLocked(b)
 			}
 		}
 		for key, l := range p.lanes {
