@@ -14,7 +14,9 @@ import (
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 
 	"github.com/steadfs/steadfs/client"
 	"github.com/steadfs/steadfs/harness/internal/rig"
@@ -36,6 +38,8 @@ type claims struct {
 	files   *client.Client
 	dice    *rand.Rand
 	rounds  int
+	// faulty ends with the faults.
+	faulty context.Context
 }
 
 func startClaims(t *rig.T, c *rig.Cluster) *claims {
@@ -51,7 +55,7 @@ func startClaims(t *rig.T, c *rig.Cluster) *claims {
 }
 
 func (k *claims) run(ctx context.Context) {
-	for pace.Sleep(ctx, between(k.dice, 2*time.Second, 6*time.Second)) {
+	for k.faulty = ctx; pace.Sleep(ctx, between(k.dice, 2*time.Second, 6*time.Second)); {
 		k.t.Check("claims", k.round())
 	}
 }
@@ -66,12 +70,18 @@ func insist[Request, Reply any](k *claims, call func(context.Context, *Request, 
 		cut()
 		k.driver = k.t.Start(k.command...)
 	}
-	err = k.t.Eventually(2*settleLimit, func() (err error) {
-		k.conn.ResetConnectBackoff()
-		reply, err = call(k.t.Soon(), r)
-		return err
-	})
-	return reply, err
+	// A killed controller's leases start afresh at each failover, so the limit counts from the last fault.
+	for {
+		last := k.faulty.Err() != nil
+		err = k.t.Eventually(2*settleLimit, func() (err error) {
+			k.conn.ResetConnectBackoff()
+			reply, err = call(k.t.Soon(), r)
+			return err
+		})
+		if code := status.Code(err); last || code != codes.DeadlineExceeded && code != codes.Aborted {
+			return reply, err
+		}
+	}
 }
 
 func (k *claims) create(name string, from *spec.VolumeContentSource) (id string, err error) {
