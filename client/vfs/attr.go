@@ -229,7 +229,8 @@ func (c *Client) SetAttr(ctx context.Context, inode Inode, change Change) (Attr,
 	if c.writeBehind && !leased && c.decide(ctx, func(d *decision) { decided = d.setAttr(request) }) {
 		return c.view(decided), nil
 	}
-	if err := c.commit(ctx, inode); err != nil {
+	// A file that cannot grow must still take a stricter mode. Its handles report the lost writes.
+	if err := c.commit(ctx, inode); err != nil && !errors.Is(err, errs.NoSpace) && !errors.Is(err, errs.Quota) {
 		return Attr{}, err
 	}
 	attr, err := mutate(ctx, c, wire.SetAttr, request, naming{})

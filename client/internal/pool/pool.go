@@ -3,8 +3,8 @@
 // It keeps one block open for each kind of write, allocates the next ahead of
 // need, and seals a block that is full, idle or has failed. Every failure has
 // one cure: the bytes go again to a new block on other nodes. They do so
-// early if a node is only slow, and the first to finish counts. A block is never
-// sealed while a Stored that names it is outstanding.
+// early if a node is only slow, and the first to finish counts. A block is sealed
+// while a Stored that names it is outstanding only if the next block is long in coming.
 package pool
 
 import (

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -200,10 +201,12 @@ func newFilesRide(t *rig.T) {
 	_, err := os.OpenFile(b.Path("shared", "open"), createNew, 0o600)
 	t.Expect("seen-at-once", errors.Is(err, os.ErrExist), "a second exclusive create gave %v", err)
 
+	runtime.LockOSThread() // only its maker's chmod rides with a new file
 	stalled, err := os.OpenFile(prepareDir(t, a, "stalled")+"/lock", createNew, 0o600)
 	t.Must(err)
 	_, err = stalled.Write(make([]byte, 64<<10))
-	t.Must(err)
+	t.Must(errors.Join(err, stalled.Chmod(0o400)))
+	runtime.UnlockOSThread()
 	for _, n := range c.DataNodes() {
 		n.Freeze()
 	}
