@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/base/uptime"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 const (
@@ -258,7 +259,10 @@ func (c *copies) moving(from, to subject) bool {
 		return false
 	}
 	k := c.copyLocked(to, now)
-	k.until = max(k.until, source.until)
+	if k.until = max(k.until, source.until); source.unsent > 0 {
+		// The kernel can act on a reply before replied has noted its timeout, which is under a term.
+		k.until = max(k.until, now.Add(wire.CallbackTerm+slack))
+	}
 	return true
 }
 
