@@ -69,6 +69,7 @@ var bugs = []bug{
 	{name: "overtaken-reply-kept", test: "client/internal/cache TestAllThatItGivesIsTrue", edits: []edit{{"client/internal/cache/cache.go", " || m.sequence > t.sequence && uint64(m.txid) > version", ""}}},
 	{name: "callback-on-old-value", test: "metadata/internal/active TestAValueThatIsAboutToChangeGetsNoCallback", edits: []edit{{"metadata/internal/callbacks/show.go", "if last.unknownTo(s.session) <= s.Txid {", "if true {"}}},
 	{name: "new-active-waits-for-none", test: "metadata/internal/active TestANewActiveWaitsForHoldersAndTellsThemWhatTheyMissed", edits: []edit{{"metadata/internal/callbacks/table.go", "t.checkIns = append(t.checkIns, h.checkIn)", ""}}},
+	{name: "countdown-outlives-renewal", test: "metadata/internal/active TestAHolderThatChecksInLateHasAWholeTermAgain", edits: []edit{{"metadata/internal/callbacks/poll.go", " && !h.countedDown {", " {"}}},
 	{name: "old-permission-trusted", test: "metadata/internal/active TestAChangeThatWasCheckedAgainstAnOldCopyIsRefused", edits: []edit{{"metadata/internal/state/inode.go", "n.Attr.AccessVersion != c.AccessVersion {", "n.Attr.AccessVersion != c.AccessVersion && false {"}}},
 	{name: "full-table-forgets", test: "metadata/internal/callbacks TestAFullTableRecallsItsOldestHolder", edits: []edit{{"metadata/internal/callbacks/table.go", "h.blind, t.blind[h] = h.expires, struct{}{}", ""}}},
 	{name: "lock-queue-jumped", test: "metadata/internal/active TestWaitersGetALockInOrder", edits: []edit{{"metadata/internal/sessions/locks.go", "return clashes(wanted)", "return false"}}},

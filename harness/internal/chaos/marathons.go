@@ -1,7 +1,6 @@
 package chaos
 
 import (
-	"os"
 	"time"
 
 	"github.com/steadfs/steadfs/harness/internal/rig"
@@ -53,8 +52,6 @@ func (n *nemesis) failovers(count int) {
 		n.t.Sleep(between(dice, 0, 100*time.Millisecond))
 		n.c.Heal()
 		n.record(workload.Ailment{Kind: "the loss", Node: active.Name, Role: active.Role, Total: true, From: from})
-		// Each active waits a term for a client that was killed. Failovers that never let one pass would test no call.
-		n.t.Must(os.Chtimes(n.c.Mount.Dir, time.Now(), time.Now()))
 	}
 }
 

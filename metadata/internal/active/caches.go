@@ -23,13 +23,25 @@ func (p *parts) inheritCallbacks(txid ids.Txid) (*callbacks.Table, error) {
 	}
 	defer view.Close()
 	v := state.View{Reader: view}
-	table := callbacks.New(txid, p.History, v.Sessions(), func(id ids.Session, cache state.Cache) error {
-		return p.pipeline.Background("SetCache", func(tx *state.Tx) error { return tx.SetCache(id, cache) })
+	table := callbacks.New(txid, p.History, v.Sessions(), func(id ids.Session, cache state.Cache, left time.Duration) error {
+		return p.pipeline.Background("SetCache", func(tx *state.Tx) error { return tx.SetCache(id, cache, left) })
 	})
 	for dir, lease := range v.Exclusives() {
 		table.OwnNew(dir, lease.Holder, ids.Txid(lease.Grant))
 	}
 	return table, view.Err()
+}
+
+// countDownEvery is well above what a live client needs to find a new active.
+const countDownEvery = 50 * time.Millisecond
+
+func (p *parts) countDown() {
+	for more := true; more && pace.Sleep(p.pipeline.Life(), countDownEvery); {
+		var err error
+		if more, err = p.callbacks.CountDown(); err != nil && !errors.Is(err, errs.Overloaded) {
+			p.pipeline.End(err)
+		}
+	}
 }
 
 func (p *parts) sweepCallbacks() error {

@@ -176,6 +176,42 @@ func TestANewActiveWaitsOnlyForThoseThatWereLive(t *testing.T) {
 	})
 }
 
+func TestActivesShareTheWaitForASilentHolder(t *testing.T) {
+	simulate(t, func(w *world) {
+		const epoch = 4*countDownEvery + moment
+		w.holder()
+		maker := w.connect()
+		for range 4 {
+			w.takeOver()
+			time.Sleep(epoch)
+		}
+		w.takeOver()
+		making := w.start(func() error { return try(w, wire.Create, maker.creating("f")) })
+		making.waits(longest - moment - 4*epoch)
+		w.must(making.ends(5 * moment))
+	})
+}
+
+func TestAHolderThatChecksInLateHasAWholeTermAgain(t *testing.T) {
+	for _, between := range []int{0, 1} {
+		simulate(t, func(w *world) {
+			h, maker := w.holder(), w.connect()
+			w.takeOver()
+			time.Sleep(wire.CallbackTerm)
+			for range between {
+				w.takeOver()
+			}
+			h.poll()
+			time.Sleep(2 * countDownEvery)
+			h.poll()
+			w.takeOver()
+			making := w.start(func() error { return try(w, wire.Create, maker.creating("f")) })
+			making.waits(wire.CallbackTerm)
+			w.must(making.ends(longest - wire.CallbackTerm))
+		})
+	}
+}
+
 func TestASilentHolderKeepsOnlyTheOrphansThatItHasSeen(t *testing.T) {
 	simulate(t, func(w *world) {
 		h, maker := w.holder(), w.connect()

@@ -137,6 +137,7 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 	}
 	heartbeat, softLimit := node.Config.Storage.Heartbeat.Duration, node.Config.Leases.SoftLimit.Duration
 	t.clock.Wind(stopwatch.Period(node.Config))
+	t.running.Go(p.countDown)
 	t.every(stopwatch.Period(node.Config), t.wind)
 	t.every(heartbeat/4, chores.keepBlocks)
 	t.every(heartbeat, chores.registerDataNodes)

@@ -159,14 +159,44 @@ func (t *Table) note(h *holder, resting bool) error {
 		cache = state.Cache_RESTING
 	}
 	t.mu.Unlock()
-	if cache == h.journaled && !resting {
+	if cache == h.journaled && !resting && !h.countedDown {
 		return nil
 	}
-	if err := t.journal(h.session, cache); err != nil {
+	if err := t.journal(h.session, cache, 0); err != nil {
 		return err
 	}
-	h.journaled = cache
+	h.journaled, h.countedDown = cache, false
 	return nil
+}
+
+// CountDown journals what is left of the terms of those whom this epoch has yet to hear from, so that
+// epochs which are each shorter than a term still wait one out. It reports whether any is left.
+func (t *Table) CountDown() (more bool, err error) {
+	t.mu.Lock()
+	unheard := slices.DeleteFunc(slices.Collect(maps.Values(t.holders)), func(h *holder) bool { return h.checkIn == nil || h.heard > 0 })
+	t.mu.Unlock()
+	for _, h := range unheard {
+		left, err := t.countDown(h)
+		if err != nil && !errors.Is(err, errs.Expired) {
+			return true, err
+		}
+		more = more || left > 0
+	}
+	return more, nil
+}
+
+func (t *Table) countDown(h *holder) (time.Duration, error) {
+	h.journaling <- struct{}{}
+	defer func() { <-h.journaling }()
+	t.mu.Lock()
+	left, heard := time.Until(h.expires), h.heard > 0
+	t.mu.Unlock()
+	if heard || h.journaled != state.Cache_LIVE {
+		return 0, nil
+	}
+	// The last record must say more than nothing, which stands for a whole term.
+	h.countedDown = true
+	return left, t.journal(h.session, state.Cache_LIVE, max(left, time.Millisecond))
 }
 
 // Bar renews a session's term no more, and returns when that ends. A session must not be

@@ -9,7 +9,7 @@
 //     term in which it had that copy has run out.
 //  2. A callback is given only on a value that no record, applied or in flight, has changed.
 //  3. A term is renewed only by a reply that carries every recall so far, and only while
-//     the journal says that the session's cache is live.
+//     the journal says that the session's cache is live for a whole term.
 //  4. A holder whose callbacks are not known, as after a failover, is told of every
 //     change until what it had from them has run out.
 //
@@ -18,6 +18,7 @@
 package callbacks
 
 import (
+	"cmp"
 	"hash/maphash"
 	"math/rand/v2"
 	"slices"
@@ -89,15 +90,20 @@ type holder struct {
 	queue                       []*recall
 	wake                        chan struct{}
 
-	// journaling holds a token while the session's state.Cache is written, and guards journaled.
+	// journaling holds a token while the session's state.Cache is written, and guards the rest.
 	journaling chan struct{}
 	journaled  state.Cache
+	// countedDown means that the journal may promise less than a whole term.
+	countedDown bool
 }
+
+// Journal commits what later epochs must assume of a session; see state.Tx.SetCache.
+type Journal func(session ids.Session, cache state.Cache, left time.Duration) error
 
 // Table is one epoch's callbacks. It is safe for concurrent use.
 type Table struct {
 	history *History
-	journal func(ids.Session, state.Cache) error
+	journal Journal
 	seed    maphash.Seed
 	limit   int
 	// checkIns never changes. checkedIn spares looking at it once all are over.
@@ -123,9 +129,8 @@ type Table struct {
 	owners   map[ids.Inode]*ownership
 }
 
-// New returns the table of an epoch that begins after txid, with these sessions. journal
-// commits what later epochs must assume of a session.
-func New(txid ids.Txid, history *History, sessions []*state.Session, journal func(ids.Session, state.Cache) error) *Table {
+// New returns the table of an epoch that begins after txid, with these sessions.
+func New(txid ids.Txid, history *History, sessions []*state.Session, journal Journal) *Table {
 	t := &Table{
 		history: history, journal: journal, seed: maphash.MakeSeed(), limit: MaxCallbacks, recent: recent{floor: txid},
 		holders: map[ids.Session]*holder{}, byID: map[ids.Holder]*holder{}, seats: map[seat]*holder{}, blind: map[*holder]struct{}{},
@@ -135,7 +140,8 @@ func New(txid ids.Txid, history *History, sessions []*state.Session, journal fun
 		if s.Cache == state.Cache_LIVE && !s.Ended {
 			h := t.holderLocked(ids.Session(s.Id))
 			// The last active may have renewed terms for a tenth of a second after it was deposed.
-			h.journaled, h.expires = s.Cache, time.Now().Add(term+wire.CallbackTerm/10)
+			left := cmp.Or(time.Duration(s.TermLeftMs)*time.Millisecond, term+wire.CallbackTerm/10)
+			h.journaled, h.countedDown, h.expires = s.Cache, s.TermLeftMs != 0, time.Now().Add(left)
 			h.checkIn = newRecall(h.expires)
 			t.checkIns = append(t.checkIns, h.checkIn)
 		}

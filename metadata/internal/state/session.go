@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -210,11 +211,13 @@ func (tx *Tx) EndSession(id ids.Session) error {
 	return nil
 }
 
-// SetCache records what a new active must assume of a session, unless that has ended.
-func (tx *Tx) SetCache(id ids.Session, cache Cache) error {
+// SetCache records what a new active must assume of a session, unless that has ended. left is
+// zero, or what is left of a term that will not be renewed without another such record.
+func (tx *Tx) SetCache(id ids.Session, cache Cache, left time.Duration) error {
 	s, err := tx.view.Session(id)
-	if err == nil && s.Cache != cache {
-		tx.editSession(s.Id).Cache = cache
+	if ms := uint32((left + time.Millisecond - 1).Milliseconds()); err == nil && (s.Cache != cache || s.TermLeftMs != ms) {
+		s = tx.editSession(s.Id)
+		s.Cache, s.TermLeftMs = cache, ms
 	}
 	return err
 }

@@ -523,6 +523,8 @@ type Session struct {
 	Cache         Cache  `protobuf:"varint,10,opt,name=cache,proto3,enum=steadfs.state.Cache" json:"cache,omitempty"`
 	// The last few that it was given.
 	Inodes []*wire.InodeRange `protobuf:"bytes,11,rep,name=inodes,proto3" json:"inodes,omitempty"`
+	// Unless zero, the most that is left of a live cache's term: no active has heard from it since an earlier one gave that.
+	TermLeftMs uint32 `protobuf:"varint,12,opt,name=term_left_ms,json=termLeftMs,proto3" json:"term_left_ms,omitempty"`
 	// Calls below this are of a process that has ended, and are refused.
 	Resumed       uint64 `protobuf:"varint,120,opt,name=resumed,proto3" json:"resumed,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -634,6 +636,13 @@ func (x *Session) GetInodes() []*wire.InodeRange {
 		return x.Inodes
 	}
 	return nil
+}
+
+func (x *Session) GetTermLeftMs() uint32 {
+	if x != nil {
+		return x.TermLeftMs
+	}
+	return 0
 }
 
 func (x *Session) GetResumed() uint64 {
@@ -1016,7 +1025,7 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	" \x01(\x04R\x04died\x12\x1b\n" +
 	"\x06volume\x18\v \x01(\x04H\x00R\x06volume\x88\x01\x01\x12\x14\n" +
 	"\x05since\x18\f \x01(\x04R\x05sinceB\t\n" +
-	"\a_volume\"\xf9\x02\n" +
+	"\a_volume\"\x9b\x03\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04info\x18\x02 \x01(\v2\x14.steadfs.SessionInfoR\x04info\x12\x14\n" +
@@ -1030,7 +1039,9 @@ const file_metadata_internal_state_values_proto_rawDesc = "" +
 	"\flisted_until\x18\t \x01(\x04R\vlistedUntil\x12*\n" +
 	"\x05cache\x18\n" +
 	" \x01(\x0e2\x14.steadfs.state.CacheR\x05cache\x12+\n" +
-	"\x06inodes\x18\v \x03(\v2\x13.steadfs.InodeRangeR\x06inodes\x12\x18\n" +
+	"\x06inodes\x18\v \x03(\v2\x13.steadfs.InodeRangeR\x06inodes\x12 \n" +
+	"\fterm_left_ms\x18\f \x01(\rR\n" +
+	"termLeftMs\x12\x18\n" +
 	"\aresumed\x18x \x01(\x04R\aresumed\"S\n" +
 	"\x06Result\x12\x14\n" +
 	"\x05reply\x18\x01 \x01(\fR\x05reply\x12\x1d\n" +
