@@ -211,8 +211,8 @@ func (c *Client) forgetIfGone(inode Inode, err error) error {
 	return err
 }
 
-// SetAttr changes attributes. For a file that the caller has just made and has yet to
-// commit, the change rides in that commit.
+// SetAttr changes attributes. For a file that the caller has just made and whose create
+// has yet to be committed, the change rides with that.
 func (c *Client) SetAttr(ctx context.Context, inode Inode, change Change) (Attr, error) {
 	if attr, done, err := c.didTo(ctx, actSetAttr); done {
 		return attr, err

@@ -41,8 +41,8 @@ type batch struct {
 	entry *entry
 	// closing means that its file's one writer is probably done, so that the lease can go with it.
 	closing bool
-	// rode means that a change of attributes rides in it, so its create must not be seen without it.
-	rode bool
+	// rode is the attributes that were set before its create left, and that go with that too.
+	rode *wire.AttrChange
 	// checked is the access version against which a change that rides in it was allowed.
 	checked *uint64
 	// dropSetid means that an unprivileged user wrote some of it.

@@ -5,10 +5,8 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
-	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // dirtyFiles has, with write-behind, the files whose changes have no place in the log yet,
@@ -123,14 +121,10 @@ func (f *file) submitRider(p *pin) {
 	}
 	switch {
 	case carrier == nil:
-	case !f.client.writeBehind && !carrier.rode:
+	case !f.client.writeBehind:
 		carrier.sendCreateLocked()
 	case carrier == f.filling:
 		f.submitLocked(keepTail)
-	}
-	// Whoever waits would in the end take the directory, and the file would be lost.
-	if carrier != nil && carrier.rode && !f.client.writeBehind && f.sizeLocked() > wire.InlineLimit {
-		time.AfterFunc(commitAfter, carrier.sendCreate)
 	}
 	f.mu.Unlock()
 }

@@ -1,41 +1,19 @@
 package vfs
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 
-	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/stash"
-	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
-// fail drops a batch that cannot be committed, and all above it. A mode or an owner
-// that rode with them needs no room, so it is still set: a file that could not grow
-// must not stay readable to those whom a chmod has shut out. A writer that is fenced
-// changes nothing.
+// fail drops a batch that cannot be committed, and all above it.
 func (b *batch) fail(err error) {
 	f := b.file
 	f.mu.Lock()
-	if !slices.Contains(f.queue, b) { // it has gone with an earlier one
-		f.mu.Unlock()
-		return
-	}
-	grant, checked := b.lease.grant, b.checked
-	rode := new(wire.AttrChange)
-	for layer := range f.layersLocked() {
-		rode.Mode, rode.Uid, rode.Gid = cmp.Or(layer.change.Mode, rode.Mode), cmp.Or(layer.change.Uid, rode.Uid), cmp.Or(layer.change.Gid, rode.Gid)
-	}
-	f.mu.Unlock()
-	if s := b.lease.session; cmp.Or(rode.Mode, rode.Uid, rode.Gid) != nil && !errors.Is(err, errs.Fenced) && grant != 0 && !f.client.writeBehind {
-		_, failure := wire.Commit.Call(s.Context(), s, &wire.CommitRequest{Inode: uint64(f.inode), Grant: uint64(grant), Change: rode, AccessVersion: checked})
-		f.client.logRefusal(s, "cannot set the attributes that rode with lost writes", failure)
-	}
-	f.mu.Lock()
 	defer f.mu.Unlock()
-	if slices.Contains(f.queue, b) {
+	if slices.Contains(f.queue, b) { // or it has gone with an earlier one
 		f.failLocked(err)
 	}
 }

@@ -223,9 +223,9 @@ func (h *Handle) Release() {
 	f.client.files.drop(f)
 }
 
-// ride buffers a change of attributes in a commit that is sure to follow. The file must be
-// new, and the caller the one who will be told if that fails; or it must be private. It also
-// reports whether the file has the lease.
+// ride buffers a change of attributes in a commit that is sure to follow. No other client may be able
+// to see the file without it: the create has yet to leave, and the caller is the one who will be told if
+// that fails; or the file is private. It also reports whether the file has the lease.
 func (f *file) ride(ctx context.Context, change Change) (_ Attr, rode, leased bool) {
 	caller := threadOf(ctx)
 	f.mu.Lock()
@@ -234,29 +234,18 @@ func (f *file) ride(ctx context.Context, change Change) (_ Attr, rode, leased bo
 		return Attr{}, false, f.lease != nil
 	}
 	private := f.client.writeBehind && f.attr.XattrBytes == 0 && f.client.ahead.isPrivate(f.inode)
-	if !private && (caller == unknownThread || caller != f.maker || !f.takesRidersLocked()) {
+	unborn := f.filling != nil && f.filling.create != nil && !f.filling.createGone
+	if !private && (caller == unknownThread || caller != f.maker || !unborn) {
 		return Attr{}, false, true
 	}
-	b := f.dirtyLocked()
-	b.user, b.rode = f.client.nameNodes.user(ctx), true
-	// Nobody else can change a file that is private or not yet committed.
-	if !private && (b.rider == nil || f.lease.grant != 0) {
-		b.checked = cmp.Or(b.checked, new(f.attr.AccessVersion))
-	}
-	e := f.newEditLocked(deedOf(ctx, actSetAttr, int64(f.inode)))
-	if e.HasChecked = !private; b.checked != nil { // a new inode's access version is zero
-		e.Checked = *b.checked
+	b, e := f.dirtyLocked(), f.newEditLocked(deedOf(ctx, actSetAttr, int64(f.inode)))
+	if b.user, e.Checked = f.client.nameNodes.user(ctx), !private; !f.client.writeBehind {
+		b.rode = change.addTo(cmp.Or(b.rode, new(wire.AttrChange)))
+		b.rode.Ctime = wireTime(e.Time)
 	}
 	f.keepLocked(ctx, &b.cargo, e, encode(change.addTo(new(wire.AttrChange))))
 	if change.addTo(b.change).Ctime = wireTime(e.Time); caller != f.maker {
 		f.submitLocked(keepTail) // no close need follow
 	}
 	return f.viewLocked(), true, true
-}
-
-// takesRidersLocked reports whether a new file has yet to be shown to others, who would see its old
-// attributes. Where no create can ride, a change that follows buffered writes is finished with those.
-func (f *file) takesRidersLocked() bool {
-	b := f.filling
-	return b != nil && (b.create != nil && !b.createGone || b.delta.Held() > 0 && (f.lease.limited || !f.client.decides))
 }

@@ -68,9 +68,8 @@ type edit struct {
 	Offset, Length, Size int64
 	Policy               ids.Layout
 	Time                 int64
-	// Checked is as in batch, if HasChecked.
-	Checked                      uint64
-	HasChecked, DropSetid, Loose bool
+	// Checked means that it was allowed against a new inode's mode and owner.
+	Checked, DropSetid, Loose bool
 	Volume                       ids.Volume
 }
 

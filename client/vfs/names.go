@@ -152,7 +152,10 @@ func (c *Client) createRider(ctx context.Context, request *wire.CreateRequest) *
 		}
 	}
 	if !c.writeBehind { // creates commit in any order, and the directory's time must not go back
-		create.prepare = func() { create.time = cmp.Or(c.ahead.attr(Inode(request.Parent)).GetMtime(), create.time) }
+		create.prepare = func() {
+			create.time = cmp.Or(c.ahead.attr(Inode(request.Parent)).GetMtime(), create.time)
+			request.Change = b.rode // nothing rides once the create is on its way
+		}
 	}
 	return h
 }
@@ -204,7 +207,6 @@ func (c *Client) openCreated(ctx context.Context, v session.Vouched, request *wi
 		// Another caller may have found the name first, and its lease would have replaced this one.
 		c.releases.addLease(f.inode, &lease{session: v.Session, grant: ids.Grant(changed.Grant)})
 	default:
-		f.maker = h.opener
 		f.takeLeaseLocked(v.Session, changed)
 		f.settleLocked()
 	}

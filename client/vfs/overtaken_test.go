@@ -223,35 +223,3 @@ func removalOvertakesName(r racer) {
 		r.t.Errorf("removing a directory with a name in it gave %v", err)
 	}
 }
-
-func TestOthersSeeTheModeOfANewFileThatIsStillOpen(t *testing.T) {
-	r, ctx := racer{t: t}, t.Context()
-	cluster, err := clustertest.Start()
-	r.must(err)
-	defer func() { r.must(cluster.Stop()) }()
-	other, err := Connect(ctx, cluster.Env(""), Options{})
-	r.must(err)
-	defer func() { r.must(other.Close()) }()
-	r.Client, err = Connect(ctx, cluster.Env(""), Options{RideCreates: true})
-	r.must(err)
-	defer func() { r.must(r.Close()) }()
-	for !r.cache.Live() {
-		r.wake(ctx)
-	}
-	dir, err := r.Make(ctx, Root, "dir", Node{Mode: modeDir | 0o755})
-	r.must(err)
-	// The first create rides, and the second is in a directory that both have used.
-	for _, name := range []string{"alone", "shared"} {
-		h, err := r.Create(ctx, dir.Inode, name, Node{Mode: 0o644}, true)
-		r.must(err)
-		r.append(h, "bytes")
-		for _, mode := range []uint32{0o600, 0o700} {
-			_, err = r.SetAttr(ctx, h.Attr().Inode, Change{Mode: &mode})
-			r.must(err)
-			if seen, err := other.Lookup(ctx, dir.Inode, name); err != nil || seen.Mode != modeRegular|mode {
-				t.Errorf("%s has mode %o, not %o: %v", name, seen.Mode, mode, err)
-			}
-		}
-		h.Release()
-	}
-}

@@ -175,8 +175,8 @@ func (r replay) edit(kept stash.Record) error {
 	}
 	b.change.Mode, b.change.Uid, b.change.Gid = cmp.Or(change.Mode, b.change.Mode), cmp.Or(change.Uid, b.change.Uid), cmp.Or(change.Gid, b.change.Gid)
 	b.change.Atime, b.change.Mtime, b.change.Ctime = cmp.Or(change.Atime, b.change.Atime), cmp.Or(change.Mtime, b.change.Mtime), wireTime(e.Time)
-	if e.HasChecked {
-		b.checked = cmp.Or(b.checked, &e.Checked)
+	if e.Checked {
+		b.checked = new(uint64(0))
 	}
 	return nil
 }

@@ -2042,8 +2042,10 @@ type CreateRequest struct {
 	// Asks for inode numbers of the session's own.
 	WantInodes bool `protobuf:"varint,12,opt,name=want_inodes,json=wantInodes,proto3" json:"want_inodes,omitempty"`
 	// One of those numbers, for an inode that the client has been showing since born.
-	Inode         uint64 `protobuf:"varint,13,opt,name=inode,proto3" json:"inode,omitempty"`
-	Born          *Time  `protobuf:"bytes,14,opt,name=born,proto3" json:"born,omitempty"`
+	Inode uint64 `protobuf:"varint,13,opt,name=inode,proto3" json:"inode,omitempty"`
+	Born  *Time  `protobuf:"bytes,14,opt,name=born,proto3" json:"born,omitempty"`
+	// What has been set on it since, so that nobody sees it without.
+	Change        *AttrChange `protobuf:"bytes,15,opt,name=change,proto3" json:"change,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2172,6 +2174,13 @@ func (x *CreateRequest) GetInode() uint64 {
 func (x *CreateRequest) GetBorn() *Time {
 	if x != nil {
 		return x.Born
+	}
+	return nil
+}
+
+func (x *CreateRequest) GetChange() *AttrChange {
+	if x != nil {
+		return x.Change
 	}
 	return nil
 }
@@ -4824,7 +4833,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\fReadDirReply\x12\x1f\n" +
 	"\x03dir\x18\x01 \x01(\v2\r.steadfs.AttrR\x03dir\x12(\n" +
 	"\aentries\x18\x02 \x03(\v2\x0e.steadfs.EntryR\aentries\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\"\xe6\x02\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\x93\x03\n" +
 	"\rCreateRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\x04R\x06parent\x12\x12\n" +
@@ -4841,7 +4850,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\vwant_inodes\x18\f \x01(\bR\n" +
 	"wantInodes\x12\x14\n" +
 	"\x05inode\x18\r \x01(\x04R\x05inode\x12!\n" +
-	"\x04born\x18\x0e \x01(\v2\r.steadfs.TimeR\x04born\"\xf8\x01\n" +
+	"\x04born\x18\x0e \x01(\v2\r.steadfs.TimeR\x04born\x12+\n" +
+	"\x06change\x18\x0f \x01(\v2\x13.steadfs.AttrChangeR\x06change\"\xf8\x01\n" +
 	"\aChanged\x12!\n" +
 	"\x04attr\x18\x01 \x01(\v2\r.steadfs.AttrR\x04attr\x12%\n" +
 	"\x06others\x18\x02 \x03(\v2\r.steadfs.AttrR\x06others\x12\x14\n" +
@@ -5153,52 +5163,53 @@ var file_internal_cluster_wire_namenode_proto_depIdxs = []int32{
 	22, // 16: steadfs.ReadDirReply.entries:type_name -> steadfs.Entry
 	1,  // 17: steadfs.CreateRequest.call:type_name -> steadfs.Call
 	3,  // 18: steadfs.CreateRequest.born:type_name -> steadfs.Time
-	4,  // 19: steadfs.Changed.attr:type_name -> steadfs.Attr
-	4,  // 20: steadfs.Changed.others:type_name -> steadfs.Attr
-	27, // 21: steadfs.Changed.exclusive:type_name -> steadfs.Exclusive
-	28, // 22: steadfs.Changed.inodes:type_name -> steadfs.InodeRange
-	11, // 23: steadfs.Exclusive.lease:type_name -> steadfs.Lease
-	30, // 24: steadfs.BatchRequest.steps:type_name -> steadfs.Step
-	11, // 25: steadfs.Step.under:type_name -> steadfs.Lease
-	3,  // 26: steadfs.Step.time:type_name -> steadfs.Time
-	26, // 27: steadfs.BatchReply.changed:type_name -> steadfs.Changed
-	1,  // 28: steadfs.LinkRequest.call:type_name -> steadfs.Call
-	1,  // 29: steadfs.RemoveRequest.call:type_name -> steadfs.Call
-	1,  // 30: steadfs.RenameRequest.call:type_name -> steadfs.Call
-	3,  // 31: steadfs.AttrChange.atime:type_name -> steadfs.Time
-	3,  // 32: steadfs.AttrChange.mtime:type_name -> steadfs.Time
-	3,  // 33: steadfs.AttrChange.ctime:type_name -> steadfs.Time
-	1,  // 34: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
-	35, // 35: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
-	4,  // 36: steadfs.Xattrs.attr:type_name -> steadfs.Attr
-	37, // 37: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
-	1,  // 38: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
-	37, // 39: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
-	4,  // 40: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
-	5,  // 41: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
-	60, // 42: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
-	41, // 43: steadfs.ExtentsReply.neighbours:type_name -> steadfs.SmallFile
-	1,  // 44: steadfs.AcquireRequest.call:type_name -> steadfs.Call
-	1,  // 45: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
-	11, // 46: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
-	1,  // 47: steadfs.AllocateRequest.call:type_name -> steadfs.Call
-	59, // 48: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
-	1,  // 49: steadfs.CommitRequest.call:type_name -> steadfs.Call
-	5,  // 50: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
-	48, // 51: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
-	35, // 52: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
-	1,  // 53: steadfs.CloneRequest.call:type_name -> steadfs.Call
-	4,  // 54: steadfs.CloneReply.attr:type_name -> steadfs.Attr
-	0,  // 55: steadfs.Lock.type:type_name -> steadfs.Lock.Type
-	1,  // 56: steadfs.SetLockRequest.call:type_name -> steadfs.Call
-	53, // 57: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
-	53, // 58: steadfs.LockQuery.lock:type_name -> steadfs.Lock
-	56, // 59: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
-	60, // [60:60] is the sub-list for method output_type
-	60, // [60:60] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	35, // 19: steadfs.CreateRequest.change:type_name -> steadfs.AttrChange
+	4,  // 20: steadfs.Changed.attr:type_name -> steadfs.Attr
+	4,  // 21: steadfs.Changed.others:type_name -> steadfs.Attr
+	27, // 22: steadfs.Changed.exclusive:type_name -> steadfs.Exclusive
+	28, // 23: steadfs.Changed.inodes:type_name -> steadfs.InodeRange
+	11, // 24: steadfs.Exclusive.lease:type_name -> steadfs.Lease
+	30, // 25: steadfs.BatchRequest.steps:type_name -> steadfs.Step
+	11, // 26: steadfs.Step.under:type_name -> steadfs.Lease
+	3,  // 27: steadfs.Step.time:type_name -> steadfs.Time
+	26, // 28: steadfs.BatchReply.changed:type_name -> steadfs.Changed
+	1,  // 29: steadfs.LinkRequest.call:type_name -> steadfs.Call
+	1,  // 30: steadfs.RemoveRequest.call:type_name -> steadfs.Call
+	1,  // 31: steadfs.RenameRequest.call:type_name -> steadfs.Call
+	3,  // 32: steadfs.AttrChange.atime:type_name -> steadfs.Time
+	3,  // 33: steadfs.AttrChange.mtime:type_name -> steadfs.Time
+	3,  // 34: steadfs.AttrChange.ctime:type_name -> steadfs.Time
+	1,  // 35: steadfs.SetAttrRequest.call:type_name -> steadfs.Call
+	35, // 36: steadfs.SetAttrRequest.change:type_name -> steadfs.AttrChange
+	4,  // 37: steadfs.Xattrs.attr:type_name -> steadfs.Attr
+	37, // 38: steadfs.Xattrs.xattrs:type_name -> steadfs.Xattr
+	1,  // 39: steadfs.SetXattrRequest.call:type_name -> steadfs.Call
+	37, // 40: steadfs.SetXattrRequest.xattr:type_name -> steadfs.Xattr
+	4,  // 41: steadfs.ExtentsReply.attr:type_name -> steadfs.Attr
+	5,  // 42: steadfs.ExtentsReply.extents:type_name -> steadfs.Extent
+	60, // 43: steadfs.ExtentsReply.blocks:type_name -> steadfs.Block
+	41, // 44: steadfs.ExtentsReply.neighbours:type_name -> steadfs.SmallFile
+	1,  // 45: steadfs.AcquireRequest.call:type_name -> steadfs.Call
+	1,  // 46: steadfs.ReleaseRequest.call:type_name -> steadfs.Call
+	11, // 47: steadfs.ReleaseRequest.leases:type_name -> steadfs.Lease
+	1,  // 48: steadfs.AllocateRequest.call:type_name -> steadfs.Call
+	59, // 49: steadfs.AllocateRequest.policy:type_name -> steadfs.Layout
+	1,  // 50: steadfs.CommitRequest.call:type_name -> steadfs.Call
+	5,  // 51: steadfs.CommitRequest.extents:type_name -> steadfs.Extent
+	48, // 52: steadfs.CommitRequest.ends:type_name -> steadfs.BlockEnd
+	35, // 53: steadfs.CommitRequest.change:type_name -> steadfs.AttrChange
+	1,  // 54: steadfs.CloneRequest.call:type_name -> steadfs.Call
+	4,  // 55: steadfs.CloneReply.attr:type_name -> steadfs.Attr
+	0,  // 56: steadfs.Lock.type:type_name -> steadfs.Lock.Type
+	1,  // 57: steadfs.SetLockRequest.call:type_name -> steadfs.Call
+	53, // 58: steadfs.SetLockRequest.lock:type_name -> steadfs.Lock
+	53, // 59: steadfs.LockQuery.lock:type_name -> steadfs.Lock
+	56, // 60: steadfs.LostLocksReply.losses:type_name -> steadfs.LostLock
+	61, // [61:61] is the sub-list for method output_type
+	61, // [61:61] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_namenode_proto_init() }

@@ -221,6 +221,13 @@ func (tx *Tx) Create(r *wire.CreateRequest) (*wire.Changed, error) {
 	if born := r.Born; born != nil && born.Nanos < 1e9 {
 		a.Btime, a.Atime, a.Mtime, a.Ctime = born, born, born, born
 	}
+	if r.Change != nil {
+		tx.squashChange(n, r.Change)
+		if err := tx.change(n, r.Change); err != nil {
+			return nil, err
+		}
+		a.AccessVersion = 0 // the commit that follows was checked against a new inode's
+	}
 	reply := tx.reply(n, s.dir)
 	if r.Lease && n.isFile() {
 		reply.Grant = tx.giveLease(n)

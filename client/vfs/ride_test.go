@@ -1,0 +1,49 @@
+package vfs
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/cluster/wire"
+	"github.com/steadfs/steadfs/internal/testkit/clustertest"
+)
+
+func TestOthersSeeTheAttributesOfANewFileThatIsStillOpen(t *testing.T) {
+	r, ctx := racer{t: t}, t.Context()
+	cluster, err := clustertest.Start()
+	r.must(err)
+	defer func() { r.must(cluster.Stop()) }()
+	other, err := Connect(ctx, cluster.Env(""), Options{})
+	r.must(err)
+	defer func() { r.must(other.Close()) }()
+	for kind, rides := range map[string]bool{"mount": true, "library": false} {
+		r.Client, err = Connect(ctx, cluster.Env(""), Options{RideCreates: rides})
+		r.must(err)
+		for !r.cache.Live() {
+			r.wake(ctx)
+		}
+		dir, err := r.Make(ctx, Root, kind, Node{Mode: modeDir | 0o755})
+		r.must(err)
+		// The first create can ride, and the second is in a directory that both have used.
+		for _, name := range []string{"alone", "shared"} {
+			h, err := r.Create(ctx, dir.Inode, name, Node{Mode: 0o644}, true)
+			r.must(err)
+			r.append(h, strings.Repeat("x", 2*wire.InlineLimit))
+			for i, mode := range []uint32{0o600, 0o4700} {
+				owner, when := uint32(7+i), time.Unix(int64(mode), 0)
+				_, err = r.SetAttr(ctx, h.Attr().Inode, Change{Mode: &mode, UID: &owner, Mtime: &when})
+				r.must(err)
+				seen, err := other.Lookup(ctx, dir.Inode, name)
+				if err != nil || seen.Mode != modeRegular|mode || seen.UID != owner || !seen.Mtime.Equal(when) {
+					t.Errorf("%s/%s has mode %o, owner %d and time %d, not %o, %d and %d: %v", kind, name, seen.Mode, seen.UID, seen.Mtime.Unix(), mode, owner, mode, err)
+				}
+				if rides && name == "alone" && i == 0 && seen.Size != 0 {
+					t.Error("the reader had to wait for the DataNodes")
+				}
+			}
+			h.Release()
+		}
+		r.must(r.Close())
+	}
+}
