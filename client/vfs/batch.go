@@ -41,10 +41,8 @@ type batch struct {
 	entry *entry
 	// closing means that its file's one writer is probably done, so that the lease can go with it.
 	closing bool
-	// rode is the attributes that were set before its create left, and that go with that too.
+	// rode is the attributes that go with its create, until that is committed. The file's mutex guards it.
 	rode *wire.AttrChange
-	// checked is the access version against which a change that rides in it was allowed.
-	checked *uint64
 	// dropSetid means that an unprivileged user wrote some of it.
 	dropSetid bool
 	dirty     bool // false while it only keeps a committed tail

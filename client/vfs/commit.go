@@ -205,7 +205,7 @@ func (b *batch) prepare(a *attempt) {
 	if b.change.Ctime != nil && localTime(f.attr.Ctime).After(localTime(b.change.Ctime)) {
 		b.change.Ctime = f.attr.Ctime // a rename, say, has come in between
 	}
-	a.request.Grant, a.request.AccessVersion = uint64(b.lease.grant), b.checked
+	a.request.Grant = uint64(b.lease.grant)
 }
 
 func (b *batch) sendCommit(a *attempt) error {

@@ -95,6 +95,9 @@ func (f *file) viewLocked() Attr {
 		if b.dirty {
 			a.Size = b.delta.Size(a.Size)
 			a.Allocated = min(b.delta.Allocated(a.Allocated), a.Size)
+			if b.rode != nil {
+				a.apply(b.rode)
+			}
 			a.apply(b.change)
 			a.Version, a.ContentVersion = 0, 0
 		}
@@ -110,7 +113,7 @@ func (f *file) modePending() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for b := range f.layersLocked() {
-		if b.change.Mode != nil {
+		if b.change.Mode != nil || b.rode != nil {
 			return true
 		}
 	}

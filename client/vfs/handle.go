@@ -222,30 +222,3 @@ func (h *Handle) Release() {
 	f.mu.Unlock()
 	f.client.files.drop(f)
 }
-
-// ride buffers a change of attributes in a commit that is sure to follow. No other client may be able
-// to see the file without it: the create has yet to leave, and the caller is the one who will be told if
-// that fails; or the file is private. It also reports whether the file has the lease.
-func (f *file) ride(ctx context.Context, change Change) (_ Attr, rode, leased bool) {
-	caller := threadOf(ctx)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.lease == nil || f.lease.recalled || f.lease.void() || len(f.queue) >= maxQueue {
-		return Attr{}, false, f.lease != nil
-	}
-	private := f.client.writeBehind && f.attr.XattrBytes == 0 && f.client.ahead.isPrivate(f.inode)
-	unborn := f.filling != nil && f.filling.create != nil && !f.filling.createGone
-	if !private && (caller == unknownThread || caller != f.maker || !unborn) {
-		return Attr{}, false, true
-	}
-	b, e := f.dirtyLocked(), f.newEditLocked(deedOf(ctx, actSetAttr, int64(f.inode)))
-	if b.user, e.Checked = f.client.nameNodes.user(ctx), !private; !f.client.writeBehind {
-		b.rode = change.addTo(cmp.Or(b.rode, new(wire.AttrChange)))
-		b.rode.Ctime = wireTime(e.Time)
-	}
-	f.keepLocked(ctx, &b.cargo, e, encode(change.addTo(new(wire.AttrChange))))
-	if change.addTo(b.change).Ctime = wireTime(e.Time); caller != f.maker {
-		f.submitLocked(keepTail) // no close need follow
-	}
-	return f.viewLocked(), true, true
-}

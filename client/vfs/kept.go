@@ -68,9 +68,9 @@ type edit struct {
 	Offset, Length, Size int64
 	Policy               ids.Layout
 	Time                 int64
-	// Checked means that it was allowed against a new inode's mode and owner.
-	Checked, DropSetid, Loose bool
-	Volume                       ids.Volume
+	_                    uint64
+	_, DropSetid, Loose  bool
+	Volume               ids.Volume
 }
 
 // stepRecord is a change that the client has decided. Its tail is the request, and the deed says which.

@@ -141,10 +141,7 @@ func (c *Client) createRider(ctx context.Context, request *wire.CreateRequest) *
 	create.apply = func(changed *wire.Changed) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		l.grant = ids.Grant(changed.Grant)
-		if !c.writeBehind { // others may reach the file before its first commit does
-			b.checked = new(changed.Attr.AccessVersion)
-		}
+		l.grant, b.rode = ids.Grant(changed.Grant), nil
 		f.merge(changed.Attr)
 		if c.ahead.committed(changed.Attr); c.releases.isRecalled(f.inode, l.grant) {
 			l.recalled = true

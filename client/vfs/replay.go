@@ -19,13 +19,18 @@ type replay struct {
 	*succession
 	// writing has the files whose leases must stay until all their edits are back.
 	writing map[Inode]*file
+	// rode has the attributes that go with each create.
+	rode map[Inode]*wire.AttrChange
 }
 
 // replay returns once every change is committed, or has failed as it would have in that process.
-func (s *succession) replay(ctx context.Context) error {
-	r := replay{s, map[Inode]*file{}}
+func (s *succession) replay(ctx context.Context) (err error) {
+	r := replay{succession: s, writing: map[Inode]*file{}}
 	records := s.stash.Found(keptStep, keptEdit)
 	if !s.writeBehind { // the only steps are creates, and a commit outside the log needs its grant
+		if r.rode, err = s.riders(); err != nil {
+			return err
+		}
 		if err := r.feed(s.stash.Found(keptStep)); err != nil {
 			return err
 		}
@@ -107,6 +112,7 @@ func (r replay) step(kept stash.Record) error {
 		one.time = wireTime(head.Time)
 	}
 	if create, ok := one.request.(*wire.CreateRequest); ok && create.Lease {
+		create.Change = r.rode[Inode(create.Inode)]
 		l := &lease{session: s, confirmed: uptime.Now()}
 		f, _ := r.file(Inode(create.Inode), 0, head.Policy, head.Volume, l)
 		f.mu.Unlock()
@@ -169,14 +175,31 @@ func (r replay) edit(kept stash.Record) error {
 		f.applyLocked(b, e, kept.Tail())
 		return nil
 	}
-	change := new(wire.AttrChange)
-	if err := proto.Unmarshal(kept.Tail(), change); err != nil {
-		return err
+	set, err := keptChange(kept)
+	if err == nil {
+		b.ride(set)
 	}
-	b.change.Mode, b.change.Uid, b.change.Gid = cmp.Or(change.Mode, b.change.Mode), cmp.Or(change.Uid, b.change.Uid), cmp.Or(change.Gid, b.change.Gid)
-	b.change.Atime, b.change.Mtime, b.change.Ctime = cmp.Or(change.Atime, b.change.Atime), cmp.Or(change.Mtime, b.change.Mtime), wireTime(e.Time)
-	if e.Checked {
-		b.checked = new(uint64(0))
+	return err
+}
+
+func keptChange(kept stash.Record) (*wire.AttrChange, error) {
+	set := new(wire.AttrChange)
+	err := proto.Unmarshal(kept.Tail(), set)
+	set.Ctime = wireTime(stash.Head[edit](kept).Time)
+	return set, err
+}
+
+// riders returns the attributes that were set on each new file.
+func (s *succession) riders() (map[Inode]*wire.AttrChange, error) {
+	rode := map[Inode]*wire.AttrChange{}
+	for _, kept := range s.stash.Found(keptEdit) {
+		if e := stash.Head[edit](kept); e.Deed.Act == actSetAttr {
+			set, err := keptChange(kept)
+			if err != nil {
+				return nil, err
+			}
+			rode[e.Inode] = overlay(rode[e.Inode], set)
+		}
 	}
-	return nil
+	return rode, nil
 }

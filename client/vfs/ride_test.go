@@ -47,3 +47,37 @@ func TestOthersSeeTheAttributesOfANewFileThatIsStillOpen(t *testing.T) {
 		r.must(r.Close())
 	}
 }
+
+func TestAttributesThatRodeDoNotUndoAnothersLaterOnes(t *testing.T) {
+	r, ctx := racer{t: t}, t.Context()
+	cluster, err := clustertest.Start()
+	r.must(err)
+	defer func() { r.must(cluster.Stop()) }()
+	other, err := Connect(ctx, cluster.Env(""), Options{})
+	r.must(err)
+	defer func() { r.must(other.Close()) }()
+	r.Client, err = Connect(ctx, cluster.Env(""), Options{RideCreates: true})
+	r.must(err)
+	defer func() { r.must(r.Close()) }()
+	for !r.cache.Live() {
+		r.wake(ctx)
+	}
+	dir, err := r.Make(ctx, Root, "dir", Node{Mode: modeDir | 0o755})
+	r.must(err)
+	h, err := r.Create(ctx, dir.Inode, "file", Node{Mode: 0o644}, true)
+	r.must(err)
+	defer h.Release()
+	inode, first, later := h.Attr().Inode, time.Unix(1, 0), time.Unix(2, 0)
+	_, err = r.SetAttr(ctx, inode, Change{Mode: new(uint32(0o4755)), Mtime: &first})
+	r.must(err)
+	_, err = other.Lookup(ctx, dir.Inode, "file")
+	r.must(err)
+	_, err = other.SetAttr(ctx, inode, Change{Mode: new(uint32(0o700)), Mtime: &later})
+	r.must(err)
+	for _, when := range []string{"before", "after"} {
+		if seen, err := r.GetAttr(ctx, inode); err != nil || seen.Mode != modeRegular|0o700 || !seen.Mtime.Equal(later) {
+			t.Errorf("%s the commit it has mode %o and time %d: %v", when, seen.Mode, seen.Mtime.Unix(), err)
+		}
+		r.must(h.Sync(ctx))
+	}
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/delta"
 	"github.com/steadfs/steadfs/client/internal/ranges"
+	"github.com/steadfs/steadfs/internal/base/access"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/uptime"
@@ -210,6 +211,9 @@ func (f *file) applyLocked(b *batch, e edit, p []byte) {
 	}
 	now := wireTime(e.Time)
 	b.change.Mtime, b.change.Ctime, b.dropSetid = now, now, b.dropSetid || e.DropSetid
+	if mode := b.change.Mode; mode != nil && e.DropSetid { // the NameNode sets it after it has dropped the bits
+		b.change.Mode = new((access.User{UID: access.Nobody}).WithoutSetid(access.File{Mode: *mode}))
+	}
 	f.stamp++
 	switch held := b.delta.Held(); {
 	case held >= batchSize || b.delta.Pieces() >= delta.MaxPieces || held >= pressedBatchSize && f.client.writeBudget.HalfFull():

@@ -3937,10 +3937,7 @@ type CommitRequest struct {
 	SameBytes bool `protobuf:"varint,10,opt,name=same_bytes,json=sameBytes,proto3" json:"same_bytes,omitempty"`
 	// An unprivileged user wrote these bytes, so the file is no longer to run as its owner
 	// or its group. This comes before the change.
-	DropSetid bool `protobuf:"varint,11,opt,name=drop_setid,json=dropSetid,proto3" json:"drop_setid,omitempty"`
-	// What the permission for the change was checked against. If the file has another access
-	// version by now, its mode, owner and group stay as they are.
-	AccessVersion *uint64 `protobuf:"varint,12,opt,name=access_version,json=accessVersion,proto3,oneof" json:"access_version,omitempty"`
+	DropSetid     bool `protobuf:"varint,11,opt,name=drop_setid,json=dropSetid,proto3" json:"drop_setid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4050,13 +4047,6 @@ func (x *CommitRequest) GetDropSetid() bool {
 		return x.DropSetid
 	}
 	return false
-}
-
-func (x *CommitRequest) GetAccessVersion() uint64 {
-	if x != nil && x.AccessVersion != nil {
-		return *x.AccessVersion
-	}
-	return 0
 }
 
 // CloneRequest makes a range of a leased file share the source's committed
@@ -4998,7 +4988,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x12\x16\n" +
-	"\x06length\x18\x03 \x01(\x03R\x06length\"\xb6\x03\n" +
+	"\x06length\x18\x03 \x01(\x03R\x06length\"\xfd\x02\n" +
 	"\rCommitRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x14\n" +
@@ -5013,10 +5003,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"same_bytes\x18\n" +
 	" \x01(\bR\tsameBytes\x12\x1d\n" +
 	"\n" +
-	"drop_setid\x18\v \x01(\bR\tdropSetid\x12*\n" +
-	"\x0eaccess_version\x18\f \x01(\x04H\x01R\raccessVersion\x88\x01\x01B\v\n" +
-	"\t_truncateB\x11\n" +
-	"\x0f_access_version\"\xca\x01\n" +
+	"drop_setid\x18\v \x01(\bR\tdropSetidB\v\n" +
+	"\t_truncateJ\x04\b\f\x10\r\"\xca\x01\n" +
 	"\fCloneRequest\x12!\n" +
 	"\x04call\x18\x01 \x01(\v2\r.steadfs.CallR\x04call\x12\x14\n" +
 	"\x05inode\x18\x02 \x01(\x04R\x05inode\x12\x14\n" +

@@ -24,9 +24,6 @@ func (tx *Tx) Commit(r *wire.CommitRequest, p *Progress) (*wire.Changed, error) 
 	if err != nil {
 		return nil, err
 	}
-	if r.AccessVersion != nil && *r.AccessVersion != n.Attr.AccessVersion && r.Change != nil {
-		r.Change.Mode, r.Change.Uid, r.Change.Gid = nil, nil, nil
-	}
 	tx.squashCommit(n, r)
 	if r.GetTruncate() < 0 || r.Size < 0 {
 		return nil, errs.Invalid.Errorf("a file's size cannot be negative")

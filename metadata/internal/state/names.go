@@ -226,7 +226,7 @@ func (tx *Tx) Create(r *wire.CreateRequest) (*wire.Changed, error) {
 		if err := tx.change(n, r.Change); err != nil {
 			return nil, err
 		}
-		a.AccessVersion = 0 // the commit that follows was checked against a new inode's
+		a.AccessVersion = 0 // its maker has been checking permissions against these
 	}
 	reply := tx.reply(n, s.dir)
 	if r.Lease && n.isFile() {
