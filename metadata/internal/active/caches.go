@@ -23,8 +23,8 @@ func (p *parts) inheritCallbacks(txid ids.Txid) (*callbacks.Table, error) {
 	}
 	defer view.Close()
 	v := state.View{Reader: view}
-	table := callbacks.New(txid, p.History, v.Sessions(), func(id ids.Session, cache state.Cache, left time.Duration) error {
-		return p.pipeline.Background("SetCache", func(tx *state.Tx) error { return tx.SetCache(id, cache, left) })
+	table := callbacks.New(txid, p.History, v.Sessions(), func(notes ...state.CacheNote) error {
+		return p.pipeline.Background("SetCache", func(tx *state.Tx) error { return tx.SetCache(notes) })
 	})
 	for dir, lease := range v.Exclusives() {
 		table.OwnNew(dir, lease.Holder, ids.Txid(lease.Grant))
@@ -38,7 +38,7 @@ const countDownEvery = 50 * time.Millisecond
 func (p *parts) countDown() {
 	for more := true; more && pace.Sleep(p.pipeline.Life(), countDownEvery); {
 		var err error
-		if more, err = p.callbacks.CountDown(); err != nil && !errors.Is(err, errs.Overloaded) {
+		if more, err = p.callbacks.CountDown(); err != nil && !errors.Is(err, errs.Overloaded) && !errors.Is(err, errs.Expired) {
 			p.pipeline.End(err)
 		}
 	}

@@ -162,7 +162,7 @@ func (t *Table) note(h *holder, resting bool) error {
 	if cache == h.journaled && !resting && !h.countedDown {
 		return nil
 	}
-	if err := t.journal(h.session, cache, 0); err != nil {
+	if err := t.journal(state.CacheNote{Session: h.session, Cache: cache}); err != nil {
 		return err
 	}
 	h.journaled, h.countedDown = cache, false
@@ -175,28 +175,30 @@ func (t *Table) CountDown() (more bool, err error) {
 	t.mu.Lock()
 	unheard := slices.DeleteFunc(slices.Collect(maps.Values(t.holders)), func(h *holder) bool { return h.checkIn == nil || h.heard > 0 })
 	t.mu.Unlock()
-	for _, h := range unheard {
-		left, err := t.countDown(h)
-		if err != nil && !errors.Is(err, errs.Expired) {
+	for some := range slices.Chunk(unheard, wire.MaxBatch) {
+		left, err := t.countDown(some)
+		if more = more || left; err != nil {
 			return true, err
 		}
-		more = more || left > 0
 	}
 	return more, nil
 }
 
-func (t *Table) countDown(h *holder) (time.Duration, error) {
-	h.journaling <- struct{}{}
-	defer func() { <-h.journaling }()
-	t.mu.Lock()
-	left, heard := time.Until(h.expires), h.heard > 0
-	t.mu.Unlock()
-	if heard || h.journaled != state.Cache_LIVE {
-		return 0, nil
+// countDown is alone in holding several tokens.
+func (t *Table) countDown(holders []*holder) (more bool, err error) {
+	var notes []state.CacheNote
+	for _, h := range holders {
+		h.journaling <- struct{}{}
+		defer func() { <-h.journaling }()
+		t.mu.Lock()
+		if left := time.Until(h.expires); h.heard == 0 && h.journaled == state.Cache_LIVE {
+			// Nothing left would stand for a whole term.
+			notes = append(notes, state.CacheNote{Session: h.session, Cache: state.Cache_LIVE, Left: max(left, time.Millisecond)})
+			h.countedDown, more = true, more || left > 0
+		}
+		t.mu.Unlock()
 	}
-	// The last record must say more than nothing, which stands for a whole term.
-	h.countedDown = true
-	return left, t.journal(h.session, state.Cache_LIVE, max(left, time.Millisecond))
+	return more, t.journal(notes...)
 }
 
 // Bar renews a session's term no more, and returns when that ends. A session must not be

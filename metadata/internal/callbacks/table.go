@@ -97,8 +97,8 @@ type holder struct {
 	countedDown bool
 }
 
-// Journal commits what later epochs must assume of a session; see state.Tx.SetCache.
-type Journal func(session ids.Session, cache state.Cache, left time.Duration) error
+// Journal commits, in one record, what later epochs must assume of those of some sessions that have not ended.
+type Journal func(...state.CacheNote) error
 
 // Table is one epoch's callbacks. It is safe for concurrent use.
 type Table struct {

@@ -18,7 +18,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func newTable() *Table {
-	return New(1, new(History), nil, func(ids.Session, state.Cache, time.Duration) error { return nil })
+	return New(1, new(History), nil, func(...state.CacheNote) error { return nil })
 }
 
 // client polls only when a test has it do so.

@@ -211,13 +211,25 @@ func (tx *Tx) EndSession(id ids.Session) error {
 	return nil
 }
 
-// SetCache records what a new active must assume of a session, unless that has ended. left is
-// zero, or what is left of a term that will not be renewed without another such record.
-func (tx *Tx) SetCache(id ids.Session, cache Cache, left time.Duration) error {
-	s, err := tx.view.Session(id)
-	if ms := uint32((left + time.Millisecond - 1).Milliseconds()); err == nil && (s.Cache != cache || s.TermLeftMs != ms) {
-		s = tx.editSession(s.Id)
-		s.Cache, s.TermLeftMs = cache, ms
+// CacheNote is what a new active must assume of a session.
+type CacheNote struct {
+	Session ids.Session
+	Cache   Cache
+	// Left is zero, or what is left of a term that will not be renewed without another note.
+	Left time.Duration
+}
+
+// SetCache records the notes. It fails if the only one is of a session that has ended.
+func (tx *Tx) SetCache(notes []CacheNote) error {
+	for _, n := range notes {
+		s, err := tx.view.Session(n.Session)
+		if err != nil && len(notes) == 1 {
+			return err
+		}
+		if ms := uint32((n.Left + time.Millisecond - 1).Milliseconds()); err == nil && (s.Cache != n.Cache || s.TermLeftMs != ms) {
+			s = tx.editSession(s.Id)
+			s.Cache, s.TermLeftMs = n.Cache, ms
+		}
 	}
-	return err
+	return nil
 }
