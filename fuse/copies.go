@@ -1,8 +1,10 @@
 package fuse
 
 import (
+	"cmp"
 	"hash/maphash"
 	"maps"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -65,17 +67,23 @@ func (k *timedCopy) live(now uptime.Time) bool {
 	return k != nil && (k.unsent > 0 || now.Before(k.until))
 }
 
+// reply's gifts are filed under their subjects only once it is written, while its caller
+// goes on, or when somebody needs to know of them.
 type reply struct {
 	gifts []gift
+	filed int
 	// asksFor is the open file whose attributes it will give, if any.
 	asksFor *openInode
 }
 
 type gift struct {
 	subject
-	copy    *timedCopy
+	// child is the inode that a name leads to.
+	child   vfs.Inode
+	version uint64
 	timeout time.Duration
 	trusted uptime.Time
+	copy    *timedCopy
 }
 
 // slot is what the kernel keeps of an inode with no time limit.
@@ -111,12 +119,11 @@ func (c *copies) slotLocked(inode vfs.Inode) *slot {
 }
 
 func (c *copies) replyLocked(r *request) *reply {
-	known := c.replies[r.unique]
-	if known == nil {
-		known = new(reply)
-		c.replies[r.unique] = known
+	if r.reply == nil {
+		r.reply = cmp.Or(c.replies[r.unique], new(reply))
+		c.replies[r.unique] = r.reply
 	}
-	return known
+	return r.reply
 }
 
 func (c *copies) copyLocked(s subject, now uptime.Time) *timedCopy {
@@ -135,18 +142,42 @@ func (c *copies) copyLocked(s subject, now uptime.Time) *timedCopy {
 
 // giveLocked returns a copy's timeout, which never outlasts the client's own trust in it. A
 // frozen mount sends no notice, so that is all that makes its kernel's copies go.
-func (c *copies) giveLocked(r *request, s subject, version uint64, trusted, now uptime.Time) time.Duration {
-	timeout := min(trusted.Sub(now)-slack, c.cacheTime)
-	if timeout <= 0 {
+func (c *copies) giveLocked(r *request, g gift, now uptime.Time) time.Duration {
+	if g.timeout = min(g.trusted.Sub(now)-slack, c.cacheTime); g.timeout <= 0 {
 		return 0
 	}
-	k, reply := c.copyLocked(s, now), c.replyLocked(r)
-	if !k.live(now) || version < k.version {
-		k.version = version
+	reply := c.replyLocked(r)
+	reply.gifts = append(reply.gifts, g)
+	return g.timeout
+}
+
+// expect makes room for a reply's gifts.
+func (c *copies) expect(r *request, gifts int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	reply := c.replyLocked(r)
+	reply.gifts = slices.Grow(reply.gifts, gifts)
+}
+
+func (c *copies) fileLocked(reply *reply, now uptime.Time) {
+	for ; reply.filed < len(reply.gifts); reply.filed++ {
+		g := &reply.gifts[reply.filed]
+		if g.copy = c.copyLocked(g.subject, now); !g.copy.live(now) || g.version < g.copy.version {
+			g.copy.version = g.version
+		}
+		if g.copy.unsent++; g.child != 0 {
+			k := c.copyLocked(subject{inode: g.child}, now)
+			k.named = max(k.named, now.Add(g.timeout+slack))
+		}
 	}
-	k.unsent++
-	reply.gifts = append(reply.gifts, gift{s, k, timeout, trusted})
-	return timeout
+}
+
+// knownLocked is the kernel's copy of a subject, with all that is on its way there.
+func (c *copies) knownLocked(s subject, now uptime.Time) *timedCopy {
+	for _, reply := range c.replies {
+		c.fileLocked(reply, now)
+	}
+	return c.copyLocked(s, now)
 }
 
 // replied follows the writing of a reply.
@@ -160,6 +191,7 @@ func (c *copies) replied(unique uint64) {
 	delete(c.replies, unique)
 	var late []subject
 	now := uptime.Now()
+	c.fileLocked(reply, now)
 	for _, g := range reply.gifts {
 		g.copy.unsent--
 		g.copy.sent, g.copy.until = now, max(g.copy.until, now.Add(g.timeout+slack))
@@ -213,25 +245,24 @@ func (c *copies) giveAttrLocked(r *request, a *vfs.Attr, how giving, now uptime.
 	if whole := c.open[a.Inode].adjust(a); !whole || how == byChange || s.oldACL {
 		return 0
 	}
-	return c.giveLocked(r, subject{inode: a.Inode}, a.Version, c.client.Trust(a, now), now)
+	return c.giveLocked(r, gift{subject: subject{inode: a.Inode}, version: a.Version, trusted: c.client.Trust(a, now)}, now)
 }
 
 // giveEntry returns the timeouts of a name and of its inode's attributes, which are nil if it is absent.
 func (c *copies) giveEntry(r *request, name subject, a *vfs.Attr, how giving) (entry, attr time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now, child := uptime.Now(), new(vfs.Attr)
+	if r.answered == 0 {
+		r.answered = uptime.Now()
+	}
+	now, child := r.answered, new(vfs.Attr)
 	if a != nil {
 		child, attr = a, c.giveAttrLocked(r, a, how, now)
 	}
 	if now.Before(c.fought[name]) || now.Before(c.fought[subject{inode: name.inode}]) && !isDir(child) {
 		return 0, attr
 	}
-	if entry = c.giveLocked(r, name, 0, c.client.TrustName(name.inode, name.name, child.Inode, now), now); entry > 0 && a != nil {
-		k := c.copyLocked(subject{inode: a.Inode}, now)
-		k.named = max(k.named, now.Add(entry+slack))
-	}
-	return entry, attr
+	return c.giveLocked(r, gift{subject: name, child: child.Inode, trusted: c.client.TrustName(name.inode, name.name, child.Inode, now)}, now), attr
 }
 
 // gaveACL follows the kernel's asking for an inode's access ACL.
@@ -254,7 +285,8 @@ func (c *copies) checkedByKernel(a *vfs.Attr) bool {
 func (c *copies) moving(from, to subject) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now, source := uptime.Now(), c.timed[from]
+	now := uptime.Now()
+	source := c.knownLocked(from, now)
 	if !source.live(now) {
 		return false
 	}
@@ -270,7 +302,7 @@ func (c *copies) moving(from, to subject) bool {
 func (c *copies) removed(name subject) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if k := c.timed[name]; k != nil {
+	if k := c.timed[name]; k != nil { // one that is yet to be filed stays, as an unsent one does
 		k.until = 0
 	}
 }

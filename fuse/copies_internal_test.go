@@ -15,7 +15,7 @@ func TestARenameThatOvertakesTheNoteOfAReplyIsStillRecalled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, now := newCopies(nil, math.MaxInt64, func(subject) {}), uptime.Now()
 		from, to := subject{vfs.Root, "new"}, subject{vfs.Root, "name"}
-		timeout := c.giveLocked(&request{unique: 1}, from, 0, now.Add(wire.CallbackTerm), now)
+		timeout := c.giveLocked(&request{unique: 1}, gift{subject: from, trusted: now.Add(wire.CallbackTerm)}, now)
 		c.moving(from, to)
 		c.replied(1)
 		time.Sleep(timeout)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"syscall"
+	"unsafe"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -216,6 +217,9 @@ func (fs *filesystem) ReadDir(cancel <-chan struct{}, in *gofuse.ReadIn, out *go
 
 func (fs *filesystem) ReadDirPlus(cancel <-chan struct{}, in *gofuse.ReadIn, out *gofuse.DirEntryList) gofuse.Status {
 	return fs.readDir(cancel, in, func(r *request, e vfs.Entry) bool {
+		if r.reply == nil {
+			fs.copies.expect(r, 2*int(uintptr(in.Size)/unsafe.Sizeof(gofuse.EntryOut{})))
+		}
 		entry := out.AddDirLookupEntry(dirEntry(&e))
 		if entry != nil && e.Current && fs.revalidate(r, &e.Attr, true) == nil {
 			fs.fillEntry(r, e.Name, entry, &e.Attr, byLookup)

@@ -183,10 +183,13 @@ func (fs *filesystem) collectCallersStores(r *request) error {
 // by itself when it is given another size or mtime, so if it is being given these
 // attributes, that is left to it.
 func (fs *filesystem) revalidate(ctx context.Context, a *vfs.Attr, beingGiven bool) error {
-	var stale bool
+	var open, stale bool
 	fs.copies.withOpen(a.Inode, func(o *openInode) {
-		stale = o.foreign < a.ForeignVersion && (!beingGiven || o.size == a.Size && o.mtime.Equal(a.Mtime))
+		open, stale = true, o.foreign < a.ForeignVersion && (!beingGiven || o.size == a.Size && o.mtime.Equal(a.Mtime))
 	})
+	if !open {
+		return nil
+	}
 	if stale {
 		if err := fs.dropPages(ctx, a.Inode, 0); err != nil {
 			return err

@@ -59,7 +59,7 @@ func (c *copies) recalled(s subject, r vfs.Recall) (timed *timedCopy, pages, own
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := uptime.Now()
-	k, open := c.copyLocked(s, now), c.open[s.inode] != nil
+	k, open := c.knownLocked(s, now), c.open[s.inode] != nil
 	if k.live(now) && k.version < uint64(r.Txid) {
 		timed = k
 	}
@@ -193,7 +193,7 @@ func (fs *filesystem) refreshOwner(r vfs.Recall) {
 		return
 	}
 	fs.copies.mu.Lock()
-	named := fs.copies.copyLocked(subject{inode: r.Inode}, uptime.Now()).named
+	named := fs.copies.knownLocked(subject{inode: r.Inode}, uptime.Now()).named
 	fs.copies.mu.Unlock()
 	pace.Sleep(fs.life, -uptime.Since(named))
 }

@@ -52,7 +52,7 @@ func (cs *cookies) add(name string) uint64 {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if len(cs.ring) < maxCookies {
-		cs.ring = append(cs.ring, cookieName{cookie, name})
+		cs.ring = append(slices.Grow(cs.ring, maxCookies-len(cs.ring)), cookieName{cookie, name})
 	} else {
 		cs.ring[cs.next], cs.next = cookieName{cookie, name}, (cs.next+1)%maxCookies
 	}
@@ -86,6 +86,9 @@ type Dir struct {
 	number        uint64
 	kept, listing stash.Record
 }
+
+// lookupsAtOnce entries of a listing share one look at the clock and the cache.
+const lookupsAtOnce = 32
 
 // page is a run of entries.
 type page struct {
@@ -144,10 +147,14 @@ func (d *Dir) Read(ctx context.Context, cookie uint64, add func(Entry) bool) err
 		}
 	}
 	entries := from(d.page.entries, after)
+	var attrs []*wire.Attr
 	for i, listed := range entries {
+		if i%lookupsAtOnce == 0 {
+			attrs = c.cache.LookupAll(dir, entries[i:min(i+lookupsAtOnce, len(entries))])
+		}
 		e := Entry{Name: listed.Name, Attr: Attr{Inode: listed.Inode, Mode: listed.Type}, Next: c.cookies.add(listed.Name)}
 		_, pinned := c.ahead.name(cache.Name{Dir: dir, Name: listed.Name})
-		if attr, _ := c.cache.Lookup(dir, listed.Name); Inode(attr.GetInode()) == listed.Inode && !pinned {
+		if attr := attrs[i%lookupsAtOnce]; attr != nil && !pinned {
 			e.Attr, e.Current = c.view(attr), true
 		}
 		if !add(e) {

@@ -64,7 +64,7 @@ var bugs = []bug{
 	{name: "no-checksum-check", edits: []edit{{"blocks/internal/chunk/chunk.go", " || binary.BigEndian.Uint32(frames[Size:]) != sum(place, first, frames)", " || place == nil"}}},
 	{name: "change-shown-early", edits: []edit{{"metadata/internal/callbacks/show.go", "await(ctx, hiding, wait)", "await(ctx, hiding[:0], wait)"}}},
 	{name: "term-never-ends", edits: []edit{{"client/internal/cache/cache.go", "return c.used.Before(c.until)", "return c.until != 0"}}},
-	{name: "kernel-outlasts-term", scenario: "silent-reader", edits: []edit{{"fuse/copies.go", "return timeout\n", "return time.Minute\n"}}},
+	{name: "kernel-outlasts-term", scenario: "silent-reader", edits: []edit{{"fuse/copies.go", "return g.timeout\n", "return time.Minute\n"}}},
 	{name: "change-answered-early", test: "metadata/internal/active TestNobodySeesAChangeUntilEveryHolderHasDropped", edits: []edit{{"metadata/internal/callbacks/change.go", "await(ctx, waiting, settled)", "await(ctx, waiting, dropped)"}}},
 	{name: "overtaken-reply-kept", test: "client/internal/cache TestAllThatItGivesIsTrue", edits: []edit{{"client/internal/cache/cache.go", " || m.sequence > t.sequence && uint64(m.txid) > version", ""}}},
 	{name: "callback-on-old-value", test: "metadata/internal/active TestAValueThatIsAboutToChangeGetsNoCallback", edits: []edit{{"metadata/internal/callbacks/show.go", "if last.unknownTo(s.session) <= s.Txid {", "if true {"}}},

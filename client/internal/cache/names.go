@@ -136,8 +136,31 @@ func (c *Cache) PutLookup(t Ticket, dir ids.Inode, name string, attr *wire.Attr)
 func (c *Cache) Lookup(dir ids.Inode, name string) (attr *wire.Attr, known bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if !c.liveLocked() {
+		return nil, false
+	}
+	return c.lookupLocked(dir, name)
+}
+
+// LookupAll is Lookup for entries of a listing. It gives nil for each that does not lead to its inode.
+func (c *Cache) LookupAll(dir ids.Inode, entries []Entry) []*wire.Attr {
+	attrs := make([]*wire.Attr, len(entries))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.liveLocked() {
+		return attrs
+	}
+	for i, e := range entries {
+		if attr, _ := c.lookupLocked(dir, e.Name); ids.Inode(attr.GetInode()) == e.Inode {
+			attrs[i] = attr
+		}
+	}
+	return attrs
+}
+
+func (c *Cache) lookupLocked(dir ids.Inode, name string) (attr *wire.Attr, known bool) {
 	d := c.dirs[dir]
-	if !c.liveLocked() || d == nil || c.changing[subject{dir, name}] > 0 {
+	if d == nil || c.changing[subject{dir, name}] > 0 {
 		return nil, false
 	}
 	child, has := d.names[name]
