@@ -3,7 +3,10 @@ package pages
 
 import (
 	"math/bits"
+	"runtime"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 // Pages come in the powers of two from MinSize to MaxSize.
@@ -12,7 +15,10 @@ const (
 	MaxSize = 1 << 20
 )
 
-var free [9]sync.Pool
+// HugeSize is that of a processor's huge page, from which the kernel copies faster.
+const HugeSize = 2 * MaxSize
+
+var free [10]sync.Pool
 
 // Page is a borrowed buffer. It arrives with old bytes in it.
 type Page struct{ Bytes []byte }
@@ -30,17 +36,33 @@ type Budget struct {
 // NewBudget returns a budget with a cap of limit bytes.
 func NewBudget(limit int64) *Budget { return &Budget{limit: limit} }
 
-func class(size int) int { return bits.Len(uint(min(max(size, 1), MaxSize)-1) / MinSize) }
+func class(size int) int { return bits.Len(uint(size-1) / MinSize) }
 
 // Get lends the smallest page that holds size bytes, or else the largest.
 func (b *Budget) Get(size int) *Page {
-	c := class(size)
+	c := class(min(max(size, 1), MaxSize))
 	p, ok := free[c].Get().(*Page)
 	if !ok {
 		p = &Page{make([]byte, MinSize<<c)}
 	}
 	b.Count(len(p.Bytes))
 	return p
+}
+
+// GetHuge lends a page of HugeSize. Its bytes last only as long as the Page is referred to.
+func (b *Budget) GetHuge() (*Page, error) {
+	p, ok := free[class(HugeSize)].Get().(*Page)
+	if !ok {
+		mapped, err := unix.Mmap(-1, 0, HugeSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+		if err != nil {
+			return nil, err
+		}
+		_ = unix.Madvise(mapped, unix.MADV_HUGEPAGE) // small pages serve too
+		p = &Page{mapped}
+		runtime.AddCleanup(p, func(mapped []byte) { _ = unix.Munmap(mapped) }, mapped)
+	}
+	b.Count(HugeSize)
+	return p, nil
 }
 
 // Put takes a page back. Nothing may refer to its bytes any longer.

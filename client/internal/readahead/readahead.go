@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	chunkSize = pages.MaxSize
+	chunkSize = pages.HugeSize
 	// startAfter is how much must be read in order before fetching ahead.
 	startAfter = 256 << 10
-	maxWindow  = 6 * chunkSize
+	maxWindow  = 3 * chunkSize
 	// The kernel's own read-ahead sends large reads, and they arrive out of order.
 	largeRead = 64 << 10
-	slack     = 2 * chunkSize
+	slack     = chunkSize
 	// idleAfter is how long the chunks of a reader that has stopped are kept.
 	idleAfter = 2 * time.Second
 )
@@ -156,8 +156,12 @@ func (w *Window) follow(offset, length, size int64, stamp uint64) {
 }
 
 func (w *Window) startLocked(index int64) {
+	page, err := w.budget.GetHuge()
+	if err != nil {
+		return
+	}
 	ctx, cancel := context.WithCancel(w.life)
-	c := &chunk{page: w.budget.Get(chunkSize), done: make(chan struct{}), cancel: cancel, users: 2}
+	c := &chunk{page: page, done: make(chan struct{}), cancel: cancel, users: 2}
 	if w.chunks == nil {
 		w.chunks = map[int64]*chunk{}
 	}
