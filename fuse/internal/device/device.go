@@ -72,7 +72,7 @@ type Device struct {
 	stash    *stash.Stash
 	courier  courier
 
-	idle           atomic.Int32
+	idle, busy     atomic.Int32
 	lookout        linger.Lookout
 	readers        sync.WaitGroup
 	hands          *crew.Crew
@@ -228,7 +228,8 @@ func (d *Device) read(w *worker) {
 		if !d.rejoin() {
 			return
 		}
-		if d.idle.Load() > 1 { // looking may lose the processor, so another must be asleep in the kernel
+		// Looking may lose the processor, so another must be asleep in the kernel. With several callers it has better uses.
+		if d.idle.Load() > 1 && d.busy.Load() == 0 {
 			d.lookout.Look(d.fd, followsWithin)
 		}
 	}
@@ -246,6 +247,8 @@ func (d *Device) rejoin() bool {
 }
 
 func (d *Device) answer(w *worker, in []byte) {
+	d.busy.Add(1)
+	defer d.busy.Add(-1)
 	w.request.Store(&in)
 	header := (*gofuse.InHeader)(unsafe.Pointer(&in[0]))
 	if header.NodeId = uint64(d.InodeOf(header.NodeId)); header.NodeId == gofuse.FUSE_ROOT_ID && bytes.Contains(in, []byte(reservedName)) {

@@ -54,6 +54,8 @@ type File interface {
 	Sync() error
 	// StartWriteOut begins writing a range without waiting, to shorten the next Sync.
 	StartWriteOut(offset, length int64)
+	// Uncache has the kernel let go of the pages that are synced.
+	Uncache()
 }
 
 // ErrLocked means that another process holds a directory.
@@ -205,6 +207,10 @@ func (f osFile) StartWriteOut(offset, length int64) {
 }
 
 // control keeps the descriptor open while call runs.
+func (f osFile) Uncache() {
+	_ = f.control(func(fd int) error { return unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) }) // it is only advice
+}
+
 func (f osFile) control(call func(fd int) error) error {
 	raw, err := f.SyscallConn()
 	if err != nil {

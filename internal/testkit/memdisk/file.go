@@ -99,6 +99,8 @@ func (f *file) Size() (size int64, err error) {
 
 func (f *file) StartWriteOut(_, _ int64) {}
 
+func (f *file) Uncache() {}
+
 func (f *file) Close() error {
 	f.disk.mu.Lock()
 	defer f.disk.mu.Unlock()

@@ -81,7 +81,7 @@ func (n *node) markWhole(log *store.Log) error {
 func (n *node) serveAppends(_ context.Context, conn net.Conn) {
 	stream := protocol.NewStream(conn)
 	var request protocol.AppendRequest
-	for stream.Receive(&request) == nil {
+	for stream.ReceiveAppend(&request) == nil {
 		n.hearing.appended(request.Holder)
 		n.quiet.end()
 		n.turn <- struct{}{}

@@ -6,10 +6,12 @@ package protocol
 import (
 	"bufio"
 	"encoding/binary"
+	"errors"
 	"io"
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -91,17 +93,48 @@ func (s *Stream) Send(m proto.Message) (err error) {
 
 // Receive replaces m with the next message.
 func (s *Stream) Receive(m proto.Message) error {
-	head, err := s.in.Peek(4)
+	body, err := s.next()
 	if err != nil {
 		return err
 	}
-	size := int(binary.BigEndian.Uint32(head))
-	if size > rpc.MaxMessage {
-		return errs.TooBig.Errorf("a message of %d bytes is over the limit of %d", size, rpc.MaxMessage)
-	}
-	s.buffer = slices.Grow(s.buffer[:0], 4+size)[:4+size]
-	if _, err := io.ReadFull(s.in, s.buffer); err != nil {
+	return proto.Unmarshal(body, m)
+}
+
+// runField is the number of AppendRequest.Run.
+const runField = 6
+
+// ReceiveAppend is Receive, but does not copy the run, which lasts until the stream's next call.
+func (s *Stream) ReceiveAppend(r *AppendRequest) error {
+	body, err := s.next()
+	if err != nil {
 		return err
 	}
-	return proto.Unmarshal(s.buffer[4:], m)
+	for rest := body; len(rest) > 0; {
+		number, kind, size := protowire.ConsumeField(rest)
+		if size < 0 {
+			break
+		}
+		if number == runField && kind == protowire.BytesType {
+			err = errors.Join(proto.Unmarshal(body[:len(body)-len(rest)], r), proto.UnmarshalOptions{Merge: true}.Unmarshal(rest[size:], r))
+			_, _, tag := protowire.ConsumeTag(rest)
+			r.Run, _ = protowire.ConsumeBytes(rest[tag:])
+			return err
+		}
+		rest = rest[size:]
+	}
+	return proto.Unmarshal(body, r)
+}
+
+func (s *Stream) next() ([]byte, error) {
+	head, err := s.in.Peek(4)
+	if err != nil {
+		return nil, err
+	}
+	size := int(binary.BigEndian.Uint32(head))
+	if size > rpc.MaxMessage {
+		return nil, errs.TooBig.Errorf("a message of %d bytes is over the limit of %d", size, rpc.MaxMessage)
+	}
+	s.buffer = slices.Grow(s.buffer[:0], 4+size)[:4+size]
+	_, err = io.ReadFull(s.in, s.buffer)
+	return s.buffer[4:], err
 }

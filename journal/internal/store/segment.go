@@ -32,8 +32,7 @@ func (l *Log) segmentPath(number uint64) string {
 	return filepath.Join(l.dir, fmt.Sprintf("%s%012d", segmentPrefix, number))
 }
 
-// page is how much of a new segment is written at a time: a larger write can be
-// cached as one large page, which every later sync would have to go through.
+// page is the least that the kernel caches.
 const page = 4 << 10
 
 // padded adds the zeros that follow a batch in a page that it begins. The kernel would
@@ -48,8 +47,8 @@ func (s *segment) padded(batch []byte) []byte {
 
 // fill writes zeros.
 func fill(f disk.File, from, to int) error {
-	for ; from < to; from += page {
-		if _, err := f.WriteAt(zeros[:min(page, to-from)], int64(from)); err != nil {
+	for ; from < to; from += len(zeros) {
+		if _, err := f.WriteAt(zeros[:min(len(zeros), to-from)], int64(from)); err != nil {
 			return err
 		}
 	}

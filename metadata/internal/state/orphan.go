@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -79,17 +81,26 @@ func (v View) OrphansIn(volumes credentials.Volumes, after ids.Txid) (inodes []u
 // Reclaim frees those of the inodes that were orphaned by a txid which every
 // live session has seen, and that nobody claims or leases. It returns the ones left to do.
 func (tx *Tx) Reclaim(inodes []uint64, seen ids.Txid) (left []uint64) {
+	if len(inodes) == 0 {
+		return nil
+	}
+	// Few files have either, and one look for all spares a look for each.
+	low, high := slices.Min(inodes), slices.Max(inodes)
+	claims, locks := tx.view.hasAny(claimTable, low, high), tx.view.hasAny(LockTable, low, high)
 	for i, inode := range inodes {
 		if tx.spent(backgroundBudget) {
 			return inodes[i:]
 		}
 		n, _ := tx.inode(inode)
-		if n.GetOrphaned() == 0 || n.Orphaned > uint64(seen) || len(tx.view.seconds(claimTable, inode, 1)) > 0 {
+		if n.GetOrphaned() == 0 || n.Orphaned > uint64(seen) || claims && len(tx.view.seconds(claimTable, inode, 1)) > 0 {
 			continue
 		}
 		// A writer may be cut off, or not yet have heard that it made the file.
-		if !tx.view.has(LeaseTable.key(inode)) {
-			tx.free(n)
+		if tx.view.has(LeaseTable.key(inode)) {
+			continue
+		}
+		if tx.free(n); locks {
+			tx.dropAllLocks(inode)
 		}
 	}
 	return nil
@@ -102,6 +113,10 @@ func (tx *Tx) free(n *Inode) {
 	tx.editTotals().Inodes--
 	tx.recharge(inode, Share{})
 	tx.retireXattrs(n)
+	// Most files are in one piece, which is found without a scan.
+	if only := new(wire.Extent); n.Extents == 1 && tx.view.load(extentTable.key(inode, uint64(n.Attr.Size)), only) {
+		tx.cut(n, only, 0, wire.MaxFileSize)
+	}
 	if n.Extents > 0 && !tx.clear(n, 0, wire.MaxFileSize, backgroundBudget) {
 		tx.txn.Set(overhangTable.key(inode), append(encodeNumber(n.Attr.Volume), encodeNumber(n.Orphaned)...))
 	} else if n.Overhang {
@@ -111,7 +126,6 @@ func (tx *Tx) free(n *Inode) {
 		tx.txn.Delete(xattrTable.named(inode, x.Name))
 	}
 	tx.unlist(n)
-	tx.dropAllLocks(inode)
 	if n.Rewrite {
 		tx.txn.Delete(rewriteTable.key(inode))
 	}

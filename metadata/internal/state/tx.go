@@ -175,6 +175,16 @@ func (v View) has(key []byte) bool {
 	return ok
 }
 
+// hasAny reports whether a table has a key whose first number is from low to high.
+func (v View) hasAny(t Table, low, high uint64) bool {
+	from, _ := t.within(low)
+	_, to := t.within(high)
+	for range v.Scan(from, to) {
+		return true
+	}
+	return false
+}
+
 // seconds returns the second number of up to limit keys whose first is n.
 func (v View) seconds(t Table, n uint64, limit int) []uint64 {
 	var found []uint64
