@@ -146,6 +146,11 @@ func (n *namenode) serve(order context.Context, quorum *journal.Quorum, writer *
 	n.env.Log.Info("active", "epoch", writer.Epoch(), "txid", n.store.Applied())
 	serving, stop := context.WithCancel(order)
 	n.running.Go(func() { n.trim(serving, writer) })
+	n.running.Go(func() { // a standby reads little, so the kernel may have let go of its tables
+		if pace.Sleep(serving, time.Second) { // the takeover needs the disk first
+			n.store.Warm(serving)
+		}
+	})
 	if n.whileActive != nil {
 		n.running.Go(func() { n.whileActive(serving) })
 	}

@@ -257,3 +257,27 @@ func TestViewsShareAStateOnlyUntilTheNextWrite(t *testing.T) {
 	reading.Wait()
 	matches(t, first, map[string]string{"a": "1"}, "a", "z")
 }
+
+func TestWarmingReadsEveryTable(t *testing.T) {
+	var mu sync.Mutex
+	read := map[string]bool{}
+	s := open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
+		read[op.Path] = read[op.Path] || op.Kind == errorfs.OpFileReadAt
+		return nil
+	})))
+	set(t, s, "a", "1")
+	must(t, s.Checkpoint(t.Context()))
+	_, tables, err := s.tables()
+	must(t, err)
+	mu.Lock()
+	clear(read)
+	mu.Unlock()
+	s.Warm(t.Context())
+	mu.Lock()
+	defer mu.Unlock()
+	if len(tables) != 1 || !read[tables[0]] {
+		t.Errorf("of %v it has read %v", tables, read)
+	}
+}

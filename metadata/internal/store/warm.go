@@ -1,0 +1,37 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/steadfs/steadfs/internal/base/pace"
+)
+
+const (
+	// maxWarmed is the tables of some 30 million files.
+	maxWarmed = 2 << 30
+	warmStep  = 1 << 20
+)
+
+// Warm reads the tables, newest first, into the kernel's cache. Otherwise each lookup that
+// misses Pebble's own waits for the disk twice, until every block has been asked for. It
+// leaves the disk to others for half of the time, and failures to whoever needs the table.
+func (s *Store) Warm(ctx context.Context) {
+	_, tables, _ := s.tables()
+	buffer, left := make([]byte, warmStep), maxWarmed
+	for _, path := range tables {
+		f, err := s.fs.Open(path)
+		if err != nil {
+			continue
+		}
+		for offset := int64(0); err == nil && left > 0 && ctx.Err() == nil; offset += warmStep {
+			began, n := time.Now(), 0
+			n, err = f.ReadAt(buffer, offset)
+			left -= n
+			pace.Sleep(ctx, time.Since(began))
+		}
+		if _ = f.Close(); left <= 0 || ctx.Err() != nil {
+			return
+		}
+	}
+}
