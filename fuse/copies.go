@@ -252,10 +252,7 @@ func (c *copies) giveAttrLocked(r *request, a *vfs.Attr, how giving, now uptime.
 func (c *copies) giveEntry(r *request, name subject, a *vfs.Attr, how giving) (entry, attr time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if r.answered == 0 {
-		r.answered = uptime.Now()
-	}
-	now, child := r.answered, new(vfs.Attr)
+	now, child := uptime.Now(), new(vfs.Attr)
 	if a != nil {
 		child, attr = a, c.giveAttrLocked(r, a, how, now)
 	}

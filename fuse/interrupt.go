@@ -13,7 +13,6 @@ import (
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/fuse/internal/device"
 	"github.com/steadfs/steadfs/fuse/internal/proc"
-	"github.com/steadfs/steadfs/internal/base/uptime"
 )
 
 const (
@@ -63,9 +62,8 @@ type request struct {
 	closing bool
 	// across marks a rename between directories, of which the kernel runs one at a time.
 	across bool
-	// The mutex of copies guards these. All the entries of a reply are timed from answered.
-	reply    *reply
-	answered uptime.Time
+	// reply is nil until it has given the kernel a copy, or expects to.
+	reply *reply
 }
 
 func newRequests() *requests {

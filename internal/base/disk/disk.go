@@ -206,11 +206,11 @@ func (f osFile) StartWriteOut(offset, length int64) {
 	_ = f.control(func(fd int) error { return unix.SyncFileRange(fd, offset, length, unix.SYNC_FILE_RANGE_WRITE) })
 }
 
-// control keeps the descriptor open while call runs.
 func (f osFile) Uncache() {
 	_ = f.control(func(fd int) error { return unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) }) // it is only advice
 }
 
+// control keeps the descriptor open while call runs.
 func (f osFile) control(call func(fd int) error) error {
 	raw, err := f.SyscallConn()
 	if err != nil {

@@ -175,7 +175,7 @@ func (t *Table) CountDown() (more bool, err error) {
 	t.mu.Lock()
 	unheard := slices.DeleteFunc(slices.Collect(maps.Values(t.holders)), func(h *holder) bool { return h.checkIn == nil || h.heard > 0 })
 	t.mu.Unlock()
-	for some := range slices.Chunk(unheard, wire.MaxBatch) {
+	for some := range slices.Chunk(unheard, state.MaxCacheNotes) {
 		left, err := t.countDown(some)
 		if more = more || left; err != nil {
 			return true, err

@@ -211,6 +211,9 @@ func (tx *Tx) EndSession(id ids.Session) error {
 	return nil
 }
 
+// MaxCacheNotes fit one record, however long their sessions' descriptions are.
+const MaxCacheNotes = 2 << 20 / maxSessionInfo
+
 // CacheNote is what a new active must assume of a session.
 type CacheNote struct {
 	Session ids.Session

@@ -81,6 +81,7 @@ type Store struct {
 	// markFormat is Open's argument, and noted the highest format that it has been given.
 	markFormat func(uint32) error
 	noted      uint32
+	warming    atomic.Bool
 
 	mu      sync.Mutex
 	current *database

@@ -17,6 +17,10 @@ const (
 // misses Pebble's own waits for the disk twice, until every block has been asked for. It
 // leaves the disk to others for half of the time, and failures to whoever needs the table.
 func (s *Store) Warm(ctx context.Context) {
+	if !s.warming.CompareAndSwap(false, true) {
+		return
+	}
+	defer s.warming.Store(false)
 	_, tables, _ := s.tables()
 	buffer, left := make([]byte, warmStep), maxWarmed
 	for _, path := range tables {
