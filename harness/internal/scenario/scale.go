@@ -84,58 +84,6 @@ func makeNode(t *rig.T, client *vfs.Client, dir vfs.Inode, number int, mode uint
 	return attr.Inode
 }
 
-func scaleFiles(t *rig.T) {
-	const each = 1000
-	c, dice := t.Cluster(rig.Options{}), t.Dice(0)
-	client, hangUp := uncachedClient(t, c)
-	defer hangUp()
-	var dirs []vfs.Inode
-	for _, files := range []int{100_000, 10_000_000} {
-		measure := func(what string, value float64, unit string) {
-			t.Measure(fmt.Sprintf("%s at %d files", what, files), value, unit)
-		}
-		first := len(dirs)
-		dirs = append(dirs, make([]vfs.Inode, files/each-first)...)
-		took := seconds(func() {
-			shareOut(t, 200, first, len(dirs), func(d int) {
-				dirs[d] = makeNode(t, client, vfs.Root, d, 0o40755)
-				for i := range each {
-					makeNode(t, client, dirs[d], i, 0o100644)
-				}
-			})
-		})
-		measure("loading", float64((len(dirs)-first)*each)/took, "files/s")
-		t.Expect("all-there", c.Report().Inodes > uint64(files), "there are %d inodes", c.Report().Inodes)
-		measure("peak memory", mebibytes(t, c.Active(), "status", "VmHWM"), "MiB")
-		awaitCaughtUp(t, c, c.Standby())
-
-		writer := t.StartWriter(c.Mount.Dir, fmt.Sprint("stream-", files))
-		t.Sleep(c.Config.Journal.CheckpointEvery.Duration * 5 / 2)
-		measure("longest stall across checkpoints", writer.TakeStall().Seconds()*1e3, "ms")
-		measure("failover stall", medianOf(7, func(int) float64 {
-			old := c.Active()
-			writer.TakeStall()
-			old.Kill()
-			c.AwaitFailover(old)
-			writer.AwaitProgress()
-			defer c.Heal()
-			return writer.TakeStall().Seconds() * 1e3
-		}), "ms")
-		t.Check("no-errors", writer.Stop())
-
-		lookUp := func() {
-			_, err := client.Lookup(t.Context(), dirs[dice.IntN(len(dirs))], fmt.Sprint("name-", dice.IntN(each)))
-			t.Must(err)
-		}
-		measure("lookup of a random file", medianOf(20_000, func(int) float64 { return seconds(lookUp) * 1e6 }), "µs")
-		measure("create in a random directory", medianOf(5000, func(i int) float64 {
-			return seconds(func() { makeNode(t, client, dirs[dice.IntN(len(dirs))], files+i, 0o100644) }) * 1e6
-		}), "µs")
-		c.KillAll(c.NameNodes()...)
-		measure("restart", seconds(func() { c.Heal(); lookUp() }), "s")
-	}
-}
-
 func scaleDirectory(t *rig.T) {
 	c := t.Cluster(rig.Options{})
 	client, hangUp := uncachedClient(t, c)

@@ -11,6 +11,7 @@ const (
 	// maxWarmed is the tables of some 30 million files.
 	maxWarmed = 2 << 30
 	warmStep  = 1 << 20
+	warmTurn  = 5 * time.Millisecond
 )
 
 // Warm reads the tables, newest first, into the kernel's cache. Otherwise each lookup that
@@ -22,7 +23,7 @@ func (s *Store) Warm(ctx context.Context) {
 	}
 	defer s.warming.Store(false)
 	_, tables, _ := s.tables()
-	buffer, left := make([]byte, warmStep), maxWarmed
+	buffer, left, owed := make([]byte, warmStep), maxWarmed, time.Duration(0)
 	for _, path := range tables {
 		f, err := s.fs.Open(path)
 		if err != nil {
@@ -31,8 +32,10 @@ func (s *Store) Warm(ctx context.Context) {
 		for offset := int64(0); err == nil && left > 0 && ctx.Err() == nil; offset += warmStep {
 			began, n := time.Now(), 0
 			n, err = f.ReadAt(buffer, offset)
-			left -= n
-			pace.Sleep(ctx, time.Since(began))
+			if left, owed = left-n, owed+time.Since(began); owed >= warmTurn {
+				pace.Sleep(ctx, owed)
+				owed = 0
+			}
 		}
 		if _ = f.Close(); left <= 0 || ctx.Err() != nil {
 			return
