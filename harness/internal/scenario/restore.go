@@ -22,6 +22,10 @@ func init() {
 		Story: "After a backup, files are deleted, the rest compacted and DataNodes lost; the restore gives every file as it was.",
 		Run:   backupHoldsItsBlocks,
 	}, rig.Scenario{
+		Name:  "backup-of-narrow-blocks",
+		Story: "Files are written, backed up and removed while two DataNodes run; when the others return, the backup's blocks get a third copy.",
+		Run:   backupOfNarrowBlocks,
+	}, rig.Scenario{
 		Name:  "expired-backup",
 		Story: "A hold that expires or is dropped gives its space back, and a restore of its backup names the missing files before it starts.",
 		Run:   expiredBackup,
@@ -52,6 +56,19 @@ func loseMetadata(c *rig.Cluster) {
 	for _, n := range c.Nodes(config.RoleNameNode, config.RoleJournalNode) {
 		n.WipeDisk()
 	}
+}
+
+func backupOfNarrowBlocks(t *rig.T) {
+	c := t.Cluster(rig.Options{Quick: true})
+	c.KillAll(c.DataNodes()[2:]...)
+	t.Must(rig.Pattern(1).WriteFile(c.Mount.Path("file"), 64<<10))
+	c.Steadfs("admin", "backup", filepath.Join(t.Dir, "backup")).OK()
+	t.Must(os.Remove(c.Mount.Path("file")))
+	t.Await("only the hold to keep the block", func() bool { return viewHolds(c)[0].KeptBytes > 0 })
+	c.Heal()
+	c.CheckSound()
+	kept := viewHolds(c)[0].KeptBytes
+	t.Expect("holds", kept >= 3*64<<10, "the hold keeps %d bytes, which is not three copies", kept)
 }
 
 func backupHoldsItsBlocks(t *rig.T) {

@@ -123,16 +123,8 @@ func (u *upkeep) keepBlocks() error {
 }
 
 func (u *upkeep) act(found blockmap.Findings) error {
-	for blocks := range slices.Chunk(found.Seal, wire.MaxBatch) {
-		err := u.pipeline.Background("RecoverBlocks", func(tx *state.Tx) error {
-			for _, id := range blocks {
-				tx.Seal(id)
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+	if err := errors.Join(u.editBlocks("RecoverBlocks", found.Seal, (*state.Tx).Seal), u.editBlocks("WidenBlocks", found.Widen, (*state.Tx).Widen)); err != nil {
+		return err
 	}
 	if found.Unknown == 0 {
 		return nil
@@ -144,4 +136,19 @@ func (u *upkeep) act(found blockmap.Findings) error {
 		}
 		return nil
 	})
+}
+
+func (u *upkeep) editBlocks(label string, all []ids.Block, edit func(*state.Tx, ids.Block)) error {
+	for blocks := range slices.Chunk(all, wire.MaxBatch) {
+		err := u.pipeline.Background(label, func(tx *state.Tx) error {
+			for _, id := range blocks {
+				edit(tx, id)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -55,6 +55,9 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 	if r.cautious {
 		return
 	}
+	if b.Narrow() && hs.tolerance(b) >= 0 {
+		r.Widen = append(r.Widen, id)
+	}
 	missing := r.missing(b, hs)
 	if len(missing) > 0 && r.hasTarget(b, hs) {
 		r.needy[id] = hs.tolerance(b)

@@ -164,6 +164,28 @@ func (tx *Tx) keep(b *Block, died ids.Txid) bool {
 	return true
 }
 
+// Narrow reports whether only a hold keeps a block that was written with too few copies.
+// No file names it, so the compactor cannot move its bytes to a wider one.
+func (b *Block) Narrow() bool {
+	return b.GetDied() != 0 && b.Layout.Value().Replicated() && b.Layout.Parity < b.Policy.Parity
+}
+
+// Widen asks for as many copies of a narrow block as its policy has. It passes over any other.
+func (tx *Tx) Widen(id ids.Block) {
+	if !tx.view.Block(id).Narrow() {
+		return
+	}
+	b := tx.editBlock(uint64(id))
+	before := b.storedBytes()
+	b.Layout.Parity = b.Policy.Parity
+	for _, h := range tx.allHolds() {
+		if tx.view.has(keptTable.key(h.Id, b.Id)) {
+			h.Kept += b.storedBytes() - before
+			tx.touchHold(h)
+		}
+	}
+}
+
 // ReleaseHolds ends the holds whose time is up, and frees what only ended holds keep.
 func (tx *Tx) ReleaseHolds() error {
 	const page = 256
