@@ -30,7 +30,7 @@ var bugs = []bug{
 	{name: "maintenance-rebuilds", scenario: "maintenance", edits: []edit{{"metadata/internal/blockmap/holders.go", " || h.maintained)", ")"}}},
 	{name: "weak-layouts-overlooked", scenario: "ok-to-stop", edits: []edit{{"internal/ops/maintenance/judge.go", "len(without) <= weakest", "len(without) <= max(weakest, 2)"}}},
 	{name: "audit-forgets-moves", scenario: "audit-log", edits: []edit{{"metadata/internal/state/events.go", "	if movesDirectory(e) {\n\t\ttx.txn.Set", "	if false {\n\t\ttx.txn.Set"}}},
-	{name: "held-blocks-stay-narrow", scenario: "backup-of-narrow-blocks", edits: []edit{{"metadata/internal/blockmap/examine.go", "r.Widen = append(r.Widen, id)", "_ = id"}}},
+	{name: "held-blocks-stay-narrow", scenario: "backup-of-narrow-blocks", edits: []edit{{"metadata/internal/blockmap/examine.go", "\tr.widen(b, hs)\n", ""}}},
 	{name: "hold-keeps-nothing", scenario: "backup-holds-its-blocks", edits: []edit{{"metadata/internal/state/hold.go", "if longest == nil {", "if longest == nil || true {"}}},
 	{name: "lost-lock-fences-nobody", scenario: "lost-lock-fences", edits: []edit{{"fuse/caller.go", "	if r.pid == 0 {", "	if true {"}}},
 	{name: "working-directory-rests", scenario: "working-directory-follows", edits: []edit{{"client/vfs/recall.go", "k != nil && (*k).Busy()", "k != nil && false"}}},

@@ -123,7 +123,7 @@ func (u *upkeep) keepBlocks() error {
 }
 
 func (u *upkeep) act(found blockmap.Findings) error {
-	if err := errors.Join(u.editBlocks("RecoverBlocks", found.Seal, (*state.Tx).Seal), u.editBlocks("WidenBlocks", found.Widen, (*state.Tx).Widen)); err != nil {
+	if err := errors.Join(editBlocks(u, "RecoverBlocks", found.Seal, (*state.Tx).Seal), editBlocks(u, "WidenBlocks", found.Widen, (*state.Tx).Widen)); err != nil {
 		return err
 	}
 	if found.Unknown == 0 {
@@ -138,11 +138,11 @@ func (u *upkeep) act(found blockmap.Findings) error {
 	})
 }
 
-func (u *upkeep) editBlocks(label string, all []ids.Block, edit func(*state.Tx, ids.Block)) error {
+func editBlocks[Block any](u *upkeep, label string, all []Block, edit func(*state.Tx, Block)) error {
 	for blocks := range slices.Chunk(all, wire.MaxBatch) {
 		err := u.pipeline.Background(label, func(tx *state.Tx) error {
-			for _, id := range blocks {
-				edit(tx, id)
+			for _, b := range blocks {
+				edit(tx, b)
 			}
 			return nil
 		})

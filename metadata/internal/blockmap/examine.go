@@ -55,9 +55,7 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 	if r.cautious {
 		return
 	}
-	if b.Narrow() && hs.tolerance(b) >= 0 {
-		r.Widen = append(r.Widen, id)
-	}
+	r.widen(b, hs)
 	missing := r.missing(b, hs)
 	if len(missing) > 0 && r.hasTarget(b, hs) {
 		r.needy[id] = hs.tolerance(b)
@@ -65,6 +63,28 @@ func (r *round) examine(id ids.Block, b *state.Block) {
 		if delete(r.moving, id); len(missing) == 0 {
 			delete(r.failures, id)
 		}
+	}
+}
+
+// widen is for a block that was written with too few copies. The compactor cannot move one that only
+// a hold keeps, so that gets them in place; and a backup that is restored does not know of those.
+func (r *round) widen(b *state.Block, hs holders) {
+	if !b.Layout.Value().Replicated() || b.Layout.Parity >= b.Policy.Parity {
+		return
+	}
+	var copies uint32
+	for _, n := range r.nodes {
+		if b.Died != 0 && hs.tolerance(b) >= 0 && r.liveness(n) == live && !n.draining {
+			copies++
+		}
+	}
+	for _, h := range hs {
+		if h.state == wire.Shard_SEALED {
+			copies = max(copies, uint32(h.column)+1)
+		}
+	}
+	if copies > b.Layout.Parity+1 {
+		r.Widen = append(r.Widen, state.Widening{Block: ids.Block(b.Id), Parity: min(copies-1, b.Policy.Parity)})
 	}
 }
 

@@ -137,8 +137,8 @@ func (k *Warden) markLater(id ids.Block, wait time.Duration) { k.later[id] = k.c
 type Findings struct {
 	// Seal lists open blocks that have lost a shard.
 	Seal []ids.Block
-	// Widen lists those that are narrow; see state.Block.Narrow.
-	Widen []ids.Block
+	// Widen lists blocks that are to have more copies.
+	Widen []state.Widening
 	// Unknown is the highest block that a DataNode holds and the view never allocated.
 	Unknown ids.Block
 	// More means that the next round need not wait.

@@ -439,3 +439,26 @@ func TestAnOldNodeThatReturnsIsNotToldToCutASealedShard(t *testing.T) {
 		}
 	})
 }
+
+func TestANarrowBlockIsWidenedAsFarAsThereAreNodesOrCopies(t *testing.T) {
+	for name, c := range map[string]struct {
+		died   uint64
+		copies int
+		want   []uint32
+	}{"held": {5, 2, []uint32{3}}, "the compactor's": {0, 2, nil}, "restored": {0, 3, []uint32{2}}} {
+		simulate(t, 4, func(w *world) {
+			b := w.store([]int{0, 1, 2}[:c.copies]...)
+			b.Layout, b.Policy, b.Length, b.Died = &wire.Layout{Data: 1, Parity: 1}, &wire.Layout{Data: 10, Parity: 4}, shardSize, c.died
+			b.Placement = b.Placement[:2]
+			w.restart()
+			w.run(time.Minute)
+			var got []uint32
+			for _, asked := range w.found.Widen {
+				got = append(got, asked.Parity)
+			}
+			if !slices.Equal(slices.Compact(got), c.want) {
+				w.t.Errorf("the %s block was to have parity %v, not %v", name, got, c.want)
+			}
+		})
+	}
+}

@@ -126,6 +126,7 @@ func (w *world) run(d time.Duration) {
 		if err != nil {
 			w.t.Fatal(err)
 		}
+		w.found.Widen = append(w.found.Widen, found.Widen...)
 		w.found.Seal, w.found.Unknown = append(w.found.Seal, found.Seal...), max(w.found.Unknown, found.Unknown)
 	}
 }

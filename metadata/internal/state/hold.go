@@ -164,20 +164,20 @@ func (tx *Tx) keep(b *Block, died ids.Txid) bool {
 	return true
 }
 
-// Narrow reports whether only a hold keeps a block that was written with too few copies.
-// No file names it, so the compactor cannot move its bytes to a wider one.
-func (b *Block) Narrow() bool {
-	return b.GetDied() != 0 && b.Layout.Value().Replicated() && b.Layout.Parity < b.Policy.Parity
+// Widening asks for more copies of a sealed block that has fewer than its policy.
+type Widening struct {
+	Block  ids.Block
+	Parity uint32
 }
 
-// Widen asks for as many copies of a narrow block as its policy has. It passes over any other.
-func (tx *Tx) Widen(id ids.Block) {
-	if !tx.view.Block(id).Narrow() {
+// Widen passes over any other block.
+func (tx *Tx) Widen(w Widening) {
+	if b := tx.view.Block(w.Block); b == nil || !b.Sealed() || !b.Layout.Value().Replicated() || w.Parity <= b.Layout.Parity || w.Parity > b.Policy.Parity {
 		return
 	}
-	b := tx.editBlock(uint64(id))
+	b := tx.editBlock(uint64(w.Block))
 	before := b.storedBytes()
-	b.Layout.Parity = b.Policy.Parity
+	b.Layout.Parity = w.Parity
 	for _, h := range tx.allHolds() {
 		if tx.view.has(keptTable.key(h.Id, b.Id)) {
 			h.Kept += b.storedBytes() - before
