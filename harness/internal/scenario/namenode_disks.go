@@ -239,11 +239,14 @@ func nameNodeDisksFull(t *rig.T) {
 
 	second.FillDisk()
 	awaitStatusText(t, c, "files can only be read and removed")
-	expectRefusal := func() {
-		err := os.Mkdir(c.Mount.Path("refused"), 0o755)
-		t.Expect("enospc", errors.Is(err, syscall.ENOSPC), "mkdir gave %v", err)
-	}
-	expectRefusal()
+	// Until it has asked the other anew, it hopes that that has room, and spends its reserve.
+	t.Check("enospc", t.Eventually(rig.Patience, func() error {
+		dir := c.Mount.Path("refused")
+		if err := os.Mkdir(dir, 0o755); !errors.Is(err, syscall.ENOSPC) {
+			return errors.Join(errors.New("mkdir did not give ENOSPC"), err, os.Remove(dir))
+		}
+		return nil
+	}))
 	files.verify()
 	before := c.Stored()
 	files.remove("file-0")
