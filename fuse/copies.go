@@ -25,6 +25,8 @@ const (
 	slots = 256 << 10
 	// minPrune is how many copies there may be before those that have run out are looked for.
 	minPrune = 4 << 10
+	// maxUnfiled bounds the gifts that a recall may have to file first.
+	maxUnfiled = 16 << 10
 )
 
 // copies tracks what the kernel has been given. Its maps hold what was given in the last
@@ -42,6 +44,9 @@ type copies struct {
 	pruneAt int
 	// replies has, by request, what is on its way to the kernel.
 	replies map[uint64]*reply
+	// written has the replies that reached it and are not yet filed, oldest first. They have unfiled gifts.
+	written []*reply
+	unfiled int
 	open    map[vfs.Inode]*openInode
 	slots   *[slots]slot
 }
@@ -67,11 +72,14 @@ func (k *timedCopy) live(now uptime.Time) bool {
 	return k != nil && (k.unsent > 0 || now.Before(k.until))
 }
 
-// reply's gifts are filed under their subjects only once it is written, while its caller
-// goes on, or when somebody needs to know of them.
+// reply's gifts are filed under their subjects only when somebody needs to know of them.
+// Most run out before that.
 type reply struct {
 	gifts []gift
 	filed int
+	sent  uptime.Time
+	// Its gifts that are trusted until the same time share a reading of the clock, which was now.
+	now, trusted uptime.Time
 	// asksFor is the open file whose attributes it will give, if any.
 	asksFor *openInode
 }
@@ -143,12 +151,25 @@ func (c *copies) copyLocked(s subject, now uptime.Time) *timedCopy {
 // giveLocked returns a copy's timeout, which never outlasts the client's own trust in it. A
 // frozen mount sends no notice, so that is all that makes its kernel's copies go.
 func (c *copies) giveLocked(r *request, g gift, now uptime.Time) time.Duration {
+	if reply := r.reply; reply != nil && reply.trusted != 0 && g.trusted != 0 {
+		if now = reply.now; g.trusted != reply.trusted {
+			now = uptime.Now() // the term has been renewed
+		}
+	}
 	if g.timeout = min(g.trusted.Sub(now)-slack, c.cacheTime); g.timeout <= 0 {
 		return 0
 	}
 	reply := c.replyLocked(r)
-	reply.gifts = append(reply.gifts, g)
+	reply.gifts, reply.now, reply.trusted = append(reply.gifts, g), now, g.trusted
 	return g.timeout
+}
+
+// nowLocked may be as old as a gift that the reply has already. The rest reach the kernel with that one, and are no later.
+func (r *request) nowLocked() uptime.Time {
+	if r.reply != nil && r.reply.trusted != 0 {
+		return r.reply.now
+	}
+	return uptime.Now()
 }
 
 // expect makes room for a reply's gifts.
@@ -172,8 +193,30 @@ func (c *copies) fileLocked(reply *reply, now uptime.Time) {
 	}
 }
 
+// fileWrittenLocked files all but the newest replies that were written, which may have so many gifts.
+func (c *copies) fileWrittenLocked(but int, now uptime.Time) {
+	for len(c.written) > 0 {
+		oldest := c.written[0]
+		if over := now.Sub(oldest.sent) > wire.CallbackTerm+slack; !over && c.unfiled <= but {
+			return
+		} else if !over {
+			c.fileSentLocked(oldest)
+		}
+		c.written[0], c.written, c.unfiled = nil, c.written[1:], c.unfiled-len(oldest.gifts)
+	}
+}
+
+func (c *copies) fileSentLocked(reply *reply) {
+	c.fileLocked(reply, reply.sent)
+	for _, g := range reply.gifts {
+		g.copy.unsent--
+		g.copy.sent, g.copy.until = max(g.copy.sent, reply.sent), max(g.copy.until, reply.sent.Add(g.timeout+slack))
+	}
+}
+
 // knownLocked is the kernel's copy of a subject, with all that is on its way there.
 func (c *copies) knownLocked(s subject, now uptime.Time) *timedCopy {
+	c.fileWrittenLocked(0, now)
 	for _, reply := range c.replies {
 		c.fileLocked(reply, now)
 	}
@@ -184,18 +227,19 @@ func (c *copies) knownLocked(s subject, now uptime.Time) *timedCopy {
 func (c *copies) replied(unique uint64) {
 	c.mu.Lock()
 	reply := c.replies[unique]
-	if reply == nil {
+	if delete(c.replies, unique); reply == nil || len(reply.gifts) == 0 {
 		c.mu.Unlock()
 		return
 	}
-	delete(c.replies, unique)
+	if reply.sent = uptime.Now(); reply.filed > 0 { // somebody may be waiting for it
+		c.fileSentLocked(reply)
+	} else {
+		c.written, c.unfiled = append(c.written, reply), c.unfiled+len(reply.gifts)
+		c.fileWrittenLocked(maxUnfiled, reply.sent)
+	}
 	var late []subject
-	now := uptime.Now()
-	c.fileLocked(reply, now)
-	for _, g := range reply.gifts {
-		g.copy.unsent--
-		g.copy.sent, g.copy.until = now, max(g.copy.until, now.Add(g.timeout+slack))
-		if now.Add(g.timeout).After(g.trusted) {
+	for i := range reply.gifts {
+		if g := &reply.gifts[i]; reply.sent.Add(g.timeout).After(g.trusted) {
 			late = append(late, g.subject)
 		}
 	}
@@ -237,7 +281,7 @@ func (c *copies) giveAttrLocked(r *request, a *vfs.Attr, how giving, now uptime.
 	s := c.slotLocked(a.Inode)
 	if access := accessOf(a); access != s.access {
 		if s.access != 0 && how != byChange {
-			s.doubted = now.Add(time.Second)
+			s.doubted = uptime.Now().Add(time.Second)
 		}
 		s.access, s.oldACL, s.xattrs = access, s.oldACL || s.xattrs || a.HasXattrs, a.HasXattrs
 	}
@@ -252,7 +296,7 @@ func (c *copies) giveAttrLocked(r *request, a *vfs.Attr, how giving, now uptime.
 func (c *copies) giveEntry(r *request, name subject, a *vfs.Attr, how giving) (entry, attr time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now, child := uptime.Now(), new(vfs.Attr)
+	now, child := r.nowLocked(), new(vfs.Attr)
 	if a != nil {
 		child, attr = a, c.giveAttrLocked(r, a, how, now)
 	}
@@ -299,7 +343,8 @@ func (c *copies) moving(from, to subject) bool {
 func (c *copies) removed(name subject) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if k := c.timed[name]; k != nil { // one that is yet to be filed stays, as an unsent one does
+	c.fileWrittenLocked(0, uptime.Now())
+	if k := c.timed[name]; k != nil { // one that is yet to be written stays
 		k.until = 0
 	}
 }

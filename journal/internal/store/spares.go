@@ -105,7 +105,7 @@ func (p *spares) prepare(path string) (_ *segment, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = fill(s.file, 0, p.SegmentSize); err == nil {
+	if err = s.file.Zero(int64(p.SegmentSize)); err == nil {
 		_, err = s.file.WriteAt(s.encode(), 0)
 	}
 	if err == nil {

@@ -18,7 +18,7 @@ const (
 	inodeTable     Table = 'i'             // inode -> Inode
 	EntryTable     Table = 'd'             // directory, name -> inode
 	xattrTable     Table = 'x'             // inode, name -> bytes
-	extentTable    Table = 'e'             // inode, end offset -> wire.Extent
+	extentTable    Table = store.BulkKey   // inode, end offset -> wire.Extent
 	referenceTable Table = 'r'             // block, inode, end offset
 	BlockTable     Table = 'b'             // block -> Block
 	OpenBlockTable Table = 'B'             // session, block

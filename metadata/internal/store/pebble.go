@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -24,6 +25,10 @@ const (
 	blockSize      = 2 << 10
 	indexBlockSize = 4 << 10
 )
+
+// BulkKey is the first byte of the keys whose values are large and seldom change. They get tables
+// of their own, or each compaction of the short-lived keys around them would write them again.
+const BulkKey = 'e'
 
 // database is one Pebble instance, which stays open while it has users.
 type database struct {
@@ -53,6 +58,7 @@ func newOptions(fs vfs.FS) *pebble.Options {
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	options.Levels[0].BlockSize, options.Levels[0].IndexBlockSize = blockSize, indexBlockSize
+	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(bytes.Compare, pebble.KeyRange{Start: []byte{BulkKey}, End: []byte{BulkKey + 1}}, pebble.SpanPolicy{})
 	return options
 }
 
