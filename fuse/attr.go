@@ -93,9 +93,18 @@ func (fs *filesystem) Statx(cancel <-chan struct{}, in *gofuse.StatxIn, out *gof
 func (fs *filesystem) SetAttr(cancel <-chan struct{}, in *gofuse.SetAttrIn, out *gofuse.AttrOut) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	attr, err := fs.setAttr(r, in)
+	var attr vfs.Attr
+	var err error
+	settling := fs.settling(in)
+	if settling {
+		attr, err = fs.client.GetAttr(r, r.inode)
+	} else {
+		attr, err = fs.setAttr(r, in)
+	}
 	if err == nil {
-		out.SetTimeout(fs.copies.giveAttr(r, &attr, byChange))
+		if out.SetTimeout(fs.copies.giveAttr(r, &attr, byChange)); settling {
+			fs.copies.settled(&attr)
+		}
 		fillAttr(&out.Attr, &attr)
 	}
 	return r.status(err)

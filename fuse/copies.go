@@ -106,6 +106,9 @@ type slot struct {
 	access  uint64
 	doubted uptime.Time
 	xattrs  bool
+	// size is the last that it was given. For a while after resized it may go by an earlier one.
+	size    int64
+	resized uptime.Time
 	// oldACL means that it may have an older ACL, which it drops when it next asks for
 	// attributes to check a permission.
 	oldACL bool
@@ -279,6 +282,10 @@ func (c *copies) giveAttr(r *request, a *vfs.Attr, how giving) time.Duration {
 
 func (c *copies) giveAttrLocked(r *request, a *vfs.Attr, how giving, now uptime.Time) time.Duration {
 	s := c.slotLocked(a.Inode)
+	if s.size != a.Size && s.access != 0 {
+		s.resized = now
+	}
+	s.size = a.Size
 	if access := accessOf(a); access != s.access {
 		if s.access != 0 && how != byChange {
 			s.doubted = uptime.Now().Add(time.Second)

@@ -1,6 +1,8 @@
 package fuse
 
 import (
+	"errors"
+
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/steadfs/steadfs/internal/base/errno"
@@ -13,6 +15,9 @@ func (r *request) status(err error) gofuse.Status {
 	}
 	if number, ok := errno.Of(err); ok {
 		return gofuse.Status(number)
+	}
+	if errors.Is(err, errRepeat) {
+		return gofuse.EINTR
 	}
 	// Any other error for a lookup makes the kernel drop the name, and what is mounted
 	// below it. A caller that may still be alive repeats a call that got EINTR.

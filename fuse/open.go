@@ -23,6 +23,10 @@ type openFile struct {
 	stripped atomic.Uint64
 	// shared means that the kernel's offset for a write has been in doubt.
 	shared atomic.Bool
+	// sized means that the kernel surely had the file's size at the open, and unseen that it has unseenFlag.
+	sized, unseen bool
+	// repeating means that its last write was answered errRepeat.
+	repeating atomic.Bool
 	// probed means that a write has had its flags looked at.
 	probed atomic.Bool
 	record record
@@ -52,8 +56,11 @@ func neededToOpen(flags uint32) (wanted access.Permission) {
 func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags uint32, out *gofuse.OpenOut) {
 	f, current := fs.files.get(r.unique), false
 	if f == nil {
+		flags = withUnseen(flags, r.pid)
 		h.Keep(r.unique, uint64(flags))
-		f, current = fs.addFile(r.unique, h, attr, flags)
+		if f, current = fs.addFile(r.unique, h, attr, flags); f.unseen && fs.copies.mayBeOldEnd(attr.Inode, max(attr.Size-1, 0), attr.Size, attr.ForeignVersion) {
+			fs.settleEnd(attr.Inode, slack, nil)
+		}
 	}
 	if out.Fh = r.unique; f.direct {
 		out.OpenFlags |= gofuse.FOPEN_DIRECT_IO
@@ -71,7 +78,10 @@ func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flag
 	// cached. Bytes that the handle cannot read back are not worth a copy, where
 	// the kernel keeps mappings in step with direct writes.
 	f.direct = f.writable && flags&syscall.O_APPEND != 0 || !f.reader && fs.device.Has(gofuse.CAP_DIRECT_IO_ALLOW_MMAP)
-	current = fs.copies.opened(attr, f.reader, f.mapper)
+	current, f.sized = fs.copies.opened(attr, f.reader, f.mapper)
+	if f.unseen = flags&unseenFlag != 0; f.unseen {
+		fs.copies.withOpen(attr.Inode, func(o *openInode) { o.end.watched = true })
+	}
 	fs.files.add(number, f)
 	return f, current
 }

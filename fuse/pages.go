@@ -10,6 +10,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/fuse/internal/proc"
+	"github.com/steadfs/steadfs/internal/base/uptime"
 )
 
 // openInode is what the kernel may have of an inode that is open. The mutex of copies guards it.
@@ -36,6 +37,7 @@ type openInode struct {
 	padded bool
 	// writeLocked means that a write lock has been asked for on it.
 	writeLocked bool
+	end         kernelEnd
 }
 
 var pageSize = int64(os.Getpagesize())
@@ -58,23 +60,27 @@ func (o *openInode) adjust(a *vfs.Attr) bool {
 	if o.oldSize >= 0 {
 		a.Size = min(a.Size, o.oldSize)
 	}
-	o.size, o.mtime = a.Size, a.Mtime
+	o.size, o.mtime, o.end.least = a.Size, a.Mtime, min(o.end.least, a.Size)
 	return o.oldSize < 0
 }
 
-// opened counts a handle, and reports whether the kernel may keep its pages.
-func (c *copies) opened(a *vfs.Attr, reader, mapper bool) (current bool) {
+// opened counts a handle. It reports whether the kernel may keep its pages, and whether it surely has this size.
+func (c *copies) opened(a *vfs.Attr, reader, mapper bool) (current, sized bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	current = a.ForeignVersion != 0 && c.slotLocked(a.Inode).pages == a.ForeignVersion
+	s := c.slotLocked(a.Inode)
+	current, sized = a.ForeignVersion != 0 && s.pages == a.ForeignVersion, s.size == a.Size && (s.resized == 0 || uptime.Since(s.resized) > time.Second)
 	o := c.open[a.Inode]
 	if o == nil {
 		o = &openInode{foreign: a.ForeignVersion, size: a.Size, mtime: a.Mtime, oldSize: -1, pagedUntil: a.Size + min(a.Size, pageSize)}
-		c.open[a.Inode] = o
+		if c.open[a.Inode] = o; sized {
+			o.end = kernelEnd{known: a.ForeignVersion, least: a.Size}
+		}
 	}
+	o.end.least = min(o.end.least, a.Size)
 	o.count(1, reader, mapper)
 	// The client can merge a mapping's page only if it knows what that was read from.
-	return current && (!mapper || o.mappers > 1)
+	return current && (!mapper || o.mappers > 1), sized
 }
 
 func (o *openInode) count(n int, reader, mapper bool) {

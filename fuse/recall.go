@@ -119,6 +119,10 @@ func (fs *filesystem) recallPages(r vfs.Recall) {
 		defer close(done)
 		_ = fs.dropPages(fs.life, inode, 0) // it fails only as the mount ends
 		fs.refreshSize(r)
+		if r.Resized && fs.copies.watched(inode) {
+			_, _ = fs.client.AwaitChange(fs.life, r) // a failure is the errand's too
+			fs.settleEnd(inode, slack, nil)
+		}
 	})
 	// A write may hold a page while it waits for the lease, which the change's maker has.
 	for writing := false; !writing && pace.SleepUntil(fs.life, 10*retryEvery, done); {
@@ -217,6 +221,7 @@ func (k kernel) Reset() {
 				if _ = k.revalidate(k.life, &attr, false); doubted || !k.copies.checkedByKernel(&attr) {
 					_ = k.refresh(k.life, subject{inode: inode})
 				}
+				k.settleEnd(inode, 0, nil)
 			}
 			if err != nil || isDir(&attr) {
 				dirs[inode] = true

@@ -604,3 +604,27 @@ func TestSmallFilesThatWereFetchedAheadAreNotOld(t *testing.T) {
 		holds(t, fmt.Sprint(dir.b, "/", i), []byte(want))
 	}
 }
+
+// The kernel may have asked for the size just before another mount's append, and opened the file just after.
+func TestAnAppendJustAfterAnOpenGoesToTheEnd(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	const lines = 600
+	file := newFile(t, nil)
+	var writing sync.WaitGroup
+	for _, path := range []string{file.a, file.b} {
+		writing.Go(func() {
+			for range lines {
+				f, err := os.OpenFile(path, os.O_WRONLY, 0)
+				if err == nil {
+					err = errors.Join(second(unix.Pwritev2(fd(f), [][]byte{[]byte("x\n")}, 0, unix.RWF_APPEND)), f.Close())
+				}
+				if err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	writing.Wait()
+	holds(t, file.b, bytes.Repeat([]byte("x\n"), 2*lines))
+}

@@ -109,7 +109,7 @@ func (g *gate) inherit(open vfs.Inherited) {
 		if f, _ := g.addFile(open.Number, open.Handle, &attr, uint32(open.Flags)); f.mapper {
 			g.mappable[open.Number] = open.Inode
 		}
-		g.copies.withOpen(open.Inode, func(o *openInode) { o.pagedUntil, o.writeLocked = math.MaxInt64, true })
+		g.copies.withOpen(open.Inode, func(o *openInode) { o.pagedUntil, o.writeLocked, o.end.least = math.MaxInt64, true, 0 })
 	default:
 		g.specials.inherit(open.Inode, open.Release)
 	}

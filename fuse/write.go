@@ -74,15 +74,18 @@ func (fs *filesystem) dropCapabilities(ctx context.Context, f *openFile) error {
 //
 // The kernel works out an append's offset from its own copy of the size, and does not say
 // that a call has RWF_APPEND or RWF_NOAPPEND. That matters only if the offset is not the end
-// and either the descriptor appends or another client has written; then /proc tells.
+// and either the descriptor appends or another client has written; then /proc tells, or
+// else the call's being repeated (unseen.go).
 func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, data []byte) error {
 	inode, given, direct := vfs.Inode(in.NodeId), int64(in.Offset), f.direct || in.Flags&syscall.O_DIRECT != 0
 	appends, sure, hidden := in.Flags&syscall.O_APPEND != 0, false, false
+	// blind means that the caller may be appending for all that can be seen.
+	blind := false
 	if !direct {
 		fs.copies.paging(inode, given+int64(len(data)))
 	}
 	piece := vfs.Piece{Unprivileged: in.WriteFlags&gofuse.WRITE_KILL_SUIDGID != 0, Unsure: func(size int64, foreign uint64) bool {
-		if !sure && size != given && (appends || foreign != f.version) {
+		if !sure && size != given && (appends || foreign != f.version || !f.sized) || blind && fs.copies.mayBeOldEnd(inode, given, size, foreign) {
 			return true
 		}
 		if direct {
@@ -97,15 +100,19 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 	// The kernel cuts a call into several requests: by the caller's buffers, or at the end of a page.
 	mayBeCut := len(data) >= maxSegments || !direct && (given+int64(len(data)))%pageSize == 0
 	// The first piece of an RWF_APPEND call looks like any write at the end.
-	if !appends && mayBeCut && !f.probed.Swap(true) && proc.WriteFlags(in.Pid)&unix.RWF_APPEND != 0 {
-		f.shared.Store(true)
+	if !appends && mayBeCut && !f.probed.Swap(true) {
+		if flags, _ := proc.WriteFlags(in.Pid); flags&unix.RWF_APPEND != 0 {
+			f.shared.Store(true)
+		}
 	}
+	piece.Continues = f.repeating.Swap(false)
 	piece.Loose = appends && !f.reader && in.Flags&syscall.O_DSYNC == 0 && f.MayAppendLoosely()
 	var offset int64
-	for followed := false; ; f.shared.Store(true) {
+	for followed, inHole := false, false; ; f.shared.Store(true) {
 		if sure = f.shared.Load() || piece.Loose; sure {
-			flags := proc.WriteFlags(in.Pid)
+			flags, seen := proc.WriteFlags(in.Pid)
 			appends = (appends || flags&unix.RWF_APPEND != 0) && flags&unix.RWF_NOAPPEND == 0
+			blind = f.unseen && !seen && !appends && !inHole
 		}
 		if piece.Offset = given; appends {
 			piece.Offset = vfs.AtEnd
@@ -117,7 +124,10 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 		var err error
 		if offset, err = f.Put(ctx, data, piece); err == nil {
 			break
-		} else if !errors.Is(err, vfs.ErrUnsure) {
+		} else if blind && errors.Is(err, vfs.ErrUnsure) {
+			err, inHole = fs.haveRepeated(ctx, f, inode, given, int64(len(data))), true
+		}
+		if err != nil && !errors.Is(err, vfs.ErrUnsure) {
 			return errors.Join(err, fs.showWrite(ctx, inode, math.MaxInt64, hidden))
 		}
 	}

@@ -115,6 +115,14 @@ func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, 
 	return offset, err
 }
 
+// Hold takes the lease, and keeps other clients from writing as Piece.Unfinished does.
+func (h *Handle) Hold(ctx context.Context, unfinished func() bool) error {
+	return h.withLease(ctx, true, func(f *file) error {
+		f.lease.unfinished = unfinished
+		return nil
+	})
+}
+
 // Truncate sets the file's size.
 func (h *Handle) Truncate(ctx context.Context, size int64) error {
 	if err := checkRange(size, 0); err != nil {

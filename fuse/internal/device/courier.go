@@ -31,6 +31,7 @@ const (
 	errandNotice byte = iota
 	errandRefresh
 	errandRename
+	errandTouch
 
 	courierName = "steadfs-notices"
 	// So many notices and as many other errands each hold a thread of the courier's. They are counted
@@ -212,6 +213,9 @@ func runCourier(mountText string) {
 			case errandRefresh:
 				s, _, name := unpack(body)
 				err = mount.Refresh(s, name)
+			case errandTouch:
+				s, _, _ := unpack(body)
+				err = mount.Touch(s)
 			case errandRename:
 				err = mount.Rename(unpack(body))
 			}

@@ -8,7 +8,6 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"github.com/steadfs/steadfs/fuse/internal/proc"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 )
@@ -53,6 +52,11 @@ func (d *Device) Refresh(ctx context.Context, s mountpoint.Spot, name string) er
 	return d.courier.send(ctx, errandRefresh, d.pack(s, s, name))
 }
 
+// Touch makes the kernel ask to set a file's times, which it does under the inode's lock.
+func (d *Device) Touch(ctx context.Context, s mountpoint.Spot) error {
+	return d.courier.send(ctx, errandTouch, d.pack(s, s, ""))
+}
+
 // Rename makes the kernel ask to move a name from one directory to another.
 func (d *Device) Rename(ctx context.Context, from, to mountpoint.Spot, name string) error {
 	return d.courier.send(ctx, errandRename, d.pack(from, to, name))
@@ -76,7 +80,7 @@ func unpack(body []byte) (from, to mountpoint.Spot, name string) {
 
 // IsCourier reports whether a thread is one that runs those errands.
 func (d *Device) IsCourier(thread uint32) bool {
-	return thread != 0 && proc.ProcessOf(thread) == d.courier.pid.Load()
+	return unix.Tgkill(int(d.courier.pid.Load()), int(thread), 0) == nil // which sends no signal, and refuses zeros
 }
 
 // StopCourier waits for the notices that are under way, and refuses more.

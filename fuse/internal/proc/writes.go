@@ -40,15 +40,18 @@ func (w *Writes) Count() (uint64, bool) {
 // Close ends its use.
 func (w *Writes) Close() { _ = unix.Close(w.fd) }
 
-// WriteFlags returns the flags of the pwritev2 that a thread is in, or zero.
-func WriteFlags(thread uint32) uint64 {
+// Shows reports whether the call that a thread waits in can be read.
+func Shows(thread uint32) bool { return len(systemCall(thread)) > 0 }
+
+// WriteFlags returns the flags of the pwritev2 that a thread is in, or zero, and whether its call can be read.
+func WriteFlags(thread uint32) (flags uint64, seen bool) {
 	const flagsArgument = 6
 	call := systemCall(thread)
 	if len(call) <= flagsArgument || call[0] != strconv.Itoa(unix.SYS_PWRITEV2) {
-		return 0
+		return 0, len(call) > 0
 	}
-	flags, _ := strconv.ParseUint(call[flagsArgument], 0, 64) // the kernel writes numbers
-	return flags
+	flags, _ = strconv.ParseUint(call[flagsArgument], 0, 64) // the kernel writes numbers
+	return flags, true
 }
 
 // InSyncFS reports whether a thread is known to be in syncfs(2).

@@ -131,9 +131,7 @@ func lostWritesAreReported(t *rig.T) {
 func killUnseenProcess(t *rig.T) {
 	c := t.Cluster(rig.Options{})
 	t.Must(os.MkdirAll(c.Mount.Path("dir", "below"), 0o755))
-	dir := t.NewDir("unseen")
-	inner := t.Start("unshare", "--pid", "--fork", "--kill-child", t.Binary, "mount", dir, "--config", c.ConfigPath())
-	t.Await("the mount in a PID namespace of its own", func() bool { _, err := os.Stat(dir + "/dir"); return err == nil })
+	dir, unmount := addUnseeingMount(t, c, "unseen")
 	t.Must(syscall.Mount("tmpfs", c.Mount.Path("dir", "below"), "tmpfs", 0, ""))
 	defer func() { _ = syscall.Unmount(c.Mount.Path("dir", "below"), syscall.MNT_DETACH) }() // it has gone if the check fails
 	t.Must(os.WriteFile(c.Mount.Path("dir", "below", "marker"), nil, 0o600))
@@ -152,6 +150,5 @@ func killUnseenProcess(t *rig.T) {
 	_, err := os.Stat(c.Mount.Path("dir", "below", "marker"))
 	t.Check("stays-mounted", err)
 	t.Must(syscall.Unmount(c.Mount.Path("dir", "below"), 0))
-	t.Must(syscall.Unmount(dir, syscall.MNT_DETACH))
-	t.Check("clean-exit", inner.Wait().Err())
+	unmount()
 }

@@ -44,7 +44,7 @@ type Spot struct {
 }
 
 // Refresh has the kernel fetch an inode's attributes, or look up a name in it if one is
-// given. The process that serves the mount must never do this, nor Rename.
+// given. The process that serves the mount must never do this, nor Touch or Rename.
 func (m Mount) Refresh(s Spot, name string) error {
 	return m.at(s, func(fd int) error {
 		var stat unix.Statx_t
@@ -53,6 +53,19 @@ func (m Mount) Refresh(s Spot, name string) error {
 			return unix.ESTALE
 		}
 		return err
+	})
+}
+
+// Touch asks for a file's times to be set to the present.
+func (m Mount) Touch(s Spot) error {
+	return m.at(s, func(fd int) error {
+		var stat unix.Statx_t
+		if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat); err != nil {
+			return err
+		} else if s.Path != "" && stat.Ino != s.Inode {
+			return unix.ESTALE
+		}
+		return unix.UtimesNanoAt(fd, "", nil, unix.AT_EMPTY_PATH)
 	})
 }
 

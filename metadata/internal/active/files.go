@@ -136,7 +136,9 @@ func (f *files) allocate(ctx context.Context, r *wire.AllocateRequest) (*wire.Bl
 		if err != nil {
 			return nil, err
 		}
-		tx.Dedicate(b, r.Volume, r.AsOf)
+		if tx.Dedicate(b, r.Volume, r.AsOf); r.Reclaims {
+			f.copying()
+		}
 		located := f.warden.Locate(b)
 		located.Reclaims = r.Reclaims
 		return located, nil

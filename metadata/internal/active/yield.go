@@ -23,6 +23,9 @@ type yielding struct {
 	returning time.Time
 	// roomy is when nothing was last short of room, or else when the term first looked.
 	roomy time.Time
+	// borrowed is until when the room that the compactor's copies take may yet return. begun is
+	// when it began a copy that it has not finished, or zero.
+	borrowed, begun time.Time
 }
 
 // due reports whether to give up some undo now. A shortage that refuses no writer must have lasted
@@ -45,18 +48,33 @@ func (p *parts) returnTime() time.Duration {
 	return p.Config.Storage.SealIdle.Duration + 2*p.Config.Storage.CompactEvery.Duration + slack
 }
 
-// compacting keeps writers waiting for as long as the compactor gets on with returning room.
-func (p *parts) compacting() {
-	p.yielding.mu.Lock()
-	defer p.yielding.mu.Unlock()
-	if now := time.Now(); now.Before(p.yielding.returning) {
-		p.yielding.returning = now.Add(p.returnTime())
+// borrowBeats is the heartbeats in which the blocks that a copy replaces are deleted, and DataNodes report the room.
+const borrowBeats = 10
+
+// copying keeps writers waiting for the room that a copy takes. Copies that keep failing do not.
+func (p *parts) copying() {
+	y := &p.yielding
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	if now := time.Now(); now.Sub(y.begun) > p.returnTime() {
+		y.begun, y.borrowed = now, now.Add(borrowBeats*p.Config.Storage.Heartbeat.Duration)
 	}
 }
 
-var errYielding = errs.Overloaded.Errorf("the cluster is full, and undo snapshots are being deleted to make room")
+// compacting keeps writers waiting for as long as the compactor gets on with returning room.
+func (p *parts) compacting() {
+	y, now := &p.yielding, time.Now()
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	y.begun, y.borrowed = time.Time{}, now.Add(borrowBeats*p.Config.Storage.Heartbeat.Duration)
+	if now.Before(y.returning) {
+		y.returning = now.Add(p.returnTime())
+	}
+}
 
-// awaitYield turns a lack of space into a wait, while undo keeps some or what it kept may yet return.
+var errYielding = errs.Overloaded.Errorf("the cluster is full, and undo snapshots or compacted blocks are being deleted to make room")
+
+// awaitYield turns a lack of space into a wait, while undo keeps some, or what it kept or the compactor took may yet return.
 func (p *parts) awaitYield(v state.View, err error) error {
 	if errs.KindOf(err) != errs.NoSpace {
 		return err
@@ -64,7 +82,7 @@ func (p *parts) awaitYield(v state.View, err error) error {
 	kept, y := v.Totals().UndoBytes, &p.yielding
 	y.mu.Lock()
 	defer y.mu.Unlock()
-	if y.refused = time.Now(); writable(v) == nil && (kept > 0 || y.refused.Before(y.returning)) {
+	if y.refused = time.Now(); writable(v) == nil && (kept > 0 || y.refused.Before(y.returning) || y.refused.Before(y.borrowed)) {
 		return errYielding
 	}
 	return err

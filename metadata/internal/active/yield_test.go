@@ -1,9 +1,13 @@
 package active
 
 import (
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/steadfs/steadfs/internal/base/errs"
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 func TestUndoYieldsOnlyToAShortageThatLastsOrRefuses(t *testing.T) {
@@ -25,5 +29,34 @@ func TestUndoYieldsOnlyToAShortageThatLastsOrRefuses(t *testing.T) {
 		expect("while room returns", pause/8, true, false)
 		y.refused = time.Now()
 		expect("for a writer", 0, false, true)
+	})
+}
+
+func TestAWriterWaitsForTheRoomThatTheCompactorHasTaken(t *testing.T) {
+	simulate(t, func(w *world) {
+		c, compactor := w.connect(), w.connect()
+		// After a time, only the compactor has room.
+		expect := func(after time.Duration, want error) {
+			w.Helper()
+			time.Sleep(after)
+			for i := range 5 {
+				_, err := w.node.Blocks.Heartbeat(w.Context(), &wire.HeartbeatRequest{Node: fmt.Sprint("dn", i), Reported: true, Capacity: 1 << 30, ReclaimRoom: 1 << 29})
+				w.must(err)
+			}
+			w.refused(try(w, wire.Allocate, &wire.AllocateRequest{Call: c.next()}), want)
+		}
+		beginCopy := func() {
+			ask(w, wire.Allocate, &wire.AllocateRequest{Call: compactor.next(), Reclaims: true, Background: true})
+		}
+		const wait = borrowBeats * 500 * time.Millisecond
+		expect(0, errs.NoSpace)
+		beginCopy()
+		expect(wait-1, errs.Overloaded)
+		expect(1, errs.NoSpace)
+		beginCopy() // the first came to nothing
+		expect(0, errs.NoSpace)
+		ask(w, wire.Swap, &wire.SwapRequest{Call: compactor.next()})
+		expect(wait-1, errs.Overloaded)
+		expect(1, errs.NoSpace)
 	})
 }

@@ -1,0 +1,113 @@
+package scenario
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/steadfs/steadfs/harness/internal/rig"
+)
+
+func init() {
+	register(rig.Scenario{
+		Name:  "unseen-appenders",
+		Story: "Two mounts cannot see their callers' flags. Racing RWF_APPEND calls lose nothing, racing overwrites stay in place, and calls that do not race are never interrupted.",
+		Needs: []rig.Need{rig.Root, rig.Program("unshare")}, CI: true,
+		Run: unseenAppenders,
+	})
+}
+
+// addUnseeingMount mounts in a PID namespace of its own, outside which it sees no caller.
+func addUnseeingMount(t *rig.T, c *rig.Cluster, name string) (dir string, unmount func()) {
+	dir = t.NewDir(name)
+	before, err := os.Stat(dir)
+	t.Must(err)
+	inner := t.Start("unshare", "--pid", "--fork", "--kill-child", t.Binary, "mount", dir, "--config", c.ConfigPath())
+	t.Await("the mount in a PID namespace of its own", func() bool { now, err := os.Stat(dir); return err == nil && !os.SameFile(before, now) })
+	return dir, func() {
+		t.Must(syscall.Unmount(dir, syscall.MNT_DETACH))
+		t.Check("clean-exit", inner.Wait().Err())
+	}
+}
+
+func unseenAppenders(t *rig.T) {
+	const records = 100
+	c := t.Cluster(rig.Options{})
+	a, unmountA := addUnseeingMount(t, c, "a")
+	b, unmountB := addUnseeingMount(t, c, "b")
+	var repeats atomic.Int64
+	put := func(f *os.File, p []byte, offset int64, flags int) {
+		_, err := unix.Pwritev2(int(f.Fd()), [][]byte{p}, offset, flags)
+		for ; errors.Is(err, unix.EINTR); repeats.Add(1) {
+			_, err = unix.Pwritev2(int(f.Fd()), [][]byte{p}, offset, flags)
+		}
+		t.Check("no-errors", errors.Join(err, f.Sync()))
+	}
+	record := func(writer, i int) []byte { return fmt.Appendf(nil, "%d %04d\n", writer, i) }
+	length := int64(len(record(0, 0)))
+	// with has the file open on both mounts for work, and returns what it then holds.
+	with := func(name string, mode int, work func([2]*os.File)) string {
+		t.Must(os.WriteFile(c.Mount.Path(name), nil, 0o600))
+		var files [2]*os.File
+		for i, dir := range []string{a, b} {
+			f, err := os.OpenFile(dir+"/"+name, mode, 0)
+			t.Must(err)
+			files[i] = f
+		}
+		work(files)
+		t.Must(errors.Join(files[0].Close(), files[1].Close()))
+		content, err := os.ReadFile(c.Mount.Path(name))
+		t.Must(err)
+		return string(content)
+	}
+	racing := func(flags int) func([2]*os.File) {
+		return func(files [2]*os.File) {
+			var writing sync.WaitGroup
+			for writer, f := range files {
+				writing.Go(func() {
+					for i := range records {
+						put(f, record(writer, i), int64(i)*length, flags)
+					}
+				})
+			}
+			writing.Wait()
+		}
+	}
+	var all []string
+	for i := range 2 * records {
+		all = append(all, string(record(i/records, i%records)))
+	}
+	for _, mode := range []int{os.O_WRONLY, os.O_RDWR} {
+		got := slices.Sorted(strings.Lines(with(fmt.Sprint("appended", mode), mode, racing(unix.RWF_APPEND))))
+		t.Expect("durability", slices.Equal(got, all), "%d of %d appended records are there", len(got), len(all))
+
+		got = slices.Collect(strings.Lines(with(fmt.Sprint("overwritten", mode), mode, racing(0))))
+		placed := len(got) == records
+		for i := 0; placed && i < records; i++ {
+			placed = got[i] == all[i] || got[i] == all[records+i]
+		}
+		t.Expect("right-bytes", placed, "racing overwrites left %q", got)
+		t.Step("%d calls were repeated", repeats.Swap(0))
+
+		var want bytes.Buffer
+		content := with(fmt.Sprint("by-turns", mode), mode, func(files [2]*os.File) {
+			for i := range records {
+				put(files[i%2], record(0, i), 0, unix.RWF_APPEND)
+				put(files[1-i%2], record(1, i), int64(i)*length, 0)
+				want.Write(record(1, i))
+			}
+		})
+		t.Expect("right-bytes", content == want.String(), "writes by turns left %q", content)
+		t.Expect("no-errors", repeats.Load() == 0, "%d calls that did not race were interrupted", repeats.Load())
+	}
+	unmountA()
+	unmountB()
+}
