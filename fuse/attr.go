@@ -95,16 +95,14 @@ func (fs *filesystem) SetAttr(cancel <-chan struct{}, in *gofuse.SetAttrIn, out 
 	defer r.end()
 	var attr vfs.Attr
 	var err error
-	settling := fs.settling(in)
-	if settling {
+	if fs.settling(in) {
 		attr, err = fs.client.GetAttr(r, r.inode)
 	} else {
 		attr, err = fs.setAttr(r, in)
 	}
 	if err == nil {
-		if out.SetTimeout(fs.copies.giveAttr(r, &attr, byChange)); settling {
-			fs.copies.settled(&attr)
-		}
+		out.SetTimeout(fs.copies.giveAttr(r, &attr, byChange))
+		fs.copies.settled(&attr)
 		fillAttr(&out.Attr, &attr)
 	}
 	return r.status(err)

@@ -25,7 +25,7 @@ const (
 	slots = 256 << 10
 	// minPrune is how many copies there may be before those that have run out are looked for.
 	minPrune = 4 << 10
-	// maxUnfiled bounds the gifts that a recall may have to file first.
+	// maxUnfiled bounds the gifts that a recall may have to file first, and the room kept for them.
 	maxUnfiled = 16 << 10
 )
 
@@ -205,7 +205,7 @@ func (c *copies) fileWrittenLocked(but int, now uptime.Time) {
 		} else if !over {
 			c.fileSentLocked(oldest)
 		}
-		c.written[0], c.written, c.unfiled = nil, c.written[1:], c.unfiled-len(oldest.gifts)
+		c.written[0], c.written, c.unfiled = nil, c.written[1:], c.unfiled-cap(oldest.gifts)
 	}
 }
 
@@ -237,7 +237,7 @@ func (c *copies) replied(unique uint64) {
 	if reply.sent = uptime.Now(); reply.filed > 0 { // somebody may be waiting for it
 		c.fileSentLocked(reply)
 	} else {
-		c.written, c.unfiled = append(c.written, reply), c.unfiled+len(reply.gifts)
+		c.written, c.unfiled = append(c.written, reply), c.unfiled+cap(reply.gifts)
 		c.fileWrittenLocked(maxUnfiled, reply.sent)
 	}
 	var late []subject

@@ -114,5 +114,8 @@ func (fs *filesystem) CopyFileRange(cancel <-chan struct{}, in *gofuse.CopyFileR
 	if err == nil && n == 0 {
 		return 0, gofuse.ENOTSUP // the kernel then reads and writes, and so finds any end of file
 	}
+	if err == nil {
+		fs.extended(target, vfs.Inode(in.NodeIdOut), int64(in.OffOut)+n)
+	}
 	return uint32(n), r.status(err)
 }

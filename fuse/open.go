@@ -25,8 +25,8 @@ type openFile struct {
 	shared atomic.Bool
 	// sized means that the kernel surely had the file's size at the open, and unseen that it has unseenFlag.
 	sized, unseen bool
-	// repeating means that its last write was answered errRepeat.
-	repeating atomic.Bool
+	// repeating means that its last write was answered errRepeat, and raced that any was.
+	repeating, raced atomic.Bool
 	// probed means that a write has had its flags looked at.
 	probed atomic.Bool
 	record record
@@ -58,8 +58,11 @@ func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags 
 	if f == nil {
 		flags = withUnseen(flags, r.pid)
 		h.Keep(r.unique, uint64(flags))
-		if f, current = fs.addFile(r.unique, h, attr, flags); f.unseen && fs.copies.mayBeOldEnd(attr.Inode, max(attr.Size-1, 0), attr.Size, attr.ForeignVersion) {
-			fs.settleEnd(attr.Inode, slack, nil)
+		if f, current = fs.addFile(r.unique, h, attr, flags); f.unseen {
+			if fs.copies.mayBeOldEnd(attr.Inode, attr.Size-1, attr.Size, attr.ForeignVersion) {
+				fs.settleEnd(attr.Inode, slack)
+			}
+			fs.extended(f, attr.Inode, 0)
 		}
 	}
 	if out.Fh = r.unique; f.direct {

@@ -121,7 +121,7 @@ func (fs *filesystem) recallPages(r vfs.Recall) {
 		fs.refreshSize(r)
 		if r.Resized && fs.copies.watched(inode) {
 			_, _ = fs.client.AwaitChange(fs.life, r) // a failure is the errand's too
-			fs.settleEnd(inode, slack, nil)
+			fs.settleEnd(inode, slack)
 		}
 	})
 	// A write may hold a page while it waits for the lease, which the change's maker has.
@@ -221,7 +221,7 @@ func (k kernel) Reset() {
 				if _ = k.revalidate(k.life, &attr, false); doubted || !k.copies.checkedByKernel(&attr) {
 					_ = k.refresh(k.life, subject{inode: inode})
 				}
-				k.settleEnd(inode, 0, nil)
+				k.settleEnd(inode, 0)
 			}
 			if err != nil || isDir(&attr) {
 				dirs[inode] = true

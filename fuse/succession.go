@@ -106,10 +106,14 @@ func (g *gate) inherit(open vfs.Inherited) {
 	case open.Handle != nil:
 		attr := open.Handle.Attr()
 		attr.ForeignVersion = 0
+		var least int64
+		g.copies.withOpen(open.Inode, func(o *openInode) { least = o.end.least })
 		if f, _ := g.addFile(open.Number, open.Handle, &attr, uint32(open.Flags)); f.mapper {
 			g.mappable[open.Number] = open.Inode
 		}
-		g.copies.withOpen(open.Inode, func(o *openInode) { o.pagedUntil, o.writeLocked, o.end.least = math.MaxInt64, true, 0 })
+		g.copies.withOpen(open.Inode, func(o *openInode) {
+			o.pagedUntil, o.writeLocked, o.end.least = math.MaxInt64, true, min(max(least, open.End), attr.Size)
+		})
 	default:
 		g.specials.inherit(open.Inode, open.Release)
 	}

@@ -10,6 +10,7 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/fuse/internal/device"
 	"github.com/steadfs/steadfs/fuse/internal/proc"
 )
 
@@ -63,18 +64,15 @@ func (fs *filesystem) haveRepeated(ctx context.Context, f *openFile, inode vfs.I
 		return err
 	}
 	f.repeating.Store(true)
+	f.raced.Store(true)
 	// The errand waits for this write's lock on the inode, and is given a moment to be next.
-	fs.settleEnd(inode, time.Millisecond, func(err error) {
-		fs.log.Warn("cannot correct the kernel's size of a file, so RWF_APPEND may overwrite another mount's appends; use O_APPEND", "inode", inode, "error", err)
-		fs.copies.withOpen(inode, func(o *openInode) { o.end.watched = false })
-	})
+	fs.settleEnd(inode, time.Millisecond)
 	return errRepeat
 }
 
 // settleEnd has the kernel take a watched file's size, with no write between its choice of an
 // offset and its request. It waits only so long, as a call that has the inode's lock may be waiting for the lease.
-// failed may be nil.
-func (fs *filesystem) settleEnd(inode vfs.Inode, patience time.Duration, failed func(error)) {
+func (fs *filesystem) settleEnd(inode vfs.Inode, patience time.Duration) {
 	if !fs.copies.watched(inode) {
 		return
 	}
@@ -85,8 +83,9 @@ func (fs *filesystem) settleEnd(inode vfs.Inode, patience time.Duration, failed 
 		if err == nil {
 			err = fs.device.Touch(fs.life, at)
 		}
-		if err != nil && failed != nil && fs.life.Err() == nil {
-			failed(err)
+		if err != nil && fs.life.Err() == nil {
+			fs.log.Warn("cannot correct the kernel's size of a file, so RWF_APPEND may overwrite another mount's appends; use O_APPEND", "inode", inode, "error", err)
+			fs.copies.withOpen(inode, func(o *openInode) { o.end.watched = false })
 		}
 	})
 	select {
@@ -95,10 +94,21 @@ func (fs *filesystem) settleEnd(inode vfs.Inode, patience time.Duration, failed 
 	}
 }
 
-// settling reports whether a request is that errand's, which is to change nothing.
+// extended follows a call that leaves the kernel's size at end or beyond.
+func (fs *filesystem) extended(f *openFile, inode vfs.Inode, end int64) {
+	fs.copies.withOpen(inode, func(o *openInode) {
+		o.end.least = max(o.end.least, end)
+		end = o.end.least
+	})
+	if f.unseen {
+		f.KeepEnd(end)
+	}
+}
+
+// settling reports whether a request is that errand's, which is to change nothing. An earlier server may have sent it.
 func (fs *filesystem) settling(in *gofuse.SetAttrIn) bool {
 	const touch = gofuse.FATTR_ATIME_NOW | gofuse.FATTR_MTIME_NOW
-	return in.Valid&touch == touch && fs.device.IsCourier(in.Pid)
+	return in.Valid&touch == touch && (fs.device.IsCourier(in.Pid) || fs.copies.watched(vfs.Inode(in.NodeId)) && device.IsAnyCourier(in.Pid))
 }
 
 // settled comes while the kernel has the inode's lock, and is about to take these attributes.

@@ -42,6 +42,7 @@ func (fs *filesystem) write(ctx context.Context, in *gofuse.WriteIn, data []byte
 	if err := fs.put(ctx, f, in, data); err != nil {
 		return err
 	}
+	fs.extended(f, inode, int64(in.Offset)+int64(len(data)))
 	if err := fs.dropCapabilities(ctx, f); err != nil {
 		return err
 	}
@@ -105,7 +106,7 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 			f.shared.Store(true)
 		}
 	}
-	piece.Continues = f.repeating.Swap(false)
+	repeated := f.repeating.Swap(false)
 	piece.Loose = appends && !f.reader && in.Flags&syscall.O_DSYNC == 0 && f.MayAppendLoosely()
 	var offset int64
 	for followed, inHole := false, false; ; f.shared.Store(true) {
@@ -117,10 +118,11 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 		if piece.Offset = given; appends {
 			piece.Offset = vfs.AtEnd
 		}
-		if appends && !followed {
+		if (appends || blind && f.raced.Load()) && !followed {
 			followed = true
 			piece.Continues, piece.Unfinished = f.record.follow(in.Pid, mayBeCut)
 		}
+		piece.Continues = piece.Continues || repeated
 		var err error
 		if offset, err = f.Put(ctx, data, piece); err == nil {
 			break

@@ -37,6 +37,7 @@ type Handle struct {
 	leased bool
 	// open is set by Keep.
 	open Open
+	end  int64
 	kept stash.Record
 }
 

@@ -40,6 +40,8 @@ type Inherited struct {
 	Handle  *Handle
 	Dir     *Dir
 	Release func()
+	// End is from KeepEnd.
+	End int64
 }
 
 // TakeInherited returns what earlier processes had open, once. Release each.
@@ -293,7 +295,8 @@ func (s *succession) restoreHandles() map[uint64]*Handle {
 		h := handles[kept.Number]
 		if h == nil {
 			h = s.restoreHandle(kept)
-			handles[kept.Number], s.inherited = h, append(s.inherited, Inherited{Open: kept.Open, Handle: h})
+			h.end = kept.End
+			handles[kept.Number], s.inherited = h, append(s.inherited, Inherited{Open: kept.Open, Handle: h, End: kept.End})
 		}
 		h.err = decodeError(r.Tail())
 		h.kept.Replace(r)

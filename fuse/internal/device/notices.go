@@ -8,6 +8,7 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/steadfs/steadfs/fuse/internal/proc"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 )
@@ -82,6 +83,9 @@ func unpack(body []byte) (from, to mountpoint.Spot, name string) {
 func (d *Device) IsCourier(thread uint32) bool {
 	return unix.Tgkill(int(d.courier.pid.Load()), int(thread), 0) == nil // which sends no signal, and refuses zeros
 }
+
+// IsAnyCourier is IsCourier for those of earlier servers too, which finish their errands. It needs /proc.
+func IsAnyCourier(thread uint32) bool { return proc.Program(thread) == courierName }
 
 // StopCourier waits for the notices that are under way, and refuses more.
 func (d *Device) StopCourier() { d.courier.stop() }

@@ -27,6 +27,12 @@ func number(status, name string) uint32 {
 // ProcessOf returns the process that a thread belongs to; zero if it has ended.
 func ProcessOf(thread uint32) uint32 { return number(read(thread, "status"), "Tgid") }
 
+// Program returns the name that a thread's process was started under.
+func Program(thread uint32) string {
+	name, _, _ := strings.Cut(read(thread, "cmdline"), "\x00")
+	return name
+}
+
 // Lineage returns a thread's process, then its parent, and so on.
 func Lineage(thread uint32) (pids []uint32) {
 	for thread != 0 && len(pids) < maxLineage {

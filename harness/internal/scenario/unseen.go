@@ -45,13 +45,14 @@ func unseenAppenders(t *rig.T) {
 	b, unmountB := addUnseeingMount(t, c, "b")
 	var repeats atomic.Int64
 	put := func(f *os.File, p []byte, offset int64, flags int) {
-		_, err := unix.Pwritev2(int(f.Fd()), [][]byte{p}, offset, flags)
+		n, err := unix.Pwritev2(int(f.Fd()), [][]byte{p}, offset, flags)
 		for ; errors.Is(err, unix.EINTR); repeats.Add(1) {
-			_, err = unix.Pwritev2(int(f.Fd()), [][]byte{p}, offset, flags)
+			n, err = unix.Pwritev2(int(f.Fd()), [][]byte{p}, offset, flags)
 		}
 		t.Check("no-errors", errors.Join(err, f.Sync()))
+		t.Expect("no-errors", n == len(p), "a write of %d bytes took %d", len(p), n)
 	}
-	record := func(writer, i int) []byte { return fmt.Appendf(nil, "%d %04d\n", writer, i) }
+	record := func(writer, i int) []byte { return fmt.Appendf(nil, "%d %061d\n", writer, i) }
 	length := int64(len(record(0, 0)))
 	// with has the file open on both mounts for work, and returns what it then holds.
 	with := func(name string, mode int, work func([2]*os.File)) string {
@@ -102,6 +103,13 @@ func unseenAppenders(t *rig.T) {
 			for i := range records {
 				put(files[i%2], record(0, i), 0, unix.RWF_APPEND)
 				put(files[1-i%2], record(1, i), int64(i)*length, 0)
+				want.Write(record(1, i))
+			}
+			// Each goes over what it has added itself, after the other has.
+			for _, i := range []int{0, 1} {
+				put(files[i], record(0, i), int64(want.Len()), 0)
+				put(files[1-i], record(0, i), int64(want.Len()), 0)
+				put(files[i], record(1, i), int64(want.Len()), 0)
 				want.Write(record(1, i))
 			}
 		})

@@ -48,8 +48,12 @@ func (p *parts) returnTime() time.Duration {
 	return p.Config.Storage.SealIdle.Duration + 2*p.Config.Storage.CompactEvery.Duration + slack
 }
 
-// borrowBeats is the heartbeats in which the blocks that a copy replaces are deleted, and DataNodes report the room.
-const borrowBeats = 10
+// borrowTime covers deleting the blocks that a copy replaces, and the DataNodes' reporting the room.
+// It ends between rounds, so that a compactor that gets nowhere holds no writer for good.
+func (p *parts) borrowTime() time.Duration {
+	const beats = 10
+	return min(beats*p.Config.Storage.Heartbeat.Duration, p.Config.Storage.CompactEvery.Duration/2)
+}
 
 // copying keeps writers waiting for the room that a copy takes. Copies that keep failing do not.
 func (p *parts) copying() {
@@ -57,7 +61,7 @@ func (p *parts) copying() {
 	y.mu.Lock()
 	defer y.mu.Unlock()
 	if now := time.Now(); now.Sub(y.begun) > p.returnTime() {
-		y.begun, y.borrowed = now, now.Add(borrowBeats*p.Config.Storage.Heartbeat.Duration)
+		y.begun, y.borrowed = now, now.Add(p.borrowTime())
 	}
 }
 
@@ -66,7 +70,7 @@ func (p *parts) compacting() {
 	y, now := &p.yielding, time.Now()
 	y.mu.Lock()
 	defer y.mu.Unlock()
-	y.begun, y.borrowed = time.Time{}, now.Add(borrowBeats*p.Config.Storage.Heartbeat.Duration)
+	y.begun, y.borrowed = time.Time{}, now.Add(p.borrowTime())
 	if now.Before(y.returning) {
 		y.returning = now.Add(p.returnTime())
 	}

@@ -48,7 +48,7 @@ func TestAWriterWaitsForTheRoomThatTheCompactorHasTaken(t *testing.T) {
 		beginCopy := func() {
 			ask(w, wire.Allocate, &wire.AllocateRequest{Call: compactor.next(), Reclaims: true, Background: true})
 		}
-		const wait = borrowBeats * 500 * time.Millisecond
+		const wait = 5 * time.Second
 		expect(0, errs.NoSpace)
 		beginCopy()
 		expect(wait-1, errs.Overloaded)
