@@ -10,7 +10,10 @@ import (
 const (
 	// writeOutEvery is how many bytes gather before the disk is asked to start on them.
 	writeOutEvery = 1 << 20
-	pageSize      = 4096
+	// So many bytes between two syncs are a stream. It leaves the kernel's cache once it is
+	// durable, so that it reuses the same memory, and does not push out what is being read.
+	streamFrom = 1 << 20
+	pageSize   = 4096
 )
 
 // Appender is the only way to add to an open shard, for one goroutine. A shard
@@ -23,6 +26,7 @@ type Appender struct {
 	named   bool // the file's name is durable
 	purpose Purpose
 	out     writeOut
+	synced  int64
 }
 
 // Create makes an empty open shard from the block, column and generation of info.
@@ -92,7 +96,7 @@ func (a *Appender) Append(first int, frames []byte, sync bool) error {
 			a.out.advance(sh.file, fileSize(first)+size)
 			return nil
 		}
-		return a.sync()
+		return a.sync(fileSize(first) + size)
 	})
 	if err != nil {
 		sh.closeFile()
@@ -135,9 +139,16 @@ func (a *Appender) writableLocked() error {
 	return nil
 }
 
-func (a *Appender) sync() error {
-	if err := a.shard.file.Sync(); err != nil || a.named {
+// sync makes the shard durable, which now has this size.
+func (a *Appender) sync(size int64) error {
+	if err := a.shard.file.Sync(); err != nil {
 		return err
+	}
+	if size-a.synced >= streamFrom {
+		a.shard.file.Uncache(size / pageSize * pageSize) // the next append changes the last page
+	}
+	if a.synced = size; a.named {
+		return nil
 	}
 	a.named = true
 	return a.store.fs.SyncDir(a.shard.volume.path(""))

@@ -58,8 +58,8 @@ type File interface {
 	Sync() error
 	// StartWriteOut begins writing a range without waiting, to shorten the next Sync.
 	StartWriteOut(offset, length int64)
-	// Uncache has the kernel let go of the pages that are synced.
-	Uncache()
+	// Uncache has the kernel let go of the whole pages below size that are synced.
+	Uncache(size int64)
 }
 
 // ErrLocked means that another process holds a directory.
@@ -239,8 +239,8 @@ func (f osFile) StartWriteOut(offset, length int64) {
 	_ = f.control(func(fd int) error { return unix.SyncFileRange(fd, offset, length, unix.SYNC_FILE_RANGE_WRITE) })
 }
 
-func (f osFile) Uncache() {
-	_ = f.control(func(fd int) error { return unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) }) // it is only advice
+func (f osFile) Uncache(size int64) {
+	_ = f.control(func(fd int) error { return unix.Fadvise(fd, 0, size, unix.FADV_DONTNEED) }) // it is only advice
 }
 
 // control keeps the descriptor open while call runs.

@@ -104,7 +104,7 @@ func (f *file) Size() (size int64, err error) {
 
 func (f *file) StartWriteOut(_, _ int64) {}
 
-func (f *file) Uncache() {}
+func (f *file) Uncache(int64) {}
 
 func (f *file) Close() error {
 	f.disk.mu.Lock()

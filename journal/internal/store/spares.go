@@ -114,7 +114,7 @@ func (p *spares) prepare(path string) (_ *segment, err error) {
 	if err != nil {
 		return nil, errors.Join(err, s.file.Close(), p.fs.Remove(path))
 	}
-	s.file.Uncache() // the zeros lie in large pages, which every later sync would have to go through
+	s.file.Uncache(int64(p.SegmentSize)) // the zeros lie in large pages, which every later sync would have to go through
 	return s, nil
 }
 
