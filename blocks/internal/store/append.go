@@ -27,6 +27,8 @@ type Appender struct {
 	purpose Purpose
 	out     writeOut
 	synced  int64
+	// stream writes an erasure-coded shard, whose appends are long. Its padding is less than a frame, and the seal cuts it off.
+	stream *disk.Stream
 }
 
 // Create makes an empty open shard from the block, column and generation of info.
@@ -59,7 +61,11 @@ func (s *Store) Create(info Info, purpose Purpose) (*Appender, error) {
 		s.drop(sh)
 		return nil, err
 	}
-	return &Appender{store: s, shard: sh, key: info.key(), purpose: purpose}, nil
+	a := &Appender{store: s, shard: sh, key: info.key(), purpose: purpose}
+	if !info.Replica {
+		a.stream = disk.NewStream(sh.file)
+	}
+	return a, nil
 }
 
 func sealed(info Info) error {
@@ -85,10 +91,7 @@ func (a *Appender) Append(first int, frames []byte, sync bool) error {
 				return err
 			}
 			spent = true
-			if err := sh.volume.write(a.purpose, size, func() error {
-				_, err := sh.file.WriteAt(frames, fileSize(first))
-				return err
-			}); err != nil {
+			if err := sh.volume.write(a.purpose, size, func() error { return a.write(first, frames) }); err != nil {
 				return err
 			}
 		}
@@ -113,6 +116,14 @@ func (a *Appender) Append(first int, frames []byte, sync bool) error {
 		sh.settled = sh.info.Chunks
 	}
 	return a.writableLocked()
+}
+
+func (a *Appender) write(first int, frames []byte) error {
+	if a.stream != nil {
+		return a.stream.Append(frames)
+	}
+	_, err := a.shard.file.WriteAt(frames, fileSize(first))
+	return err
 }
 
 func (a *Appender) admit(first int) error {

@@ -114,10 +114,6 @@ func (f faultyFile) WriteAt(p []byte, offset int64) (n int, err error) {
 	return n, err
 }
 
-func (f faultyFile) Zero(size int64) error {
-	return f.process.write(func() error { return f.File.Zero(size) })
-}
-
 func (f faultyFile) Truncate(size int64) error {
 	return f.process.write(func() error { return f.File.Truncate(size) })
 }

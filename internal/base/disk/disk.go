@@ -11,7 +11,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -52,9 +51,6 @@ type File interface {
 	io.Closer
 	Size() (int64, error)
 	Truncate(size int64) error
-	// Zero writes the file's first bytes as zeros, and if it can keeps them out of the kernel's
-	// cache. Nothing else may use the file meanwhile.
-	Zero(size int64) error
 	Sync() error
 	// StartWriteOut begins writing a range without waiting, to shorten the next Sync.
 	StartWriteOut(offset, length int64)
@@ -196,35 +192,6 @@ func (f osFile) Size() (int64, error) {
 		return 0, err
 	}
 	return info.Size(), nil
-}
-
-// zeros start at a page, as direct I/O needs: Go gives large objects pages of their own.
-var zeros = sync.OnceValue(func() []byte { return make([]byte, 256<<10) })
-
-func (f osFile) Zero(size int64) error {
-	setFlags := func(flags int) error {
-		return f.control(func(fd int) error {
-			_, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags)
-			return err
-		})
-	}
-	var done int64
-	write := func() error {
-		for done < size {
-			n, err := f.WriteAt(zeros()[:min(int64(len(zeros())), size-done)], done)
-			if done += int64(n); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	if setFlags(unix.O_DIRECT) == nil {
-		err := write()
-		if unset := setFlags(0); unset != nil || !errors.Is(err, unix.EINVAL) { // which is for a size that direct I/O cannot take
-			return errors.Join(err, unset)
-		}
-	}
-	return write()
 }
 
 func (f osFile) Sync() error {

@@ -53,11 +53,6 @@ func (f *file) WriteAt(p []byte, offset int64) (n int, err error) {
 	return n, err
 }
 
-func (f *file) Zero(size int64) error {
-	_, err := f.WriteAt(make([]byte, size), 0)
-	return err
-}
-
 func (f *file) Truncate(size int64) error {
 	return f.do("Truncate", func() error { return f.setSize(int(size)) })
 }

@@ -119,7 +119,7 @@ type batch struct {
 	run    []byte
 }
 
-var zeros [64 << 10]byte
+var zeros [512 << 10]byte
 
 // size is the batch's size on disk.
 func (b batch) size() int { return (batchHeader + len(b.run) + sector - 1) / sector * sector }

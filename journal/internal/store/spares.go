@@ -105,7 +105,7 @@ func (p *spares) prepare(path string) (_ *segment, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = s.file.Zero(int64(p.SegmentSize)); err == nil {
+	if err = zeroOut(s.file, p.SegmentSize); err == nil {
 		_, err = s.file.WriteAt(s.encode(), 0)
 	}
 	if err == nil {
@@ -116,6 +116,14 @@ func (p *spares) prepare(path string) (_ *segment, err error) {
 	}
 	s.file.Uncache(int64(p.SegmentSize)) // the zeros lie in large pages, which every later sync would have to go through
 	return s, nil
+}
+
+func zeroOut(f disk.File, size int) (err error) {
+	stream := disk.NewStream(f)
+	for ; size > 0 && err == nil; size -= len(zeros) {
+		err = stream.Append(zeros[:min(size, len(zeros))])
+	}
+	return errors.Join(err, stream.End())
 }
 
 // create does not take the disk's last bytes from others for a segment that cannot fit.
