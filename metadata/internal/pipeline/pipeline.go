@@ -16,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -195,6 +196,10 @@ func (p *Pipeline) inTurn(confirm bool, steps func()) error {
 		applied = p.flying[len(p.flying)-1].applied
 	}
 	p.mu.Unlock()
+	if wrote && p.parts.Store.HalfBacklog() {
+		runtime.Gosched() // the records leave first, and the store works while the JournalNodes sync
+		p.parts.Store.Settle()
+	}
 	if applied != nil {
 		select {
 		case <-applied:

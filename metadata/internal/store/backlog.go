@@ -16,8 +16,8 @@ import (
 // write reaches Pebble. A view or a checkpoint first settles the backlog, and an overlay keeps
 // what is in it. A crash loses it, as it does a memtable.
 const (
-	maxBacklogRecords = 32
-	maxBacklogBytes   = 256 << 10
+	maxBacklogRecords = 64
+	maxBacklogBytes   = 512 << 10
 	// maxUncompacted is well below the tables at which Pebble stops writes.
 	maxUncompacted = 16
 )
@@ -63,6 +63,24 @@ func (db *database) hold(r run) error {
 		return db.settleLocked()
 	}
 	return nil
+}
+
+// HalfBacklog reports whether Settle is worth calling.
+func (s *Store) HalfBacklog() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == nil {
+		return false
+	}
+	first := s.current.backlog.first.Load()
+	return first != 0 && s.applied.Load()+1 >= first+maxBacklogRecords/2
+}
+
+// Settle is for a caller with time to spare, and saves a later Apply the work. That one reports any failure.
+func (s *Store) Settle() {
+	if db, err := s.useSettled(); err == nil {
+		db.users.Done()
+	}
 }
 
 // settle gives Pebble all that has been applied.
