@@ -102,7 +102,10 @@ func (fs *filesystem) SetAttr(cancel <-chan struct{}, in *gofuse.SetAttrIn, out 
 	}
 	if err == nil {
 		out.SetTimeout(fs.copies.giveAttr(r, &attr, byChange))
-		fs.copies.settled(&attr)
+		// The kernel sends a request for less in the middle of a write, whose offset it has chosen.
+		if in.Valid&(gofuse.FATTR_SIZE|gofuse.FATTR_MTIME) != 0 {
+			fs.copies.settled(&attr)
+		}
 		fillAttr(&out.Attr, &attr)
 	}
 	return r.status(err)

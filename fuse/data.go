@@ -71,6 +71,7 @@ func (fs *filesystem) fallocate(ctx context.Context, in *gofuse.FallocateIn) err
 		if err := f.Extend(ctx, offset+length); err != nil {
 			return err
 		}
+		fs.copies.extended(vfs.Inode(in.NodeId), offset+length)
 	}
 	return fs.dropSetidUnlessRoot(ctx, f, &in.Caller)
 }
@@ -115,7 +116,7 @@ func (fs *filesystem) CopyFileRange(cancel <-chan struct{}, in *gofuse.CopyFileR
 		return 0, gofuse.ENOTSUP // the kernel then reads and writes, and so finds any end of file
 	}
 	if err == nil {
-		fs.extended(target, vfs.Inode(in.NodeIdOut), int64(in.OffOut)+n)
+		fs.copies.extended(vfs.Inode(in.NodeIdOut), int64(in.OffOut)+n)
 	}
 	return uint32(n), r.status(err)
 }

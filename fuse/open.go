@@ -25,8 +25,9 @@ type openFile struct {
 	shared atomic.Bool
 	// sized means that the kernel surely had the file's size at the open, and unseen that it has unseenFlag.
 	sized, unseen bool
-	// repeating means that its last write was answered errRepeat, and raced that any was.
-	repeating, raced atomic.Bool
+	// repeating means that its last write was answered errRepeat, and raced is the uptime at which any last was.
+	repeating atomic.Bool
+	raced     atomic.Int64
 	// probed means that a write has had its flags looked at.
 	probed atomic.Bool
 	record record
@@ -58,11 +59,8 @@ func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags 
 	if f == nil {
 		flags = withUnseen(flags, r.pid)
 		h.Keep(r.unique, uint64(flags))
-		if f, current = fs.addFile(r.unique, h, attr, flags); f.unseen {
-			if fs.copies.mayBeOldEnd(attr.Inode, attr.Size-1, attr.Size, attr.ForeignVersion) {
-				fs.settleEnd(attr.Inode, slack)
-			}
-			fs.extended(f, attr.Inode, 0)
+		if f, current = fs.addFile(r.unique, h, attr, flags); f.unseen && fs.copies.mayBeOldEnd(attr.Inode, attr.Size-1, attr.Size, attr.ForeignVersion) {
+			fs.settleEnd(attr.Inode, slack)
 		}
 	}
 	if out.Fh = r.unique; f.direct {
@@ -83,7 +81,7 @@ func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flag
 	f.direct = f.writable && flags&syscall.O_APPEND != 0 || !f.reader && fs.device.Has(gofuse.CAP_DIRECT_IO_ALLOW_MMAP)
 	current, f.sized = fs.copies.opened(attr, f.reader, f.mapper)
 	if f.unseen = flags&unseenFlag != 0; f.unseen {
-		fs.copies.withOpen(attr.Inode, func(o *openInode) { o.end.watched = true })
+		fs.watch(attr.Inode)
 	}
 	fs.files.add(number, f)
 	return f, current

@@ -60,7 +60,8 @@ func (o *openInode) adjust(a *vfs.Attr) bool {
 	if o.oldSize >= 0 {
 		a.Size = min(a.Size, o.oldSize)
 	}
-	o.size, o.mtime, o.end.least = a.Size, a.Mtime, min(o.end.least, a.Size)
+	o.size, o.mtime = a.Size, a.Mtime
+	o.end.setLeast(min(o.end.least, a.Size))
 	return o.oldSize < 0
 }
 
@@ -77,7 +78,7 @@ func (c *copies) opened(a *vfs.Attr, reader, mapper bool) (current, sized bool) 
 			o.end = kernelEnd{known: a.ForeignVersion, least: a.Size}
 		}
 	}
-	o.end.least = min(o.end.least, a.Size)
+	o.end.setLeast(min(o.end.least, a.Size))
 	o.count(1, reader, mapper)
 	// The client can merge a mapping's page only if it knows what that was read from.
 	return current && (!mapper || o.mappers > 1), sized
@@ -100,6 +101,7 @@ func (c *copies) released(inode vfs.Inode, reader, mapper bool, pages uint64) (d
 	o := c.open[inode]
 	if o.count(-1, reader, mapper); o.handles == 0 {
 		delete(c.open, inode)
+		o.end.kept.Free()
 	}
 	c.slotLocked(inode).pages = pages
 	if dropAttrs = o.padded && o.mappers == 0; dropAttrs {

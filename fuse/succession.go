@@ -92,6 +92,7 @@ func (h *Heir) Serve(c *vfs.Client, options Options) (_ *Server, err error) {
 	for _, open := range c.TakeInherited() {
 		s.gate.inherit(open)
 	}
+	fs.inheritEnds()
 	fs.makeUpForSync()
 	s.start()
 	kernel{fs}.Reset() // the last process may have heard of a change, and not yet dropped the pages
@@ -106,13 +107,12 @@ func (g *gate) inherit(open vfs.Inherited) {
 	case open.Handle != nil:
 		attr := open.Handle.Attr()
 		attr.ForeignVersion = 0
-		var least int64
-		g.copies.withOpen(open.Inode, func(o *openInode) { least = o.end.least })
 		if f, _ := g.addFile(open.Number, open.Handle, &attr, uint32(open.Flags)); f.mapper {
 			g.mappable[open.Number] = open.Inode
 		}
 		g.copies.withOpen(open.Inode, func(o *openInode) {
-			o.pagedUntil, o.writeLocked, o.end.least = math.MaxInt64, true, min(max(least, open.End), attr.Size)
+			o.pagedUntil, o.writeLocked = math.MaxInt64, true
+			o.end.setLeast(0)
 		})
 	default:
 		g.specials.inherit(open.Inode, open.Release)

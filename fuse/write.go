@@ -42,7 +42,7 @@ func (fs *filesystem) write(ctx context.Context, in *gofuse.WriteIn, data []byte
 	if err := fs.put(ctx, f, in, data); err != nil {
 		return err
 	}
-	fs.extended(f, inode, int64(in.Offset)+int64(len(data)))
+	fs.copies.extended(inode, int64(in.Offset)+int64(len(data)))
 	if err := fs.dropCapabilities(ctx, f); err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 		if piece.Offset = given; appends {
 			piece.Offset = vfs.AtEnd
 		}
-		if (appends || blind && f.raced.Load()) && !followed {
+		if (appends || blind && fs.copies.mayBeRacing(f, inode, given)) && !followed {
 			followed = true
 			piece.Continues, piece.Unfinished = f.record.follow(in.Pid, mayBeCut)
 		}

@@ -37,7 +37,6 @@ type Handle struct {
 	leased bool
 	// open is set by Keep.
 	open Open
-	end  int64
 	kept stash.Record
 }
 

@@ -95,7 +95,6 @@ type handleRecord struct {
 	Opener       thread
 	User         keptUser
 	Write, IsDir bool
-	End          int64
 }
 
 // listingRecord has as its tail the names from which an open directory may go on, each ended by a zero.
@@ -296,19 +295,9 @@ func (h *Handle) Keep(number, flags uint64) {
 	h.keepLocked()
 }
 
-// KeepEnd adds to what Keep has kept a size that the kernel is known to have reached.
-func (h *Handle) KeepEnd(end int64) {
-	h.file.mu.Lock()
-	defer h.file.mu.Unlock()
-	if h.end != end {
-		h.end = end
-		h.keepLocked()
-	}
-}
-
 func (h *Handle) keepLocked() {
 	if h.open.Number != 0 {
-		r := handleRecord{Open: h.open, Session: h.session.ID(), Fence: h.fence, Opener: h.opener, User: keepUser(h.user), Write: h.write, End: h.end}
+		r := handleRecord{Open: h.open, Session: h.session.ID(), Fence: h.fence, Opener: h.opener, User: keepUser(h.user), Write: h.write}
 		h.kept.Replace(stash.Put(h.file.client.stash, keptHandle, r, encodeError(h.err)))
 	}
 }

@@ -40,8 +40,6 @@ type Inherited struct {
 	Handle  *Handle
 	Dir     *Dir
 	Release func()
-	// End is from KeepEnd.
-	End int64
 }
 
 // TakeInherited returns what earlier processes had open, once. Release each.
@@ -295,8 +293,7 @@ func (s *succession) restoreHandles() map[uint64]*Handle {
 		h := handles[kept.Number]
 		if h == nil {
 			h = s.restoreHandle(kept)
-			h.end = kept.End
-			handles[kept.Number], s.inherited = h, append(s.inherited, Inherited{Open: kept.Open, Handle: h, End: kept.End})
+			handles[kept.Number], s.inherited = h, append(s.inherited, Inherited{Open: kept.Open, Handle: h})
 		}
 		h.err = decodeError(r.Tail())
 		h.kept.Replace(r)

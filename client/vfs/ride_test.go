@@ -9,20 +9,28 @@ import (
 	"github.com/steadfs/steadfs/internal/testkit/clustertest"
 )
 
-func TestOthersSeeTheAttributesOfANewFileThatIsStillOpen(t *testing.T) {
-	r, ctx := racer{t: t}, t.Context()
+// startForRiders starts a cluster, and returns a way to connect to it. The clients have a term.
+func startForRiders(t *testing.T) (connect func(rides bool) racer) {
+	r := racer{t: t}
 	cluster, err := clustertest.Start()
 	r.must(err)
-	defer func() { r.must(cluster.Stop()) }()
-	other, err := Connect(ctx, cluster.Env(""), Options{})
-	r.must(err)
-	defer func() { r.must(other.Close()) }()
-	for kind, rides := range map[string]bool{"mount": true, "library": false} {
-		r.Client, err = Connect(ctx, cluster.Env(""), Options{RideCreates: rides})
+	t.Cleanup(func() { r.must(cluster.Stop()) })
+	return func(rides bool) racer {
+		c, err := Connect(t.Context(), cluster.Env(""), Options{RideCreates: rides})
 		r.must(err)
-		for !r.cache.Live() {
-			r.wake(ctx)
+		t.Cleanup(func() { r.must(c.Close()) })
+		for !c.cache.Live() {
+			c.wake(t.Context())
 		}
+		return racer{t: t, Client: c}
+	}
+}
+
+func TestOthersSeeTheAttributesOfANewFileThatIsStillOpen(t *testing.T) {
+	connect, ctx := startForRiders(t), t.Context()
+	other := connect(false)
+	for kind, rides := range map[string]bool{"mount": true, "library": false} {
+		r := connect(rides)
 		dir, err := r.Make(ctx, Root, kind, Node{Mode: modeDir | 0o755})
 		r.must(err)
 		// The first create can ride, and the second is in a directory that both have used.
@@ -44,24 +52,12 @@ func TestOthersSeeTheAttributesOfANewFileThatIsStillOpen(t *testing.T) {
 			}
 			h.Release()
 		}
-		r.must(r.Close())
 	}
 }
 
 func TestAttributesThatRodeDoNotUndoAnothersLaterOnes(t *testing.T) {
-	r, ctx := racer{t: t}, t.Context()
-	cluster, err := clustertest.Start()
-	r.must(err)
-	defer func() { r.must(cluster.Stop()) }()
-	other, err := Connect(ctx, cluster.Env(""), Options{})
-	r.must(err)
-	defer func() { r.must(other.Close()) }()
-	r.Client, err = Connect(ctx, cluster.Env(""), Options{RideCreates: true})
-	r.must(err)
-	defer func() { r.must(r.Close()) }()
-	for !r.cache.Live() {
-		r.wake(ctx)
-	}
+	connect, ctx := startForRiders(t), t.Context()
+	r, other := connect(true), connect(false)
 	dir, err := r.Make(ctx, Root, "dir", Node{Mode: modeDir | 0o755})
 	r.must(err)
 	h, err := r.Create(ctx, dir.Inode, "file", Node{Mode: 0o644}, true)

@@ -110,7 +110,7 @@ func (s *Store) cut(v view, info *Info) error {
 	if err = errors.Join(err, f.Close()); err != nil {
 		return err
 	}
-	if err := s.rename(v.shard, *info); err != nil || size == fileSize(info.Chunks) {
+	if err := s.rename(v.shard, *info); err != nil || size < fileSize(info.Chunks+1) { // padding frees nothing
 		return err
 	}
 	return s.freed(v.volume)

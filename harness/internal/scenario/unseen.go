@@ -114,6 +114,12 @@ func unseenAppenders(t *rig.T) {
 			}
 		})
 		t.Expect("right-bytes", content == want.String(), "writes by turns left %q", content)
+		content = with(fmt.Sprint("allocated", mode), mode, func(files [2]*os.File) {
+			t.Must(errors.Join(unix.Fallocate(int(files[0].Fd()), 0, 0, length), files[0].Sync()))
+			put(files[1], record(1, 0), 0, 0)
+			put(files[0], record(0, 0), 0, 0)
+		})
+		t.Expect("right-bytes", content == all[0], "an allocated file holds %q", content)
 		t.Expect("no-errors", repeats.Load() == 0, "%d calls that did not race were interrupted", repeats.Load())
 	}
 	unmountA()

@@ -2,9 +2,8 @@ package disk
 
 import (
 	"errors"
-	"runtime"
 	"slices"
-	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -58,7 +57,7 @@ func (s *Stream) End() error {
 func (s *Stream) Append(p []byte) error {
 	if s.direct {
 		// A filesystem may take the flag, and then want larger units.
-		if err := s.appendDirectly(p); s.end > 0 || !errors.Is(err, unix.EINVAL) {
+		if err := s.appendDirectly(p); !errors.Is(err, unix.EINVAL) {
 			return err
 		} else if err := s.End(); err != nil {
 			return err
@@ -72,17 +71,14 @@ func (s *Stream) Append(p []byte) error {
 }
 
 func (s *Stream) appendDirectly(p []byte) error {
-	st, err := newStage()
-	if err != nil {
-		return err
-	}
-	defer stages.Put(st)
+	stage, giveBack := borrowStage(min(len(p)+2*directUnit, stageSize))
+	defer giveBack()
 	end, tail := s.end, s.tail
 	for part := range slices.Chunk(p, stageSize-directUnit) {
-		staged := append(append(st.bytes[:0], tail...), part...)
+		staged := append(append(stage[:0], tail...), part...)
 		whole := (len(staged) + directUnit - 1) / directUnit * directUnit
-		clear(st.bytes[len(staged):whole])
-		if _, err := s.file.WriteAt(st.bytes[:whole], end-int64(len(tail))); err != nil {
+		clear(stage[len(staged):whole])
+		if _, err := s.file.WriteAt(stage[:whole], end-int64(len(tail))); err != nil {
 			return err
 		}
 		end, tail = end+int64(len(part)), slices.Clone(staged[len(staged)/directUnit*directUnit:])
@@ -91,22 +87,30 @@ func (s *Stream) appendDirectly(p []byte) error {
 	return nil
 }
 
-// stage is aligned memory, which lasts as long as it is referred to.
-type stage struct{ bytes []byte }
-
-// stages has one for each write that was lately under way. The garbage collector empties it.
-var stages sync.Pool
-
-func newStage() (*stage, error) {
-	if st, ok := stages.Get().(*stage); ok {
-		return st, nil
+// stages has a token for each huge page that a process may keep, which is nil until it is first needed.
+var stages = func() chan []byte {
+	const count = 4
+	tokens := make(chan []byte, count)
+	for range count {
+		tokens <- nil
 	}
-	mapped, err := unix.Mmap(-1, 0, stageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	if err != nil {
-		return nil, err
+	return tokens
+}()
+
+// borrowStage returns aligned memory. It never waits, as a stalled disk may have all the huge pages.
+func borrowStage(size int) (stage []byte, giveBack func()) {
+	select {
+	case stage = <-stages:
+		if stage == nil {
+			stage, _ = unix.Mmap(-1, 0, stageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON) // nil if it fails
+			_ = unix.Madvise(stage, unix.MADV_HUGEPAGE)                                                            // small pages serve too
+		}
+		if stage != nil {
+			return stage, func() { stages <- stage }
+		}
+		stages <- nil
+	default:
 	}
-	_ = unix.Madvise(mapped, unix.MADV_HUGEPAGE) // small pages serve too
-	st := &stage{mapped}
-	runtime.AddCleanup(st, func(mapped []byte) { _ = unix.Munmap(mapped) }, mapped)
-	return st, nil
+	room := make([]byte, size+directUnit)
+	return room[-uintptr(unsafe.Pointer(&room[0]))%directUnit:], func() {}
 }

@@ -1,4 +1,4 @@
-package disk_test
+package disk
 
 import (
 	"bytes"
@@ -7,17 +7,24 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-
-	"github.com/steadfs/steadfs/internal/base/disk"
 )
 
 func TestAStreamHoldsWhatWasAppendedWhileItIsRead(t *testing.T) {
+	t.Run("with a huge page", checkStream)
+	for range cap(stages) {
+		_, giveBack := borrowStage(1)
+		defer giveBack()
+	}
+	t.Run("with none left", checkStream)
+}
+
+func checkStream(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "stream")
-	f, err := disk.OS{}.Create(path)
+	f, err := OS{}.Create(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	s, random := disk.NewStream(f), rand.NewChaCha8([32]byte{})
+	s, random := NewStream(f), rand.NewChaCha8([32]byte{})
 	var want []byte
 	expect := func(err error) {
 		t.Helper()
