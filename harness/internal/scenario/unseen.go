@@ -19,7 +19,7 @@ import (
 func init() {
 	register(rig.Scenario{
 		Name:  "unseen-appenders",
-		Story: "Two mounts cannot see their callers' flags. Racing RWF_APPEND calls lose nothing, racing overwrites stay in place, and calls that do not race are never interrupted.",
+		Story: "Two mounts cannot see their callers' flags. Racing RWF_APPEND calls lose nothing, even if a server crashes, racing overwrites stay in place, and calls that do not race are never interrupted.",
 		Needs: []rig.Need{rig.Root, rig.Program("unshare")}, CI: true,
 		Run: unseenAppenders,
 	})
@@ -43,6 +43,13 @@ func unseenAppenders(t *rig.T) {
 	c := t.Cluster(rig.Options{})
 	a, unmountA := addUnseeingMount(t, c, "a")
 	b, unmountB := addUnseeingMount(t, c, "b")
+	crash := func() {
+		servers := rig.ServersAt(a)
+		t.Expect("story", len(servers) == 1, "the mount has the servers %v", servers)
+		for _, pid := range servers {
+			t.Check("story", syscall.Kill(pid, syscall.SIGKILL))
+		}
+	}
 	var repeats atomic.Int64
 	put := func(f *os.File, p []byte, offset int64, flags int) {
 		n, err := unix.Pwritev2(int(f.Fd()), [][]byte{p}, offset, flags)
@@ -69,12 +76,15 @@ func unseenAppenders(t *rig.T) {
 		t.Must(err)
 		return string(content)
 	}
-	racing := func(flags int) func([2]*os.File) {
+	racing := func(flags int, fault func()) func([2]*os.File) {
 		return func(files [2]*os.File) {
 			var writing sync.WaitGroup
 			for writer, f := range files {
 				writing.Go(func() {
 					for i := range records {
+						if writer == 1 && i == records/2 {
+							fault()
+						}
 						put(f, record(writer, i), int64(i)*length, flags)
 					}
 				})
@@ -87,10 +97,10 @@ func unseenAppenders(t *rig.T) {
 		all = append(all, string(record(i/records, i%records)))
 	}
 	for _, mode := range []int{os.O_WRONLY, os.O_RDWR} {
-		got := slices.Sorted(strings.Lines(with(fmt.Sprint("appended", mode), mode, racing(unix.RWF_APPEND))))
+		got := slices.Sorted(strings.Lines(with(fmt.Sprint("appended", mode), mode, racing(unix.RWF_APPEND, crash))))
 		t.Expect("durability", slices.Equal(got, all), "%d of %d appended records are there", len(got), len(all))
 
-		got = slices.Collect(strings.Lines(with(fmt.Sprint("overwritten", mode), mode, racing(0))))
+		got = slices.Collect(strings.Lines(with(fmt.Sprint("overwritten", mode), mode, racing(0, func() {}))))
 		placed := len(got) == records
 		for i := 0; placed && i < records; i++ {
 			placed = got[i] == all[i] || got[i] == all[records+i]
@@ -120,6 +130,12 @@ func unseenAppenders(t *rig.T) {
 			put(files[0], record(0, 0), 0, 0)
 		})
 		t.Expect("right-bytes", content == all[0], "an allocated file holds %q", content)
+		content = with(fmt.Sprint("inherited", mode), mode, func(files [2]*os.File) {
+			put(files[0], record(1, 0), 0, 0)
+			crash()
+			put(files[0], record(0, 0), 0, 0)
+		})
+		t.Expect("right-bytes", content == all[0], "a file that was open through a crash holds %q", content)
 		t.Expect("no-errors", repeats.Load() == 0, "%d calls that did not race were interrupted", repeats.Load())
 	}
 	unmountA()
