@@ -22,7 +22,7 @@ run: build
 
 # These take minutes under the race detector, which sees the same code in other tests.
 HEAVY := TestGoFusePosixSuite/OpenSymlinkRace|TestGoFusePosixSuite/ReadDirBasic|TestStorm|TestRandomChangesOfNames|TestFragmentsAreJoined|TestPermissionsMatchTheKernels|TestADirectoryKeepsItsHistory
-HEAVY := $(HEAVY)|TestAFollowerNever|TestSeekingToTheEnd|TestASecondMountFindsAWAL|TestAppendsOfEveryKind|TestReaddirGivesEachEntryOnce
+HEAVY := $(HEAVY)|TestAFollowerNever|TestSeekingToTheEnd|TestASecondMountFindsAWAL|TestAppendsOfEveryKind|TestAnAppendJustAfter|TestReaddirGivesEachEntryOnce
 HEAVY := $(HEAVY)|TestNoCallReachesAnotherVolume|TestThreeMountsMatch|TestEverySnapshotMatchesItsCopy|TestLongDirectoryIsListedOnce|TestLargeChangesGo
 HEAVY_PACKAGES := ./fuse ./harness/internal/sim ./metadata/internal/state ./client/compactor ./client ./journal ./metadata/internal/active
 

@@ -88,11 +88,13 @@ func scaleFiles(t *rig.T) {
 		_, err := f.client.Lookup(t.Context(), f.dirs[dice.IntN(len(f.dirs))], fmt.Sprint("name-", dice.IntN(filesInDir)))
 		t.Must(err)
 	}
+	byTurns(clusters, "lookup just after the failovers", 20_000, lookUp) // the NameNodes are still reading their tables
 	byTurns(clusters, "lookup of a random file", 20_000, lookUp)
 	byTurns(clusters, "create in a random directory", 5000, func(f *filled, trial int) {
 		makeNode(t, f.client, f.dirs[dice.IntN(len(f.dirs))], filesInDir+trial, 0o100644)
 	})
 	for _, f := range clusters {
+		f.measure("peak memory after the lookups", mebibytes(t, f.Active(), "status", "VmHWM"), "MiB")
 		f.KillAll(f.NameNodes()...)
 		f.measure("restart", seconds(func() { f.Heal(); lookUp(f, 0) }), "s")
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/steadfs/steadfs/internal/base/disk"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -122,6 +123,9 @@ func (fs watchedFS) Open(name string, options ...vfs.OpenOption) (vfs.File, erro
 type watchedTable struct{ vfs.File }
 
 func (f watchedTable) ReadAt(p []byte, offset int64) (int, error) {
+	if fd := f.Fd(); fd != vfs.InvalidFd && disk.ReadCached(fd, p, offset) {
+		return len(p), nil
+	}
 	n, err := f.File.ReadAt(p, offset)
 	if unreadable(err) {
 		err = fmt.Errorf("%s: %w", err.Error(), pebble.ErrCorruption)
