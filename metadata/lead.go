@@ -80,6 +80,9 @@ func (n *namenode) standBy(order context.Context) error {
 
 func (n *namenode) follow(records []journal.Record) error { return n.apply(records, nil, nil) }
 
+// helloWait is how long a restored NameNode waits to hear every DataNode before it takes an epoch.
+const helloWait = 2 * time.Second
+
 // lead serves, under one epoch after another, until it cannot.
 func (n *namenode) lead(order context.Context) error {
 	quorum, release, err := n.journal.Take(order)
@@ -100,6 +103,12 @@ func (n *namenode) lead(order context.Context) error {
 			applied, restored = n.store.Applied(), false
 		} else if err != nil {
 			return err
+		}
+		// Only the DataNodes remember the epochs from before a restore.
+		for until := time.Now().Add(helloWait); restored && n.blocks.Unheard() && time.Now().Before(until); {
+			if !pace.Sleep(order, helloWait/100) {
+				return order.Err()
+			}
 		}
 		writer, err := quorum.Lead(order, journal.LeadOptions{
 			Applied: applied, Succeeds: last, Restore: restored, AtLeast: n.blocks.HighestEpoch() + 1,

@@ -67,6 +67,7 @@ var bugs = []bug{
 	{name: "term-never-ends", edits: []edit{{"client/internal/cache/cache.go", "return c.used.Before(c.until)", "return c.until != 0"}}},
 	{name: "kernel-outlasts-term", scenario: "silent-reader", edits: []edit{{"fuse/copies.go", "return g.timeout\n", "return time.Minute\n"}}},
 	{name: "old-end-trusted", scenario: "unseen-appenders", edits: []edit{{"fuse/unseen.go", "may = o.end.watched &&", "may = false &&"}}},
+	{name: "emptiness-shown-early", test: "metadata/internal/active TestAnEmptiedDirectoryIsNotCachedWhileItsLastNameIs", edits: []edit{{"metadata/internal/callbacks/show.go", "= s.giveInode(k) && !showsNames", "= s.giveInode(k) || showsNames"}}},
 	{name: "change-answered-early", test: "metadata/internal/active TestNobodySeesAChangeUntilEveryHolderHasDropped", edits: []edit{{"metadata/internal/callbacks/change.go", "await(ctx, waiting, settled)", "await(ctx, waiting, dropped)"}}},
 	{name: "overtaken-reply-kept", test: "client/internal/cache TestAllThatItGivesIsTrue", edits: []edit{{"client/internal/cache/cache.go", " || m.sequence > t.sequence && uint64(m.txid) > version", ""}}},
 	{name: "callback-on-old-value", test: "metadata/internal/active TestAValueThatIsAboutToChangeGetsNoCallback", edits: []edit{{"metadata/internal/callbacks/show.go", "if last.unknownTo(s.session) <= s.Txid {", "if true {"}}},

@@ -89,6 +89,28 @@ func TestNobodySeesAChangeUntilEveryHolderHasDropped(t *testing.T) {
 	})
 }
 
+// A cache takes a directory with no entries for a listing.
+func TestAnEmptiedDirectoryIsNotCachedWhileItsLastNameIs(t *testing.T) {
+	simulate(t, func(w *world) {
+		h, reader, remover := w.holder(), w.holder(), w.connect()
+		remover.create("f")
+		h.look("f")
+		removing := w.start(func() error { return remover.remove("f") })
+		removing.waits(moment)
+		expect := func(callback bool) {
+			w.Helper()
+			if dir := ask(w, wire.GetAttr, &wire.InodeRequest{Inode: root, Holder: reader.last.Holder}); dir.Entries != 0 || dir.Callback != callback {
+				w.Fatalf("got %v", dir)
+			}
+		}
+		expect(false)
+		h.poll()
+		h.poll()
+		w.must(removing.ends(moment))
+		expect(true)
+	})
+}
+
 func TestASilentHolderIsWaitedForOnce(t *testing.T) {
 	simulate(t, func(w *world) {
 		h, maker := w.holder(), w.connect()

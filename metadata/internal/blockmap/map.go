@@ -188,6 +188,13 @@ func (m *Map) record(n *node, s *wire.Shard) {
 	}
 }
 
+// Unheard reports whether a DataNode has yet to say hello.
+func (m *Map) Unheard() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.ContainsFunc(m.nodes, func(n *node) bool { return n.beat == nil })
+}
+
 // HighestEpoch is the highest that any DataNode has seen.
 func (m *Map) HighestEpoch() (highest ids.Epoch) {
 	m.mu.Lock()

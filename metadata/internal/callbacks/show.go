@@ -99,7 +99,7 @@ func (s *showing) show(sight wire.Sight) {
 	if named {
 		sight.Attr.NameCallback = true
 	}
-	k := key(sight.Attr.GetInode())
+	k, showsNames := key(sight.Attr.GetInode()), false
 	switch {
 	case k == 0 || ids.Inode(k).IsGallery():
 		return
@@ -107,11 +107,13 @@ func (s *showing) show(sight wire.Sight) {
 		// A kernel asks for these while it has the directory locked, and cannot drop a
 		// name meanwhile. They show no name, so they wait only for their own copies.
 		s.hide(k, k)
+		// But a cache takes a directory with no entries for a listing.
+		showsNames = sight.Attr.Entries == 0 && len(s.appendHiding(nil, k, anyKey)) > 0
 	default:
 		s.hide(k, anyKey)
 	}
 	if s.holder != nil {
-		sight.Attr.Callback = s.giveInode(k)
+		sight.Attr.Callback = s.giveInode(k) && !showsNames
 	}
 }
 
@@ -121,12 +123,15 @@ func followsSnapshots(name wire.Name, to *wire.Attr) bool {
 }
 
 // hide makes the answer wait for the recalls, of one key or of any, by which k has changed.
-func (s *showing) hide(k, of key) {
+func (s *showing) hide(k, of key) { s.hiding = s.appendHiding(s.hiding, k, of) }
+
+func (s *showing) appendHiding(to []*recall, k, of key) []*recall {
 	for _, c := range s.open[k] {
 		if c.txid <= s.Txid {
-			s.hiding = c.appendUnfinished(s.hiding, of, dropped, s.now)
+			to = c.appendUnfinished(to, of, dropped, s.now)
 		}
 	}
+	return to
 }
 
 func (s *showing) giveInode(k key) bool {
