@@ -154,7 +154,7 @@ func Run(ctx context.Context, env daemon.Env, options ...Option) (err error) {
 		return n.blocks.Heartbeat(rpc.Connection(ctx), r)
 	})
 	env.Log.Info("the NameNode is starting", "address", n.self.Address, "txid", n.store.Applied())
-	for _, work := range []func(context.Context){n.obey, n.monitor, n.probeDisk, n.checkpoint, n.hearPeers, n.verify, n.followMembers, n.keepPeers, n.store.Warm} {
+	for _, work := range []func(context.Context){n.obey, n.monitor, n.probeDisk, n.checkpoint, n.hearPeers, n.verify, n.followMembers, n.keepPeers, n.store.KeepWarm} {
 		n.running.Go(func() { work(ctx) })
 	}
 	server.Serve(ctx, listener)

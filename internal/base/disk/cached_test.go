@@ -15,10 +15,10 @@ func TestACachedReadIsWholeOrNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	p := make([]byte, 3)
-	if ReadCached(f.Fd(), p, 2) && string(p) != "cde" { // not every filesystem can
+	if read, _ := ReadCached(f.Fd(), p, 2); read && string(p) != "cde" { // not every filesystem can
 		t.Errorf("it read %q", p)
 	}
-	if ReadCached(f.Fd(), p, 4) {
+	if read, _ := ReadCached(f.Fd(), p, 4); read {
 		t.Error("it read past the end")
 	}
 	if err := f.Close(); err != nil {

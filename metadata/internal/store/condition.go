@@ -51,6 +51,8 @@ func unreadable(err error) bool {
 // condition is what has gone wrong with one database. It takes no lock, as Pebble
 // reports to it while holding its own.
 type condition struct {
+	// misses counts the blocks that the kernel has had to fetch from the disk.
+	misses  atomic.Int64
 	log     *slog.Logger
 	damage  atomic.Pointer[error]
 	failure atomic.Pointer[failure]
@@ -117,14 +119,21 @@ func (fs watchedFS) Open(name string, options ...vfs.OpenOption) (vfs.File, erro
 		fs.condition.backOff()
 		return nil, err
 	}
-	return watchedTable{f}, nil
+	return watchedTable{f, fs.condition}, nil
 }
 
-type watchedTable struct{ vfs.File }
+type watchedTable struct {
+	vfs.File
+	condition *condition
+}
 
 func (f watchedTable) ReadAt(p []byte, offset int64) (int, error) {
-	if fd := f.Fd(); fd != vfs.InvalidFd && disk.ReadCached(fd, p, offset) {
-		return len(p), nil
+	if fd := f.Fd(); fd != vfs.InvalidFd {
+		if read, missed := disk.ReadCached(fd, p, offset); read {
+			return len(p), nil
+		} else if missed {
+			f.condition.misses.Add(1)
+		}
 	}
 	n, err := f.File.ReadAt(p, offset)
 	if unreadable(err) {

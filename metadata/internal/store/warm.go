@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/steadfs/steadfs/internal/base/pace"
 )
 
@@ -12,7 +14,31 @@ const (
 	maxWarmed = 2 << 30
 	warmStep  = 1 << 20
 	warmTurn  = 5 * time.Millisecond
+	// The tables are read again after coldMisses in coldWithin.
+	coldMisses = 256
+	coldWithin = 3 * time.Second
 )
+
+// KeepWarm is Warm, and again whenever reads are going to the disk while memory lies unused,
+// as after a kernel has dropped idle pages. It returns when ctx ends.
+func (s *Store) KeepWarm(ctx context.Context) {
+	for s.Warm(ctx); pace.Sleep(ctx, pace.Next(coldWithin)); {
+		var machine unix.Sysinfo_t
+		if s.takeMisses() >= coldMisses && unix.Sysinfo(&machine) == nil && machine.Freeram*uint64(machine.Unit) >= 2*maxWarmed {
+			s.Warm(ctx)
+			s.takeMisses()
+		}
+	}
+}
+
+func (s *Store) takeMisses() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == nil {
+		return 0
+	}
+	return s.current.misses.Swap(0)
+}
 
 // Warm reads the tables, newest first, into the kernel's cache. Otherwise each lookup that
 // misses Pebble's own waits for the disk twice, until every block has been asked for. It
