@@ -95,7 +95,7 @@ func (fs *filesystem) SetAttr(cancel <-chan struct{}, in *gofuse.SetAttrIn, out 
 	defer r.end()
 	var attr vfs.Attr
 	var err error
-	if fs.settling(in) {
+	if fs.settling(in) || rollsBack(in) {
 		attr, err = fs.client.GetAttr(r, r.inode)
 	} else {
 		attr, err = fs.setAttr(r, in)
@@ -165,7 +165,7 @@ func (fs *filesystem) setAttr(r *request, in *gofuse.SetAttrIn) (attr vfs.Attr, 
 func (fs *filesystem) truncate(ctx context.Context, in *gofuse.SetAttrIn, size int64) error {
 	if number, ok := in.GetFh(); ok {
 		if f := fs.files.get(number); f.writable {
-			return f.Truncate(ctx, size)
+			return fs.truncateOpen(ctx, f, in)
 		}
 	}
 	if err := fs.allowEveryone(ctx, vfs.Inode(in.NodeId), access.Write); err != nil {

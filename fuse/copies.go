@@ -106,7 +106,7 @@ type slot struct {
 	access  uint64
 	doubted uptime.Time
 	xattrs  bool
-	// size is the last that it was given. For a while after resized it may go by an earlier one.
+	// size is the last that it was given, or has written up to. For a while after resized it may go by an earlier one.
 	size    int64
 	resized uptime.Time
 	// oldACL means that it may have an older ACL, which it drops when it next asks for
@@ -293,7 +293,7 @@ func (c *copies) giveAttrLocked(r *request, a *vfs.Attr, how giving, now uptime.
 		s.access, s.oldACL, s.xattrs = access, s.oldACL || s.xattrs || a.HasXattrs, a.HasXattrs
 	}
 	s.oldACL = s.oldACL && how != byLookup
-	if whole := c.open[a.Inode].adjust(a); !whole || how == byChange || s.oldACL {
+	if whole := c.open[a.Inode].adjust(r, a); !whole || how == byChange || s.oldACL {
 		return 0
 	}
 	return c.giveLocked(r, gift{subject: subject{inode: a.Inode}, version: a.Version, trusted: c.client.Trust(a, now)}, now)

@@ -16,6 +16,7 @@ import (
 func (fs *filesystem) Create(cancel <-chan struct{}, in *gofuse.CreateIn, name string, out *gofuse.CreateOut) gofuse.Status {
 	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
+	in.Flags = withUnseen(in.Flags, r.pid) | createdFlag
 	h, err := fs.create(r, in, name)
 	if err != nil {
 		return r.status(err)

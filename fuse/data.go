@@ -27,6 +27,9 @@ func (fs *filesystem) Read(cancel <-chan struct{}, in *gofuse.ReadIn, buf []byte
 	if err != nil {
 		return nil, r.status(err)
 	}
+	if n < int(in.Size) { // the kernel takes that for the end
+		fs.copies.withOpen(r.inode, func(o *openInode) { o.end.lower(r, int64(in.Offset)+int64(n)) })
+	}
 	fs.requests.counts.read.Add(uint64(n))
 	if len(loan.Parts) > 0 {
 		fs.device.Attach(r.unique, loan)
@@ -44,7 +47,11 @@ func (fs *filesystem) Fsync(cancel <-chan struct{}, in *gofuse.FsyncIn) gofuse.S
 func (fs *filesystem) Fallocate(cancel <-chan struct{}, in *gofuse.FallocateIn) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	return r.status(fs.fallocate(r, in))
+	err := fs.fallocate(r, in)
+	if err == nil && in.Mode&unix.FALLOC_FL_KEEP_SIZE == 0 {
+		fs.extended(r.inode, int64(in.Offset+in.Length))
+	}
+	return r.status(err)
 }
 
 func (fs *filesystem) fallocate(ctx context.Context, in *gofuse.FallocateIn) error {
@@ -71,7 +78,6 @@ func (fs *filesystem) fallocate(ctx context.Context, in *gofuse.FallocateIn) err
 		if err := f.Extend(ctx, offset+length); err != nil {
 			return err
 		}
-		fs.copies.extended(vfs.Inode(in.NodeId), offset+length)
 	}
 	return fs.dropSetidUnlessRoot(ctx, f, &in.Caller)
 }
@@ -116,7 +122,7 @@ func (fs *filesystem) CopyFileRange(cancel <-chan struct{}, in *gofuse.CopyFileR
 		return 0, gofuse.ENOTSUP // the kernel then reads and writes, and so finds any end of file
 	}
 	if err == nil {
-		fs.copies.extended(vfs.Inode(in.NodeIdOut), int64(in.OffOut)+n)
+		fs.extended(vfs.Inode(in.NodeIdOut), int64(in.OffOut)+n)
 	}
 	return uint32(n), r.status(err)
 }

@@ -54,6 +54,8 @@ type request struct {
 	unique      uint64
 	inode       vfs.Inode
 	interrupted <-chan struct{}
+	// arrival counts the requests up to this one.
+	arrival uint64
 	// pid is the calling thread; zero if it is outside the mount's PID namespace.
 	pid uint32
 	// once marks a request that would do something else if it were repeated.
@@ -80,7 +82,7 @@ func (fs *filesystem) admit(r *request, header *gofuse.InHeader) *request {
 	r.fs, r.opcode, r.unique, r.inode, r.pid = fs, header.Opcode, device.RequestOf(header), vfs.Inode(header.NodeId), header.Pid
 	r.Context, r.cancel = context.WithCancel(vfs.WithCaller(vfs.WithUser(fs.life, header.Uid), r))
 	rs := fs.requests
-	rs.counts.requests.Add(1)
+	r.arrival = rs.counts.requests.Add(1)
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if rs.pending[r] = false; rs.resting {

@@ -196,7 +196,7 @@ func (fs *filesystem) OpenDir(cancel <-chan struct{}, in *gofuse.OpenIn, out *go
 }
 
 func (fs *filesystem) addDir(number uint64, inode vfs.Inode, d *vfs.Dir) {
-	fs.copies.opened(&vfs.Attr{Inode: inode}, false, false)
+	fs.copies.opened(&vfs.Attr{Inode: inode}, 0, false, false)
 	fs.dirs.add(number, d)
 }
 

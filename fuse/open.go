@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/base/access"
+	"github.com/steadfs/steadfs/internal/base/uptime"
 )
 
 // openFile is one open file description.
@@ -23,8 +24,11 @@ type openFile struct {
 	stripped atomic.Uint64
 	// shared means that the kernel's offset for a write has been in doubt.
 	shared atomic.Bool
-	// sized means that the kernel surely had the file's size at the open, and unseen that it has unseenFlag.
-	sized, unseen bool
+	// sized means that the kernel surely had the file's size at the open, and opening that the open may yet change it.
+	sized   bool
+	opening atomic.Bool
+	// rewriting, unless nil, reports whether other clients are still kept from writing.
+	rewriting func() bool
 	// repeating means that its last write was answered errRepeat, and raced is the uptime at which any last was.
 	repeating atomic.Bool
 	raced     atomic.Int64
@@ -53,14 +57,24 @@ func neededToOpen(flags uint32) (wanted access.Permission) {
 	return wanted
 }
 
+// createdFlag joins the flags of an open that came as a create.
+const createdFlag = 1 << 30
+
 // register hands an open file to the kernel.
 func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags uint32, out *gofuse.OpenOut) {
 	f, current := fs.files.get(r.unique), false
 	if f == nil {
-		flags = withUnseen(flags, r.pid)
 		h.Keep(r.unique, uint64(flags))
-		if f, current = fs.addFile(r.unique, h, attr, flags); f.unseen && fs.copies.mayBeOldEnd(attr.Inode, attr.Size-1, attr.Size, attr.ForeignVersion) {
-			fs.settleEnd(attr.Inode, slack)
+		f, current = fs.addFile(r.unique, h, attr, flags, uptime.Now())
+		if rewrites(flags) {
+			f.beginRewrite(r)
+		}
+		if f.writable && fs.copies.unsettled(attr) {
+			patience := slack
+			if flags&createdFlag != 0 { // the errand may wait for its lock on the directory
+				patience = 0
+			}
+			fs.settleEnd(attr.Inode, patience)
 		}
 	}
 	if out.Fh = r.unique; f.direct {
@@ -72,16 +86,22 @@ func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags 
 }
 
 // addFile reports whether the kernel's pages are current.
-func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flags uint32) (f *openFile, current bool) {
+func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flags uint32, at uptime.Time) (f *openFile, current bool) {
 	mode := flags & syscall.O_ACCMODE
 	f = &openFile{Handle: h, writable: writable(flags), reader: mode != syscall.O_WRONLY, mapper: mode == syscall.O_RDWR, version: attr.ForeignVersion}
 	// An append may land elsewhere than the kernel thinks, so it must not be
 	// cached. Bytes that the handle cannot read back are not worth a copy, where
 	// the kernel keeps mappings in step with direct writes.
 	f.direct = f.writable && flags&syscall.O_APPEND != 0 || !f.reader && fs.device.Has(gofuse.CAP_DIRECT_IO_ALLOW_MMAP)
-	current, f.sized = fs.copies.opened(attr, f.reader, f.mapper)
-	if f.unseen = flags&unseenFlag != 0; f.unseen {
-		fs.watch(attr.Inode)
+	current, f.sized = fs.copies.opened(attr, flags, f.reader, f.mapper)
+	if flags&syscall.O_TRUNC != 0 {
+		fs.copies.beginOpening(f, attr.Inode, 0, at)
+	} else if flags&createdFlag != 0 {
+		fs.copies.beginOpening(f, attr.Inode, attr.Size, at)
+	}
+	// Any caller can hide a write's flags, as by io_uring. With O_APPEND they are seldom needed, and watching costs appenders an errand.
+	if appends := flags&syscall.O_APPEND != 0; f.writable && (!appends || flags&unseenFlag != 0) {
+		fs.watch(attr.Inode, appends)
 	}
 	fs.files.add(number, f)
 	return f, current
@@ -97,6 +117,7 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofus
 	if err := fs.allowEveryone(r, r.inode, neededToOpen(in.Flags)); err != nil {
 		return r.status(err)
 	}
+	in.Flags = withUnseen(in.Flags, r.pid)
 	h, err := fs.open(r, &in.InHeader, writable(in.Flags))
 	if err != nil {
 		return r.status(err)
@@ -115,7 +136,7 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofus
 
 func (fs *filesystem) truncateAtOpen(ctx context.Context, h *vfs.Handle, header *gofuse.InHeader, flags uint32, unprivileged bool) (err error) {
 	if writable(flags) {
-		err = h.Truncate(ctx, 0)
+		err = h.Empty(ctx, rewrites(flags))
 	} else {
 		err = fs.truncateNow(ctx, header, 0)
 	}
@@ -143,7 +164,9 @@ func (fs *filesystem) dropSetid(ctx context.Context, h *vfs.Handle, caller *gofu
 func (fs *filesystem) Flush(cancel <-chan struct{}, in *gofuse.FlushIn) gofuse.Status {
 	r := fs.admit(&request{interrupted: cancel, once: true, closing: true}, &in.InHeader)
 	defer r.end()
-	return fs.committed(r, fs.files.get(in.Fh).Flush(r, in.LockOwner))
+	f := fs.files.get(in.Fh)
+	fs.copies.endOpening(f, r.inode)
+	return fs.committed(r, f.Flush(r, in.LockOwner))
 }
 
 // committed answers a request that commits. If that has failed, the kernel's
@@ -162,7 +185,7 @@ func (fs *filesystem) Release(_ <-chan struct{}, in *gofuse.ReleaseIn) {
 		return
 	}
 	inode, pages := vfs.Inode(in.NodeId), f.version
-	if f.writable {
+	if fs.copies.endOpening(f, inode); f.writable {
 		pages = 0 // a write that failed may have left its pages behind
 	}
 	if fs.copies.released(inode, f.reader, f.mapper, pages) {

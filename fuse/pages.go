@@ -48,7 +48,7 @@ func (o *openInode) pagedFrom(offset int64) bool {
 }
 
 // adjust changes attributes for the sake of the kernel's pages, and reports whether they may be kept.
-func (o *openInode) adjust(a *vfs.Attr) bool {
+func (o *openInode) adjust(r *request, a *vfs.Attr) bool {
 	if o == nil {
 		return true
 	}
@@ -60,25 +60,30 @@ func (o *openInode) adjust(a *vfs.Attr) bool {
 	if o.oldSize >= 0 {
 		a.Size = min(a.Size, o.oldSize)
 	}
-	o.size, o.mtime = a.Size, a.Mtime
-	o.end.setLeast(min(o.end.least, a.Size))
+	o.size, o.mtime, o.end.most = a.Size, a.Mtime, max(o.end.most, a.Size)
+	o.end.lower(r, a.Size)
 	return o.oldSize < 0
 }
 
 // opened counts a handle. It reports whether the kernel may keep its pages, and whether it surely has this size.
-func (c *copies) opened(a *vfs.Attr, reader, mapper bool) (current, sized bool) {
+func (c *copies) opened(a *vfs.Attr, flags uint32, reader, mapper bool) (current, sized bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.slotLocked(a.Inode)
 	current, sized = a.ForeignVersion != 0 && s.pages == a.ForeignVersion, s.size == a.Size && (s.resized == 0 || uptime.Since(s.resized) > time.Second)
+	if flags&syscall.O_TRUNC != 0 {
+		s.size, sized = 0, a.Size == 0
+	}
 	o := c.open[a.Inode]
 	if o == nil {
-		o = &openInode{foreign: a.ForeignVersion, size: a.Size, mtime: a.Mtime, oldSize: -1, pagedUntil: a.Size + min(a.Size, pageSize)}
+		o = &openInode{foreign: a.ForeignVersion, size: a.Size, mtime: a.Mtime, oldSize: -1, pagedUntil: a.Size + min(a.Size, pageSize), end: unknownEnd}
 		if c.open[a.Inode] = o; sized {
-			o.end = kernelEnd{known: a.ForeignVersion, least: a.Size}
+			o.end.known, o.end.least = a.ForeignVersion, a.Size
+		}
+		if flags&createdFlag != 0 {
+			o.end.most = a.Size
 		}
 	}
-	o.end.setLeast(min(o.end.least, a.Size))
 	o.count(1, reader, mapper)
 	// The client can merge a mapping's page only if it knows what that was read from.
 	return current && (!mapper || o.mappers > 1), sized

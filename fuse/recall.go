@@ -221,7 +221,9 @@ func (k kernel) Reset() {
 				if _ = k.revalidate(k.life, &attr, false); doubted || !k.copies.checkedByKernel(&attr) {
 					_ = k.refresh(k.life, subject{inode: inode})
 				}
-				k.settleEnd(inode, 0)
+				if k.copies.unsettled(&attr) {
+					k.settleEnd(inode, 0)
+				}
 			}
 			if err != nil || isDir(&attr) {
 				dirs[inode] = true

@@ -107,11 +107,12 @@ func (g *gate) inherit(open vfs.Inherited) {
 	case open.Handle != nil:
 		attr := open.Handle.Attr()
 		attr.ForeignVersion = 0
-		if f, _ := g.addFile(open.Number, open.Handle, &attr, uint32(open.Flags)); f.mapper {
+		if f, _ := g.addFile(open.Number, open.Handle, &attr, uint32(open.Flags), 0); f.mapper {
 			g.mappable[open.Number] = open.Inode
 		}
 		g.copies.withOpen(open.Inode, func(o *openInode) {
 			o.pagedUntil, o.writeLocked = math.MaxInt64, true
+			o.end.most = math.MaxInt64
 			o.end.setLeast(0)
 		})
 	default:

@@ -24,6 +24,9 @@ func (fs *filesystem) Write(cancel <-chan struct{}, in *gofuse.WriteIn, data []b
 	if err := fs.write(r, in, data); err != nil {
 		return 0, r.status(err)
 	}
+	if in.WriteFlags&gofuse.WRITE_CACHE == 0 {
+		fs.extended(r.inode, int64(in.Offset)+int64(len(data)))
+	}
 	fs.requests.counts.written.Add(uint64(len(data)))
 	return uint32(len(data)), gofuse.OK
 }
@@ -35,6 +38,7 @@ func (fs *filesystem) write(ctx context.Context, in *gofuse.WriteIn, data []byte
 	if in.WriteFlags&gofuse.WRITE_CACHE != 0 {
 		return f.WriteBack(ctx, data, int64(in.Offset)) // from a mapping, whatever the handle's flags
 	}
+	fs.copies.endOpening(f, inode)
 	// Capabilities go before the bytes change, and again if taking the lease has shown new ones.
 	if err := fs.dropCapabilities(ctx, f); err != nil {
 		return err
@@ -42,7 +46,6 @@ func (fs *filesystem) write(ctx context.Context, in *gofuse.WriteIn, data []byte
 	if err := fs.put(ctx, f, in, data); err != nil {
 		return err
 	}
-	fs.copies.extended(inode, int64(in.Offset)+int64(len(data)))
 	if err := fs.dropCapabilities(ctx, f); err != nil {
 		return err
 	}
@@ -76,7 +79,7 @@ func (fs *filesystem) dropCapabilities(ctx context.Context, f *openFile) error {
 // The kernel works out an append's offset from its own copy of the size, and does not say
 // that a call has RWF_APPEND or RWF_NOAPPEND. That matters only if the offset is not the end
 // and either the descriptor appends or another client has written; then /proc tells, or
-// else the call's being repeated (unseen.go).
+// else what is known of the kernel's size (end.go), or the call's being repeated (unseen.go).
 func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, data []byte) error {
 	inode, given, direct := vfs.Inode(in.NodeId), int64(in.Offset), f.direct || in.Flags&syscall.O_DIRECT != 0
 	appends, sure, hidden := in.Flags&syscall.O_APPEND != 0, false, false
@@ -112,8 +115,8 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 	for followed, inHole := false, false; ; f.shared.Store(true) {
 		if sure = f.shared.Load() || piece.Loose; sure {
 			flags, seen := proc.WriteFlags(in.Pid)
-			appends = (appends || flags&unix.RWF_APPEND != 0) && flags&unix.RWF_NOAPPEND == 0
-			blind = f.unseen && !seen && !appends && !inHole
+			appends = (appends || flags&unix.RWF_APPEND != 0) && flags&unix.RWF_NOAPPEND == 0 && (seen || !fs.copies.cannotBeEnd(inode, given))
+			blind = !seen && !appends && !inHole
 		}
 		if piece.Offset = given; appends {
 			piece.Offset = vfs.AtEnd
@@ -122,12 +125,14 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 			followed = true
 			piece.Continues, piece.Unfinished = f.record.follow(in.Pid, mayBeCut)
 		}
-		piece.Continues = piece.Continues || repeated
+		if piece.Continues = piece.Continues || repeated; f.rewriting != nil && f.rewriting() {
+			piece.Continues, piece.Unfinished = true, f.rewriting
+		}
 		var err error
 		if offset, err = f.Put(ctx, data, piece); err == nil {
 			break
 		} else if blind && errors.Is(err, vfs.ErrUnsure) {
-			err, inHole = fs.haveRepeated(ctx, f, inode, given, int64(len(data))), true
+			err, inHole = fs.haveRepeatedUnlessInHole(ctx, f, inode, given, int64(len(data))), true
 		}
 		if err != nil && !errors.Is(err, vfs.ErrUnsure) {
 			return errors.Join(err, fs.showWrite(ctx, inode, math.MaxInt64, hidden))

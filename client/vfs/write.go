@@ -125,15 +125,29 @@ func (h *Handle) Hold(ctx context.Context, unfinished func() bool) error {
 
 // Truncate sets the file's size.
 func (h *Handle) Truncate(ctx context.Context, size int64) error {
+	return h.TruncateUnless(ctx, size, nil)
+}
+
+// TruncateUnless is Truncate, with unsure as in Piece.
+func (h *Handle) TruncateUnless(ctx context.Context, size int64, unsure func(size int64, foreign uint64) bool) error {
 	if err := checkRange(size, 0); err != nil {
 		return err
 	}
-	return h.edit(ctx, actTruncate, size, 0)
+	return h.edit(ctx, actTruncate, 0, Piece{Offset: size, Unsure: unsure})
+}
+
+// Empty truncates the file to nothing. With hold, no other client writes before the next Hold or Put.
+func (h *Handle) Empty(ctx context.Context, hold bool) error {
+	var piece Piece
+	if hold {
+		piece.Unfinished = func() bool { return true }
+	}
+	return h.edit(ctx, actTruncate, 0, piece)
 }
 
 // Extend raises the file's size to at least size. It reserves no space.
 func (h *Handle) Extend(ctx context.Context, size int64) error {
-	return h.edit(ctx, actExtend, size, 0)
+	return h.edit(ctx, actExtend, 0, Piece{Offset: size})
 }
 
 // Punch makes a range a hole, leaving the size alone.
@@ -141,7 +155,7 @@ func (h *Handle) Punch(ctx context.Context, offset, length int64) error {
 	if err := checkRange(offset, length); err != nil {
 		return err
 	}
-	return h.edit(ctx, actPunch, offset, length)
+	return h.edit(ctx, actPunch, length, Piece{Offset: offset})
 }
 
 func checkRange(offset, length int64) error {
@@ -155,12 +169,15 @@ func checkRange(offset, length int64) error {
 }
 
 // edit changes the content under the lease. A new size is given as the offset.
-func (h *Handle) edit(ctx context.Context, a act, offset, length int64) error {
+func (h *Handle) edit(ctx context.Context, a act, length int64, piece Piece) error {
 	if _, done, err := h.did(ctx, a); done {
 		return err
 	}
 	return h.withLease(ctx, false, func(f *file) error {
-		e := f.newEditLocked(deedOf(ctx, a, 0))
+		if piece.Unsure != nil && piece.Unsure(f.sizeLocked(), f.foreign) {
+			return ErrUnsure
+		}
+		offset, e := piece.Offset, f.newEditLocked(deedOf(ctx, a, 0))
 		e.Offset, e.Length = offset, length
 		switch a {
 		case actTruncate:
@@ -168,7 +185,9 @@ func (h *Handle) edit(ctx context.Context, a act, offset, length int64) error {
 		case actPunch:
 			f.outdated.Cut(ranges.Span{From: offset, To: offset + length})
 		}
-		f.editLocked(ctx, e, nil)
+		if f.editLocked(ctx, e, nil); piece.Unfinished != nil {
+			f.lease.unfinished = piece.Unfinished
+		}
 		return nil
 	})
 }

@@ -17,6 +17,7 @@ import (
 const (
 	invalidateInode = 2
 	invalidateEntry = 3
+	store           = 4
 )
 
 // DropAttrs makes the kernel ask for an inode's attributes and ACLs again, and ignore the
@@ -35,6 +36,12 @@ func (d *Device) DropAttrs(inode ids.Inode) error {
 // waits for requests that hold one of those pages.
 func (d *Device) DropPages(ctx context.Context, inode ids.Inode, from int64) error {
 	return d.courier.send(ctx, errandNotice, message(0, invalidateInode, gofuse.NotifyInvalInodeOut{Ino: d.NodeOf(inode), Off: from}, ""))
+}
+
+// Store puts bytes in the kernel's pages, and raises its size to their end. It waits as DropPages does.
+func (d *Device) Store(ctx context.Context, inode ids.Inode, offset int64, p []byte) error {
+	notice := gofuse.NotifyStoreOut{Nodeid: d.NodeOf(inode), Offset: uint64(offset), Size: uint32(len(p))}
+	return d.courier.send(ctx, errandNotice, message(0, store, notice, string(p)))
 }
 
 // DropName makes the kernel look a name up again. It waits for requests in that directory.

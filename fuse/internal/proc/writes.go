@@ -2,6 +2,7 @@ package proc
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -43,21 +44,49 @@ func (w *Writes) Close() { _ = unix.Close(w.fd) }
 // Shows reports whether the call that a thread waits in can be read.
 func Shows(thread uint32) bool { return len(systemCall(thread)) > 0 }
 
-// WriteFlags returns the flags of the pwritev2 that a thread is in, or zero, and whether its call can be read.
+// The bare numbers are those of 32-bit programs on x86 and Arm. No 64-bit call that writes has one of them.
+var (
+	flaggedCalls = []int{unix.SYS_PWRITEV2, 379, 393}
+	queuedCalls  = []int{unix.SYS_IO_URING_ENTER, unix.SYS_IO_SUBMIT, 248, 246}
+)
+
+// noCounter is the program counter of a thread that runs only in the kernel. The rest of its call means nothing.
+const noCounter = "0x0"
+
+// WriteFlags returns the flags of the write that a thread is in, and whether they can be read.
+// Those of a write that was queued, by io_uring or AIO, cannot.
 func WriteFlags(thread uint32) (flags uint64, seen bool) {
-	const flagsArgument = 6
+	const flagsArgument, flagsField, ioWorker = 6, 6, 0x10
 	call := systemCall(thread)
-	if len(call) <= flagsArgument || call[0] != strconv.Itoa(unix.SYS_PWRITEV2) {
-		return 0, len(call) > 0
+	if len(call) == 0 || call[len(call)-1] == noCounter && statField(thread, flagsField)&ioWorker != 0 {
+		return 0, false
 	}
-	flags, _ = strconv.ParseUint(call[flagsArgument], 0, 64) // the kernel writes numbers
-	return flags, true
+	number, _ := strconv.Atoi(call[0]) // the kernel writes numbers
+	if len(call) > flagsArgument && slices.Contains(flaggedCalls, number) {
+		flags, _ = strconv.ParseUint(call[flagsArgument], 0, 64)
+	}
+	return flags, !slices.Contains(queuedCalls, number)
 }
 
 // InSyncFS reports whether a thread is known to be in syncfs(2).
-func InSyncFS(thread uint32) bool {
+func InSyncFS(thread uint32) bool { return isIn(thread, unix.SYS_SYNCFS) }
+
+// InTruncate reports whether a thread is known to be in ftruncate(2).
+func InTruncate(thread uint32) bool { return isIn(thread, unix.SYS_FTRUNCATE) }
+
+// InWrite reports whether a thread is known to be in a call that can write but not truncate.
+func InWrite(thread uint32) bool {
+	return isIn(thread, unix.SYS_WRITE, unix.SYS_PWRITE64, unix.SYS_WRITEV, unix.SYS_PWRITEV, unix.SYS_PWRITEV2,
+		unix.SYS_IO_SUBMIT, unix.SYS_SPLICE, unix.SYS_SENDFILE, unix.SYS_COPY_FILE_RANGE)
+}
+
+func isIn(thread uint32, numbers ...int) bool {
 	call := systemCall(thread)
-	return len(call) > 0 && call[0] == strconv.Itoa(unix.SYS_SYNCFS)
+	if len(call) == 0 || call[len(call)-1] == noCounter {
+		return false
+	}
+	number, _ := strconv.Atoi(call[0]) // the kernel writes numbers
+	return slices.Contains(numbers, number)
 }
 
 // callFiles keeps open the files of the threads that were last asked about: opening one costs

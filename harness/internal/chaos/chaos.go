@@ -61,14 +61,14 @@ func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
 	load := workload.Start(t, mounts, workload.Options{Pace: 10 * time.Millisecond, Shelf: 20, LargestFile: 4 << 20, Dir: t.Dir})
 	defer func() { _ = load.Save() }() // the verdict does not rest on the file
 	t.Go(func() { watchMachine(t, load) })
-	volumes, tenant, claims := startVolumes(t, c), startTenant(t, c), startClaims(t, c)
+	volumes, tenant, claims, unseen := startVolumes(t, c), startTenant(t, c), startClaims(t, c), startUnseen(t, c)
 	t.Sleep(warmUp)
 	busy := countGoroutines(c)
 
 	backups := &backups{t: t, c: c}
 	faulty, stop := context.WithCancel(t.Context())
 	awaitVolumes, awaitTenant := t.Go(func() { volumes.run(faulty) }), t.Go(func() { tenant.run(faulty) })
-	awaitClaims := t.Go(func() { claims.run(faulty) })
+	awaitClaims, awaitUnseen := t.Go(func() { claims.run(faulty) }), t.Go(func() { unseen.run(faulty) })
 	faults(&nemesis{t: t, c: c, load: load, disks: o.Disks, backups: backups})
 	stop()
 	t.Step("the faults have stopped")
@@ -78,6 +78,8 @@ func endure(t *rig.T, o rig.Options, faults func(*nemesis)) {
 	awaitVolumes()
 	awaitTenant()
 	awaitClaims()
+	awaitUnseen()
+	unseen.finish()
 	claims.finish()
 	tenant.finish()
 	volumes.finish()

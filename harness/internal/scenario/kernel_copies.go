@@ -85,7 +85,7 @@ func unprivilegedMountsShare(t *rig.T) {
 		nobody own/steadfs mount mnt --config "own/$(basename "$3")" --detach --log "$PWD/own/log"
 		nobody python3 -c "$5" "$4" "$PWD/mnt"
 		nobody fusermount3 -u mnt`, t.Binary, c.ConfigPath(), c.Mount.Dir, `
-import os, sys
+import ctypes, os, sys, threading
 A, B = sys.argv[1:]
 os.makedirs(A + "/x/d"); os.mkdir(A + "/y"); os.chdir(B + "/x/d")
 for _ in range(3):
@@ -99,7 +99,21 @@ reader, (_, pipe) = os.open("f", os.O_RDONLY), os.pipe()
 assert os.sendfile(pipe, reader, None, 100) == 6
 for _ in range(3):
     os.write(theirs, b"more"); os.fsync(theirs)
-    assert os.sendfile(pipe, reader, None, 100) == 4`))
+    assert os.sendfile(pipe, reader, None, 100) == 4
+assert ctypes.CDLL(None).prctl(4, 0) == 0  # may not be traced from now on, as under Yama
+for mode in os.O_WRONLY, os.O_RDWR:
+    for named in True, False:
+        name = "/x/%d%s" % (mode, named)
+        files = [os.open(dir + name, mode | os.O_CREAT) for dir in (A, B)]
+        reader = os.open(A + name, os.O_RDONLY)
+        named or os.unlink(A + name)
+        def add(f):
+            for i in range(50):
+                os.pwritev(f, [b"%d.%d " % (f, i)], 0, os.RWF_APPEND); os.fsync(f)
+        threads = [threading.Thread(target=add, args=[f]) for f in files]
+        [t.start() for t in threads]; [t.join() for t in threads]
+        got = os.read(reader, 1000).split()
+        assert sorted(got) == sorted(b"%d.%d" % (f, i) for f in files for i in range(50)), (name, got)`))
 
 	unseen := t.NewDir("unseen")
 	inner := t.Start("unshare", "--pid", "--fork", "--kill-child", t.Binary, "mount", unseen, "--config", c.ConfigPath())

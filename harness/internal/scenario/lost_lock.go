@@ -131,7 +131,7 @@ func lostWritesAreReported(t *rig.T) {
 func killUnseenProcess(t *rig.T) {
 	c := t.Cluster(rig.Options{})
 	t.Must(os.MkdirAll(c.Mount.Path("dir", "below"), 0o755))
-	dir, unmount := addUnseeingMount(t, c, "unseen")
+	dir, unmount := c.AddUnseeingMount("unseen")
 	t.Must(syscall.Mount("tmpfs", c.Mount.Path("dir", "below"), "tmpfs", 0, ""))
 	defer func() { _ = syscall.Unmount(c.Mount.Path("dir", "below"), syscall.MNT_DETACH) }() // it has gone if the check fails
 	t.Must(os.WriteFile(c.Mount.Path("dir", "below", "marker"), nil, 0o600))

@@ -89,7 +89,7 @@ func scaleFiles(t *rig.T) {
 		t.Must(err)
 	}
 	byTurns(clusters, "lookup just after the failovers", 20_000, lookUp) // the NameNodes are still reading their tables
-	byTurns(clusters, "lookup of a random file", 20_000, lookUp)
+	byTurns(clusters, "lookup of a random file", 300_000, lookUp)        // about a minute
 	byTurns(clusters, "create in a random directory", 5000, func(f *filled, trial int) {
 		makeNode(t, f.client, f.dirs[dice.IntN(len(f.dirs))], filesInDir+trial, 0o100644)
 	})

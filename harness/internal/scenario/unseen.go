@@ -25,24 +25,11 @@ func init() {
 	})
 }
 
-// addUnseeingMount mounts in a PID namespace of its own, outside which it sees no caller.
-func addUnseeingMount(t *rig.T, c *rig.Cluster, name string) (dir string, unmount func()) {
-	dir = t.NewDir(name)
-	before, err := os.Stat(dir)
-	t.Must(err)
-	inner := t.Start("unshare", "--pid", "--fork", "--kill-child", t.Binary, "mount", dir, "--config", c.ConfigPath())
-	t.Await("the mount in a PID namespace of its own", func() bool { now, err := os.Stat(dir); return err == nil && !os.SameFile(before, now) })
-	return dir, func() {
-		t.Must(syscall.Unmount(dir, syscall.MNT_DETACH))
-		t.Check("clean-exit", inner.Wait().Err())
-	}
-}
-
 func unseenAppenders(t *rig.T) {
-	const records = 100
+	const records = 50
 	c := t.Cluster(rig.Options{})
-	a, unmountA := addUnseeingMount(t, c, "a")
-	b, unmountB := addUnseeingMount(t, c, "b")
+	a, unmountA := c.AddUnseeingMount("a")
+	b, unmountB := c.AddUnseeingMount("b")
 	crash := func() {
 		servers := rig.ServersAt(a)
 		t.Expect("story", len(servers) == 1, "the mount has the servers %v", servers)
@@ -96,7 +83,7 @@ func unseenAppenders(t *rig.T) {
 	for i := range 2 * records {
 		all = append(all, string(record(i/records, i%records)))
 	}
-	for _, mode := range []int{os.O_WRONLY, os.O_RDWR} {
+	for _, mode := range []int{os.O_WRONLY, os.O_RDWR, os.O_RDWR | syscall.O_DIRECT, os.O_WRONLY | os.O_TRUNC} {
 		got := slices.Sorted(strings.Lines(with(fmt.Sprint("appended", mode), mode, racing(unix.RWF_APPEND, crash))))
 		t.Expect("durability", slices.Equal(got, all), "%d of %d appended records are there", len(got), len(all))
 
@@ -138,6 +125,23 @@ func unseenAppenders(t *rig.T) {
 		t.Expect("right-bytes", content == all[0], "a file that was open through a crash holds %q", content)
 		t.Expect("no-errors", repeats.Load() == 0, "%d calls that did not race were interrupted", repeats.Load())
 	}
+	for _, mode := range []int{os.O_WRONLY, os.O_RDWR | os.O_TRUNC} {
+		content := with(fmt.Sprint("opted-out", mode), mode|os.O_APPEND, func(files [2]*os.File) {
+			put(files[0], []byte("abc"), 0, 0)
+			put(files[1], []byte("d"), 0, 0)
+			put(files[1], []byte("A"), 0, unix.RWF_NOAPPEND)
+			put(files[0], []byte("D"), 3, unix.RWF_NOAPPEND)
+			put(files[0], []byte("F"), 5, unix.RWF_NOAPPEND)
+			put(files[1], []byte("E"), 4, unix.RWF_NOAPPEND)
+			put(files[1], []byte("g"), 0, 0)
+		})
+		t.Expect("right-bytes", content == "AbcDEFg", "calls with RWF_NOAPPEND left %q", content)
+	}
+	t.Expect("no-errors", repeats.Load() == 0, "%d calls with O_APPEND were interrupted", repeats.Load())
+	t.Step("shells rewrite one file, and repeat no call")
+	t.Check("no-errors", t.Run("bash", "-ec", `
+		rewrite() { for i in $(seq 100); do { echo "$2"; echo "$2"; echo "$2"; } > "$1/rewritten"; done; }
+		rewrite "$0" a & rewrite "$1" bb; wait $!`, a, b).Err())
 	unmountA()
 	unmountB()
 }

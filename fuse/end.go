@@ -1,0 +1,166 @@
+package fuse
+
+import (
+	"math"
+	"time"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/internal/base/stash"
+	"github.com/steadfs/steadfs/internal/base/uptime"
+)
+
+// keptEnd is the kind of the stash's endRecords. Package device has those below it.
+const keptEnd = vfs.FirstKind + 32
+
+// opensWithin is how long after our reply an open is taken to have set the kernel's size.
+const opensWithin = 500 * time.Millisecond
+
+type endRecord struct {
+	Inode vfs.Inode
+	Least int64
+}
+
+// kernelEnd is what is known of the size by which the kernel places an open file's appends.
+// The kernel ignores some replies and takes others in late, so that is only a range.
+type kernelEnd struct {
+	inode vfs.Inode
+	// watched means that the range is to be kept clear of other clients' bytes, and exacting that it is to be one size.
+	watched, exacting bool
+	// No write that is yet to come has an older size than that of the foreign version known, nor one outside least and most.
+	known       uint64
+	least, most int64
+	// proven means that least rests on no guess about timing.
+	proven bool
+	// The file was last extended to so far, when so many requests had come. Replies to those cannot undo it.
+	extendedTo int64
+	extendedAt uint64
+	// opening counts the opens that may have yet to set the size, which they do under no lock. The last was at opened.
+	opening int
+	opened  uptime.Time
+	stretch stretch
+	stash   *stash.Stash
+	kept    stash.Record
+}
+
+// stretch is a size that the kernel is made to take without the inode's lock.
+type stretch struct {
+	foreign uint64
+	size    int64
+	done    bool
+}
+
+// setLeast comes before the reply that makes it so, as another server may get the next write.
+func (e *kernelEnd) setLeast(least int64) {
+	if e.watched && (least != e.least || e.kept.Serial() == 0) {
+		e.kept.Replace(stash.Put(e.stash, keptEnd, endRecord{e.inode, least}, nil))
+	}
+	e.least = least
+}
+
+func (e *kernelEnd) justOpened() bool { return e.opening > 0 && uptime.Since(e.opened) < opensWithin }
+
+// lower comes before a reply that may leave the kernel with so small a size.
+func (e *kernelEnd) lower(r *request, size int64) {
+	if size < e.stretch.size {
+		e.stretch = stretch{}
+	}
+	if r.arrival <= e.extendedAt {
+		size = max(size, e.extendedTo)
+	}
+	e.setLeast(min(e.least, size))
+}
+
+// raise is for a size that no write yet to come will be short of.
+func (e *kernelEnd) raise(size int64, foreign uint64) {
+	if !e.justOpened() {
+		e.known, e.proven = max(e.known, foreign), e.opening == 0
+		e.setLeast(size)
+	}
+}
+
+// extended comes before a reply, under the inode's lock, that leaves the kernel's size at end or beyond.
+func (fs *filesystem) extended(inode vfs.Inode, end int64) {
+	arrivals := fs.requests.counts.requests.Load()
+	fs.copies.withOpen(inode, func(o *openInode) {
+		s, e := fs.copies.slotLocked(inode), &o.end
+		s.size, e.most, e.extendedTo, e.extendedAt = max(s.size, end), max(e.most, end), end, arrivals
+		if end >= e.least {
+			e.raise(end, 0)
+		}
+	})
+}
+
+// settled comes while the kernel has the inode's lock, and is about to take these attributes.
+func (c *copies) settled(a *vfs.Attr) {
+	c.withOpen(a.Inode, func(o *openInode) {
+		o.end.most, o.end.extendedAt, o.end.stretch = a.Size, 0, stretch{}
+		o.end.setLeast(min(o.end.least, a.Size))
+		o.end.raise(a.Size, a.ForeignVersion)
+	})
+}
+
+// beginOpening is for a create, or an open with O_TRUNC. The kernel sets its size to the given one some time after the reply.
+func (c *copies) beginOpening(f *openFile, inode vfs.Inode, size int64, at uptime.Time) {
+	f.opening.Store(true)
+	c.withOpen(inode, func(o *openInode) {
+		e := &o.end
+		e.opening, e.opened, e.proven, e.stretch = e.opening+1, at, false, stretch{}
+		e.setLeast(min(e.least, size))
+	})
+}
+
+// endOpening follows a request through a handle, which shows that its open has returned.
+func (c *copies) endOpening(f *openFile, inode vfs.Inode) {
+	if f.opening.Swap(false) {
+		c.withOpen(inode, func(o *openInode) { o.end.opening-- })
+	}
+}
+
+// watch has the kernel's size follow other clients' changes from now on.
+func (fs *filesystem) watch(inode vfs.Inode, exacting bool) {
+	fs.copies.withOpen(inode, func(o *openInode) {
+		e := &o.end
+		e.inode, e.stash, e.watched, e.exacting = inode, fs.succession.Stash, true, e.exacting || exacting
+		e.setLeast(e.least)
+	})
+}
+
+// inheritEnds follows the inheriting of open files.
+func (fs *filesystem) inheritEnds() {
+	for _, r := range fs.succession.Stash.Found(keptEnd) {
+		kept := stash.Head[endRecord](r)
+		fs.copies.withOpen(kept.Inode, func(o *openInode) { o.end.setLeast(kept.Least) })
+		r.Free()
+	}
+}
+
+func (c *copies) watched(inode vfs.Inode) (watched bool) {
+	c.withOpen(inode, func(o *openInode) { watched = o.end.watched })
+	return watched
+}
+
+// unsettled reports whether a watched file's range is wider than it is to be.
+func (c *copies) unsettled(a *vfs.Attr) (is bool) {
+	c.withOpen(a.Inode, func(o *openInode) {
+		e := &o.end
+		is = e.watched && a.ForeignVersion > e.known && e.least < a.Size || e.exacting && (e.least != a.Size || e.most != a.Size || !e.proven && a.Size > 0)
+	})
+	return is
+}
+
+// mayBeOldEnd reports whether an offset may be the kernel's size, short of another client's bytes.
+func (c *copies) mayBeOldEnd(inode vfs.Inode, given, size int64, foreign uint64) (may bool) {
+	c.withOpen(inode, func(o *openInode) {
+		may = foreign > o.end.known && o.end.least <= given && given <= o.end.most && given < size
+	})
+	return may
+}
+
+// cannotBeEnd reports whether a write's offset is surely not one that the kernel chose for an append.
+func (c *copies) cannotBeEnd(inode vfs.Inode, given int64) (cannot bool) {
+	c.withOpen(inode, func(o *openInode) { cannot = o.end.proven && given < o.end.least || given > o.end.most })
+	return cannot
+}
+
+// unknownEnd is that of a file which has just been opened.
+var unknownEnd = kernelEnd{most: math.MaxInt64}

@@ -1,0 +1,179 @@
+package fuse_test
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// queuedWrite writes through one of the kernel's queues, where /proc shows no flags.
+type queuedWrite func(f *os.File, p []byte, offset int64, flags uint32) error
+
+func outcome(result int64, errno unix.Errno, p []byte) error {
+	switch {
+	case errno != 0:
+		return fmt.Errorf("the queue has failed: %s", errno.Error())
+	case result < 0:
+		return unix.Errno(-result)
+	case int(result) != len(p):
+		return fmt.Errorf("%d of %d bytes were written", result, len(p))
+	}
+	return nil
+}
+
+func byAIO(t *testing.T) queuedWrite {
+	var queue uintptr
+	if _, _, errno := unix.Syscall(unix.SYS_IO_SETUP, 1, uintptr(unsafe.Pointer(&queue)), 0); errno != 0 {
+		need(t, errno)
+	}
+	t.Cleanup(func() { _, _, _ = unix.Syscall(unix.SYS_IO_DESTROY, queue, 0, 0) })
+	type block struct {
+		_        uint64
+		_, flags uint32
+		code, _  uint16
+		fd       uint32
+		bytes    *byte
+		length   int
+		offset   int64
+		_        [2]uint64
+	}
+	return func(f *os.File, p []byte, offset int64, flags uint32) error {
+		b, event := &block{flags: flags, code: 1, fd: uint32(fd(f)), bytes: &p[0], length: len(p), offset: offset}, [4]int64{}
+		_, _, errno := unix.Syscall(unix.SYS_IO_SUBMIT, queue, 1, uintptr(unsafe.Pointer(&b)))
+		if errno == 0 { // FUSE has ended the write already
+			_, _, errno = unix.Syscall6(unix.SYS_IO_GETEVENTS, queue, 1, 1, uintptr(unsafe.Pointer(&event)), 0, 0)
+		}
+		return outcome(event[2], errno, p)
+	}
+}
+
+func byRing(t *testing.T) queuedWrite {
+	// These index the words of the kernel's io_uring_params.
+	const submitTail, completeHead, completeTail, completeMask, completions = 11, 20, 21, 22, 25
+	var params [30]uint32
+	ring, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, 1, uintptr(unsafe.Pointer(&params)), 0)
+	if errno != 0 {
+		need(t, errno)
+	}
+	t.Cleanup(func() { _ = unix.Close(int(ring)) })
+	mapped := func(at int64, size int) []byte {
+		memory, err := unix.Mmap(int(ring), at, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		must(t, err)
+		t.Cleanup(func() { _ = unix.Munmap(memory) })
+		return memory
+	}
+	rings, entry := mapped(0, 4096), mapped(0x10000000, 64)
+	word := func(i int) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&rings[params[i]])) }
+	return func(f *os.File, p []byte, offset int64, flags uint32) error {
+		const write, getEvents = 23, 1
+		var pinned runtime.Pinner
+		pinned.Pin(&p[0])
+		defer pinned.Unpin()
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		_, _ = binary.Encode(entry, binary.NativeEndian, struct {
+			Code            [4]byte
+			FD              int32
+			Offset, Address uint64
+			Length, Flags   uint32
+		}{[4]byte{write}, int32(fd(f)), uint64(offset), uint64(uintptr(unsafe.Pointer(&p[0]))), uint32(len(p)), flags})
+		word(submitTail).Add(1)
+		head := word(completeHead).Load()
+		for word(completeTail).Load() == head {
+			if _, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, ring, 1, 1, getEvents, 0, 0); errno != 0 && errno != unix.EINTR {
+				return outcome(0, errno, p)
+			}
+		}
+		defer word(completeHead).Add(1)
+		return outcome(int64(int32(binary.NativeEndian.Uint32(rings[params[completions]+head&word(completeMask).Load()*16+8:]))), 0, p)
+	}
+}
+
+func withQueues(t *testing.T, test func(t *testing.T, queue func(*testing.T) queuedWrite)) {
+	t.Parallel()
+	needRoot(t)
+	t.Run("AIO", func(t *testing.T) { test(t, byAIO) })
+	t.Run("io_uring", func(t *testing.T) { test(t, byRing) })
+}
+
+func TestQueuedAppendsThatRaceLoseNothing(t *testing.T) {
+	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
+		const lines = 40
+		for _, mode := range []int{os.O_WRONLY, os.O_RDWR | os.O_TRUNC} {
+			file := newFile(t, nil)
+			var want []string
+			var writing sync.WaitGroup
+			for i, f := range []*os.File{open(t, file.a, mode), open(t, file.b, mode)} {
+				write, own := queue(t), make([]string, lines)
+				for j := range own {
+					own[j] = fmt.Sprintf("%d %03d\n", i, j)
+				}
+				want = append(want, own...)
+				writing.Go(func() {
+					for _, line := range own {
+						err := error(unix.EINTR)
+						for errors.Is(err, unix.EINTR) {
+							err = write(f, []byte(line), 0, unix.RWF_APPEND)
+						}
+						if err = errors.Join(err, f.Sync()); err != nil {
+							t.Error(err)
+						}
+					}
+				})
+			}
+			writing.Wait()
+			content, err := os.ReadFile(file.uncached)
+			must(t, err)
+			equal(t, slices.Sorted(strings.Lines(string(content))), want)
+		}
+	})
+}
+
+func TestQueuedWritesThatDoNotRaceLandWhereTheyWereMeantTo(t *testing.T) {
+	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
+		file, write := newFile(t, []byte("ab")), queue(t)
+		put := func(f *os.File, text string, offset int64, flags uint32) {
+			t.Helper()
+			must(t, errors.Join(write(f, []byte(text), offset, flags), f.Sync()))
+		}
+		a, b := open(t, file.a, os.O_RDWR), open(t, file.b, os.O_WRONLY)
+		put(a, "A", 0, 0)
+		put(b, "cd", 0, unix.RWF_APPEND)
+		put(a, "C", 2, 0)
+		put(a, "e", 0, unix.RWF_APPEND)
+		put(b, "E", 4, 0)
+		log := open(t, file.slow, os.O_WRONLY|os.O_APPEND)
+		put(log, "f", 0, 0)
+		put(log, "B", 1, unix.RWF_NOAPPEND)
+		holds(t, file.uncached, []byte("ABCdEf"))
+	})
+}
+
+func TestADirectWriteThatFailsLeavesAnotherMountsAppend(t *testing.T) {
+	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
+		unreadable, err := unix.Mmap(-1, 0, 4096, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
+		must(t, err)
+		defer func() { _ = unix.Munmap(unreadable) }()
+		plain := func(f *os.File, p []byte, offset int64, _ uint32) error { return second(unix.Pwrite(fd(f), p, offset)) }
+		for _, write := range []queuedWrite{plain, queue(t)} {
+			file := newFile(t, []byte("old"))
+			a, b := open(t, file.a, os.O_RDWR|unix.O_DIRECT), open(t, file.b, os.O_WRONLY)
+			must(t, second(b.WriteAt([]byte("new"), 3)))
+			fails(t, write(a, unreadable, 4096, 0), unix.EFAULT)
+			must(t, errors.Join(a.Sync(), b.Sync()))
+			holds(t, file.uncached, []byte("oldnew"))
+			must(t, errors.Join(second(b.WriteAt([]byte("er"), 6)), a.Truncate(6), a.Sync(), b.Sync()))
+			holds(t, file.uncached, []byte("oldnew"))
+		}
+	})
+}

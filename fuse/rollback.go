@@ -1,0 +1,33 @@
+package fuse
+
+import (
+	"context"
+	"errors"
+
+	gofuse "github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/steadfs/steadfs/client/vfs"
+	"github.com/steadfs/steadfs/fuse/internal/proc"
+)
+
+// When a direct or queued write past the kernel's size fails, the kernel truncates the file to
+// that size. Other clients' appends would go with it. The request looks just like ftruncate's.
+
+// rollsBack reports whether a request is known to be such a one. A failed write leaves nothing to undo.
+func rollsBack(in *gofuse.SetAttrIn) bool {
+	const marks = gofuse.FATTR_SIZE | gofuse.FATTR_FH
+	return in.Valid&marks == marks && proc.InWrite(in.Pid)
+}
+
+// truncateOpen fails a request that may be such a one. The kernel ignores that, and a program repeats its call.
+func (fs *filesystem) truncateOpen(ctx context.Context, f *openFile, in *gofuse.SetAttrIn) error {
+	inode, to := vfs.Inode(in.NodeId), int64(in.Size)
+	err := f.TruncateUnless(ctx, to, func(size int64, foreign uint64) bool { return fs.copies.mayBeOldEnd(inode, to, size, foreign) })
+	if !errors.Is(err, vfs.ErrUnsure) {
+		return err
+	}
+	if proc.InTruncate(in.Pid) {
+		return f.Truncate(ctx, to)
+	}
+	return fs.haveRepeated(ctx, f, inode)
+}
