@@ -104,7 +104,7 @@ func (fs *filesystem) SetAttr(cancel <-chan struct{}, in *gofuse.SetAttrIn, out 
 		out.SetTimeout(fs.copies.giveAttr(r, &attr, byChange))
 		// The kernel sends a request for less in the middle of a write, whose offset it has chosen.
 		if in.Valid&(gofuse.FATTR_SIZE|gofuse.FATTR_MTIME) != 0 {
-			fs.copies.settled(&attr)
+			fs.copies.settled(r, &attr)
 		}
 		fillAttr(&out.Attr, &attr)
 	}
@@ -162,16 +162,16 @@ func (fs *filesystem) setAttr(r *request, in *gofuse.SetAttrIn) (attr vfs.Attr, 
 	return attr, err
 }
 
-func (fs *filesystem) truncate(ctx context.Context, in *gofuse.SetAttrIn, size int64) error {
+func (fs *filesystem) truncate(r *request, in *gofuse.SetAttrIn, size int64) error {
 	if number, ok := in.GetFh(); ok {
 		if f := fs.files.get(number); f.writable {
-			return fs.truncateOpen(ctx, f, in)
+			return fs.truncateOpen(r, f, in)
 		}
 	}
-	if err := fs.allowEveryone(ctx, vfs.Inode(in.NodeId), access.Write); err != nil {
+	if err := fs.allowEveryone(r, r.inode, access.Write); err != nil {
 		return err
 	}
-	return fs.truncateNow(ctx, &in.InHeader, size)
+	return fs.truncateNow(r, &in.InHeader, size)
 }
 
 // truncateNow is for a caller that has no handle whose close would commit.

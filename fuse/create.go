@@ -56,6 +56,9 @@ func (fs *filesystem) create(r *request, in *gofuse.CreateIn, name string) (*vfs
 			h, err = fs.client.Create(ctx, dir, name, node, writable(in.Flags))
 			return err
 		})
+		if most := rewriteTime(in.Flags); err == nil && most > 0 {
+			_ = h.Monopolize(r, most) // a write would fail too
+		}
 		if !errors.Is(err, errs.Exists) || in.Flags&syscall.O_EXCL != 0 {
 			return h, err
 		}

@@ -47,9 +47,10 @@ func (fs *filesystem) Fsync(cancel <-chan struct{}, in *gofuse.FsyncIn) gofuse.S
 func (fs *filesystem) Fallocate(cancel <-chan struct{}, in *gofuse.FallocateIn) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
+	defer fs.copies.editing(fs.files.get(in.Fh), r.inode)()
 	err := fs.fallocate(r, in)
 	if err == nil && in.Mode&unix.FALLOC_FL_KEEP_SIZE == 0 {
-		fs.extended(r.inode, int64(in.Offset+in.Length))
+		fs.extended(r, r.inode, int64(in.Offset+in.Length))
 	}
 	return r.status(err)
 }
@@ -109,6 +110,7 @@ func (fs *filesystem) CopyFileRange(cancel <-chan struct{}, in *gofuse.CopyFileR
 	r := fs.beginOnce(cancel, &in.InHeader)
 	defer r.end()
 	source, target := fs.files.get(in.FhIn), fs.files.get(in.FhOut)
+	defer fs.copies.editing(target, vfs.Inode(in.NodeIdOut))()
 	if in.Uid != 0 { // the clone is committed at once, so the bits go first
 		if _, err := fs.client.GetAttr(r, vfs.Inode(in.NodeIdOut)); err != nil {
 			return 0, r.status(err)
@@ -122,7 +124,7 @@ func (fs *filesystem) CopyFileRange(cancel <-chan struct{}, in *gofuse.CopyFileR
 		return 0, gofuse.ENOTSUP // the kernel then reads and writes, and so finds any end of file
 	}
 	if err == nil {
-		fs.extended(vfs.Inode(in.NodeIdOut), int64(in.OffOut)+n)
+		fs.extended(r, vfs.Inode(in.NodeIdOut), int64(in.OffOut)+n)
 	}
 	return uint32(n), r.status(err)
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/base/stash"
-	"github.com/steadfs/steadfs/internal/base/uptime"
 )
 
 // keptEnd is the kind of the stash's endRecords. Package device has those below it.
@@ -29,6 +28,8 @@ type kernelEnd struct {
 	// No write that is yet to come has an older size than that of the foreign version known, nor one outside least and most.
 	known       uint64
 	least, most int64
+	// unordered is the largest size that it was given in a way that no later reply overrules.
+	unordered int64
 	// proven means that least rests on no guess about timing.
 	proven bool
 	// The file was last extended to so far, when so many requests had come. Replies to those cannot undo it.
@@ -36,7 +37,7 @@ type kernelEnd struct {
 	extendedAt uint64
 	// opening counts the opens that may have yet to set the size, which they do under no lock. The last was at opened.
 	opening int
-	opened  uptime.Time
+	opened  time.Time
 	stretch stretch
 	stash   *stash.Stash
 	kept    stash.Record
@@ -57,7 +58,16 @@ func (e *kernelEnd) setLeast(least int64) {
 	e.least = least
 }
 
-func (e *kernelEnd) justOpened() bool { return e.opening > 0 && uptime.Since(e.opened) < opensWithin }
+// aheadOfOpen reports whether a request that has the inode's lock may have come before an open has set the size.
+func (e *kernelEnd) aheadOfOpen(r *request) bool {
+	if e.opening == 0 || r.began.Sub(e.opened) >= opensWithin {
+		return false
+	}
+	if time.Since(r.began) > slack { // the open may have been waiting for that lock
+		e.opened = time.Now()
+	}
+	return true
+}
 
 // lower comes before a reply that may leave the kernel with so small a size.
 func (e *kernelEnd) lower(r *request, size int64) {
@@ -71,40 +81,45 @@ func (e *kernelEnd) lower(r *request, size int64) {
 }
 
 // raise is for a size that no write yet to come will be short of.
-func (e *kernelEnd) raise(size int64, foreign uint64) {
-	if !e.justOpened() {
+func (e *kernelEnd) raise(r *request, size int64, foreign uint64) {
+	if !e.aheadOfOpen(r) {
 		e.known, e.proven = max(e.known, foreign), e.opening == 0
 		e.setLeast(size)
 	}
 }
 
 // extended comes before a reply, under the inode's lock, that leaves the kernel's size at end or beyond.
-func (fs *filesystem) extended(inode vfs.Inode, end int64) {
+func (fs *filesystem) extended(r *request, inode vfs.Inode, end int64) {
 	arrivals := fs.requests.counts.requests.Load()
 	fs.copies.withOpen(inode, func(o *openInode) {
 		s, e := fs.copies.slotLocked(inode), &o.end
 		s.size, e.most, e.extendedTo, e.extendedAt = max(s.size, end), max(e.most, end), end, arrivals
 		if end >= e.least {
-			e.raise(end, 0)
+			e.raise(r, end, 0)
 		}
 	})
 }
 
 // settled comes while the kernel has the inode's lock, and is about to take these attributes.
-func (c *copies) settled(a *vfs.Attr) {
+func (c *copies) settled(r *request, a *vfs.Attr) {
 	c.withOpen(a.Inode, func(o *openInode) {
-		o.end.most, o.end.extendedAt, o.end.stretch = a.Size, 0, stretch{}
+		o.end.most, o.end.extendedAt, o.end.stretch = max(a.Size, o.end.unordered), 0, stretch{}
 		o.end.setLeast(min(o.end.least, a.Size))
-		o.end.raise(a.Size, a.ForeignVersion)
+		o.end.raise(r, a.Size, a.ForeignVersion)
 	})
 }
 
 // beginOpening is for a create, or an open with O_TRUNC. The kernel sets its size to the given one some time after the reply.
-func (c *copies) beginOpening(f *openFile, inode vfs.Inode, size int64, at uptime.Time) {
-	f.opening.Store(true)
+func (c *copies) beginOpening(f *openFile, inode vfs.Inode, size int64, at time.Time) {
+	again := f.opening.Swap(true)
 	c.withOpen(inode, func(o *openInode) {
 		e := &o.end
-		e.opening, e.opened, e.proven, e.stretch = e.opening+1, at, false, stretch{}
+		if again {
+			e.known = 0 // an errand may have come in between
+		} else {
+			e.opening++
+		}
+		e.opened, e.proven, e.stretch, e.unordered = at, false, stretch{}, max(e.unordered, size)
 		e.setLeast(min(e.least, size))
 	})
 }
@@ -114,6 +129,13 @@ func (c *copies) endOpening(f *openFile, inode vfs.Inode) {
 	if f.opening.Swap(false) {
 		c.withOpen(inode, func(o *openInode) { o.end.opening-- })
 	}
+}
+
+// editing is for a request other than a write that has the inode's lock, and may wait for the lease.
+func (c *copies) editing(f *openFile, inode vfs.Inode) (done func()) {
+	c.endOpening(f, inode)
+	c.withOpen(inode, func(o *openInode) { o.editing++ })
+	return func() { c.withOpen(inode, func(o *openInode) { o.editing-- }) }
 }
 
 // watch has the kernel's size follow other clients' changes from now on.

@@ -56,6 +56,7 @@ type request struct {
 	interrupted <-chan struct{}
 	// arrival counts the requests up to this one.
 	arrival uint64
+	began   time.Time
 	// pid is the calling thread; zero if it is outside the mount's PID namespace.
 	pid uint32
 	// once marks a request that would do something else if it were repeated.
@@ -82,7 +83,7 @@ func (fs *filesystem) admit(r *request, header *gofuse.InHeader) *request {
 	r.fs, r.opcode, r.unique, r.inode, r.pid = fs, header.Opcode, device.RequestOf(header), vfs.Inode(header.NodeId), header.Pid
 	r.Context, r.cancel = context.WithCancel(vfs.WithCaller(vfs.WithUser(fs.life, header.Uid), r))
 	rs := fs.requests
-	r.arrival = rs.counts.requests.Add(1)
+	r.arrival, r.began = rs.counts.requests.Add(1), time.Now()
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if rs.pending[r] = false; rs.resting {

@@ -4,12 +4,12 @@ import (
 	"context"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/internal/base/access"
-	"github.com/steadfs/steadfs/internal/base/uptime"
 )
 
 // openFile is one open file description.
@@ -27,8 +27,6 @@ type openFile struct {
 	// sized means that the kernel surely had the file's size at the open, and opening that the open may yet change it.
 	sized   bool
 	opening atomic.Bool
-	// rewriting, unless nil, reports whether other clients are still kept from writing.
-	rewriting func() bool
 	// repeating means that its last write was answered errRepeat, and raced is the uptime at which any last was.
 	repeating atomic.Bool
 	raced     atomic.Int64
@@ -65,10 +63,7 @@ func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags 
 	f, current := fs.files.get(r.unique), false
 	if f == nil {
 		h.Keep(r.unique, uint64(flags))
-		f, current = fs.addFile(r.unique, h, attr, flags, uptime.Now())
-		if rewrites(flags) {
-			f.beginRewrite(r)
-		}
+		f, current = fs.addFile(r.unique, h, attr, flags, time.Now())
 		if f.writable && fs.copies.unsettled(attr) {
 			patience := slack
 			if flags&createdFlag != 0 { // the errand may wait for its lock on the directory
@@ -76,6 +71,8 @@ func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags 
 			}
 			fs.settleEnd(attr.Inode, patience)
 		}
+	} else if flags&(syscall.O_TRUNC|createdFlag) != 0 {
+		fs.copies.beginOpening(f, h.Attr().Inode, 0, time.Now())
 	}
 	if out.Fh = r.unique; f.direct {
 		out.OpenFlags |= gofuse.FOPEN_DIRECT_IO
@@ -86,7 +83,7 @@ func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags 
 }
 
 // addFile reports whether the kernel's pages are current.
-func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flags uint32, at uptime.Time) (f *openFile, current bool) {
+func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flags uint32, at time.Time) (f *openFile, current bool) {
 	mode := flags & syscall.O_ACCMODE
 	f = &openFile{Handle: h, writable: writable(flags), reader: mode != syscall.O_WRONLY, mapper: mode == syscall.O_RDWR, version: attr.ForeignVersion}
 	// An append may land elsewhere than the kernel thinks, so it must not be
@@ -136,7 +133,7 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *gofuse.OpenIn, out *gofus
 
 func (fs *filesystem) truncateAtOpen(ctx context.Context, h *vfs.Handle, header *gofuse.InHeader, flags uint32, unprivileged bool) (err error) {
 	if writable(flags) {
-		err = h.Empty(ctx, rewrites(flags))
+		err = h.TruncateAs(ctx, vfs.Piece{Keeps: rewriteTime(flags)})
 	} else {
 		err = fs.truncateNow(ctx, header, 0)
 	}

@@ -24,6 +24,8 @@ type openInode struct {
 	readers, mappers int
 	// writing counts the writes under way, which may hold a page while they wait for the lease.
 	writing int
+	// editing counts the other changes of content that are under way.
+	editing int
 	// pagedUntil is an offset from which it has no page, once the drops that are under way have ended.
 	pagedUntil int64
 	dropping   int
@@ -72,7 +74,7 @@ func (c *copies) opened(a *vfs.Attr, flags uint32, reader, mapper bool) (current
 	s := c.slotLocked(a.Inode)
 	current, sized = a.ForeignVersion != 0 && s.pages == a.ForeignVersion, s.size == a.Size && (s.resized == 0 || uptime.Since(s.resized) > time.Second)
 	if flags&syscall.O_TRUNC != 0 {
-		s.size, sized = 0, a.Size == 0
+		s.size, sized = 0, a.Size == 0 && c.open[a.Inode] == nil
 	}
 	o := c.open[a.Inode]
 	if o == nil {

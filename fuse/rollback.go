@@ -1,7 +1,6 @@
 package fuse
 
 import (
-	"context"
 	"errors"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
@@ -20,14 +19,17 @@ func rollsBack(in *gofuse.SetAttrIn) bool {
 }
 
 // truncateOpen fails a request that may be such a one. The kernel ignores that, and a program repeats its call.
-func (fs *filesystem) truncateOpen(ctx context.Context, f *openFile, in *gofuse.SetAttrIn) error {
-	inode, to := vfs.Inode(in.NodeId), int64(in.Size)
-	err := f.TruncateUnless(ctx, to, func(size int64, foreign uint64) bool { return fs.copies.mayBeOldEnd(inode, to, size, foreign) })
+func (fs *filesystem) truncateOpen(r *request, f *openFile, in *gofuse.SetAttrIn) error {
+	inode, to := r.inode, int64(in.Size)
+	defer fs.copies.editing(f, inode)()
+	err := f.TruncateAs(r, vfs.Piece{Offset: to, Continues: f.repeating.Load(), Unsure: func(size int64, foreign uint64) bool {
+		return fs.copies.mayBeOldEnd(inode, to, size, foreign)
+	}})
 	if !errors.Is(err, vfs.ErrUnsure) {
 		return err
 	}
 	if proc.InTruncate(in.Pid) {
-		return f.Truncate(ctx, to)
+		return f.Truncate(r, to)
 	}
-	return fs.haveRepeated(ctx, f, inode)
+	return fs.haveRepeated(r, f)
 }

@@ -1,7 +1,6 @@
 package fuse
 
 import (
-	"context"
 	"errors"
 	"os"
 	"syscall"
@@ -35,29 +34,26 @@ func withUnseen(flags, pid uint32) uint32 {
 	return flags
 }
 
-func rewrites(flags uint32) bool {
-	return flags&(unseenFlag|syscall.O_TRUNC|syscall.O_APPEND) == unseenFlag|syscall.O_TRUNC
-}
-
-// beginRewrite keeps other clients from writing for rewriteTakes, or until the file is closed.
-func (f *openFile) beginRewrite(ctx context.Context) {
-	began := time.Now()
-	f.rewriting = func() bool { return time.Since(began) < rewriteTakes }
-	_ = f.Hold(ctx, f.rewriting) // a write would fail too
+// rewriteTime is how long an open with these flags keeps other clients from writing.
+func rewriteTime(flags uint32) time.Duration {
+	if flags&(unseenFlag|syscall.O_TRUNC|syscall.O_APPEND) == unseenFlag|syscall.O_TRUNC {
+		return rewriteTakes
+	}
+	return 0
 }
 
 // haveRepeatedUnlessInHole returns nil for a write that would only fill a hole.
-func (fs *filesystem) haveRepeatedUnlessInHole(ctx context.Context, f *openFile, inode vfs.Inode, given, length int64) error {
-	if data, found, err := f.Seek(ctx, given, false); err != nil || !found || data >= given+length {
+func (fs *filesystem) haveRepeatedUnlessInHole(r *request, f *openFile, given, length int64) error {
+	if data, found, err := f.Seek(r, given, false); err != nil || !found || data >= given+length {
 		return err
 	}
-	return fs.haveRepeated(ctx, f, inode)
+	return fs.haveRepeated(r, f)
 }
 
 // haveRepeated returns errRepeat, for a request that has the inode's lock.
-func (fs *filesystem) haveRepeated(ctx context.Context, f *openFile, inode vfs.Inode) error {
-	began := time.Now()
-	if err := f.Hold(ctx, func() bool { return time.Since(began) < slack }); err != nil {
+func (fs *filesystem) haveRepeated(r *request, f *openFile) error {
+	inode, began := r.inode, time.Now()
+	if err := f.Hold(r, func() bool { return time.Since(began) < slack }); err != nil {
 		return err
 	}
 	f.repeating.Store(true)
@@ -68,7 +64,7 @@ func (fs *filesystem) haveRepeated(ctx context.Context, f *openFile, inode vfs.I
 		// Any later write chooses its offset after the stretch.
 		if s := o.end.stretch; s.done {
 			stretched, o.end.stretch = true, stretch{}
-			o.end.raise(s.size, s.foreign)
+			o.end.raise(r, s.size, s.foreign)
 		}
 	})
 	if !stretched {
@@ -121,7 +117,10 @@ func (fs *filesystem) stretch(inode vfs.Inode) error {
 	}
 	attr, last := h.Attr(), make([]byte, 1)
 	s := stretch{foreign: attr.ForeignVersion, size: attr.Size}
-	fs.copies.withOpen(inode, func(o *openInode) { o.end.stretch, o.end.most = s, max(o.end.most, s.size) })
+	fs.copies.withOpen(inode, func(o *openInode) {
+		e := &o.end
+		e.stretch, e.most, e.unordered = s, max(e.most, s.size), max(e.unordered, s.size)
+	})
 	if n, err := h.Read(fs.life, last, s.size-1); n == 0 {
 		return err
 	}

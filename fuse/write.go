@@ -25,38 +25,38 @@ func (fs *filesystem) Write(cancel <-chan struct{}, in *gofuse.WriteIn, data []b
 		return 0, r.status(err)
 	}
 	if in.WriteFlags&gofuse.WRITE_CACHE == 0 {
-		fs.extended(r.inode, int64(in.Offset)+int64(len(data)))
+		fs.extended(r, r.inode, int64(in.Offset)+int64(len(data)))
 	}
 	fs.requests.counts.written.Add(uint64(len(data)))
 	return uint32(len(data)), gofuse.OK
 }
 
-func (fs *filesystem) write(ctx context.Context, in *gofuse.WriteIn, data []byte) error {
+func (fs *filesystem) write(r *request, in *gofuse.WriteIn, data []byte) error {
 	f, inode := fs.files.get(in.Fh), vfs.Inode(in.NodeId)
 	fs.copies.withOpen(inode, func(o *openInode) { o.writing++ })
 	defer fs.copies.withOpen(inode, func(o *openInode) { o.writing-- })
 	if in.WriteFlags&gofuse.WRITE_CACHE != 0 {
-		return f.WriteBack(ctx, data, int64(in.Offset)) // from a mapping, whatever the handle's flags
+		return f.WriteBack(r, data, int64(in.Offset)) // from a mapping, whatever the handle's flags
 	}
 	fs.copies.endOpening(f, inode)
 	// Capabilities go before the bytes change, and again if taking the lease has shown new ones.
-	if err := fs.dropCapabilities(ctx, f); err != nil {
+	if err := fs.dropCapabilities(r, f); err != nil {
 		return err
 	}
-	if err := fs.put(ctx, f, in, data); err != nil {
+	if err := fs.put(r, f, in, data); err != nil {
 		return err
 	}
-	if err := fs.dropCapabilities(ctx, f); err != nil {
+	if err := fs.dropCapabilities(r, f); err != nil {
 		return err
 	}
 	if in.WriteFlags&gofuse.WRITE_KILL_SUIDGID != 0 {
-		if err := fs.dropSetid(ctx, f.Handle, &in.Caller); err != nil {
+		if err := fs.dropSetid(r, f.Handle, &in.Caller); err != nil {
 			return err
 		}
 	}
 	// The kernel sends no fsync of its own after direct I/O.
 	if in.Flags&syscall.O_DSYNC != 0 {
-		return f.Sync(ctx)
+		return f.Sync(r)
 	}
 	return nil
 }
@@ -80,7 +80,7 @@ func (fs *filesystem) dropCapabilities(ctx context.Context, f *openFile) error {
 // that a call has RWF_APPEND or RWF_NOAPPEND. That matters only if the offset is not the end
 // and either the descriptor appends or another client has written; then /proc tells, or
 // else what is known of the kernel's size (end.go), or the call's being repeated (unseen.go).
-func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, data []byte) error {
+func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []byte) error {
 	inode, given, direct := vfs.Inode(in.NodeId), int64(in.Offset), f.direct || in.Flags&syscall.O_DIRECT != 0
 	appends, sure, hidden := in.Flags&syscall.O_APPEND != 0, false, false
 	// blind means that the caller may be appending for all that can be seen.
@@ -94,8 +94,8 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 		}
 		if direct {
 			fs.copies.withOpen(inode, func(o *openInode) {
-				if hidden = o.readers > 0 && o.oldSize < 0; hidden {
-					o.oldSize = size
+				if o.readers > 0 && o.oldSize < 0 { // it may be asked again
+					hidden, o.oldSize = true, size
 				}
 			})
 		}
@@ -116,7 +116,9 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 		if sure = f.shared.Load() || piece.Loose; sure {
 			flags, seen := proc.WriteFlags(in.Pid)
 			appends = (appends || flags&unix.RWF_APPEND != 0) && flags&unix.RWF_NOAPPEND == 0 && (seen || !fs.copies.cannotBeEnd(inode, given))
-			blind = !seen && !appends && !inHole
+			if blind = !seen && !appends && !inHole; !seen && appends {
+				fs.watch(inode, true)
+			}
 		}
 		if piece.Offset = given; appends {
 			piece.Offset = vfs.AtEnd
@@ -125,18 +127,19 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 			followed = true
 			piece.Continues, piece.Unfinished = f.record.follow(in.Pid, mayBeCut)
 		}
-		if piece.Continues = piece.Continues || repeated; f.rewriting != nil && f.rewriting() {
-			piece.Continues, piece.Unfinished = true, f.rewriting
-		}
+		piece.Continues = piece.Continues || repeated
 		var err error
-		if offset, err = f.Put(ctx, data, piece); err == nil {
+		if offset, err = f.Put(r, data, piece); err == nil {
 			break
 		} else if blind && errors.Is(err, vfs.ErrUnsure) {
-			err, inHole = fs.haveRepeatedUnlessInHole(ctx, f, inode, given, int64(len(data))), true
+			err, inHole = fs.haveRepeatedUnlessInHole(r, f, given, int64(len(data))), true
 		}
 		if err != nil && !errors.Is(err, vfs.ErrUnsure) {
-			return errors.Join(err, fs.showWrite(ctx, inode, math.MaxInt64, hidden))
+			return errors.Join(err, fs.showWrite(r, inode, math.MaxInt64, hidden))
 		}
+	}
+	if offset != given {
+		fs.copies.withOpen(inode, func(o *openInode) { o.end.stretch = stretch{} })
 	}
 	if !direct && offset != given {
 		fs.dropPagesSoon(inode)
@@ -144,12 +147,12 @@ func (fs *filesystem) put(ctx context.Context, f *openFile, in *gofuse.WriteIn, 
 	if !direct {
 		return nil
 	}
-	if err := fs.showWrite(ctx, inode, offset, hidden); err != nil {
+	if err := fs.showWrite(r, inode, offset, hidden); err != nil {
 		return err
 	}
 	if offset != given {
 		// The next append takes the descriptor's offset from the kernel's size. A path to the file may be locked.
-		soon, cancel := context.WithTimeout(ctx, slack)
+		soon, cancel := context.WithTimeout(r, slack)
 		defer cancel()
 		_ = fs.refresh(soon, subject{inode: inode}) // the bytes are in their place all the same
 	}

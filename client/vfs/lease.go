@@ -36,6 +36,10 @@ type lease struct {
 	// unfinished, unless nil, reports whether the system call of the last append may have
 	// more to append. The lease is not given up before then.
 	unfinished func() bool
+	// keeper, unless nil, is a handle until whose release it is not given up, or until keptUntil.
+	keeper    *Handle
+	keptUntil uptime.Time
+	timed     bool
 	// A writer keeps it until turnEnds, for as long as writes keeps rising.
 	turnEnds uptime.Time
 	writes   int
@@ -125,7 +129,39 @@ func (f *file) takeLeaseLocked(s *session.Session, changed *wire.Changed) {
 // leavingLocked reports whether the lease is to go once all is committed. A
 // recalled lease first serves one write, so that racing writers all advance.
 func (f *file) leavingLocked() bool {
-	return f.writers == 0 || f.lease.recalled && (f.lease.used || f.wanting == 0) && f.lease.turnEnds == 0
+	return f.writers == 0 || f.lease.recalled && (f.lease.used || f.wanting == 0) && f.lease.turnEnds == 0 && f.lease.keeper == nil
+}
+
+// keep never delays a recall twice.
+func (l *lease) keep(h *Handle, most time.Duration) {
+	if most > 0 && (l.keeper == nil || !l.recalled) {
+		l.keeper, l.keptUntil = h, uptime.Now().Add(most)
+	}
+}
+
+// keptLocked reports whether a recalled lease is still its keeper's, and sees to its going when that ends.
+func (f *file) keptLocked(l *lease) bool {
+	if l.keeper == nil || !l.recalled {
+		return false
+	}
+	left := -uptime.Since(l.keptUntil)
+	if left <= 0 || l.keeper.released.Load() {
+		l.keeper = nil
+		return false
+	}
+	if !l.timed {
+		l.timed = true
+		f.background(func() {
+			over := !pace.Sleep(f.client.life, left)
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			if l.timed = false; over {
+				l.keeper = nil
+			}
+			f.settleLocked()
+		})
+	}
+	return true
 }
 
 // settleLocked gives up a lease that is no longer needed or is wanted back.
@@ -134,7 +170,7 @@ func (f *file) settleLocked() {
 	if l != nil && l.recalled && l.turnEnds != 0 && l.turnEnds.Before(uptime.Now()) {
 		l.turnEnds = 0
 	}
-	if l == nil || !f.leavingLocked() && (!l.recalled || l.turnEnds == 0) {
+	if l == nil || f.keptLocked(l) || !f.leavingLocked() && (!l.recalled || l.turnEnds == 0) {
 		return
 	}
 	if (l.unfinished != nil || l.turnEnds != 0) && f.writers > 0 {

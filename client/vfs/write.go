@@ -64,6 +64,8 @@ type Piece struct {
 	// which set Continues. No other client writes in between.
 	Unfinished func() bool
 	Continues  bool
+	// Keeps, for a truncation, is as for Monopolize.
+	Keeps time.Duration
 	// Loose lets a short append wait for its offset until it is committed; the one returned
 	// may then turn out too low. The handle must not be read through.
 	Loose bool
@@ -123,24 +125,23 @@ func (h *Handle) Hold(ctx context.Context, unfinished func() bool) error {
 	})
 }
 
+// Monopolize keeps other clients from writing until the handle is released, or for so long.
+func (h *Handle) Monopolize(ctx context.Context, most time.Duration) error {
+	return h.withLease(ctx, false, func(f *file) error {
+		f.lease.keep(h, most)
+		return nil
+	})
+}
+
 // Truncate sets the file's size.
 func (h *Handle) Truncate(ctx context.Context, size int64) error {
-	return h.TruncateUnless(ctx, size, nil)
+	return h.TruncateAs(ctx, Piece{Offset: size})
 }
 
-// TruncateUnless is Truncate, with unsure as in Piece.
-func (h *Handle) TruncateUnless(ctx context.Context, size int64, unsure func(size int64, foreign uint64) bool) error {
-	if err := checkRange(size, 0); err != nil {
+// TruncateAs is Truncate to the piece's offset, which heeds its Unsure, Continues and Keeps.
+func (h *Handle) TruncateAs(ctx context.Context, piece Piece) error {
+	if err := checkRange(piece.Offset, 0); err != nil {
 		return err
-	}
-	return h.edit(ctx, actTruncate, 0, Piece{Offset: size, Unsure: unsure})
-}
-
-// Empty truncates the file to nothing. With hold, no other client writes before the next Hold or Put.
-func (h *Handle) Empty(ctx context.Context, hold bool) error {
-	var piece Piece
-	if hold {
-		piece.Unfinished = func() bool { return true }
 	}
 	return h.edit(ctx, actTruncate, 0, piece)
 }
@@ -173,7 +174,7 @@ func (h *Handle) edit(ctx context.Context, a act, length int64, piece Piece) err
 	if _, done, err := h.did(ctx, a); done {
 		return err
 	}
-	return h.withLease(ctx, false, func(f *file) error {
+	return h.withLease(ctx, piece.Continues, func(f *file) error {
 		if piece.Unsure != nil && piece.Unsure(f.sizeLocked(), f.foreign) {
 			return ErrUnsure
 		}
@@ -185,9 +186,8 @@ func (h *Handle) edit(ctx context.Context, a act, length int64, piece Piece) err
 		case actPunch:
 			f.outdated.Cut(ranges.Span{From: offset, To: offset + length})
 		}
-		if f.editLocked(ctx, e, nil); piece.Unfinished != nil {
-			f.lease.unfinished = piece.Unfinished
-		}
+		f.lease.keep(h, piece.Keeps)
+		f.editLocked(ctx, e, nil)
 		return nil
 	})
 }

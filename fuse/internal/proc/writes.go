@@ -44,11 +44,8 @@ func (w *Writes) Close() { _ = unix.Close(w.fd) }
 // Shows reports whether the call that a thread waits in can be read.
 func Shows(thread uint32) bool { return len(systemCall(thread)) > 0 }
 
-// The bare numbers are those of 32-bit programs on x86 and Arm. No 64-bit call that writes has one of them.
-var (
-	flaggedCalls = []int{unix.SYS_PWRITEV2, 379, 393}
-	queuedCalls  = []int{unix.SYS_IO_URING_ENTER, unix.SYS_IO_SUBMIT, 248, 246}
-)
+// plainWrites are the calls that write with no flags.
+var plainWrites = []int{unix.SYS_WRITE, unix.SYS_PWRITE64, unix.SYS_WRITEV, unix.SYS_PWRITEV, unix.SYS_SPLICE, unix.SYS_SENDFILE, unix.SYS_COPY_FILE_RANGE}
 
 // noCounter is the program counter of a thread that runs only in the kernel. The rest of its call means nothing.
 const noCounter = "0x0"
@@ -58,14 +55,17 @@ const noCounter = "0x0"
 func WriteFlags(thread uint32) (flags uint64, seen bool) {
 	const flagsArgument, flagsField, ioWorker = 6, 6, 0x10
 	call := systemCall(thread)
-	if len(call) == 0 || call[len(call)-1] == noCounter && statField(thread, flagsField)&ioWorker != 0 {
+	if len(call) == 0 {
 		return 0, false
+	} else if call[len(call)-1] == noCounter {
+		return 0, statField(thread, flagsField)&ioWorker == 0
 	}
 	number, _ := strconv.Atoi(call[0]) // the kernel writes numbers
-	if len(call) > flagsArgument && slices.Contains(flaggedCalls, number) {
-		flags, _ = strconv.ParseUint(call[flagsArgument], 0, 64)
+	if len(call) <= flagsArgument || number != unix.SYS_PWRITEV2 {
+		return 0, slices.Contains(plainWrites, number)
 	}
-	return flags, !slices.Contains(queuedCalls, number)
+	flags, _ = strconv.ParseUint(call[flagsArgument], 0, 64)
+	return flags, true
 }
 
 // InSyncFS reports whether a thread is known to be in syncfs(2).
@@ -76,8 +76,7 @@ func InTruncate(thread uint32) bool { return isIn(thread, unix.SYS_FTRUNCATE) }
 
 // InWrite reports whether a thread is known to be in a call that can write but not truncate.
 func InWrite(thread uint32) bool {
-	return isIn(thread, unix.SYS_WRITE, unix.SYS_PWRITE64, unix.SYS_WRITEV, unix.SYS_PWRITEV, unix.SYS_PWRITEV2,
-		unix.SYS_IO_SUBMIT, unix.SYS_SPLICE, unix.SYS_SENDFILE, unix.SYS_COPY_FILE_RANGE)
+	return isIn(thread, append([]int{unix.SYS_PWRITEV2, unix.SYS_IO_SUBMIT}, plainWrites...)...)
 }
 
 func isIn(thread uint32, numbers ...int) bool {

@@ -140,7 +140,7 @@ func unseenAppenders(t *rig.T) {
 	t.Expect("no-errors", repeats.Load() == 0, "%d calls with O_APPEND were interrupted", repeats.Load())
 	t.Step("shells rewrite one file, and repeat no call")
 	t.Check("no-errors", t.Run("bash", "-ec", `
-		rewrite() { for i in $(seq 100); do { echo "$2"; echo "$2"; echo "$2"; } > "$1/rewritten"; done; }
+		rewrite() { for i in $(seq 100); do { echo "$2"; echo "$2"; echo "$2"; } > "$1/rewritten" 2> "$1/rewritten"; done; }
 		rewrite "$0" a & rewrite "$1" bb; wait $!`, a, b).Err())
 	unmountA()
 	unmountB()

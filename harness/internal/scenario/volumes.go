@@ -24,6 +24,11 @@ func init() {
 		Needs: []rig.Need{rig.Root},
 		Run:   quotaIsExact,
 	})
+	register(rig.Scenario{
+		Name:  "appends-under-quota",
+		Story: "A file under a quota shows its true size after each append, also one that has to wait for room.",
+		CI:    true, Run: appendsShowUnderQuota,
+	})
 }
 
 // volumeView is a row of `volume list --json`.
@@ -106,6 +111,22 @@ func fillQuota(path string, pattern rig.Pattern) (accepted int64, refusal, closi
 		accepted += int64(n)
 	}
 	return accepted, err, f.Close()
+}
+
+func appendsShowUnderQuota(t *rig.T) {
+	const piece = 1 << 20
+	c := t.Cluster(rig.Options{})
+	c.Steadfs("volume", "create", "/logs", "--quota", "1GiB").OK()
+	f, err := os.OpenFile(c.Mount.Path("logs", "log"), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
+	t.Must(err)
+	for size := int64(piece); size <= 20*piece && !t.Failed(); size += piece {
+		_, err := f.Write(make([]byte, piece))
+		t.Must(err)
+		info, err := f.Stat()
+		t.Must(err)
+		t.Expect("right-size", info.Size() == size, "a file of %d bytes shows %d", size, info.Size())
+	}
+	t.Must(f.Close())
 }
 
 func quotaIsExact(t *rig.T) {

@@ -271,13 +271,26 @@ func TestWarmingReadsEveryTable(t *testing.T) {
 	must(t, s.Checkpoint(t.Context()))
 	_, tables, err := s.tables()
 	must(t, err)
-	mu.Lock()
-	clear(read)
-	mu.Unlock()
-	s.Warm(t.Context())
-	mu.Lock()
-	defer mu.Unlock()
-	if len(tables) != 1 || !read[tables[0]] {
-		t.Errorf("of %v it has read %v", tables, read)
+	reads := func(work func()) bool {
+		mu.Lock()
+		clear(read)
+		mu.Unlock()
+		work()
+		mu.Lock()
+		defer mu.Unlock()
+		return read[tables[0]]
+	}
+	if len(tables) != 1 || !reads(func() { s.Warm(t.Context()) }) {
+		t.Errorf("it has not read %v", tables)
+	}
+	for _, c := range []struct {
+		misses int64
+		free   uint64
+		again  bool
+	}{{coldMisses, 2 * maxWarmed, true}, {coldMisses - 1, 2 * maxWarmed, false}, {1, 2 * maxWarmed, false}, {coldMisses, maxWarmed, false}} {
+		s.current.misses.Add(c.misses)
+		if again := reads(func() { s.rewarm(t.Context(), c.free) }); again != c.again {
+			t.Errorf("after %d misses, with %d bytes free, reading again is %t", c.misses, c.free, again)
+		}
 	}
 }

@@ -24,10 +24,15 @@ const (
 func (s *Store) KeepWarm(ctx context.Context) {
 	for s.Warm(ctx); pace.Sleep(ctx, pace.Next(coldWithin)); {
 		var machine unix.Sysinfo_t
-		if s.takeMisses() >= coldMisses && unix.Sysinfo(&machine) == nil && machine.Freeram*uint64(machine.Unit) >= 2*maxWarmed {
-			s.Warm(ctx)
-			s.takeMisses()
-		}
+		_ = unix.Sysinfo(&machine) // or else no memory counts as free
+		s.rewarm(ctx, machine.Freeram*uint64(machine.Unit))
+	}
+}
+
+func (s *Store) rewarm(ctx context.Context, free uint64) {
+	if s.takeMisses() >= coldMisses && free >= 2*maxWarmed {
+		s.Warm(ctx)
+		s.takeMisses()
 	}
 }
 
