@@ -163,10 +163,13 @@ func (fs *filesystem) setAttr(r *request, in *gofuse.SetAttrIn) (attr vfs.Attr, 
 }
 
 func (fs *filesystem) truncate(r *request, in *gofuse.SetAttrIn, size int64) error {
+	var f *openFile
 	if number, ok := in.GetFh(); ok {
-		if f := fs.files.get(number); f.writable {
-			return fs.truncateOpen(r, f, in)
-		}
+		f = fs.files.get(number)
+	}
+	defer fs.copies.editing(f, r.inode)()
+	if f != nil && f.writable {
+		return fs.truncateOpen(r, f, in)
 	}
 	if err := fs.allowEveryone(r, r.inode, access.Write); err != nil {
 		return err

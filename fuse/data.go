@@ -41,7 +41,9 @@ func (fs *filesystem) Read(cancel <-chan struct{}, in *gofuse.ReadIn, buf []byte
 func (fs *filesystem) Fsync(cancel <-chan struct{}, in *gofuse.FsyncIn) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	return fs.committed(r, fs.files.get(in.Fh).Sync(r))
+	f := fs.files.get(in.Fh)
+	defer fs.copies.editing(f, r.inode)()
+	return fs.committed(r, f.Sync(r))
 }
 
 func (fs *filesystem) Fallocate(cancel <-chan struct{}, in *gofuse.FallocateIn) gofuse.Status {

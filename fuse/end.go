@@ -23,8 +23,9 @@ type endRecord struct {
 // The kernel ignores some replies and takes others in late, so that is only a range.
 type kernelEnd struct {
 	inode vfs.Inode
-	// watched means that the range is to be kept clear of other clients' bytes, and exacting that it is to be one size.
-	watched, exacting bool
+	// watchers counts the handles for which the range is kept clear of other clients' bytes. exacting means that it is to be one size.
+	watchers int
+	exacting bool
 	// No write that is yet to come has an older size than that of the foreign version known, nor one outside least and most.
 	known       uint64
 	least, most int64
@@ -52,7 +53,7 @@ type stretch struct {
 
 // setLeast comes before the reply that makes it so, as another server may get the next write.
 func (e *kernelEnd) setLeast(least int64) {
-	if e.watched && (least != e.least || e.kept.Serial() == 0) {
+	if e.watchers > 0 && (least != e.least || e.kept.Serial() == 0) {
 		e.kept.Replace(stash.Put(e.stash, keptEnd, endRecord{e.inode, least}, nil))
 	}
 	e.least = least
@@ -126,7 +127,7 @@ func (c *copies) beginOpening(f *openFile, inode vfs.Inode, size int64, at time.
 
 // endOpening follows a request through a handle, which shows that its open has returned.
 func (c *copies) endOpening(f *openFile, inode vfs.Inode) {
-	if f.opening.Swap(false) {
+	if f != nil && f.opening.Swap(false) {
 		c.withOpen(inode, func(o *openInode) { o.end.opening-- })
 	}
 }
@@ -134,16 +135,38 @@ func (c *copies) endOpening(f *openFile, inode vfs.Inode) {
 // editing is for a request other than a write that has the inode's lock, and may wait for the lease.
 func (c *copies) editing(f *openFile, inode vfs.Inode) (done func()) {
 	c.endOpening(f, inode)
-	c.withOpen(inode, func(o *openInode) { o.editing++ })
-	return func() { c.withOpen(inode, func(o *openInode) { o.editing-- }) }
+	var counted *openInode // a truncation by name may see the file opened or closed
+	c.withOpen(inode, func(o *openInode) { counted, o.editing = o, o.editing+1 })
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if counted != nil {
+			counted.editing--
+		}
+	}
 }
 
-// watch has the kernel's size follow other clients' changes from now on.
-func (fs *filesystem) watch(inode vfs.Inode, exacting bool) {
+// watch has the kernel's size follow other clients' changes until a handle is released.
+func (fs *filesystem) watch(f *openFile, inode vfs.Inode, exacting bool) {
 	fs.copies.withOpen(inode, func(o *openInode) {
 		e := &o.end
-		e.inode, e.stash, e.watched, e.exacting = inode, fs.succession.Stash, true, e.exacting || exacting
+		if !f.watches.Swap(true) {
+			e.watchers++
+		}
+		e.inode, e.stash, e.exacting = inode, fs.succession.Stash, e.exacting || exacting
 		e.setLeast(e.least)
+	})
+}
+
+func (c *copies) unwatch(f *openFile, inode vfs.Inode) {
+	if !f.watches.Load() {
+		return
+	}
+	c.withOpen(inode, func(o *openInode) {
+		if o.end.watchers--; o.end.watchers == 0 {
+			o.end.exacting = false
+			o.end.kept.Replace(stash.Record{})
+		}
 	})
 }
 
@@ -157,7 +180,7 @@ func (fs *filesystem) inheritEnds() {
 }
 
 func (c *copies) watched(inode vfs.Inode) (watched bool) {
-	c.withOpen(inode, func(o *openInode) { watched = o.end.watched })
+	c.withOpen(inode, func(o *openInode) { watched = o.end.watchers > 0 })
 	return watched
 }
 
@@ -165,7 +188,7 @@ func (c *copies) watched(inode vfs.Inode) (watched bool) {
 func (c *copies) unsettled(a *vfs.Attr) (is bool) {
 	c.withOpen(a.Inode, func(o *openInode) {
 		e := &o.end
-		is = e.watched && a.ForeignVersion > e.known && e.least < a.Size || e.exacting && (e.least != a.Size || e.most != a.Size || !e.proven && a.Size > 0)
+		is = e.watchers > 0 && a.ForeignVersion > e.known && e.least < a.Size || e.exacting && (e.least != a.Size || e.most != a.Size || !e.proven && a.Size > 0)
 	})
 	return is
 }

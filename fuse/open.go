@@ -27,6 +27,8 @@ type openFile struct {
 	// sized means that the kernel surely had the file's size at the open, and opening that the open may yet change it.
 	sized   bool
 	opening atomic.Bool
+	// watches means that it counts among its file's watchers.
+	watches atomic.Bool
 	// repeating means that its last write was answered errRepeat, and raced is the uptime at which any last was.
 	repeating atomic.Bool
 	raced     atomic.Int64
@@ -98,7 +100,7 @@ func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flag
 	}
 	// Any caller can hide a write's flags, as by io_uring. With O_APPEND they are seldom needed, and watching costs appenders an errand.
 	if appends := flags&syscall.O_APPEND != 0; f.writable && (!appends || flags&unseenFlag != 0) {
-		fs.watch(attr.Inode, appends)
+		fs.watch(f, attr.Inode, appends)
 	}
 	fs.files.add(number, f)
 	return f, current
@@ -162,7 +164,7 @@ func (fs *filesystem) Flush(cancel <-chan struct{}, in *gofuse.FlushIn) gofuse.S
 	r := fs.admit(&request{interrupted: cancel, once: true, closing: true}, &in.InHeader)
 	defer r.end()
 	f := fs.files.get(in.Fh)
-	fs.copies.endOpening(f, r.inode)
+	defer fs.copies.editing(f, r.inode)()
 	return fs.committed(r, f.Flush(r, in.LockOwner))
 }
 
@@ -182,7 +184,9 @@ func (fs *filesystem) Release(_ <-chan struct{}, in *gofuse.ReleaseIn) {
 		return
 	}
 	inode, pages := vfs.Inode(in.NodeId), f.version
-	if fs.copies.endOpening(f, inode); f.writable {
+	fs.copies.endOpening(f, inode)
+	fs.copies.unwatch(f, inode)
+	if f.writable {
 		pages = 0 // a write that failed may have left its pages behind
 	}
 	if fs.copies.released(inode, f.reader, f.mapper, pages) {

@@ -24,7 +24,7 @@ type openInode struct {
 	readers, mappers int
 	// writing counts the writes under way, which may hold a page while they wait for the lease.
 	writing int
-	// editing counts the other changes of content that are under way.
+	// editing counts the other requests that may wait for the lease with the inode's lock.
 	editing int
 	// pagedUntil is an offset from which it has no page, once the drops that are under way have ended.
 	pagedUntil int64
@@ -108,7 +108,6 @@ func (c *copies) released(inode vfs.Inode, reader, mapper bool, pages uint64) (d
 	o := c.open[inode]
 	if o.count(-1, reader, mapper); o.handles == 0 {
 		delete(c.open, inode)
-		o.end.kept.Free()
 	}
 	c.slotLocked(inode).pages = pages
 	if dropAttrs = o.padded && o.mappers == 0; dropAttrs {

@@ -121,13 +121,7 @@ func (fs *filesystem) recallPages(r vfs.Recall) {
 		fs.refreshSize(r)
 		if r.Resized && fs.copies.watched(inode) {
 			_, _ = fs.client.AwaitChange(fs.life, r) // a failure is the errand's too
-			patience := slack
-			fs.copies.withOpen(inode, func(o *openInode) {
-				if o.editing > 0 {
-					patience = 0
-				}
-			})
-			fs.settleEnd(inode, patience)
+			fs.settleEnd(inode, slack)
 		}
 	})
 	// A write may hold a page while it waits for the lease, which the change's maker has.

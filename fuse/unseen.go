@@ -58,7 +58,7 @@ func (fs *filesystem) haveRepeated(r *request, f *openFile) error {
 	}
 	f.repeating.Store(true)
 	f.raced.Store(int64(uptime.Now()))
-	fs.watch(inode, false)
+	fs.watch(f, inode, false)
 	var stretched bool
 	fs.copies.withOpen(inode, func(o *openInode) {
 		// Any later write chooses its offset after the stretch.
@@ -69,7 +69,7 @@ func (fs *filesystem) haveRepeated(r *request, f *openFile) error {
 	})
 	if !stretched {
 		// The errand waits for that lock, and is given a moment to be next.
-		fs.await(time.Millisecond, func() {
+		fs.await(inode, time.Millisecond, func() {
 			if fs.touch(inode) != nil {
 				_ = fs.stretch(inode) // the next write tries again
 			}
@@ -78,22 +78,28 @@ func (fs *filesystem) haveRepeated(r *request, f *openFile) error {
 	return errRepeat
 }
 
-// await does work in the background, and waits only so long for it.
-func (fs *filesystem) await(patience time.Duration, work func()) {
+// await does work in the background, and waits for it until patience runs out or a request has the inode's lock.
+// That request may be waiting for the lease, and its holder for us.
+func (fs *filesystem) await(inode vfs.Inode, patience time.Duration, work func()) {
+	const nextInLine = 2 * time.Millisecond
 	done := make(chan struct{})
 	fs.background(func() {
 		defer close(done)
 		work()
 	})
-	select {
-	case <-done:
-	case <-time.After(patience):
+	for began, locked := time.Now(), false; !locked && time.Since(began) < patience; {
+		select {
+		case <-done:
+			return
+		case <-time.After(min(patience, nextInLine)):
+			fs.copies.withOpen(inode, func(o *openInode) { locked = o.writing+o.editing > 0 })
+		}
 	}
 }
 
-// settleEnd is touch with little patience, as a call that has the inode's lock may be waiting for the lease.
+// settleEnd is touch, within await.
 func (fs *filesystem) settleEnd(inode vfs.Inode, patience time.Duration) {
-	fs.await(patience, func() { _ = fs.touch(inode) }) // a write that is left in doubt is repeated
+	fs.await(inode, patience, func() { _ = fs.touch(inode) }) // a write that is left in doubt is repeated
 }
 
 // touch has the kernel take a file's size, with no write between its choice of an offset and its request.

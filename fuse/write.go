@@ -117,7 +117,7 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 			flags, seen := proc.WriteFlags(in.Pid)
 			appends = (appends || flags&unix.RWF_APPEND != 0) && flags&unix.RWF_NOAPPEND == 0 && (seen || !fs.copies.cannotBeEnd(inode, given))
 			if blind = !seen && !appends && !inHole; !seen && appends {
-				fs.watch(inode, true)
+				fs.watch(f, inode, true)
 			}
 		}
 		if piece.Offset = given; appends {
