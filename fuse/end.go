@@ -29,8 +29,10 @@ type kernelEnd struct {
 	// No write that is yet to come has an older size than that of the foreign version known, nor one outside least and most.
 	known       uint64
 	least, most int64
-	// unordered is the largest size that it was given in a way that no later reply overrules.
+	// unordered is the largest size that it was given in a way that no later reply overrules, by an open or
+	// by one of so many stores that are under way.
 	unordered int64
+	storing   int
 	// proven means that least rests on no guess about timing.
 	proven bool
 	// The file was last extended to so far, when so many requests had come. Replies to those cannot undo it.
@@ -104,6 +106,9 @@ func (fs *filesystem) extended(r *request, inode vfs.Inode, end int64) {
 // settled comes while the kernel has the inode's lock, and is about to take these attributes.
 func (c *copies) settled(r *request, a *vfs.Attr) {
 	c.withOpen(a.Inode, func(o *openInode) {
+		if o.end.opening+o.end.storing == 0 {
+			o.end.unordered = 0
+		}
 		o.end.most, o.end.extendedAt, o.end.stretch = max(a.Size, o.end.unordered), 0, stretch{}
 		o.end.setLeast(min(o.end.least, a.Size))
 		o.end.raise(r, a.Size, a.ForeignVersion)

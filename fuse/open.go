@@ -164,7 +164,7 @@ func (fs *filesystem) Flush(cancel <-chan struct{}, in *gofuse.FlushIn) gofuse.S
 	r := fs.admit(&request{interrupted: cancel, once: true, closing: true}, &in.InHeader)
 	defer r.end()
 	f := fs.files.get(in.Fh)
-	defer fs.copies.editing(f, r.inode)()
+	fs.copies.endOpening(f, r.inode)
 	return fs.committed(r, f.Flush(r, in.LockOwner))
 }
 

@@ -123,10 +123,12 @@ func (fs *filesystem) stretch(inode vfs.Inode) error {
 	}
 	attr, last := h.Attr(), make([]byte, 1)
 	s := stretch{foreign: attr.ForeignVersion, size: attr.Size}
+	e := new(kernelEnd) // in case the file has been closed
 	fs.copies.withOpen(inode, func(o *openInode) {
-		e := &o.end
-		e.stretch, e.most, e.unordered = s, max(e.most, s.size), max(e.unordered, s.size)
+		e = &o.end
+		e.stretch, e.most, e.unordered, e.storing = s, max(e.most, s.size), max(e.unordered, s.size), e.storing+1
 	})
+	defer fs.copies.withOpen(inode, func(*openInode) { e.storing-- })
 	if n, err := h.Read(fs.life, last, s.size-1); n == 0 {
 		return err
 	}

@@ -3,7 +3,6 @@ package fuse
 import (
 	"context"
 	"errors"
-	"math"
 	"sync"
 	"syscall"
 	"time"
@@ -89,18 +88,17 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 		fs.copies.paging(inode, given+int64(len(data)))
 	}
 	piece := vfs.Piece{Unprivileged: in.WriteFlags&gofuse.WRITE_KILL_SUIDGID != 0, Unsure: func(size int64, foreign uint64) bool {
-		if !sure && size != given && (appends || foreign != f.version || !f.sized) || blind && fs.copies.mayBeOldEnd(inode, given, size, foreign) {
-			return true
-		}
-		if direct {
+		return !sure && size != given && (appends || foreign != f.version || !f.sized) || blind && fs.copies.mayBeOldEnd(inode, given, size, foreign)
+	}}
+	if direct {
+		piece.Placed = func(size int64) {
 			fs.copies.withOpen(inode, func(o *openInode) {
-				if o.readers > 0 && o.oldSize < 0 { // it may be asked again
-					hidden, o.oldSize = true, size
+				if hidden = o.readers > 0 && o.oldSize < 0; hidden {
+					o.oldSize = size
 				}
 			})
 		}
-		return false
-	}}
+	}
 	// The kernel cuts a call into several requests: by the caller's buffers, or at the end of a page.
 	mayBeCut := len(data) >= maxSegments || !direct && (given+int64(len(data)))%pageSize == 0
 	// The first piece of an RWF_APPEND call looks like any write at the end.
@@ -135,7 +133,7 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 			err, inHole = fs.haveRepeatedUnlessInHole(r, f, given, int64(len(data))), true
 		}
 		if err != nil && !errors.Is(err, vfs.ErrUnsure) {
-			return errors.Join(err, fs.showWrite(r, inode, math.MaxInt64, hidden))
+			return err
 		}
 	}
 	if offset != given {

@@ -199,8 +199,8 @@ func (b *batch) prepare(a *attempt) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	// A lease that is recalled and has been used, or whose file is closed, takes no more changes.
-	if a.request.Release = f.lease == b.lease && (f.leavingLocked() || b.closing && f.wanting == 0) && b.lease.unfinished == nil && f.lastLocked() == b && f.filling == nil; a.request.Release {
-		b.lease.recalled, b.lease.used, b.lease.turnEnds = true, true, 0
+	if a.request.Release = f.lease == b.lease && (f.leavingLocked() || b.closing && f.wanting == 0 && !b.lease.kept()) && b.lease.unfinished == nil && f.lastLocked() == b && f.filling == nil; a.request.Release {
+		b.lease.recalled, b.lease.used, b.lease.turnEnds, b.lease.keepers = true, true, 0, nil
 	}
 	if b.change.Ctime != nil && localTime(f.attr.Ctime).After(localTime(b.change.Ctime)) {
 		b.change.Ctime = f.attr.Ctime // a rename, say, has come in between

@@ -3,6 +3,7 @@ package vfs
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/steadfs/steadfs/client/internal/cache"
@@ -36,8 +37,8 @@ type lease struct {
 	// unfinished, unless nil, reports whether the system call of the last append may have
 	// more to append. The lease is not given up before then.
 	unfinished func() bool
-	// keeper, unless nil, is a handle until whose release it is not given up, or until keptUntil.
-	keeper    *Handle
+	// It is not given up before keptUntil, while one of the keepers is open.
+	keepers   []*Handle
 	keptUntil uptime.Time
 	timed     bool
 	// A writer keeps it until turnEnds, for as long as writes keeps rising.
@@ -129,39 +130,35 @@ func (f *file) takeLeaseLocked(s *session.Session, changed *wire.Changed) {
 // leavingLocked reports whether the lease is to go once all is committed. A
 // recalled lease first serves one write, so that racing writers all advance.
 func (f *file) leavingLocked() bool {
-	return f.writers == 0 || f.lease.recalled && (f.lease.used || f.wanting == 0) && f.lease.turnEnds == 0 && f.lease.keeper == nil
+	return f.writers == 0 || f.lease.recalled && (f.lease.used || f.wanting == 0) && f.lease.turnEnds == 0 && !f.lease.kept()
 }
 
 // keep never delays a recall twice.
 func (l *lease) keep(h *Handle, most time.Duration) {
-	if most > 0 && (l.keeper == nil || !l.recalled) {
-		l.keeper, l.keptUntil = h, uptime.Now().Add(most)
+	if most == 0 {
+		return
+	}
+	if l.keepers = append(slices.DeleteFunc(l.keepers, isReleased), h); !l.recalled || l.keptUntil == 0 {
+		l.keptUntil = uptime.Now().Add(most)
 	}
 }
 
-// keptLocked reports whether a recalled lease is still its keeper's, and sees to its going when that ends.
-func (f *file) keptLocked(l *lease) bool {
-	if l.keeper == nil || !l.recalled {
-		return false
+func isReleased(h *Handle) bool { return h.released.Load() }
+
+func (l *lease) kept() bool {
+	l.keepers = slices.DeleteFunc(l.keepers, isReleased)
+	return len(l.keepers) > 0 && uptime.Now().Before(l.keptUntil)
+}
+
+// awaitKeepers sees to a recalled lease whose keepers stay open.
+func (f *file) awaitKeepers(l *lease, until uptime.Time) {
+	over := !pace.Sleep(f.client.life, -uptime.Since(until))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if l.timed = false; over {
+		l.keepers = nil
 	}
-	left := -uptime.Since(l.keptUntil)
-	if left <= 0 || l.keeper.released.Load() {
-		l.keeper = nil
-		return false
-	}
-	if !l.timed {
-		l.timed = true
-		f.background(func() {
-			over := !pace.Sleep(f.client.life, left)
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			if l.timed = false; over {
-				l.keeper = nil
-			}
-			f.settleLocked()
-		})
-	}
-	return true
+	f.settleLocked()
 }
 
 // settleLocked gives up a lease that is no longer needed or is wanted back.
@@ -170,7 +167,14 @@ func (f *file) settleLocked() {
 	if l != nil && l.recalled && l.turnEnds != 0 && l.turnEnds.Before(uptime.Now()) {
 		l.turnEnds = 0
 	}
-	if l == nil || f.keptLocked(l) || !f.leavingLocked() && (!l.recalled || l.turnEnds == 0) {
+	if l != nil && l.recalled && l.kept() {
+		if until := l.keptUntil; !l.timed {
+			l.timed = true
+			f.background(func() { f.awaitKeepers(l, until) })
+		}
+		return
+	}
+	if l == nil || !f.leavingLocked() && (!l.recalled || l.turnEnds == 0) {
 		return
 	}
 	if (l.unfinished != nil || l.turnEnds != 0) && f.writers > 0 {

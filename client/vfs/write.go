@@ -58,6 +58,8 @@ type Piece struct {
 	// Unsure, unless nil, may refuse the offset, given the file's size and ForeignVersion
 	// under the lease. Put then fails with ErrUnsure. It must not wait.
 	Unsure func(size int64, foreign uint64) bool
+	// Placed, unless nil, is given the size just before a write that is not loose is buffered. It must not wait.
+	Placed func(size int64)
 	// Unprivileged takes from the file its power to run as its owner or group.
 	Unprivileged bool
 	// Unfinished, unless nil, reports whether more pieces of the same record may follow,
@@ -105,6 +107,9 @@ func (h *Handle) Put(ctx context.Context, p []byte, piece Piece) (offset int64, 
 		}
 		if err := f.reserveLocked(ctx, offset, int64(len(p))); err != nil {
 			return err
+		}
+		if piece.Placed != nil {
+			piece.Placed(size)
 		}
 		f.outdated.Cut(ranges.Span{From: offset, To: offset + int64(len(p))})
 		f.lease.unfinished = piece.Unfinished

@@ -79,12 +79,12 @@ func (n *Node) watchServers(l *life) {
 }
 
 // AddUnseeingMount mounts in a PID namespace of its own, outside which it sees no caller. It is no Node, so no fault is aimed at it.
-func (c *Cluster) AddUnseeingMount(name string) (dir string, unmount func()) {
+func (c *Cluster) AddUnseeingMount(name string, flags ...string) (dir string, unmount func()) {
 	t := c.t
 	dir = t.NewDir(name)
 	before, err := os.Stat(dir)
 	t.Must(err)
-	inner := t.Start("unshare", "--pid", "--fork", "--kill-child", t.Binary, "mount", dir, "--config", c.ConfigPath())
+	inner := t.Start(append([]string{"unshare", "--pid", "--fork", "--kill-child", t.Binary, "mount", dir, "--config", c.ConfigPath()}, flags...)...)
 	t.Await("the mount in a PID namespace of its own", func() bool { now, err := os.Stat(dir); return err == nil && !os.SameFile(before, now) })
 	return dir, func() {
 		t.Must(syscall.Unmount(dir, syscall.MNT_DETACH))

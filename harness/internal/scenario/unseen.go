@@ -142,6 +142,12 @@ func unseenAppenders(t *rig.T) {
 	t.Check("no-errors", t.Run("bash", "-ec", `
 		rewrite() { for i in $(seq 100); do { echo "$2"; echo "$2"; echo "$2"; } > "$1/rewritten" 2> "$1/rewritten"; done; }
 		rewrite "$0" a & rewrite "$1" bb; wait $!`, a, b).Err())
+	t.Step("a shell appends to what it has just written, with write-behind")
+	behind, unmountBehind := c.AddUnseeingMount("behind", "--write-behind")
+	t.Check("no-errors", t.Run("bash", "-ec", `mkdir "$0/own"; cd "$0/own"
+		for i in $(seq 300); do echo a > $i; for ((n = 0; n < i; n++)); do :; done; echo b >> $i; done; sync .
+		test "$(cat "$1"/own/* | tr -d '\n')" = "$(printf 'ab%.0s' $(seq 300))"`, behind, c.Mount.Dir).Err())
+	unmountBehind()
 	unmountA()
 	unmountB()
 }
