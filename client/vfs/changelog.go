@@ -51,6 +51,7 @@ type changeLog struct {
 	// hurried is the last entry for which somebody waits.
 	hurried *entry
 	timer   *time.Timer
+	company company
 	// failure is why changes that nobody waited for were lost. A call first reported it at
 	// reported, if at all. owed means that no barrier has.
 	failure  error
@@ -194,7 +195,7 @@ func (l *changeLog) hurry() *entry {
 	if len(l.entries) == 0 {
 		return nil
 	}
-	l.hurried = l.entries[len(l.entries)-1]
+	l.hurried, l.company.expected, l.company.hurried = l.entries[len(l.entries)-1], 0, true
 	l.wakeLocked()
 	return l.hurried
 }
@@ -253,7 +254,20 @@ func (l *changeLog) dueLocked() bool {
 	if l.sending || len(l.entries) == 0 || l.entries[0].steps == nil {
 		return false
 	}
-	return l.hurried != nil || len(l.entries) >= wire.MaxSteps/2 || uptime.Since(l.entries[0].added) >= gatherFor
+	return l.hurried != nil && l.callersLocked() >= l.company.expected || len(l.entries) >= wire.MaxSteps/2 || uptime.Since(l.entries[0].added) >= gatherFor
+}
+
+// callersLocked counts the entries for which somebody is waiting.
+func (l *changeLog) callersLocked() (callers int) {
+	if l.client.writeBehind {
+		return 0
+	}
+	for _, e := range l.entries {
+		if e.answer != nil && e.steps != nil {
+			callers++
+		}
+	}
+	return callers
 }
 
 func (l *changeLog) wakeLocked() {
@@ -261,6 +275,8 @@ func (l *changeLog) wakeLocked() {
 	case l.dueLocked():
 		l.sending = true
 		l.client.spawn(l.send)
+	case !l.sending && l.hurried != nil && l.company.expected > 0:
+		l.company.await(&l.mu, l.wakeLocked)
 	case !l.sending && len(l.entries) > 0 && l.entries[0].steps != nil && l.timer == nil:
 		l.timer = time.AfterFunc(gatherFor-uptime.Since(l.entries[0].added), func() {
 			l.mu.Lock()
@@ -292,6 +308,7 @@ func (l *changeLog) send() {
 	if waiting < 0 {
 		waiting = len(l.entries)
 	}
+	l.company.depart(time.Now())
 	l.mu.Unlock()
 
 	reply, err := l.client.sendSteps(s, waiting, steps)
@@ -299,6 +316,7 @@ func (l *changeLog) send() {
 
 	l.mu.Lock()
 	l.free, l.freeAt, l.alone, l.slowed = free, uptime.Now(), !reply.GetContended(), reply.GetSlowed()
+	l.company.arrive(time.Now(), l.callersLocked())
 	var lost []*step
 	for _, e := range entries {
 		if succeeded >= len(e.steps) {
