@@ -128,7 +128,9 @@ func (f *file) newHandleLocked(ctx context.Context, v session.Vouched, write boo
 func (h *Handle) Attr() Attr {
 	h.file.mu.Lock()
 	defer h.file.mu.Unlock()
-	return h.file.viewLocked()
+	a := h.file.viewLocked()
+	a.pinned = h.file.client.ahead.attr(a.Inode) != nil
+	return a
 }
 
 // failureLocked says why the handle's file has lost writes, or why it can no longer write.
