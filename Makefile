@@ -69,8 +69,15 @@ planted:
 package:
 	scripts/package
 
-# Rewrites every .pb.go from the .proto beside it.
+# Every commit passes through these files' messages, so they get generated codecs too: see internal/base/codec.
+CODECS := internal/cluster/wire/namenode internal/cluster/wire/storage internal/cluster/wire/volumes journal/internal/protocol/journal \
+	metadata/internal/state/values metadata/internal/state/volumes metadata/internal/store/record
+
+# Rewrites every .pb.go from the .proto beside it. The codecs have a variable that would hide the package wire.
 generate:
 	@scripts/need protobuf-compiler
 	protoc --plugin=protoc-gen-go=$$(go tool -n protoc-gen-go) --go_out=. --go_opt=paths=source_relative \
 		$$(find . -name '*.proto' | cut -c3-)
+	protoc --plugin=protoc-gen-go-vtproto=$$(go tool -n protoc-gen-go-vtproto) --go-vtproto_out=. \
+		--go-vtproto_opt=paths=source_relative,features=marshal+unmarshal+size+clone $(CODECS:=.proto)
+	sed -i -E 's/^\twire "/\twirepb "/; s/\bwire\.([A-Z])/wirepb.\1/g' $(CODECS:=_vtproto.pb.go)

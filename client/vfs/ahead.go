@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/ids"
@@ -212,7 +210,7 @@ func (a *ahead) committed(attr *wire.Attr) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if p := a.inodes[Inode(attr.Inode)]; p != nil {
-		attr = proto.CloneOf(attr)
+		attr = attr.CloneVT()
 		if attr.Links = p.attr.Links; p.attr.Ctime.Value().After(attr.Ctime.Value()) {
 			attr.Ctime = p.attr.Ctime
 		}

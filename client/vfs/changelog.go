@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/stash"
 	"github.com/steadfs/steadfs/internal/base/uptime"
@@ -300,7 +301,7 @@ func (l *changeLog) send() {
 			break
 		}
 		for _, one := range e.steps {
-			size += proto.Size(one.request)
+			size += codec.Size(one.request)
 		}
 		entries, steps = append(entries, e), append(steps, e.steps...)
 	}
@@ -413,7 +414,7 @@ func (c *Client) sendSteps(s *session.Session, waiting int, steps []*step) (*wir
 		defer s.Finish(call)
 		defer c.keepCall(call, one.cargo).Free()
 		message.Set(message.Descriptor().Fields().ByName("call"), protoreflect.ValueOfMessage(call.ProtoReflect()))
-		encoded, err := proto.Marshal(one.request)
+		encoded, err := codec.Marshal(one.request)
 		if err != nil {
 			return nil, err
 		}

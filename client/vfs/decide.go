@@ -6,8 +6,6 @@ import (
 	"syscall"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/steadfs/steadfs/client/internal/cache"
 	"github.com/steadfs/steadfs/client/internal/session"
 	"github.com/steadfs/steadfs/internal/base/uptime"
@@ -67,7 +65,7 @@ func (d *decision) inode(inode Inode) *wire.Attr {
 	if !d.require(attr.GetLinks() > 0) {
 		return new(wire.Attr)
 	}
-	attr = proto.CloneOf(attr)
+	attr = attr.CloneVT()
 	attr.Ctime = d.now
 	return attr
 }

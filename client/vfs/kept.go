@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/steadfs/steadfs/client/internal/session"
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/stash"
@@ -171,7 +172,7 @@ func decodeError(tail []byte) error {
 }
 
 func encode(m proto.Message) []byte {
-	encoded, _ := proto.Marshal(m) // these messages have no text that could be invalid
+	encoded, _ := codec.Marshal(m) // these messages have no text that could be invalid
 	return encoded
 }
 

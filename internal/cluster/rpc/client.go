@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -101,7 +102,7 @@ func (c *Client) Call(ctx context.Context, method string, request, reply proto.M
 	if f.typ == frameError {
 		return errs.Kind(f.label).Errorf("%s", f.body)
 	}
-	return proto.Unmarshal(f.body, reply)
+	return codec.Unmarshal(f.body, reply)
 }
 
 func (c *Client) failure(cause error) error {

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 )
 
@@ -41,12 +42,12 @@ func appendHead(b []byte, typ frameType, id uint64, label string, size int) []by
 
 // encodeFrame returns the bytes of a frame that carries a message.
 func encodeFrame(typ frameType, id uint64, label string, body proto.Message) ([]byte, error) {
-	size := proto.Size(body)
+	size := codec.Size(body)
 	if size > MaxMessage {
 		return nil, errs.TooBig.Errorf("a message of %d bytes is over the limit of %d", size, MaxMessage)
 	}
 	b := appendHead(make([]byte, 0, frameHeader+len(label)+size), typ, id, label, size)
-	b, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(b, body)
+	b, err := codec.Append(b, body, size)
 	if err != nil {
 		return nil, errs.Invalid.Errorf("%w", err)
 	}

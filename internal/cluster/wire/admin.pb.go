@@ -1312,77 +1312,6 @@ func (x *SetPolicyRequest) GetPolicy() *Layout {
 	return nil
 }
 
-type BlockHealth struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Block *Block                 `protobuf:"bytes,1,opt,name=block,proto3" json:"block,omitempty"`
-	// How many more losses it survives; negative if it cannot be read.
-	Tolerance int32 `protobuf:"zigzag32,2,opt,name=tolerance,proto3" json:"tolerance,omitempty"`
-	// How many its policy asks for.
-	Wanted int32 `protobuf:"zigzag32,3,opt,name=wanted,proto3" json:"wanted,omitempty"`
-	// One for each of block.shards.
-	Racks         []string `protobuf:"bytes,4,rep,name=racks,proto3" json:"racks,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *BlockHealth) Reset() {
-	*x = BlockHealth{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[16]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *BlockHealth) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*BlockHealth) ProtoMessage() {}
-
-func (x *BlockHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[16]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use BlockHealth.ProtoReflect.Descriptor instead.
-func (*BlockHealth) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{16}
-}
-
-func (x *BlockHealth) GetBlock() *Block {
-	if x != nil {
-		return x.Block
-	}
-	return nil
-}
-
-func (x *BlockHealth) GetTolerance() int32 {
-	if x != nil {
-		return x.Tolerance
-	}
-	return 0
-}
-
-func (x *BlockHealth) GetWanted() int32 {
-	if x != nil {
-		return x.Wanted
-	}
-	return 0
-}
-
-func (x *BlockHealth) GetRacks() []string {
-	if x != nil {
-		return x.Racks
-	}
-	return nil
-}
-
 type FileHealth struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -1395,7 +1324,7 @@ type FileHealth struct {
 
 func (x *FileHealth) Reset() {
 	*x = FileHealth{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[17]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1336,7 @@ func (x *FileHealth) String() string {
 func (*FileHealth) ProtoMessage() {}
 
 func (x *FileHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[17]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1349,7 @@ func (x *FileHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileHealth.ProtoReflect.Descriptor instead.
 func (*FileHealth) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{17}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FileHealth) GetPath() []byte {
@@ -1465,7 +1394,7 @@ type FsckRequest struct {
 
 func (x *FsckRequest) Reset() {
 	*x = FsckRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[18]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1477,7 +1406,7 @@ func (x *FsckRequest) String() string {
 func (*FsckRequest) ProtoMessage() {}
 
 func (x *FsckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[18]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1490,7 +1419,7 @@ func (x *FsckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FsckRequest.ProtoReflect.Descriptor instead.
 func (*FsckRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{18}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FsckRequest) GetPath() []byte {
@@ -1529,7 +1458,7 @@ type FsckReply struct {
 
 func (x *FsckReply) Reset() {
 	*x = FsckReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[19]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1541,7 +1470,7 @@ func (x *FsckReply) String() string {
 func (*FsckReply) ProtoMessage() {}
 
 func (x *FsckReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[19]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1554,7 +1483,7 @@ func (x *FsckReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FsckReply.ProtoReflect.Descriptor instead.
 func (*FsckReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{19}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FsckReply) GetFiles() []*FileHealth {
@@ -1607,7 +1536,7 @@ type AuditReply struct {
 
 func (x *AuditReply) Reset() {
 	*x = AuditReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[20]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1548,7 @@ func (x *AuditReply) String() string {
 func (*AuditReply) ProtoMessage() {}
 
 func (x *AuditReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[20]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1561,7 @@ func (x *AuditReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditReply.ProtoReflect.Descriptor instead.
 func (*AuditReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{20}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AuditReply) GetTxid() uint64 {
@@ -1668,7 +1597,7 @@ type ImageRequest struct {
 
 func (x *ImageRequest) Reset() {
 	*x = ImageRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[21]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1680,7 +1609,7 @@ func (x *ImageRequest) String() string {
 func (*ImageRequest) ProtoMessage() {}
 
 func (x *ImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[21]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1693,7 +1622,7 @@ func (x *ImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageRequest.ProtoReflect.Descriptor instead.
 func (*ImageRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{21}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ImageRequest) GetImage() uint64 {
@@ -1720,7 +1649,7 @@ type Pair struct {
 
 func (x *Pair) Reset() {
 	*x = Pair{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[22]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1661,7 @@ func (x *Pair) String() string {
 func (*Pair) ProtoMessage() {}
 
 func (x *Pair) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[22]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +1674,7 @@ func (x *Pair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pair.ProtoReflect.Descriptor instead.
 func (*Pair) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{22}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Pair) GetKey() []byte {
@@ -1775,7 +1704,7 @@ type ImagePage struct {
 
 func (x *ImagePage) Reset() {
 	*x = ImagePage{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[23]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1716,7 @@ func (x *ImagePage) String() string {
 func (*ImagePage) ProtoMessage() {}
 
 func (x *ImagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[23]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1729,7 @@ func (x *ImagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImagePage.ProtoReflect.Descriptor instead.
 func (*ImagePage) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{23}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ImagePage) GetImage() uint64 {
@@ -1848,7 +1777,7 @@ type WorkRequest struct {
 
 func (x *WorkRequest) Reset() {
 	*x = WorkRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[24]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1860,7 +1789,7 @@ func (x *WorkRequest) String() string {
 func (*WorkRequest) ProtoMessage() {}
 
 func (x *WorkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[24]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1873,7 +1802,7 @@ func (x *WorkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest.ProtoReflect.Descriptor instead.
 func (*WorkRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{24}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WorkRequest) GetAfter() uint64 {
@@ -1899,7 +1828,7 @@ type BlockWork struct {
 
 func (x *BlockWork) Reset() {
 	*x = BlockWork{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[25]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1911,7 +1840,7 @@ func (x *BlockWork) String() string {
 func (*BlockWork) ProtoMessage() {}
 
 func (x *BlockWork) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[25]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1924,7 +1853,7 @@ func (x *BlockWork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockWork.ProtoReflect.Descriptor instead.
 func (*BlockWork) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{25}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *BlockWork) GetBlock() *Block {
@@ -1972,7 +1901,7 @@ type FileVersion struct {
 
 func (x *FileVersion) Reset() {
 	*x = FileVersion{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1984,7 +1913,7 @@ func (x *FileVersion) String() string {
 func (*FileVersion) ProtoMessage() {}
 
 func (x *FileVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[26]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1997,7 +1926,7 @@ func (x *FileVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileVersion.ProtoReflect.Descriptor instead.
 func (*FileVersion) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{26}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *FileVersion) GetInode() uint64 {
@@ -2042,7 +1971,7 @@ type WorkReply struct {
 
 func (x *WorkReply) Reset() {
 	*x = WorkReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2054,7 +1983,7 @@ func (x *WorkReply) String() string {
 func (*WorkReply) ProtoMessage() {}
 
 func (x *WorkReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[27]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2067,7 +1996,7 @@ func (x *WorkReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkReply.ProtoReflect.Descriptor instead.
 func (*WorkReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{27}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WorkReply) GetBlocks() []*BlockWork {
@@ -2144,7 +2073,7 @@ type Wanted struct {
 
 func (x *Wanted) Reset() {
 	*x = Wanted{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2156,7 +2085,7 @@ func (x *Wanted) String() string {
 func (*Wanted) ProtoMessage() {}
 
 func (x *Wanted) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2169,7 +2098,7 @@ func (x *Wanted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wanted.ProtoReflect.Descriptor instead.
 func (*Wanted) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{28}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Wanted) GetBlock() uint64 {
@@ -2197,7 +2126,7 @@ type WantedRequest struct {
 
 func (x *WantedRequest) Reset() {
 	*x = WantedRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2209,7 +2138,7 @@ func (x *WantedRequest) String() string {
 func (*WantedRequest) ProtoMessage() {}
 
 func (x *WantedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2222,7 +2151,7 @@ func (x *WantedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WantedRequest.ProtoReflect.Descriptor instead.
 func (*WantedRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{29}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WantedRequest) GetTried() []*Wanted {
@@ -2243,7 +2172,7 @@ type WantedReply struct {
 
 func (x *WantedReply) Reset() {
 	*x = WantedReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2184,7 @@ func (x *WantedReply) String() string {
 func (*WantedReply) ProtoMessage() {}
 
 func (x *WantedReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2268,7 +2197,7 @@ func (x *WantedReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WantedReply.ProtoReflect.Descriptor instead.
 func (*WantedReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{30}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WantedReply) GetWanted() []*Wanted {
@@ -2296,7 +2225,7 @@ type ShortenRequest struct {
 
 func (x *ShortenRequest) Reset() {
 	*x = ShortenRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2308,7 +2237,7 @@ func (x *ShortenRequest) String() string {
 func (*ShortenRequest) ProtoMessage() {}
 
 func (x *ShortenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2321,7 +2250,7 @@ func (x *ShortenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShortenRequest.ProtoReflect.Descriptor instead.
 func (*ShortenRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{31}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ShortenRequest) GetBlock() uint64 {
@@ -2345,7 +2274,7 @@ type ShortenReply struct {
 
 func (x *ShortenReply) Reset() {
 	*x = ShortenReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2357,7 +2286,7 @@ func (x *ShortenReply) String() string {
 func (*ShortenReply) ProtoMessage() {}
 
 func (x *ShortenReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2370,7 +2299,7 @@ func (x *ShortenReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShortenReply.ProtoReflect.Descriptor instead.
 func (*ShortenReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{32}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ShortenReply) GetFreeing() bool {
@@ -2405,7 +2334,7 @@ type Reference struct {
 
 func (x *Reference) Reset() {
 	*x = Reference{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2417,7 +2346,7 @@ func (x *Reference) String() string {
 func (*Reference) ProtoMessage() {}
 
 func (x *Reference) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2430,7 +2359,7 @@ func (x *Reference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reference.ProtoReflect.Descriptor instead.
 func (*Reference) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{33}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Reference) GetInode() uint64 {
@@ -2460,7 +2389,7 @@ type ReferencesRequest struct {
 
 func (x *ReferencesRequest) Reset() {
 	*x = ReferencesRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2472,7 +2401,7 @@ func (x *ReferencesRequest) String() string {
 func (*ReferencesRequest) ProtoMessage() {}
 
 func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2485,7 +2414,7 @@ func (x *ReferencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesRequest.ProtoReflect.Descriptor instead.
 func (*ReferencesRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{34}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReferencesRequest) GetBlock() uint64 {
@@ -2525,7 +2454,7 @@ type ReferencesReply struct {
 
 func (x *ReferencesReply) Reset() {
 	*x = ReferencesReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2537,7 +2466,7 @@ func (x *ReferencesReply) String() string {
 func (*ReferencesReply) ProtoMessage() {}
 
 func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2550,7 +2479,7 @@ func (x *ReferencesReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferencesReply.ProtoReflect.Descriptor instead.
 func (*ReferencesReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{35}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReferencesReply) GetReferences() []*Reference {
@@ -2599,7 +2528,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2611,7 +2540,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2624,7 +2553,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{36}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Move) GetFrom() *Reference {
@@ -2666,7 +2595,7 @@ type SwapRequest struct {
 
 func (x *SwapRequest) Reset() {
 	*x = SwapRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2678,7 +2607,7 @@ func (x *SwapRequest) String() string {
 func (*SwapRequest) ProtoMessage() {}
 
 func (x *SwapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2691,7 +2620,7 @@ func (x *SwapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapRequest.ProtoReflect.Descriptor instead.
 func (*SwapRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{37}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SwapRequest) GetCall() *Call {
@@ -2731,7 +2660,7 @@ type SwapReply struct {
 
 func (x *SwapReply) Reset() {
 	*x = SwapReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2743,7 +2672,7 @@ func (x *SwapReply) String() string {
 func (*SwapReply) ProtoMessage() {}
 
 func (x *SwapReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2756,7 +2685,7 @@ func (x *SwapReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapReply.ProtoReflect.Descriptor instead.
 func (*SwapReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{38}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *SwapReply) GetMoved() int64 {
@@ -2775,7 +2704,7 @@ type TokenRequest struct {
 
 func (x *TokenRequest) Reset() {
 	*x = TokenRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +2716,7 @@ func (x *TokenRequest) String() string {
 func (*TokenRequest) ProtoMessage() {}
 
 func (x *TokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[39]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2800,7 +2729,7 @@ func (x *TokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRequest.ProtoReflect.Descriptor instead.
 func (*TokenRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{39}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *TokenRequest) GetBlock() uint64 {
@@ -2819,7 +2748,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2831,7 +2760,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[40]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2844,7 +2773,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{40}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Token) GetToken() []byte {
@@ -2864,7 +2793,7 @@ type ShardsRequest struct {
 
 func (x *ShardsRequest) Reset() {
 	*x = ShardsRequest{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2876,7 +2805,7 @@ func (x *ShardsRequest) String() string {
 func (*ShardsRequest) ProtoMessage() {}
 
 func (x *ShardsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[41]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2889,7 +2818,7 @@ func (x *ShardsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardsRequest.ProtoReflect.Descriptor instead.
 func (*ShardsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{41}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ShardsRequest) GetAfter() uint64 {
@@ -2909,7 +2838,7 @@ type ShardsReply struct {
 
 func (x *ShardsReply) Reset() {
 	*x = ShardsReply{}
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2921,7 +2850,7 @@ func (x *ShardsReply) String() string {
 func (*ShardsReply) ProtoMessage() {}
 
 func (x *ShardsReply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_wire_admin_proto_msgTypes[42]
+	mi := &file_internal_cluster_wire_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2934,7 +2863,7 @@ func (x *ShardsReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardsReply.ProtoReflect.Descriptor instead.
 func (*ShardsReply) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{42}
+	return file_internal_cluster_wire_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ShardsReply) GetShards() []*Shard {
@@ -3065,12 +2994,7 @@ const file_internal_cluster_wire_admin_proto_rawDesc = "" +
 	"\x06moving\x18\x01 \x01(\x04R\x06moving\"Q\n" +
 	"\x10SetPolicyRequest\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12'\n" +
-	"\x06policy\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06policy\"\x7f\n" +
-	"\vBlockHealth\x12$\n" +
-	"\x05block\x18\x01 \x01(\v2\x0e.steadfs.BlockR\x05block\x12\x1c\n" +
-	"\ttolerance\x18\x02 \x01(\x11R\ttolerance\x12\x16\n" +
-	"\x06wanted\x18\x03 \x01(\x11R\x06wanted\x12\x14\n" +
-	"\x05racks\x18\x04 \x03(\tR\x05racks\"o\n" +
+	"\x06policy\x18\x02 \x01(\v2\x0f.steadfs.LayoutR\x06policy\"o\n" +
 	"\n" +
 	"FileHealth\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12!\n" +
@@ -3188,7 +3112,7 @@ func file_internal_cluster_wire_admin_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_wire_admin_proto_rawDescData
 }
 
-var file_internal_cluster_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_internal_cluster_wire_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_internal_cluster_wire_admin_proto_goTypes = []any{
 	(*SessionReport)(nil),     // 0: steadfs.SessionReport
 	(*Sessions)(nil),          // 1: steadfs.Sessions
@@ -3206,94 +3130,93 @@ var file_internal_cluster_wire_admin_proto_goTypes = []any{
 	(*DrainRequest)(nil),      // 13: steadfs.DrainRequest
 	(*Rebalanced)(nil),        // 14: steadfs.Rebalanced
 	(*SetPolicyRequest)(nil),  // 15: steadfs.SetPolicyRequest
-	(*BlockHealth)(nil),       // 16: steadfs.BlockHealth
-	(*FileHealth)(nil),        // 17: steadfs.FileHealth
-	(*FsckRequest)(nil),       // 18: steadfs.FsckRequest
-	(*FsckReply)(nil),         // 19: steadfs.FsckReply
-	(*AuditReply)(nil),        // 20: steadfs.AuditReply
-	(*ImageRequest)(nil),      // 21: steadfs.ImageRequest
-	(*Pair)(nil),              // 22: steadfs.Pair
-	(*ImagePage)(nil),         // 23: steadfs.ImagePage
-	(*WorkRequest)(nil),       // 24: steadfs.WorkRequest
-	(*BlockWork)(nil),         // 25: steadfs.BlockWork
-	(*FileVersion)(nil),       // 26: steadfs.FileVersion
-	(*WorkReply)(nil),         // 27: steadfs.WorkReply
-	(*Wanted)(nil),            // 28: steadfs.Wanted
-	(*WantedRequest)(nil),     // 29: steadfs.WantedRequest
-	(*WantedReply)(nil),       // 30: steadfs.WantedReply
-	(*ShortenRequest)(nil),    // 31: steadfs.ShortenRequest
-	(*ShortenReply)(nil),      // 32: steadfs.ShortenReply
-	(*Reference)(nil),         // 33: steadfs.Reference
-	(*ReferencesRequest)(nil), // 34: steadfs.ReferencesRequest
-	(*ReferencesReply)(nil),   // 35: steadfs.ReferencesReply
-	(*Move)(nil),              // 36: steadfs.Move
-	(*SwapRequest)(nil),       // 37: steadfs.SwapRequest
-	(*SwapReply)(nil),         // 38: steadfs.SwapReply
-	(*TokenRequest)(nil),      // 39: steadfs.TokenRequest
-	(*Token)(nil),             // 40: steadfs.Token
-	(*ShardsRequest)(nil),     // 41: steadfs.ShardsRequest
-	(*ShardsReply)(nil),       // 42: steadfs.ShardsReply
-	nil,                       // 43: steadfs.ClusterReport.CallsByMethodEntry
-	(*SessionInfo)(nil),       // 44: steadfs.SessionInfo
-	(*Layout)(nil),            // 45: steadfs.Layout
-	(*Time)(nil),              // 46: steadfs.Time
-	(*Block)(nil),             // 47: steadfs.Block
-	(*Attr)(nil),              // 48: steadfs.Attr
+	(*FileHealth)(nil),        // 16: steadfs.FileHealth
+	(*FsckRequest)(nil),       // 17: steadfs.FsckRequest
+	(*FsckReply)(nil),         // 18: steadfs.FsckReply
+	(*AuditReply)(nil),        // 19: steadfs.AuditReply
+	(*ImageRequest)(nil),      // 20: steadfs.ImageRequest
+	(*Pair)(nil),              // 21: steadfs.Pair
+	(*ImagePage)(nil),         // 22: steadfs.ImagePage
+	(*WorkRequest)(nil),       // 23: steadfs.WorkRequest
+	(*BlockWork)(nil),         // 24: steadfs.BlockWork
+	(*FileVersion)(nil),       // 25: steadfs.FileVersion
+	(*WorkReply)(nil),         // 26: steadfs.WorkReply
+	(*Wanted)(nil),            // 27: steadfs.Wanted
+	(*WantedRequest)(nil),     // 28: steadfs.WantedRequest
+	(*WantedReply)(nil),       // 29: steadfs.WantedReply
+	(*ShortenRequest)(nil),    // 30: steadfs.ShortenRequest
+	(*ShortenReply)(nil),      // 31: steadfs.ShortenReply
+	(*Reference)(nil),         // 32: steadfs.Reference
+	(*ReferencesRequest)(nil), // 33: steadfs.ReferencesRequest
+	(*ReferencesReply)(nil),   // 34: steadfs.ReferencesReply
+	(*Move)(nil),              // 35: steadfs.Move
+	(*SwapRequest)(nil),       // 36: steadfs.SwapRequest
+	(*SwapReply)(nil),         // 37: steadfs.SwapReply
+	(*TokenRequest)(nil),      // 38: steadfs.TokenRequest
+	(*Token)(nil),             // 39: steadfs.Token
+	(*ShardsRequest)(nil),     // 40: steadfs.ShardsRequest
+	(*ShardsReply)(nil),       // 41: steadfs.ShardsReply
+	nil,                       // 42: steadfs.ClusterReport.CallsByMethodEntry
+	(*SessionInfo)(nil),       // 43: steadfs.SessionInfo
+	(*Layout)(nil),            // 44: steadfs.Layout
+	(*Time)(nil),              // 45: steadfs.Time
+	(*Attr)(nil),              // 46: steadfs.Attr
+	(*BlockHealth)(nil),       // 47: steadfs.BlockHealth
+	(*Block)(nil),             // 48: steadfs.Block
 	(*Extent)(nil),            // 49: steadfs.Extent
 	(*Call)(nil),              // 50: steadfs.Call
 	(*BlockEnd)(nil),          // 51: steadfs.BlockEnd
 	(*Shard)(nil),             // 52: steadfs.Shard
 }
 var file_internal_cluster_wire_admin_proto_depIdxs = []int32{
-	44, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
+	43, // 0: steadfs.SessionReport.info:type_name -> steadfs.SessionInfo
 	0,  // 1: steadfs.Sessions.sessions:type_name -> steadfs.SessionReport
-	44, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
+	43, // 2: steadfs.OpenFile.info:type_name -> steadfs.SessionInfo
 	3,  // 3: steadfs.OpenFilesReply.files:type_name -> steadfs.OpenFile
 	5,  // 4: steadfs.ClusterReport.datanodes:type_name -> steadfs.DataNodeReport
-	45, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
-	45, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
+	44, // 5: steadfs.ClusterReport.default_policy:type_name -> steadfs.Layout
+	44, // 6: steadfs.ClusterReport.write_layout:type_name -> steadfs.Layout
 	11, // 7: steadfs.ClusterReport.terms:type_name -> steadfs.Term
-	43, // 8: steadfs.ClusterReport.calls_by_method:type_name -> steadfs.ClusterReport.CallsByMethodEntry
+	42, // 8: steadfs.ClusterReport.calls_by_method:type_name -> steadfs.ClusterReport.CallsByMethodEntry
 	7,  // 9: steadfs.ClusterReport.doubt:type_name -> steadfs.Doubt
 	8,  // 10: steadfs.ClusterReport.holds:type_name -> steadfs.Hold
-	46, // 11: steadfs.Hold.taken:type_name -> steadfs.Time
-	46, // 12: steadfs.Hold.until:type_name -> steadfs.Time
-	46, // 13: steadfs.Term.began:type_name -> steadfs.Time
-	45, // 14: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
-	47, // 15: steadfs.BlockHealth.block:type_name -> steadfs.Block
-	48, // 16: steadfs.FileHealth.attr:type_name -> steadfs.Attr
-	17, // 17: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
-	16, // 18: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
-	22, // 19: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
-	47, // 20: steadfs.BlockWork.block:type_name -> steadfs.Block
-	45, // 21: steadfs.BlockWork.policy:type_name -> steadfs.Layout
-	25, // 22: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
-	26, // 23: steadfs.WorkReply.files:type_name -> steadfs.FileVersion
-	45, // 24: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
-	45, // 25: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
-	45, // 26: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
-	25, // 27: steadfs.WorkReply.cramped:type_name -> steadfs.BlockWork
-	33, // 28: steadfs.WorkReply.staged:type_name -> steadfs.Reference
-	28, // 29: steadfs.WantedRequest.tried:type_name -> steadfs.Wanted
-	28, // 30: steadfs.WantedReply.wanted:type_name -> steadfs.Wanted
-	27, // 31: steadfs.WantedReply.work:type_name -> steadfs.WorkReply
-	47, // 32: steadfs.ShortenReply.block:type_name -> steadfs.Block
-	49, // 33: steadfs.Reference.extent:type_name -> steadfs.Extent
-	33, // 34: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
-	33, // 35: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
-	45, // 36: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
-	47, // 37: steadfs.ReferencesReply.block:type_name -> steadfs.Block
-	33, // 38: steadfs.Move.from:type_name -> steadfs.Reference
-	50, // 39: steadfs.SwapRequest.call:type_name -> steadfs.Call
-	36, // 40: steadfs.SwapRequest.moves:type_name -> steadfs.Move
-	51, // 41: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
-	26, // 42: steadfs.SwapRequest.rewritten:type_name -> steadfs.FileVersion
-	52, // 43: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	45, // 11: steadfs.Hold.taken:type_name -> steadfs.Time
+	45, // 12: steadfs.Hold.until:type_name -> steadfs.Time
+	45, // 13: steadfs.Term.began:type_name -> steadfs.Time
+	44, // 14: steadfs.SetPolicyRequest.policy:type_name -> steadfs.Layout
+	46, // 15: steadfs.FileHealth.attr:type_name -> steadfs.Attr
+	16, // 16: steadfs.FsckReply.files:type_name -> steadfs.FileHealth
+	47, // 17: steadfs.FsckReply.blocks:type_name -> steadfs.BlockHealth
+	21, // 18: steadfs.ImagePage.pairs:type_name -> steadfs.Pair
+	48, // 19: steadfs.BlockWork.block:type_name -> steadfs.Block
+	44, // 20: steadfs.BlockWork.policy:type_name -> steadfs.Layout
+	24, // 21: steadfs.WorkReply.blocks:type_name -> steadfs.BlockWork
+	25, // 22: steadfs.WorkReply.files:type_name -> steadfs.FileVersion
+	44, // 23: steadfs.WorkReply.layouts:type_name -> steadfs.Layout
+	44, // 24: steadfs.WorkReply.default_policy:type_name -> steadfs.Layout
+	44, // 25: steadfs.WorkReply.reclaim_layouts:type_name -> steadfs.Layout
+	24, // 26: steadfs.WorkReply.cramped:type_name -> steadfs.BlockWork
+	32, // 27: steadfs.WorkReply.staged:type_name -> steadfs.Reference
+	27, // 28: steadfs.WantedRequest.tried:type_name -> steadfs.Wanted
+	27, // 29: steadfs.WantedReply.wanted:type_name -> steadfs.Wanted
+	26, // 30: steadfs.WantedReply.work:type_name -> steadfs.WorkReply
+	48, // 31: steadfs.ShortenReply.block:type_name -> steadfs.Block
+	49, // 32: steadfs.Reference.extent:type_name -> steadfs.Extent
+	32, // 33: steadfs.ReferencesRequest.after:type_name -> steadfs.Reference
+	32, // 34: steadfs.ReferencesReply.references:type_name -> steadfs.Reference
+	44, // 35: steadfs.ReferencesReply.policies:type_name -> steadfs.Layout
+	48, // 36: steadfs.ReferencesReply.block:type_name -> steadfs.Block
+	32, // 37: steadfs.Move.from:type_name -> steadfs.Reference
+	50, // 38: steadfs.SwapRequest.call:type_name -> steadfs.Call
+	35, // 39: steadfs.SwapRequest.moves:type_name -> steadfs.Move
+	51, // 40: steadfs.SwapRequest.ends:type_name -> steadfs.BlockEnd
+	25, // 41: steadfs.SwapRequest.rewritten:type_name -> steadfs.FileVersion
+	52, // 42: steadfs.ShardsReply.shards:type_name -> steadfs.Shard
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_admin_proto_init() }
@@ -3309,7 +3232,7 @@ func file_internal_cluster_wire_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_admin_proto_rawDesc), len(file_internal_cluster_wire_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   44,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -883,6 +883,77 @@ func (x *OrderResult) GetError() string {
 	return ""
 }
 
+type BlockHealth struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Block *Block                 `protobuf:"bytes,1,opt,name=block,proto3" json:"block,omitempty"`
+	// How many more losses it survives; negative if it cannot be read.
+	Tolerance int32 `protobuf:"zigzag32,2,opt,name=tolerance,proto3" json:"tolerance,omitempty"`
+	// How many its policy asks for.
+	Wanted int32 `protobuf:"zigzag32,3,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	// One for each of block.shards.
+	Racks         []string `protobuf:"bytes,4,rep,name=racks,proto3" json:"racks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BlockHealth) Reset() {
+	*x = BlockHealth{}
+	mi := &file_internal_cluster_wire_storage_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BlockHealth) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BlockHealth) ProtoMessage() {}
+
+func (x *BlockHealth) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_wire_storage_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BlockHealth.ProtoReflect.Descriptor instead.
+func (*BlockHealth) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_wire_storage_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *BlockHealth) GetBlock() *Block {
+	if x != nil {
+		return x.Block
+	}
+	return nil
+}
+
+func (x *BlockHealth) GetTolerance() int32 {
+	if x != nil {
+		return x.Tolerance
+	}
+	return 0
+}
+
+func (x *BlockHealth) GetWanted() int32 {
+	if x != nil {
+		return x.Wanted
+	}
+	return 0
+}
+
+func (x *BlockHealth) GetRacks() []string {
+	if x != nil {
+		return x.Racks
+	}
+	return nil
+}
+
 var File_internal_cluster_wire_storage_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_wire_storage_proto_rawDesc = "" +
@@ -970,7 +1041,12 @@ const file_internal_cluster_wire_storage_proto_rawDesc = "" +
 	"\vOrderResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05errorB2Z0github.com/steadfs/steadfs/internal/cluster/wireb\x06proto3"
+	"\x05error\x18\x03 \x01(\tR\x05error\"\x7f\n" +
+	"\vBlockHealth\x12$\n" +
+	"\x05block\x18\x01 \x01(\v2\x0e.steadfs.BlockR\x05block\x12\x1c\n" +
+	"\ttolerance\x18\x02 \x01(\x11R\ttolerance\x12\x16\n" +
+	"\x06wanted\x18\x03 \x01(\x11R\x06wanted\x12\x14\n" +
+	"\x05racks\x18\x04 \x03(\tR\x05racksB2Z0github.com/steadfs/steadfs/internal/cluster/wireb\x06proto3"
 
 var (
 	file_internal_cluster_wire_storage_proto_rawDescOnce sync.Once
@@ -985,7 +1061,7 @@ func file_internal_cluster_wire_storage_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_cluster_wire_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_cluster_wire_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_internal_cluster_wire_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_internal_cluster_wire_storage_proto_goTypes = []any{
 	(Shard_State)(0),         // 0: steadfs.Shard.State
 	(Order_Kind)(0),          // 1: steadfs.Order.Kind
@@ -997,22 +1073,24 @@ var file_internal_cluster_wire_storage_proto_goTypes = []any{
 	(*HeartbeatReply)(nil),   // 7: steadfs.HeartbeatReply
 	(*Order)(nil),            // 8: steadfs.Order
 	(*OrderResult)(nil),      // 9: steadfs.OrderResult
+	(*BlockHealth)(nil),      // 10: steadfs.BlockHealth
 }
 var file_internal_cluster_wire_storage_proto_depIdxs = []int32{
-	2, // 0: steadfs.Block.layout:type_name -> steadfs.Layout
-	3, // 1: steadfs.Block.shards:type_name -> steadfs.Location
-	2, // 2: steadfs.Block.policy:type_name -> steadfs.Layout
-	0, // 3: steadfs.Shard.state:type_name -> steadfs.Shard.State
-	5, // 4: steadfs.HeartbeatRequest.shards:type_name -> steadfs.Shard
-	9, // 5: steadfs.HeartbeatRequest.results:type_name -> steadfs.OrderResult
-	8, // 6: steadfs.HeartbeatReply.orders:type_name -> steadfs.Order
-	1, // 7: steadfs.Order.kind:type_name -> steadfs.Order.Kind
-	4, // 8: steadfs.Order.block:type_name -> steadfs.Block
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	2,  // 0: steadfs.Block.layout:type_name -> steadfs.Layout
+	3,  // 1: steadfs.Block.shards:type_name -> steadfs.Location
+	2,  // 2: steadfs.Block.policy:type_name -> steadfs.Layout
+	0,  // 3: steadfs.Shard.state:type_name -> steadfs.Shard.State
+	5,  // 4: steadfs.HeartbeatRequest.shards:type_name -> steadfs.Shard
+	9,  // 5: steadfs.HeartbeatRequest.results:type_name -> steadfs.OrderResult
+	8,  // 6: steadfs.HeartbeatReply.orders:type_name -> steadfs.Order
+	1,  // 7: steadfs.Order.kind:type_name -> steadfs.Order.Kind
+	4,  // 8: steadfs.Order.block:type_name -> steadfs.Block
+	4,  // 9: steadfs.BlockHealth.block:type_name -> steadfs.Block
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_wire_storage_proto_init() }
@@ -1026,7 +1104,7 @@ func file_internal_cluster_wire_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_wire_storage_proto_rawDesc), len(file_internal_cluster_wire_storage_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1582,7 +1582,7 @@ var File_internal_cluster_wire_volumes_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_wire_volumes_proto_rawDesc = "" +
 	"\n" +
-	"#internal/cluster/wire/volumes.proto\x12\asteadfs\x1a$internal/cluster/wire/namenode.proto\x1a!internal/cluster/wire/admin.proto\"l\n" +
+	"#internal/cluster/wire/volumes.proto\x12\asteadfs\x1a$internal/cluster/wire/namenode.proto\x1a#internal/cluster/wire/storage.proto\"l\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x16\n" +
 	"\x06inodes\x18\x02 \x01(\x03R\x06inodes\x12\x14\n" +
@@ -1781,7 +1781,7 @@ func file_internal_cluster_wire_volumes_proto_init() {
 		return
 	}
 	file_internal_cluster_wire_namenode_proto_init()
-	file_internal_cluster_wire_admin_proto_init()
+	file_internal_cluster_wire_storage_proto_init()
 	file_internal_cluster_wire_volumes_proto_msgTypes[3].OneofWrappers = []any{}
 	file_internal_cluster_wire_volumes_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}

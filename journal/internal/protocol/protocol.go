@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
@@ -83,10 +84,10 @@ func NewStream(conn io.ReadWriter) *Stream {
 
 // Send sends m in one write.
 func (s *Stream) Send(m proto.Message) (err error) {
-	if s.buffer, err = (proto.MarshalOptions{}).MarshalAppend(append(s.buffer[:0], 0, 0, 0, 0), m); err != nil {
+	size := codec.Size(m)
+	if s.buffer, err = codec.Append(binary.BigEndian.AppendUint32(s.buffer[:0], uint32(size)), m, size); err != nil {
 		return err
 	}
-	binary.BigEndian.PutUint32(s.buffer, uint32(len(s.buffer)-4))
 	_, err = s.out.Write(s.buffer)
 	return err
 }
@@ -97,7 +98,7 @@ func (s *Stream) Receive(m proto.Message) error {
 	if err != nil {
 		return err
 	}
-	return proto.Unmarshal(body, m)
+	return codec.Unmarshal(body, m)
 }
 
 // runField is the number of AppendRequest.Run.
@@ -115,14 +116,14 @@ func (s *Stream) ReceiveAppend(r *AppendRequest) error {
 			break
 		}
 		if number == runField && kind == protowire.BytesType {
-			err = errors.Join(proto.Unmarshal(body[:len(body)-len(rest)], r), proto.UnmarshalOptions{Merge: true}.Unmarshal(rest[size:], r))
+			err = errors.Join(codec.Unmarshal(body[:len(body)-len(rest)], r), codec.Merge(rest[size:], r))
 			_, _, tag := protowire.ConsumeTag(rest)
 			r.Run, _ = protowire.ConsumeBytes(rest[tag:])
 			return err
 		}
 		rest = rest[size:]
 	}
-	return proto.Unmarshal(body, r)
+	return codec.Unmarshal(body, r)
 }
 
 func (s *Stream) next() ([]byte, error) {

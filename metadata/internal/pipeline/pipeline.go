@@ -21,8 +21,7 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -249,7 +248,7 @@ func (p *Pipeline) stepLocked(op *operation) error {
 		Format: p.level, Operation: op.label, Session: uint64(op.call.session), Sequence: op.call.sequence,
 		UnixNanos: now.UnixNano(), Writes: txn.Writes(), Notices: notices,
 	}
-	data, failure := proto.Marshal(record)
+	data, failure := codec.Marshal(record)
 	if failure = cmp.Or(txn.Err(), failure); failure != nil {
 		p.end(failure)
 		return p.over()

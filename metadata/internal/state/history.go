@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -108,7 +109,7 @@ func (tx *Tx) countRow(p *Past, sign int64) {
 }
 
 func (tx *Tx) marshal(value proto.Message) []byte {
-	b, err := proto.Marshal(value)
+	b, err := codec.Marshal(value)
 	tx.txn.Fail(err)
 	return b
 }

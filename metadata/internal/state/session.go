@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
@@ -73,7 +74,7 @@ func (tx *Tx) OpenSession(info *wire.SessionInfo) (*wire.OpenSessionReply, error
 	switch {
 	case totals.Sessions >= maxSessions:
 		return nil, errs.TooBig.Errorf("the cluster has its limit of %d sessions: end some with 'steadfs admin evict'", maxSessions)
-	case proto.Size(info) > maxSessionInfo:
+	case codec.Size(info) > maxSessionInfo:
 		return nil, errs.TooBig.Errorf("a session's host and mount point may take %d bytes", maxSessionInfo)
 	}
 	totals.Sessions++
@@ -121,7 +122,7 @@ func (tx *Tx) Once(call *wire.Call, run func() (proto.Message, error)) (*Result,
 		return nil, err
 	}
 	if err == nil {
-		result.Reply, err = proto.Marshal(reply)
+		result.Reply, err = codec.Marshal(reply)
 	}
 	if err != nil {
 		tx.Undo()
@@ -169,7 +170,7 @@ func (r *Result) Into(reply proto.Message) error {
 	if r.ErrorKind != "" {
 		return errs.Kind(r.ErrorKind).Errorf("%s", r.Error)
 	}
-	return proto.Unmarshal(r.Reply, reply)
+	return codec.Unmarshal(r.Reply, reply)
 }
 
 // EndSession refuses a session from now on, releases all that it holds, and

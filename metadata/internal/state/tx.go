@@ -15,6 +15,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
@@ -163,7 +164,7 @@ func (v View) load(key []byte, into proto.Message) bool {
 }
 
 func (v View) decode(key, value []byte, into proto.Message) bool {
-	if err := proto.Unmarshal(value, into); err != nil {
+	if err := codec.Unmarshal(value, into); err != nil {
 		v.Fail(errs.Corrupt.Errorf("the value of key %x is unreadable: %w", key, err))
 		return false
 	}

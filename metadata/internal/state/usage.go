@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -250,7 +251,7 @@ func (tx *Tx) flushVolumes() {
 }
 
 func (tx *Tx) putUnlessEmpty(key []byte, value proto.Message) {
-	if proto.Size(value) == 0 {
+	if codec.Size(value) == 0 {
 		tx.txn.Delete(key)
 	} else {
 		tx.put(key, value)

@@ -24,8 +24,8 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"google.golang.org/protobuf/proto"
 
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -171,7 +171,7 @@ func (s *Store) Durable() ids.Txid { return ids.Txid(s.durable.Load()) }
 // Decode reads a journal record. One that opens an epoch has no writes.
 func Decode(r journal.Record) (*Record, error) {
 	record := new(Record)
-	if err := proto.Unmarshal(r.Data, record); err != nil {
+	if err := codec.Unmarshal(r.Data, record); err != nil {
 		return nil, errs.Corrupt.Errorf("journal record %d is unreadable: %w", r.Txid, err)
 	}
 	if record.Format > Format {
