@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -133,14 +134,27 @@ func (f *file) leavingLocked() bool {
 	return f.writers == 0 || f.lease.recalled && (f.lease.used || f.wanting == 0) && f.lease.turnEnds == 0 && !f.lease.kept()
 }
 
-// keep never delays a recall twice.
-func (l *lease) keep(h *Handle, most time.Duration) {
+// keepLeaseLocked never delays a recall twice. A caller that would be left under half of
+// its time waits for the next lease instead, and gets errUnlocked.
+func (h *Handle) keepLeaseLocked(ctx context.Context, most time.Duration) error {
+	f, l := h.file, h.file.lease
 	if most == 0 {
-		return
+		return nil
 	}
-	if l.keepers = append(slices.DeleteFunc(l.keepers, isReleased), h); !l.recalled || l.keptUntil == 0 {
+	fixed := l.recalled && l.keptUntil != 0
+	if fixed && l.keptUntil.Before(uptime.Now().Add(most/2)) {
+		changed := f.changed.next()
+		f.mu.Unlock()
+		defer f.mu.Lock()
+		return cmp.Or(await(ctx, changed), errUnlocked)
+	}
+	if !l.kept() { // their time is over
+		l.keepers = nil
+	}
+	if l.keepers = append(l.keepers, h); !fixed {
 		l.keptUntil = uptime.Now().Add(most)
 	}
+	return nil
 }
 
 func isReleased(h *Handle) bool { return h.released.Load() }

@@ -132,10 +132,7 @@ func (h *Handle) Hold(ctx context.Context, unfinished func() bool) error {
 
 // Monopolize keeps other clients from writing until the handle is released, or for so long.
 func (h *Handle) Monopolize(ctx context.Context, most time.Duration) error {
-	return h.withLease(ctx, false, func(f *file) error {
-		f.lease.keep(h, most)
-		return nil
-	})
+	return h.withLease(ctx, false, func(*file) error { return h.keepLeaseLocked(ctx, most) })
 }
 
 // Truncate sets the file's size.
@@ -183,6 +180,9 @@ func (h *Handle) edit(ctx context.Context, a act, length int64, piece Piece) err
 		if piece.Unsure != nil && piece.Unsure(f.sizeLocked(), f.foreign) {
 			return ErrUnsure
 		}
+		if err := h.keepLeaseLocked(ctx, piece.Keeps); err != nil {
+			return err
+		}
 		offset, e := piece.Offset, f.newEditLocked(deedOf(ctx, a, 0))
 		e.Offset, e.Length = offset, length
 		switch a {
@@ -191,7 +191,6 @@ func (h *Handle) edit(ctx context.Context, a act, length int64, piece Piece) err
 		case actPunch:
 			f.outdated.Cut(ranges.Span{From: offset, To: offset + length})
 		}
-		f.lease.keep(h, piece.Keeps)
 		f.editLocked(ctx, e, nil)
 		return nil
 	})
