@@ -5,6 +5,9 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"hash"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/steadfs/steadfs/internal/base/errs"
@@ -49,8 +52,21 @@ func (k TokenKey) Sign(holder string, block ids.Block, access Access, expires ti
 	return k.seal(binary.BigEndian.AppendUint64(head, uint64(expires.UnixMilli())), holder, block)
 }
 
+// keyedMACs spares keying a hash for each token, which would be a twentieth of a short read.
+var keyedMACs = sync.Pool{New: func() any { return new(keyedMAC) }}
+
+type keyedMAC struct {
+	hash.Hash
+	key TokenKey
+}
+
 func (k TokenKey) seal(head []byte, holder string, block ids.Block) []byte {
-	mac := hmac.New(sha256.New, k)
+	mac := keyedMACs.Get().(*keyedMAC)
+	defer keyedMACs.Put(mac)
+	if mac.Hash == nil || !hmac.Equal(mac.key, k) {
+		*mac = keyedMAC{hmac.New(sha256.New, k), slices.Clone(k)}
+	}
+	mac.Reset()
 	mac.Write(append(binary.BigEndian.AppendUint64(head[:tokenHead:tokenHead], uint64(block)), holder...))
 	return mac.Sum(head)[:TokenSize]
 }
