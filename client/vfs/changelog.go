@@ -193,10 +193,11 @@ func (l *changeLog) withdraw(e *entry, steps []*step, why error) {
 func (l *changeLog) hurry() *entry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.entries) == 0 {
+	// What is wanted may still be on its way here.
+	if l.company.expected, l.company.hurried = 0, true; len(l.entries) == 0 {
 		return nil
 	}
-	l.hurried, l.company.expected, l.company.hurried = l.entries[len(l.entries)-1], 0, true
+	l.hurried = l.entries[len(l.entries)-1]
 	l.wakeLocked()
 	return l.hurried
 }
@@ -317,7 +318,9 @@ func (l *changeLog) send() {
 
 	l.mu.Lock()
 	l.free, l.freeAt, l.alone, l.slowed = free, uptime.Now(), !reply.GetContended(), reply.GetSlowed()
-	l.company.arrive(time.Now(), l.callersLocked())
+	if !l.slowed { // or they would not fit in one call
+		l.company.arrive(time.Now(), l.callersLocked())
+	}
 	var lost []*step
 	for _, e := range entries {
 		if succeeded >= len(e.steps) {

@@ -16,8 +16,8 @@ const (
 
 // company holds a call of the log back for the callers that the last one has just answered. A call
 // costs much the same for one as for eight, and busy callers would otherwise split into two halves
-// that take turns. It waits no longer than the last call took, and seldom while that does not pay.
-// The log's mutex guards it.
+// that take turns. It waits as long as the last call took, or the millisecond of an idle process's
+// shortest timer, and seldom while that does not pay. The log's mutex guards it.
 type company struct {
 	// expected is how many callers the next call waits for, until the deadline. Zero means none.
 	expected int

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/internal/testkit/clustertest"
 )
@@ -75,5 +76,19 @@ func TestAttributesThatRodeDoNotUndoAnothersLaterOnes(t *testing.T) {
 			t.Errorf("%s the commit it has mode %o and time %d: %v", when, seen.Mode, seen.Mtime.Unix(), err)
 		}
 		r.must(h.Sync(ctx))
+	}
+}
+
+func TestAKernelMayKeepTheAttributesOfAFileWhoseCreateRides(t *testing.T) {
+	r, ctx := startForRiders(t)(true), t.Context()
+	dir, err := r.Make(ctx, Root, "dir", Node{Mode: modeDir | 0o755})
+	r.must(err)
+	h, err := r.Create(ctx, dir.Inode, "file", Node{Mode: 0o644}, true)
+	r.must(err)
+	defer h.Release()
+	// Both are zero if this process has been held up for a whole term.
+	attr, now := h.Attr(), uptime.Now()
+	if promised := r.cache.Promise(now); r.Trust(&attr, now) < promised {
+		t.Error("it would have to ask for them again")
 	}
 }
