@@ -32,12 +32,28 @@ func (s *Store) Lend(key chunk.Key, known ids.Generation, span chunk.Span, send 
 			unable, err = errors.ErrUnsupported, nil
 		}
 		return err
-	}, func() {
-		if unable == nil {
-			send(loaded)
+	}, func(sh *shard, f disk.File) {
+		if unable != nil {
+			return
+		}
+		send(loaded)
+		if passed := sh.noteLent(span); passed > 0 {
+			f.Uncache(fileSize(passed))
 		}
 	})
 	return cmp.Or(err, unable)
+}
+
+// underWay is more chunks than one reader asks a shard for at a time.
+const underWay = 4 * chunk.MaxRun
+
+// noteLent returns how many chunks from the start need not stay in the kernel's cache. One
+// pass over a large file should reuse a little memory, not evict all else; a second stays.
+func (sh *shard) noteLent(span chunk.Span) (passed int) {
+	if sh.lent.Add(int64(span.Len())) > int64(span.To+underWay) {
+		return 0
+	}
+	return max(span.From-underWay, 0)
 }
 
 func reading(first int, frames []byte) func(disk.File) error {
@@ -47,7 +63,7 @@ func reading(first int, frames []byte) func(disk.File) error {
 	}
 }
 
-func (s *Store) serve(key chunk.Key, known ids.Generation, span chunk.Span, read func(disk.File) error, then func()) error {
+func (s *Store) serve(key chunk.Key, known ids.Generation, span chunk.Span, read func(disk.File) error, then func(*shard, disk.File)) error {
 	v, err := s.lookUp(key)
 	if err != nil {
 		return err
@@ -58,7 +74,7 @@ func (s *Store) serve(key chunk.Key, known ids.Generation, span chunk.Span, read
 			return err
 		}
 		if err = s.timed(v.volume, open.file, read); err == nil && then != nil {
-			then()
+			then(v.shard, open.file)
 		}
 		s.giveBack(v.shard, open, err == nil)
 		return err

@@ -59,6 +59,8 @@ type shard struct {
 	turn chan struct{}
 	file disk.File // guarded by turn; set while its writer may append
 	idle atomic.Pointer[openFile]
+	// lent counts the chunks that Lend has sent.
+	lent atomic.Int64
 
 	// Guarded by Store.mu.
 	info Info
