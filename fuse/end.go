@@ -1,7 +1,6 @@
 package fuse
 
 import (
-	"math"
 	"time"
 
 	"github.com/steadfs/steadfs/client/vfs"
@@ -29,12 +28,16 @@ type kernelEnd struct {
 	// No write that is yet to come has an older size than that of the foreign version known, nor one outside least and most.
 	known       uint64
 	least, most int64
+	// unbounded means that the kernel may have a size over most, from before we kept count.
+	unbounded bool
 	// unordered is the largest size that it was given in a way that no later reply overrules, by an open or
 	// by one of so many stores that are under way.
 	unordered int64
 	storing   int
 	// proven means that least rests on no guess about timing.
 	proven bool
+	// untouchable means that the last touch has failed. Nothing else lowers the kernel's size.
+	untouchable bool
 	// The file was last extended to so far, when so many requests had come. Replies to those cannot undo it.
 	extendedTo int64
 	extendedAt uint64
@@ -60,6 +63,8 @@ func (e *kernelEnd) setLeast(least int64) {
 	}
 	e.least = least
 }
+
+func (e *kernelEnd) beyond(offset int64) bool { return !e.unbounded && offset > e.most }
 
 // aheadOfOpen reports whether a request that has the inode's lock may have come before an open has set the size.
 func (e *kernelEnd) aheadOfOpen(r *request) bool {
@@ -109,7 +114,7 @@ func (c *copies) settled(r *request, a *vfs.Attr) {
 		if o.end.opening+o.end.storing == 0 {
 			o.end.unordered = 0
 		}
-		o.end.most, o.end.extendedAt, o.end.stretch = max(a.Size, o.end.unordered), 0, stretch{}
+		o.end.most, o.end.unbounded, o.end.extendedAt, o.end.stretch = max(a.Size, o.end.unordered), false, 0, stretch{}
 		o.end.setLeast(min(o.end.least, a.Size))
 		o.end.raise(r, a.Size, a.ForeignVersion)
 	})
@@ -193,24 +198,25 @@ func (c *copies) watched(inode vfs.Inode) (watched bool) {
 func (c *copies) unsettled(a *vfs.Attr) (is bool) {
 	c.withOpen(a.Inode, func(o *openInode) {
 		e := &o.end
-		is = e.watchers > 0 && a.ForeignVersion > e.known && e.least < a.Size || e.exacting && (e.least != a.Size || e.most != a.Size || !e.proven && a.Size > 0)
+		is = e.watchers > 0 && a.ForeignVersion > e.known && (e.least < a.Size || e.most > a.Size) ||
+			e.exacting && (e.least != a.Size || e.most != a.Size || e.unbounded || !e.proven && a.Size > 0)
 	})
 	return is
 }
 
-// mayBeOldEnd reports whether an offset may be the kernel's size, short of another client's bytes.
+// mayBeOldEnd reports whether an offset may be the kernel's size, from before another client moved the end.
 func (c *copies) mayBeOldEnd(inode vfs.Inode, given, size int64, foreign uint64) (may bool) {
 	c.withOpen(inode, func(o *openInode) {
-		may = foreign > o.end.known && o.end.least <= given && given <= o.end.most && given < size
+		e := &o.end
+		// Most writes past the end are meant to be there, so only sizes that the kernel was given put them in doubt.
+		cut := size < given && given <= e.most && !e.untouchable
+		may = foreign > e.known && e.least <= given && (given < size && !e.beyond(given) || cut)
 	})
 	return may
 }
 
 // cannotBeEnd reports whether a write's offset is surely not one that the kernel chose for an append.
 func (c *copies) cannotBeEnd(inode vfs.Inode, given int64) (cannot bool) {
-	c.withOpen(inode, func(o *openInode) { cannot = o.end.proven && given < o.end.least || given > o.end.most })
+	c.withOpen(inode, func(o *openInode) { cannot = o.end.proven && given < o.end.least || o.end.beyond(given) })
 	return cannot
 }
-
-// unknownEnd is that of a file which has just been opened.
-var unknownEnd = kernelEnd{most: math.MaxInt64}

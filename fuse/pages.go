@@ -78,12 +78,13 @@ func (c *copies) opened(a *vfs.Attr, flags uint32, reader, mapper bool) (current
 	}
 	o := c.open[a.Inode]
 	if o == nil {
-		o = &openInode{foreign: a.ForeignVersion, size: a.Size, mtime: a.Mtime, oldSize: -1, pagedUntil: a.Size + min(a.Size, pageSize), end: unknownEnd}
+		o = &openInode{foreign: a.ForeignVersion, size: a.Size, mtime: a.Mtime, oldSize: -1, pagedUntil: a.Size + min(a.Size, pageSize)}
+		o.end.most, o.end.unbounded = max(a.Size, s.size), true
 		if c.open[a.Inode] = o; sized {
 			o.end.known, o.end.least = a.ForeignVersion, a.Size
 		}
 		if flags&createdFlag != 0 {
-			o.end.most = a.Size
+			o.end.most, o.end.unbounded = a.Size, false
 		}
 	}
 	o.count(1, reader, mapper)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"slices"
@@ -18,6 +19,15 @@ import (
 
 // queuedWrite writes through one of the kernel's queues, where /proc shows no flags.
 type queuedWrite func(f *os.File, p []byte, offset int64, flags uint32) error
+
+// repeated answers EINTR as programs are to.
+func (write queuedWrite) repeated(f *os.File, p []byte, offset int64, flags uint32) error {
+	for {
+		if err := write(f, p, offset, flags); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
 
 func outcome(result int64, errno unix.Errno, p []byte) error {
 	switch {
@@ -121,11 +131,7 @@ func TestQueuedAppendsThatRaceLoseNothing(t *testing.T) {
 				want = append(want, own...)
 				writing.Go(func() {
 					for _, line := range own {
-						err := error(unix.EINTR)
-						for errors.Is(err, unix.EINTR) {
-							err = write(f, []byte(line), 0, unix.RWF_APPEND)
-						}
-						if err = errors.Join(err, f.Sync()); err != nil {
+						if err := errors.Join(write.repeated(f, []byte(line), 0, unix.RWF_APPEND), f.Sync()); err != nil {
 							t.Error(err)
 						}
 					}
@@ -161,19 +167,69 @@ func TestQueuedWritesThatDoNotRaceLandWhereTheyWereMeantTo(t *testing.T) {
 
 func TestADirectWriteThatFailsLeavesAnotherMountsAppend(t *testing.T) {
 	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
-		unreadable, err := unix.Mmap(-1, 0, 4096, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
-		must(t, err)
-		defer func() { _ = unix.Munmap(unreadable) }()
 		plain := func(f *os.File, p []byte, offset int64, _ uint32) error { return second(unix.Pwrite(fd(f), p, offset)) }
 		for _, write := range []queuedWrite{plain, queue(t)} {
 			file := newFile(t, []byte("old"))
 			a, b := open(t, file.a, os.O_RDWR|unix.O_DIRECT), open(t, file.b, os.O_WRONLY)
 			must(t, second(b.WriteAt([]byte("new"), 3)))
-			fails(t, write(a, unreadable, 4096, 0), unix.EFAULT)
+			fails(t, write(a, unreadablePage(t), 4096, 0), unix.EFAULT)
 			must(t, errors.Join(a.Sync(), b.Sync()))
 			holds(t, file.uncached, []byte("oldnew"))
 			must(t, errors.Join(second(b.WriteAt([]byte("er"), 6)), a.Truncate(6), a.Sync(), b.Sync()))
 			holds(t, file.uncached, []byte("oldnew"))
 		}
+	})
+}
+
+func TestADirectWriteThatFailsLeavesAnotherMountsTruncation(t *testing.T) {
+	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
+		file, write := newFile(t, []byte("old")), queue(t)
+		a, b := open(t, file.a, os.O_RDWR|unix.O_DIRECT), open(t, file.b, os.O_WRONLY)
+		must(t, b.Truncate(1))
+		fails(t, write(a, unreadablePage(t), 4096, 0), unix.EFAULT)
+		must(t, errors.Join(a.Sync(), b.Sync()))
+		holds(t, file.uncached, []byte("o"))
+		must(t, errors.Join(b.Truncate(0), a.Truncate(1), a.Sync(), b.Sync()))
+		holds(t, file.uncached, []byte{0})
+	})
+}
+
+func TestAQueuedAppendFollowsAnotherMountsTruncation(t *testing.T) {
+	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
+		for _, left := range []string{"", "o"} {
+			file, write := newFile(t, []byte("old")), queue(t)
+			a, b := open(t, file.a, os.O_RDWR), open(t, file.b, os.O_WRONLY)
+			must(t, b.Truncate(int64(len(left))))
+			must(t, errors.Join(write.repeated(a, []byte("new"), 0, unix.RWF_APPEND), a.Sync(), b.Sync()))
+			holds(t, file.uncached, []byte(left+"new"))
+		}
+	})
+}
+
+func unreadablePage(t *testing.T) []byte {
+	page, err := unix.Mmap(-1, 0, 4096, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	must(t, err)
+	t.Cleanup(func() { _ = unix.Munmap(page) })
+	return page
+}
+
+func TestAQueuedWritePastAnotherMountsTruncationEndsThoughTheFileHasNoName(t *testing.T) {
+	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
+		file, write := newFile(t, []byte("old")), queue(t)
+		a, b := open(t, file.a, os.O_RDWR), open(t, file.b, os.O_RDWR)
+		must(t, errors.Join(os.Remove(file.a), b.Truncate(0)))
+		must(t, errors.Join(write.repeated(a, []byte("new"), 3, 0), a.Sync()))
+		content, err := io.ReadAll(b)
+		must(t, err)
+		equal(t, string(content), "\x00\x00\x00new")
+	})
+}
+
+func TestQueuedWritesToTheirOwnPartsOfAFileAreNotInterrupted(t *testing.T) {
+	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
+		file, write := newFile(t, nil), queue(t)
+		a, b := open(t, file.a, os.O_RDWR), open(t, file.b, os.O_RDWR)
+		must(t, errors.Join(write(a, []byte("a"), 2, 0), write(b, []byte("b"), 5, 0), write(a, []byte("c"), 8, 0), a.Sync(), b.Sync()))
+		holds(t, file.uncached, []byte("\x00\x00a\x00\x00b\x00\x00c"))
 	})
 }

@@ -10,7 +10,8 @@ import (
 )
 
 // When a direct or queued write past the kernel's size fails, the kernel truncates the file to
-// that size. Other clients' appends would go with it. The request looks just like ftruncate's.
+// that size. That would undo other clients' appends and truncations.
+// The request looks just like ftruncate's.
 
 // rollsBack reports whether a request is known to be such a one. A failed write leaves nothing to undo.
 func rollsBack(in *gofuse.SetAttrIn) bool {

@@ -25,7 +25,7 @@ const unseenFlag = 1 << 31
 // rewriteTakes is how long such a caller has a file to itself after O_TRUNC. Shells open files so, and repeat no call.
 const rewriteTakes = 2 * opensWithin
 
-var errRepeat = errors.New("another client has just written at this offset")
+var errRepeat = errors.New("another client has just moved the end from this offset")
 
 func withUnseen(flags, pid uint32) uint32 {
 	if writable(flags) && flags&(syscall.O_APPEND|syscall.O_TRUNC) != 0 && (pid == 0 || os.Geteuid() != 0 && !proc.Shows(pid)) {
@@ -42,8 +42,11 @@ func rewriteTime(flags uint32) time.Duration {
 	return 0
 }
 
-// haveRepeatedUnlessInHole returns nil for a write that would only fill a hole.
+// haveRepeatedUnlessInHole returns nil for a write that would only fill a hole: as an append, it came before the hole was made.
 func (fs *filesystem) haveRepeatedUnlessInHole(r *request, f *openFile, given, length int64) error {
+	if given > f.Attr().Size {
+		return fs.haveRepeated(r, f)
+	}
 	if data, found, err := f.Seek(r, given, false); err != nil || !found || data >= given+length {
 		return err
 	}
@@ -105,10 +108,11 @@ func (fs *filesystem) settleEnd(inode vfs.Inode, patience time.Duration) {
 // touch has the kernel take a file's size, with no write between its choice of an offset and its request.
 func (fs *filesystem) touch(inode vfs.Inode) error {
 	at, err := fs.spot(fs.life, inode)
-	if err != nil {
-		return err
+	if err == nil {
+		err = fs.device.Touch(fs.life, at)
 	}
-	return fs.device.Touch(fs.life, at)
+	fs.copies.withOpen(inode, func(o *openInode) { o.end.untouchable = err != nil })
+	return err
 }
 
 // stretch hands the kernel a file's last byte, and so its size. Unlike touch, it needs no name and no permission.
