@@ -37,6 +37,8 @@ type batch struct {
 	rider  *pin
 	// The file's mutex guards these: the create has left without the batch, or no longer can.
 	createGone, createKept bool
+	// sentOn is the file's version when the commit was sent, or zero. The file's mutex guards it.
+	sentOn uint64
 	// entry is the batch's place in the log, with write-behind.
 	entry *entry
 	// closing means that its file's one writer is probably done, so that the lease can go with it.
@@ -56,6 +58,12 @@ type batch struct {
 	err      error
 	cloned   int64
 	cloneErr error
+}
+
+// landedLocked reports whether the file's attributes include the batch, though its answer has yet to
+// come. It must then hide nothing, as the next holder of the lease may have written over it.
+func (b *batch) landedLocked() bool {
+	return b.lease.grant != 0 && b.file.attr.Released >= uint64(b.lease.grant)
 }
 
 // tailRule says what becomes of the unfinished stripe at the end of a stream.

@@ -205,7 +205,7 @@ func (b *batch) prepare(a *attempt) {
 	if b.change.Ctime != nil && localTime(f.attr.Ctime).After(localTime(b.change.Ctime)) {
 		b.change.Ctime = f.attr.Ctime // a rename, say, has come in between
 	}
-	a.request.Grant = uint64(b.lease.grant)
+	a.request.Grant, b.sentOn = uint64(b.lease.grant), f.attr.Version
 }
 
 func (b *batch) sendCommit(a *attempt) error {

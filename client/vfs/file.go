@@ -70,7 +70,7 @@ func (f *file) learnLocked(attr *wire.Attr) {
 func (f *file) layersLocked() iter.Seq[*batch] {
 	return func(yield func(*batch) bool) {
 		for _, b := range f.queue {
-			if !yield(b) {
+			if !b.landedLocked() && !yield(b) {
 				return
 			}
 		}
@@ -100,13 +100,24 @@ func (f *file) viewLocked() Attr {
 			}
 			a.apply(b.change)
 			a.Version, a.ContentVersion = 0, 0
+			a.doubtUnless(b.sentOn)
 		}
 	}
 	if l := f.loose; l != nil {
-		a.apply(&wire.AttrChange{Mtime: l.written, Ctime: l.written})
-		a.Size, a.Version, a.ContentVersion = l.sizeOn(a.Size), 0, 0
+		if l.sentOn == 0 || f.attr.Released <= l.sentOn {
+			a.apply(&wire.AttrChange{Mtime: l.written, Ctime: l.written})
+			a.Size, a.Version, a.ContentVersion = l.sizeOn(a.Size), 0, 0
+		}
+		a.doubtUnless(l.sentOn)
 	}
 	return a
+}
+
+// doubtUnless keeps attributes from being trusted if they have changed since a commit was sent, as that may lie under the change.
+func (a *Attr) doubtUnless(sentOn uint64) {
+	if sentOn != 0 && sentOn != a.committed {
+		a.committed = 0
+	}
 }
 
 func (f *file) modePending() bool {

@@ -30,8 +30,9 @@ type loose struct {
 	written   *wire.Time
 	timer     *time.Timer
 	cargo     cargo
-	// end is the file's size with it, while a commit of it is on its way. Otherwise it is zero.
-	end int64
+	// end is the file's size with it, and sentOn the file's version, while a commit of it is on its way. Otherwise they are zero.
+	end    int64
+	sentOn uint64
 }
 
 // sizeOn is the file's size with the append.
@@ -136,7 +137,7 @@ func (f *file) commitLoose(h *Handle) error {
 	f.mu.Lock()
 	l, size, b := f.loose, f.attr.Size, f.newBatchLocked()
 	defer b.delta.Free()
-	l.end, b.lease = l.sizeOn(size), &lease{session: h.session}
+	l.end, l.sentOn, b.lease = l.sizeOn(size), f.attr.Version, &lease{session: h.session}
 	b.delta.Write(size, l.bytes)
 	b.change.Mtime, b.change.Ctime, b.dropSetid = l.written, l.written, l.dropSetid
 	b.size, b.kind, b.stripe = l.end, f.kindLocked(), minStripe
@@ -158,7 +159,7 @@ func (f *file) commitLoose(h *Handle) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if l.end = 0; acquired != nil {
+	if l.end, l.sentOn = 0, 0; acquired != nil {
 		c.releases.addLease(f.inode, &lease{session: h.session, grant: ids.Grant(acquired.Grant)})
 	}
 	if errors.Is(err, errs.Sealed) {

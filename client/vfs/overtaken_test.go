@@ -26,6 +26,7 @@ type racer struct {
 	t       *testing.T
 	session *session.Session
 	dir     Inode
+	other   *Client
 }
 
 func (r racer) must(err error) {
@@ -67,6 +68,9 @@ func TestAnswersThatAreOvertaken(t *testing.T) {
 	cluster, err := clustertest.Start()
 	racer{t: t}.must(err)
 	defer func() { racer{t: t}.must(cluster.Stop()) }()
+	other, err := Connect(t.Context(), cluster.Env(""), Options{})
+	racer{t: t}.must(err)
+	defer func() { racer{t: t}.must(other.Close()) }()
 	for _, race := range []struct {
 		name    string
 		options Options
@@ -75,13 +79,15 @@ func TestAnswersThatAreOvertaken(t *testing.T) {
 		{"a create by another writer", Options{}, writerOvertakesCreate},
 		{"a create by a removal", Options{}, removalOvertakesCreate},
 		{"a stat by a close", Options{}, closeOvertakesStat},
+		{"a lease's last commit by the next holder", Options{}, nextHolderOvertakesCommit},
+		{"a commit by a change of times", Options{}, timesOvertakeCommit},
 		{"a directory's grant by its return", Options{RideCreates: true}, returnOvertakesGrant},
 		{"a commit by a later one's failure", Options{WriteBehind: true}, failureOvertakesCommit},
 		{"decided changes by a new grant", Options{WriteBehind: true}, grantOvertakesSteps},
 		{"a new name by its directory's removal", Options{WriteBehind: true}, removalOvertakesName},
 	} {
 		t.Run(race.name, func(t *testing.T) {
-			r := racer{t: t}
+			r := racer{t: t, other: other}
 			r.Client, err = Connect(t.Context(), cluster.Env(""), race.options)
 			r.must(err)
 			defer func() { _ = r.Close() }() // one race loses a write on purpose
@@ -143,6 +149,62 @@ func closeOvertakesStat(r racer) {
 	}
 	if size := r.view(old).Size; size != 5 {
 		r.t.Errorf("the size is %d after a write of 5 bytes", size)
+	}
+}
+
+// commit sends what a handle has buffered, and returns what takes the answer in.
+func (r racer) commit(h *Handle, release bool) (takeIn func()) {
+	f := h.file
+	f.mu.Lock()
+	b := f.filling
+	b.timer.Stop()
+	f.enqueueLocked(b)
+	f.filling, f.lease.recalled, f.lease.turnEnds = nil, release, 0
+	f.mu.Unlock()
+	a, err := b.store()
+	r.must(err)
+	b.prepare(a)
+	changed, err := wire.Commit.Call(r.t.Context(), r.session.With(session.Terms{}), a.request)
+	r.must(err)
+	return func() {
+		b.committed(a, changed, uptime.Now())
+		a.done(nil)
+		b.delta.Free()
+		close(b.done)
+	}
+}
+
+func nextHolderOvertakesCommit(r racer) {
+	ctx := r.t.Context()
+	inode, opened := r.create("file")
+	h := opened()
+	defer h.Release()
+	r.append(h, "older")
+	r.must(h.Truncate(ctx, 3))
+	defer r.commit(h, true)()
+	next, err := r.other.Open(ctx, inode, OpenOptions{Write: true})
+	r.must(err)
+	defer next.Release()
+	r.must(errors.Join(next.Write(ctx, []byte("newer"), 0), next.Sync(ctx)))
+	got := make([]byte, 9)
+	n, err := h.Read(ctx, got, 0)
+	if r.must(err); string(got[:n]) != "newer" || h.Attr().Size != 5 {
+		r.t.Errorf("the file has %q and %d bytes after another client has synced \"newer\"", got[:n], h.Attr().Size)
+	}
+}
+
+func timesOvertakeCommit(r racer) {
+	ctx, set := r.t.Context(), time.Unix(1, 0)
+	inode, opened := r.create("file")
+	h := opened()
+	defer h.Release()
+	r.append(h, "bytes")
+	defer r.commit(h, false)()
+	_, err := r.other.SetAttr(ctx, inode, Change{Mtime: &set})
+	r.must(err)
+	attr, err := r.GetAttr(ctx, inode)
+	if r.must(err); !attr.Mtime.Equal(set) && r.Trust(&attr, uptime.Now()) != 0 {
+		r.t.Error("a kernel may keep a time that another client has replaced")
 	}
 }
 

@@ -130,7 +130,9 @@ func (f *file) resolve(ctx context.Context, p []byte, offset int64, refetch bool
 		wanted = f.filling.delta.Read(p, offset, wanted)
 	}
 	for _, b := range slices.Backward(f.queue) {
-		wanted = b.delta.Read(p, offset, wanted)
+		if !b.landedLocked() {
+			wanted = b.delta.Read(p, offset, wanted)
+		}
 	}
 	if length == 0 {
 		wanted = nil

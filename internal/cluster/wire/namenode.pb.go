@@ -338,7 +338,9 @@ type Attr struct {
 	Volume uint64 `protobuf:"varint,24,opt,name=volume,proto3" json:"volume,omitempty"`
 	Top    bool   `protobuf:"varint,25,opt,name=top,proto3" json:"top,omitempty"`
 	// Of an inode in a snapshot: the number that it has, or had, outside.
-	Original      uint64 `protobuf:"varint,26,opt,name=original,proto3" json:"original,omitempty"`
+	Original uint64 `protobuf:"varint,26,opt,name=original,proto3" json:"original,omitempty"`
+	// The last grant that a commit has ended. Its holder may see others' later changes before that commit's answer.
+	Released      uint64 `protobuf:"varint,27,opt,name=released,proto3" json:"released,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -551,6 +553,13 @@ func (x *Attr) GetTop() bool {
 func (x *Attr) GetOriginal() uint64 {
 	if x != nil {
 		return x.Original
+	}
+	return 0
+}
+
+func (x *Attr) GetReleased() uint64 {
+	if x != nil {
+		return x.Released
 	}
 	return 0
 }
@@ -4679,7 +4688,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x04name\x18\x04 \x01(\fR\x04name\"6\n" +
 	"\x04Time\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x12R\aseconds\x12\x14\n" +
-	"\x05nanos\x18\x02 \x01(\rR\x05nanos\"\xe8\x05\n" +
+	"\x05nanos\x18\x02 \x01(\rR\x05nanos\"\x84\x06\n" +
 	"\x04Attr\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x10\n" +
@@ -4709,7 +4718,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\rname_callback\x18\x17 \x01(\bR\fnameCallback\x12\x16\n" +
 	"\x06volume\x18\x18 \x01(\x04R\x06volume\x12\x10\n" +
 	"\x03top\x18\x19 \x01(\bR\x03top\x12\x1a\n" +
-	"\boriginal\x18\x1a \x01(\x04R\boriginal\"\xb1\x01\n" +
+	"\boriginal\x18\x1a \x01(\x04R\boriginal\x12\x1a\n" +
+	"\breleased\x18\x1b \x01(\x04R\breleased\"\xb1\x01\n" +
 	"\x06Extent\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x03R\x06length\x12\x14\n" +

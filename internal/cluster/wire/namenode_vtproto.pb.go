@@ -127,6 +127,7 @@ func (m *Attr) CloneVT() *Attr {
 	r.Volume = m.Volume
 	r.Top = m.Top
 	r.Original = m.Original
+	r.Released = m.Released
 	if rhs := m.Target; rhs != nil {
 		tmpBytes := make([]byte, len(rhs))
 		copy(tmpBytes, rhs)
@@ -1694,6 +1695,13 @@ func (m *Attr) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Released != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Released))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xd8
 	}
 	if m.Original != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Original))
@@ -5744,6 +5752,9 @@ func (m *Attr) SizeVT() (n int) {
 	if m.Original != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.Original))
 	}
+	if m.Released != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Released))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -8213,6 +8224,25 @@ func (m *Attr) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Original |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 27:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Released", wireType)
+			}
+			m.Released = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Released |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -54,7 +54,9 @@ func (tx *Tx) Commit(r *wire.CommitRequest, p *Progress) (*wire.Changed, error) 
 		}
 	}
 	if r.Release {
-		tx.dropLease(r.Inode, tx.session.Id)
+		if tx.dropLease(r.Inode, tx.session.Id); n.Attr.Version == uint64(tx.txid) {
+			n.Attr.Released = r.Grant
+		}
 	}
 	return tx.reply(n), nil
 }
