@@ -13,6 +13,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+func TestAMountSeesWhatWasWrittenAfterItsOwnBufferedTruncation(t *testing.T) {
+	t.Parallel()
+	for range 200 {
+		file := newFile(t, []byte("old"))
+		a, b := open(t, file.a, os.O_RDWR), open(t, file.b, os.O_RDWR)
+		must(t, errors.Join(b.Truncate(0), second(a.WriteAt([]byte("new"), 3)), a.Sync()))
+		equal(t, string(contentOf(t, b)), "\x00\x00\x00new")
+		must(t, errors.Join(a.Close(), b.Close()))
+	}
+}
+
 // Most changes here are left buffered, so that it is the next writer who has them committed.
 func TestAMountSeesWhatWasWrittenOverItsOwnBufferedChanges(t *testing.T) {
 	for seed := range uint64(4) {

@@ -112,7 +112,7 @@ func (g *gate) inherit(open vfs.Inherited) {
 		}
 		g.copies.withOpen(open.Inode, func(o *openInode) {
 			o.pagedUntil, o.writeLocked = math.MaxInt64, true
-			o.end.unbounded = true
+			o.end.most = math.MaxInt64
 			o.end.setLeast(0)
 		})
 	default:

@@ -72,6 +72,8 @@ type pinnedInode struct {
 	unborn bool
 	// miscounted means that a directory's count of entries lacks a change that the NameNode decided.
 	miscounted bool
+	// overtaken means that another client has changed the file, which it had open. attr is then of no use.
+	overtaken bool
 	pins       map[*pin]struct{}
 }
 
@@ -101,10 +103,28 @@ func (a *ahead) attr(inode Inode) *wire.Attr {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if p := a.inodes[inode]; p != nil {
+	if p := a.inodes[inode]; p != nil && !p.overtaken {
 		return p.attr
 	}
 	return nil
+}
+
+// overtake follows another client's change of some inodes, or perhaps of any.
+func (a *ahead) overtake(inodes ...Inode) {
+	if a.pinCount.Load() == 0 {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if inodes == nil {
+		inodes = slices.Collect(maps.Keys(a.inodes))
+	}
+	for _, inode := range inodes {
+		_, private := a.private[inode]
+		if p := a.inodes[inode]; p != nil && !p.unborn && !private && !isDir(p.attr) {
+			p.overtaken = true
+		}
+	}
 }
 
 // name reports whether what is pinned says where a name leads.

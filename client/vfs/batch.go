@@ -37,8 +37,8 @@ type batch struct {
 	rider  *pin
 	// The file's mutex guards these: the create has left without the batch, or no longer can.
 	createGone, createKept bool
-	// sentOn is the file's version when the commit was sent, or zero. The file's mutex guards it.
-	sentOn uint64
+	// sent is the last attempt to have been sent, if any. The file's mutex guards it.
+	sent *attempt
 	// entry is the batch's place in the log, with write-behind.
 	entry *entry
 	// closing means that its file's one writer is probably done, so that the lease can go with it.
@@ -63,7 +63,13 @@ type batch struct {
 // landedLocked reports whether the file's attributes include the batch, though its answer has yet to
 // come. It must then hide nothing, as the next holder of the lease may have written over it.
 func (b *batch) landedLocked() bool {
-	return b.lease.grant != 0 && b.file.attr.Released >= uint64(b.lease.grant)
+	return b.lease.grant != 0 && b.file.attr.GetReleased() >= uint64(b.lease.grant)
+}
+
+// timesReplacedLocked reports whether the file's attributes show the batch's bytes, and then a change that needs no lease.
+func (b *batch) timesReplacedLocked() bool {
+	attr := b.file.attr
+	return b.sent != nil && b.sent.first && b.sent.on < attr.ContentVersion && attr.ContentVersion < attr.Version
 }
 
 // tailRule says what becomes of the unfinished stripe at the end of a stream.

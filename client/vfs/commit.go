@@ -21,6 +21,9 @@ type attempt struct {
 	request *wire.CommitRequest
 	named   map[uint64]*wire.Block
 	stored  []*pool.Stored
+	// It was sent on this version of the file. first means that all before it had been answered, the create too.
+	on    uint64
+	first bool
 }
 
 func (a *attempt) done(answer error) {
@@ -205,7 +208,8 @@ func (b *batch) prepare(a *attempt) {
 	if b.change.Ctime != nil && localTime(f.attr.Ctime).After(localTime(b.change.Ctime)) {
 		b.change.Ctime = f.attr.Ctime // a rename, say, has come in between
 	}
-	a.request.Grant, b.sentOn = uint64(b.lease.grant), f.attr.Version
+	a.request.Grant, b.sent = uint64(b.lease.grant), a
+	a.on, a.first = f.attr.Version, b.lease.grant != 0 && slices.Index(f.queue, b) == 0
 }
 
 func (b *batch) sendCommit(a *attempt) error {

@@ -61,6 +61,7 @@ func (d *decision) inode(inode Inode) *wire.Attr {
 	attr := d.client.cache.Attr(inode)
 	if p := d.inodes[inode]; p != nil {
 		attr = p.attr
+		d.require(!p.overtaken)
 	}
 	if !d.require(attr.GetLinks() > 0) {
 		return new(wire.Attr)

@@ -56,9 +56,11 @@ func (f *file) background(work func()) {
 
 // learnLocked takes in attributes that may show changes made elsewhere.
 func (f *file) learnLocked(attr *wire.Attr) {
-	before := f.attr.GetContentVersion()
-	if f.merge(attr); f.attr.ContentVersion != before {
+	changed := attr.Version >= f.attr.GetVersion() && attr.ContentVersion != f.attr.GetContentVersion()
+	if changed {
 		f.outdateLocked()
+	}
+	if f.merge(attr); changed {
 		f.forgetExtents()
 		f.foreign = f.attr.ContentVersion
 		f.stamp++
@@ -98,9 +100,13 @@ func (f *file) viewLocked() Attr {
 			if b.rode != nil {
 				a.apply(b.rode)
 			}
-			a.apply(b.change)
+			if !b.timesReplacedLocked() {
+				a.apply(b.change)
+			}
 			a.Version, a.ContentVersion = 0, 0
-			a.doubtUnless(b.sentOn)
+			if b.sent != nil {
+				a.doubtUnless(b.sent.on)
+			}
 		}
 	}
 	if l := f.loose; l != nil {

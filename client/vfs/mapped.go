@@ -25,6 +25,16 @@ func (f *file) outdateLocked() {
 	if f.writers == 0 || f.client.kernel.Load() == nil {
 		return
 	}
+	// The pages have this client's own changes too, answered or not.
+	for b := range f.layersLocked() {
+		if b.sent != nil {
+			f.extents.Apply(b.sent.request, b.sent.named)
+			continue
+		}
+		for span := range b.delta.Changed {
+			f.extents.Cut(span)
+		}
+	}
 	for _, gap := range f.outdated.Cover(wholeFile, nil, func(extents.Extent) {}) {
 		for e := range f.extents.Within(gap) {
 			f.outdated.Put(e)

@@ -81,6 +81,8 @@ func TestAnswersThatAreOvertaken(t *testing.T) {
 		{"a stat by a close", Options{}, closeOvertakesStat},
 		{"a lease's last commit by the next holder", Options{}, nextHolderOvertakesCommit},
 		{"a commit by a change of times", Options{}, timesOvertakeCommit},
+		{"a mapping's page by the next holder", Options{}, nextHolderOvertakesWriteBack},
+		{"a decided rename by a writer", Options{WriteBehind: true}, writerOvertakesRename},
 		{"a directory's grant by its return", Options{RideCreates: true}, returnOvertakesGrant},
 		{"a commit by a later one's failure", Options{WriteBehind: true}, failureOvertakesCommit},
 		{"decided changes by a new grant", Options{WriteBehind: true}, grantOvertakesSteps},
@@ -203,8 +205,57 @@ func timesOvertakeCommit(r racer) {
 	_, err := r.other.SetAttr(ctx, inode, Change{Mtime: &set})
 	r.must(err)
 	attr, err := r.GetAttr(ctx, inode)
-	if r.must(err); !attr.Mtime.Equal(set) && r.Trust(&attr, uptime.Now()) != 0 {
-		r.t.Error("a kernel may keep a time that another client has replaced")
+	if r.must(err); !attr.Mtime.Equal(set) {
+		r.t.Errorf("the time is %v after another client has set it to %v", attr.Mtime, set)
+	}
+}
+
+// keepsPages is a kernel that never gets round to dropping them.
+type keepsPages struct{}
+
+func (keepsPages) Recall(_ Recall, _, settled func()) { settled() }
+func (keepsPages) Reset()                             {}
+func (keepsPages) Busy() bool                         { return false }
+
+func nextHolderOvertakesWriteBack(r racer) {
+	ctx := r.t.Context()
+	r.SetKernel(keepsPages{})
+	inode, opened := r.create("file")
+	h := opened()
+	defer h.Release()
+	r.append(h, "..")
+	r.must(errors.Join(h.Sync(ctx), h.WriteBack(ctx, []byte("x."), 0)))
+	takeIn := r.commit(h, true)
+	next, err := r.other.Open(ctx, inode, OpenOptions{Write: true})
+	r.must(err)
+	defer next.Release()
+	r.must(errors.Join(next.Write(ctx, []byte("y"), 0), next.Sync(ctx)))
+	_, err = r.GetAttr(ctx, inode)
+	takeIn()
+	r.must(errors.Join(err, h.WriteBack(ctx, []byte("xs"), 0), h.Sync(ctx)))
+	r.wantContent(inode, "ys")
+}
+
+func writerOvertakesRename(r racer) {
+	ctx := r.t.Context()
+	inode, opened := r.create("file")
+	opened().Release()
+	writer, err := r.other.Open(ctx, inode, OpenOptions{Write: true})
+	r.must(err)
+	defer writer.Release()
+	own, err := r.Make(ctx, r.dir, "own", Node{Mode: modeDir | 0o755})
+	r.must(errors.Join(err, r.Rename(ctx, r.dir, "file", own.Inode, "file", 0)))
+	_, err = r.GetAttr(ctx, inode)
+	r.must(err)
+	goOn := r.changeLog.pause()
+	defer goOn()
+	request := &wire.RenameRequest{Parent: uint64(own.Inode), Name: []byte("file"), NewParent: uint64(own.Inode), NewName: []byte("renamed")}
+	if !r.decide(ctx, func(d *decision) { d.rename(request) }) {
+		r.t.Fatal("the client has not decided the rename")
+	}
+	r.must(errors.Join(writer.Write(ctx, []byte("bytes"), 0), writer.Sync(ctx)))
+	if attr := r.cached(ctx, inode); attr != nil && attr.Size != 5 {
+		r.t.Errorf("the size is %d after another client has synced 5 bytes", attr.Size)
 	}
 }
 

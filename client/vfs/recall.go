@@ -88,6 +88,7 @@ func (a above) Recall(r *wire.Recall, dropped, settled func()) {
 		return
 	}
 	a.ahead.leave(Inode(n.Inode)) // nobody else changes a directory that is still ours
+	a.ahead.overtake(Inode(n.Inode))
 	a.tellKernel(Recall{
 		Inode: Inode(n.Inode), Name: string(n.Name), Txid: ids.Txid(r.Txid), Content: n.Content, Resized: n.Resized, Access: n.Access,
 		Moved: Inode(n.Moved), NewDir: Inode(n.MovedTo.GetInode()), NewName: string(n.MovedTo.GetName()),
@@ -98,6 +99,7 @@ func (a above) Recall(r *wire.Recall, dropped, settled func()) {
 // open, should it go silent.
 func (a above) Reset(reopened func()) {
 	a.ahead.leave()
+	a.ahead.overtake()
 	if k := a.kernel.Load(); k != nil {
 		(*k).Reset()
 	}

@@ -69,6 +69,8 @@ var bugs = []bug{
 	{name: "old-end-trusted", scenario: "unseen-appenders", edits: []edit{{"fuse/end.go", "may = foreign > o.end.known &&", "may = false &&"}}},
 	{name: "rollback-obeyed", test: "fuse TestADirectWriteThatFailsLeavesAnotherMountsAppend", edits: []edit{{"fuse/rollback.go", "if proc.InTruncate(in.Pid) {", "if true {"}}},
 	{name: "landed-commit-hides-next", test: "client/vfs TestAnswersThatAreOvertaken", edits: []edit{{"metadata/internal/state/commit.go", "n.Attr.Released = r.Grant", ""}}},
+	{name: "unanswered-page-taken-for-store", test: "client/vfs TestAnswersThatAreOvertaken", edits: []edit{{"client/vfs/mapped.go", "f.extents.Apply(b.sent.request, b.sent.named)", ""}}},
+	{name: "pin-hides-writer", test: "client/vfs TestAnswersThatAreOvertaken", edits: []edit{{"client/vfs/recall.go", "a.ahead.overtake(Inode(n.Inode))", ""}}},
 	{name: "emptiness-shown-early", test: "metadata/internal/active TestAnEmptiedDirectoryIsNotCachedWhileItsLastNameIs", edits: []edit{{"metadata/internal/callbacks/show.go", "= s.giveInode(k) && !showsNames", "= s.giveInode(k) || showsNames"}}},
 	{name: "change-answered-early", test: "metadata/internal/active TestNobodySeesAChangeUntilEveryHolderHasDropped", edits: []edit{{"metadata/internal/callbacks/change.go", "await(ctx, waiting, settled)", "await(ctx, waiting, dropped)"}}},
 	{name: "overtaken-reply-kept", test: "client/internal/cache TestAllThatItGivesIsTrue", edits: []edit{{"client/internal/cache/cache.go", " || m.sequence > t.sequence && uint64(m.txid) > version", ""}}},

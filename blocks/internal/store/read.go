@@ -50,7 +50,8 @@ const underWay = 4 * chunk.MaxRun
 // noteLent returns how many chunks from the start need not stay in the kernel's cache. One
 // pass over a large file should reuse a little memory, not evict all else; a second stays.
 func (sh *shard) noteLent(span chunk.Span) (passed int) {
-	if sh.lent.Add(int64(span.Len())) > int64(span.To+underWay) {
+	// With fewer lent, the read has skipped the start.
+	if lent := sh.lent.Add(int64(span.Len())); lent > int64(span.To+underWay) || lent < int64(span.From-underWay) {
 		return 0
 	}
 	return max(span.From-underWay, 0)

@@ -24,6 +24,9 @@ func TestOnlyAShardsFirstPassLeavesTheCache(t *testing.T) {
 	if got := pass(&sh, 1); got != 0 {
 		t.Errorf("a second pass has %d chunks uncached", got)
 	}
+	if got := new(shard).noteLent(chunk.Span{From: chunks - run, To: chunks}); got != 0 {
+		t.Errorf("a read of the end has %d chunks uncached", got)
+	}
 	if got := pass(new(shard), 2); got != 0 {
 		t.Errorf("two readers have %d chunks uncached", got)
 	}

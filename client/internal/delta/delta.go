@@ -85,6 +85,18 @@ func (d *Delta) Held() int64 { return d.held }
 // Pieces is the number of separate ranges.
 func (d *Delta) Pieces() int { return d.pieces.Len() }
 
+// Changed yields the ranges whose bytes it sets or cuts off.
+func (d *Delta) Changed(yield func(ranges.Span) bool) {
+	if d.truncated && !yield(ranges.Span{From: d.cut, To: whole.To}) {
+		return
+	}
+	for p := range d.pieces.Within(whole) {
+		if !p.Value.committed && !yield(p.Span) {
+			return
+		}
+	}
+}
+
 // Write copies p.
 func (d *Delta) Write(offset int64, p []byte) { d.write(offset, p, false) }
 
