@@ -66,7 +66,7 @@ var bugs = []bug{
 	{name: "change-shown-early", edits: []edit{{"metadata/internal/callbacks/show.go", "await(ctx, hiding, wait)", "await(ctx, hiding[:0], wait)"}}},
 	{name: "term-never-ends", edits: []edit{{"client/internal/cache/cache.go", "return c.used.Before(c.until)", "return c.until != 0"}}},
 	{name: "kernel-outlasts-term", scenario: "silent-reader", edits: []edit{{"fuse/copies.go", "return g.timeout\n", "return time.Minute\n"}}},
-	{name: "old-end-trusted", scenario: "unseen-appenders", edits: []edit{{"fuse/end.go", "may = foreign > o.end.known &&", "may = false &&"}}},
+	{name: "old-end-trusted", scenario: "unseen-appenders", edits: []edit{{"fuse/end.go", "may = foreign > e.known &&", "may = false &&"}}},
 	{name: "rollback-obeyed", test: "fuse TestADirectWriteThatFailsLeavesAnotherMountsAppend", edits: []edit{{"fuse/rollback.go", "if proc.InTruncate(in.Pid) {", "if true {"}}},
 	{name: "landed-commit-hides-next", test: "client/vfs TestAnswersThatAreOvertaken", edits: []edit{{"metadata/internal/state/commit.go", "n.Attr.Released = r.Grant", ""}}},
 	{name: "unanswered-page-taken-for-store", test: "client/vfs TestAnswersThatAreOvertaken", edits: []edit{{"client/vfs/mapped.go", "f.extents.Apply(b.sent.request, b.sent.named)", ""}}},
