@@ -24,6 +24,7 @@ run: build
 HEAVY := TestGoFusePosixSuite/OpenSymlinkRace|TestGoFusePosixSuite/ReadDirBasic|TestStorm|TestRandomChangesOfNames|TestFragmentsAreJoined|TestPermissionsMatchTheKernels|TestADirectoryKeepsItsHistory
 HEAVY := $(HEAVY)|TestAFollowerNever|TestSeekingToTheEnd|TestASecondMountFindsAWAL|TestAppendsOfEveryKind|TestAnAppendJustAfter|TestReaddirGivesEachEntryOnce
 HEAVY := $(HEAVY)|TestNoCallReachesAnotherVolume|TestThreeMountsMatch|TestEverySnapshotMatchesItsCopy|TestLongDirectoryIsListedOnce|TestLargeChangesGo
+HEAVY := $(HEAVY)|TestAMountSeesWhatWasWrittenAfter
 HEAVY_PACKAGES := ./fuse ./harness/internal/sim ./metadata/internal/state ./client/compactor ./client ./journal ./metadata/internal/active
 
 # The harness goes last and alone: its clusters' timers need the processors. Lint runs vet.

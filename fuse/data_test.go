@@ -212,13 +212,14 @@ func TestReaderFollowsAWriterThatNeverSyncs(t *testing.T) {
 	}
 }
 
+// It runs alone, while little is stored: all of that may be freed meanwhile, and the file must outweigh it.
 func TestStatfs(t *testing.T) {
-	t.Parallel()
 	dir := newDir(t)
 	var before, after unix.Statfs_t
 	eventually(t, "DataNodes", func() bool { return unix.Statfs(dir.b, &before) == nil && before.Bavail > 0 })
 	equal(t, before.Namelen, 255)
-	must(t, os.WriteFile(dir.a+"/file", noise(1, 3<<20), 0o644))
+	used := int(before.Blocks-before.Bfree) * int(before.Bsize)
+	must(t, os.WriteFile(dir.a+"/file", noise(1, used+3<<20), 0o644))
 	eventually(t, "the space to be counted", func() bool {
 		must(t, unix.Statfs(dir.b, &after))
 		return (int64(before.Bavail)-int64(after.Bavail))*after.Bsize >= 2<<20

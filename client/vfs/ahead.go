@@ -74,7 +74,7 @@ type pinnedInode struct {
 	miscounted bool
 	// overtaken means that another client has changed the file, which it had open. attr is then of no use.
 	overtaken bool
-	pins       map[*pin]struct{}
+	pins      map[*pin]struct{}
 }
 
 // pin is one change that has been decided and is not yet committed.
