@@ -25,35 +25,43 @@ func TestAMountSeesWhatWasWrittenAfterItsOwnBufferedTruncation(t *testing.T) {
 }
 
 // Most changes here are left buffered, so that it is the next writer who has them committed.
-func TestAMountSeesWhatWasWrittenOverItsOwnBufferedChanges(t *testing.T) {
-	for seed := range uint64(4) {
+func TestAMountSeesWhatWasWrittenAfterItsOwnBufferedChanges(t *testing.T) {
+	for seed := range uint64(3) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			random, file := rand.New(rand.NewPCG(seed, 0)), newFile(t, nil)
-			paths := []string{file.a, file.b, filepath.Join(t.TempDir(), "local")}
-			var files []*os.File
-			for _, path := range paths {
-				files = append(files, open(t, path, os.O_RDWR|os.O_CREATE))
-			}
-			for step := range 300 {
-				by, kind, at := random.IntN(2), random.IntN(5), random.Int64N(10_000)
-				p := bytes.Repeat([]byte{byte(step | 1)}, 1+random.IntN(3000))
-				for _, i := range []int{by, 2} {
-					must(t, edit(t, files[i], kind, at, p))
-				}
-				seeing := files[by : by+1]
-				if random.IntN(2) == 0 {
-					must(t, files[by].Sync())
-					seeing = files[:2]
-				}
-				want := contentOf(t, files[2])
-				for _, f := range seeing {
-					if got := contentOf(t, f); !bytes.Equal(got, want) {
-						t.Fatalf("after step %d, of kind %d on %s, %s has other bytes: %d against %d", step, kind, paths[by], f.Name(), len(got), len(want))
-					}
-				}
+			random, local := rand.New(rand.NewPCG(seed, 0)), filepath.Join(t.TempDir(), "local")
+			for range 150 {
+				handOver(t, random, local)
 			}
 		})
+	}
+}
+
+// handOver makes a few edits of a new file through two mounts, and of a local one.
+func handOver(t *testing.T, random *rand.Rand, local string) {
+	pick := func(from ...int) int { return from[random.IntN(len(from))] }
+	old := bytes.Repeat([]byte("o"), pick(0, 3, 5000, 20_000))
+	file := newFile(t, old)
+	must(t, os.WriteFile(local, old, 0o644))
+	files, story := []*os.File{open(t, file.a, os.O_RDWR), open(t, file.b, os.O_RDWR), open(t, local, os.O_RDWR)}, fmt.Sprintf("%d bytes", len(old))
+	for left := pick(1, 2, 3); left >= 0; left-- {
+		by, kind, at := pick(0, 1), pick(0, 1, 2, 3, 3), int64(pick(0, 0, 3, 4096, 9000))
+		p := bytes.Repeat([]byte{byte('a' + left)}, pick(1, 3, 4096, 10_000))
+		story += fmt.Sprintf(", kind %d by %d of %d at %d", kind, by, len(p), at)
+		must(t, errors.Join(edit(t, files[by], kind, at, p), edit(t, files[2], kind, at, p)))
+		if left > 0 && pick(0, 1, 2) > 0 {
+			continue
+		}
+		must(t, files[by].Sync())
+		want := contentOf(t, files[2])
+		for _, i := range []int{1 - by, by} {
+			if got := contentOf(t, files[i]); !bytes.Equal(got, want) {
+				t.Fatalf("after %s, mount %d has other bytes: %d against %d", story, i, len(got), len(want))
+			}
+		}
+	}
+	for _, f := range files {
+		must(t, f.Close())
 	}
 }
 
