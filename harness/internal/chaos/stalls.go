@@ -18,7 +18,8 @@ var totalFaults = []string{"kill", "stop", "freeze", "isolate", "power-cut"}
 // ailment describes the fault that has just befallen a node.
 func (n *nemesis) ailment(victim *rig.Node, from time.Duration) workload.Ailment {
 	a := workload.Ailment{Kind: n.t.FaultOf(victim), Node: victim.Name, Role: victim.Role, From: from}
-	if a.Total = slices.Contains(totalFaults, a.Kind); victim.Role == rig.RoleZooKeeper {
+	// A fault that damages a disk kills its node first.
+	if a.Total = slices.Contains(totalFaults, a.Kind) || !victim.Alive(); victim.Role == rig.RoleZooKeeper {
 		a.Role = workload.Election
 	}
 	return a

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
+	"syscall"
 	"time"
+
+	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
 // worker makes one call at a time through one mount.
@@ -46,6 +49,11 @@ func (w *worker) do(c *call, act func(Directory) error) bool {
 	}
 	c.Error = err.Error()
 	w.add(c)
+	// A change recalls nothing from its own mount. If that dies under it, the kernel's old copy stays until
+	// its timeout, though other mounts may have seen the change. In a real power cut nobody could read it.
+	if !c.Void && errors.Is(err, syscall.ECONNABORTED) {
+		w.t.Sleep(wire.CallbackTerm)
+	}
 	w.t.Sleep(errorPause)
 	return false
 }
