@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -49,6 +50,11 @@ type copies struct {
 	unfiled int
 	open    map[vfs.Inode]*openInode
 	slots   *[slots]slot
+	// inherited means that an earlier server may have given the kernel anything.
+	inherited bool
+	// hidesAppends and touchedUntil are mayTouch's.
+	hidesAppends atomic.Bool
+	touchedUntil uptime.Time
 }
 
 // subject is an inode's attributes, or with a name an entry in that directory.
@@ -109,6 +115,8 @@ type slot struct {
 	// size is the last that it was given, or has written up to. For a while after resized it may go by an earlier one.
 	size    int64
 	resized uptime.Time
+	// exact means that it can have no other size. It counts only while the inode is not open.
+	exact bool
 	// oldACL means that it may have an older ACL, which it drops when it next asks for
 	// attributes to check a permission.
 	oldACL bool
@@ -124,7 +132,7 @@ func newCopies(client *vfs.Client, cacheTime time.Duration, late func(subject)) 
 func (c *copies) slotLocked(inode vfs.Inode) *slot {
 	s := &c.slots[inode%slots]
 	if s.inode != inode {
-		*s = slot{inode: inode}
+		*s = slot{inode: inode, exact: s.inode == 0 && !c.inherited}
 	}
 	return s
 }
@@ -283,7 +291,7 @@ func (c *copies) giveAttr(r *request, a *vfs.Attr, how giving) time.Duration {
 func (c *copies) giveAttrLocked(r *request, a *vfs.Attr, how giving, now uptime.Time) time.Duration {
 	s := c.slotLocked(a.Inode)
 	if s.size != a.Size && s.access != 0 {
-		s.resized = now
+		s.resized, s.exact = now, false
 	}
 	s.size = a.Size
 	if access := accessOf(a); access != s.access {

@@ -16,6 +16,8 @@ const opensWithin = 500 * time.Millisecond
 type endRecord struct {
 	Inode vfs.Inode
 	Least int64
+	// Above is one over the most, if it is positive.
+	Above, Decoy int64
 }
 
 // kernelEnd is what is known of the size by which the kernel places an open file's appends.
@@ -25,6 +27,8 @@ type kernelEnd struct {
 	// watchers counts the handles for which the range is kept clear of other clients' bytes. exacting means that it is to be one size.
 	watchers int
 	exacting bool
+	// urgent means that its errands are never put off, and postponed that one has been.
+	urgent, postponed bool
 	// No write that is yet to come has an older size than that of the foreign version known, nor one outside least and most.
 	known       uint64
 	least, most int64
@@ -36,17 +40,27 @@ type kernelEnd struct {
 	storing   int
 	// proven means that least rests on no guess about timing.
 	proven bool
-	// untouchable means that the last touch has failed. Nothing else lowers the kernel's size.
-	untouchable bool
+	// decoy, unless zero, is a size past the end that the kernel was given so that its appends stand out. See stretch.
+	decoy int64
 	// The file was last extended to so far, when so many requests had come. Replies to those cannot undo it.
 	extendedTo int64
 	extendedAt uint64
 	// opening counts the opens that may have yet to set the size, which they do under no lock. The last was at opened.
 	opening int
 	opened  time.Time
+	early   early
 	stretch stretch
 	stash   *stash.Stash
 	kept    stash.Record
+	keeps   endRecord
+}
+
+// early, unless zero, is a size that the kernel took while an open may have been under way. It has had no
+// smaller one since, but for the open's zero. regiven means that a later reply may have overruled that in turn.
+type early struct {
+	foreign uint64
+	size    int64
+	regiven bool
 }
 
 // stretch is a size that the kernel is made to take without the inode's lock.
@@ -58,10 +72,16 @@ type stretch struct {
 
 // setLeast comes before the reply that makes it so, as another server may get the next write.
 func (e *kernelEnd) setLeast(least int64) {
-	if e.watchers > 0 && (least != e.least || e.kept.Serial() == 0) {
-		e.kept.Replace(stash.Put(e.stash, keptEnd, endRecord{e.inode, least}, nil))
-	}
 	e.least = least
+	if now := (endRecord{e.inode, least, e.most + 1, e.decoy}); e.watchers > 0 && (now != e.keeps || e.kept.Serial() == 0) {
+		e.keeps = now
+		e.kept.Replace(stash.Put(e.stash, keptEnd, now, nil))
+	}
+}
+
+// is reports whether the kernel surely has this size.
+func (e *kernelEnd) is(size int64) bool {
+	return e.least == size && e.most == size && !e.unbounded && (e.proven || size == 0)
 }
 
 func (e *kernelEnd) beyond(offset int64) bool { return !e.unbounded && offset > e.most }
@@ -82,6 +102,9 @@ func (e *kernelEnd) lower(r *request, size int64) {
 	if size < e.stretch.size {
 		e.stretch = stretch{}
 	}
+	if e.early.regiven = true; size < e.early.size {
+		e.early = early{}
+	}
 	if r.arrival <= e.extendedAt {
 		size = max(size, e.extendedTo)
 	}
@@ -96,6 +119,14 @@ func (e *kernelEnd) raise(r *request, size int64, foreign uint64) {
 	}
 }
 
+// reach is for a size that the kernel takes, or is past, under the inode's lock.
+func (e *kernelEnd) reach(size int64, foreign uint64) {
+	if e.opening != 1 || e.unordered != 0 {
+		size = 0
+	}
+	e.early = early{foreign: foreign, size: size}
+}
+
 // extended comes before a reply, under the inode's lock, that leaves the kernel's size at end or beyond.
 func (fs *filesystem) extended(r *request, inode vfs.Inode, end int64) {
 	arrivals := fs.requests.counts.requests.Load()
@@ -105,6 +136,8 @@ func (fs *filesystem) extended(r *request, inode vfs.Inode, end int64) {
 		if end >= e.least {
 			e.raise(r, end, 0)
 		}
+		e.reach(end, 0)
+		e.setLeast(e.least)
 	})
 }
 
@@ -112,11 +145,12 @@ func (fs *filesystem) extended(r *request, inode vfs.Inode, end int64) {
 func (c *copies) settled(r *request, a *vfs.Attr) {
 	c.withOpen(a.Inode, func(o *openInode) {
 		if o.end.opening+o.end.storing == 0 {
-			o.end.unordered = 0
+			o.end.unordered, o.end.decoy = 0, 0
 		}
 		o.end.most, o.end.unbounded, o.end.extendedAt, o.end.stretch = max(a.Size, o.end.unordered), false, 0, stretch{}
 		o.end.setLeast(min(o.end.least, a.Size))
 		o.end.raise(r, a.Size, a.ForeignVersion)
+		o.end.reach(a.Size, a.ForeignVersion)
 	})
 }
 
@@ -130,7 +164,7 @@ func (c *copies) beginOpening(f *openFile, inode vfs.Inode, size int64, at time.
 		} else {
 			e.opening++
 		}
-		e.opened, e.proven, e.stretch, e.unordered = at, false, stretch{}, max(e.unordered, size)
+		e.opened, e.proven, e.early, e.stretch, e.unordered = at, false, early{}, stretch{}, max(e.unordered, size)
 		e.setLeast(min(e.least, size))
 	})
 }
@@ -157,13 +191,13 @@ func (c *copies) editing(f *openFile, inode vfs.Inode) (done func()) {
 }
 
 // watch has the kernel's size follow other clients' changes until a handle is released.
-func (fs *filesystem) watch(f *openFile, inode vfs.Inode, exacting bool) {
+func (fs *filesystem) watch(f *openFile, inode vfs.Inode, exacting, urgent bool) {
 	fs.copies.withOpen(inode, func(o *openInode) {
 		e := &o.end
 		if !f.watches.Swap(true) {
 			e.watchers++
 		}
-		e.inode, e.stash, e.exacting = inode, fs.succession.Stash, e.exacting || exacting
+		e.inode, e.stash, e.exacting, e.urgent = inode, fs.succession.Stash, e.exacting || exacting, e.urgent || urgent
 		e.setLeast(e.least)
 	})
 }
@@ -174,7 +208,7 @@ func (c *copies) unwatch(f *openFile, inode vfs.Inode) {
 	}
 	c.withOpen(inode, func(o *openInode) {
 		if o.end.watchers--; o.end.watchers == 0 {
-			o.end.exacting = false
+			o.end.exacting, o.end.urgent = false, false
 			o.end.kept.Replace(stash.Record{})
 		}
 	})
@@ -184,7 +218,12 @@ func (c *copies) unwatch(f *openFile, inode vfs.Inode) {
 func (fs *filesystem) inheritEnds() {
 	for _, r := range fs.succession.Stash.Found(keptEnd) {
 		kept := stash.Head[endRecord](r)
-		fs.copies.withOpen(kept.Inode, func(o *openInode) { o.end.setLeast(kept.Least) })
+		fs.copies.withOpen(kept.Inode, func(o *openInode) {
+			if o.end.decoy = kept.Decoy; kept.Above > 0 {
+				o.end.most = kept.Above - 1
+			}
+			o.end.setLeast(kept.Least)
+		})
 		r.Free()
 	}
 }
@@ -199,7 +238,7 @@ func (c *copies) unsettled(a *vfs.Attr) (is bool) {
 	c.withOpen(a.Inode, func(o *openInode) {
 		e := &o.end
 		is = e.watchers > 0 && a.ForeignVersion > e.known && (e.least < a.Size || e.most > a.Size) ||
-			e.exacting && (e.least != a.Size || e.most != a.Size || e.unbounded || !e.proven && a.Size > 0)
+			e.exacting && !e.is(a.Size)
 	})
 	return is
 }
@@ -209,7 +248,7 @@ func (c *copies) mayBeOldEnd(inode vfs.Inode, given, size int64, foreign uint64)
 	c.withOpen(inode, func(o *openInode) {
 		e := &o.end
 		// Most writes past the end are meant to be there, so only sizes that the kernel was given put them in doubt.
-		cut := size < given && given <= e.most && !e.untouchable
+		cut := size < given && given <= e.most
 		may = foreign > e.known && e.least <= given && (given < size && !e.beyond(given) || cut)
 	})
 	return may
@@ -217,6 +256,26 @@ func (c *copies) mayBeOldEnd(inode vfs.Inode, given, size int64, foreign uint64)
 
 // cannotBeEnd reports whether a write's offset is surely not one that the kernel chose for an append.
 func (c *copies) cannotBeEnd(inode vfs.Inode, given int64) (cannot bool) {
-	c.withOpen(inode, func(o *openInode) { cannot = o.end.proven && given < o.end.least || o.end.beyond(given) })
+	c.withOpen(inode, func(o *openInode) {
+		e := &o.end
+		cannot = e.proven && given < e.least || e.beyond(given) || 0 < given && given < e.early.size
+	})
 	return cannot
+}
+
+// tookEarly reports whether the kernel has kept a size unless an open, which has now ended, emptied the file after that.
+func (c *copies) tookEarly(inode vfs.Inode) (took bool) {
+	c.withOpen(inode, func(o *openInode) { took = o.end.early.size > 0 && o.end.opening == 0 })
+	return took
+}
+
+// keptEarly follows the finding that the kernel's size is not zero. It reports whether it has not been zero in between either.
+func (c *copies) keptEarly(r *request) (always bool) {
+	c.withOpen(r.inode, func(o *openInode) {
+		if e := &o.end; e.early.size > 0 && e.opening == 0 {
+			e.raise(r, e.early.size, e.early.foreign)
+			always = !e.early.regiven
+		}
+	})
+	return always
 }

@@ -32,6 +32,8 @@ type openFile struct {
 	// repeating means that its last write was answered errRepeat, and raced is the uptime at which any last was.
 	repeating atomic.Bool
 	raced     atomic.Int64
+	// places means that a hidden write has opted out of O_APPEND, so that no later one is presumed to append.
+	places atomic.Bool
 	// probed means that a write has had its flags looked at.
 	probed atomic.Bool
 	record record
@@ -98,9 +100,9 @@ func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flag
 	} else if flags&createdFlag != 0 {
 		fs.copies.beginOpening(f, attr.Inode, attr.Size, at)
 	}
-	// Any caller can hide a write's flags, as by io_uring. With O_APPEND they are seldom needed, and watching costs appenders an errand.
-	if appends := flags&syscall.O_APPEND != 0; f.writable && (!appends || flags&unseenFlag != 0) {
-		fs.watch(f, attr.Inode, appends)
+	// Any caller can hide a write's flags, as by io_uring. With O_APPEND only an exact size shows up RWF_NOAPPEND.
+	if appends := flags&syscall.O_APPEND != 0; f.writable {
+		fs.watch(f, attr.Inode, appends, !appends || flags&unseenFlag != 0)
 	}
 	fs.files.add(number, f)
 	return f, current

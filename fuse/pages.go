@@ -62,6 +62,9 @@ func (o *openInode) adjust(r *request, a *vfs.Attr) bool {
 	if o.oldSize >= 0 {
 		a.Size = min(a.Size, o.oldSize)
 	}
+	if a.Size >= o.end.decoy {
+		o.end.decoy = 0
+	}
 	o.size, o.mtime, o.end.most = a.Size, a.Mtime, max(o.end.most, a.Size)
 	o.end.lower(r, a.Size)
 	return o.oldSize < 0
@@ -73,14 +76,15 @@ func (c *copies) opened(a *vfs.Attr, flags uint32, reader, mapper bool) (current
 	defer c.mu.Unlock()
 	s := c.slotLocked(a.Inode)
 	current, sized = a.ForeignVersion != 0 && s.pages == a.ForeignVersion, s.size == a.Size && (s.resized == 0 || uptime.Since(s.resized) > time.Second)
+	exact := s.exact && s.access != 0 && s.size == a.Size
 	if flags&syscall.O_TRUNC != 0 {
 		s.size, sized = 0, a.Size == 0 && c.open[a.Inode] == nil
 	}
 	o := c.open[a.Inode]
 	if o == nil {
 		o = &openInode{foreign: a.ForeignVersion, size: a.Size, mtime: a.Mtime, oldSize: -1, pagedUntil: a.Size + min(a.Size, pageSize)}
-		o.end.most, o.end.unbounded = max(a.Size, s.size), true
-		if c.open[a.Inode] = o; sized {
+		o.end.most, o.end.unbounded = max(a.Size, s.size), !exact
+		if c.open[a.Inode], o.end.proven = o, exact; sized || exact {
 			o.end.known, o.end.least = a.ForeignVersion, a.Size
 		}
 		if flags&createdFlag != 0 {
@@ -110,7 +114,8 @@ func (c *copies) released(inode vfs.Inode, reader, mapper bool, pages uint64) (d
 	if o.count(-1, reader, mapper); o.handles == 0 {
 		delete(c.open, inode)
 	}
-	c.slotLocked(inode).pages = pages
+	s := c.slotLocked(inode)
+	s.pages, s.exact = pages, s.access != 0 && o.end.is(s.size) && o.end.opening+o.end.storing == 0
 	if dropAttrs = o.padded && o.mappers == 0; dropAttrs {
 		o.padded = false
 	}

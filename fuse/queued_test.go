@@ -1,10 +1,12 @@
 package fuse_test
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"runtime"
 	"slices"
@@ -231,5 +233,69 @@ func TestQueuedWritesToTheirOwnPartsOfAFileAreNotInterrupted(t *testing.T) {
 		a, b := open(t, file.a, os.O_RDWR), open(t, file.b, os.O_RDWR)
 		must(t, errors.Join(write(a, []byte("a"), 2, 0), write(b, []byte("b"), 5, 0), write(a, []byte("c"), 8, 0), a.Sync(), b.Sync()))
 		holds(t, file.uncached, []byte("\x00\x00a\x00\x00b\x00\x00c"))
+	})
+}
+
+func TestQueuedAppendsFollowAnotherMountsTruncationThoughTheFileHasNoName(t *testing.T) {
+	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
+		for _, mode := range []int{os.O_RDWR, os.O_WRONLY} {
+			file, write := newFile(t, []byte("older")), queue(t)
+			a, b := open(t, file.a, mode), open(t, file.b, os.O_RDWR)
+			must(t, os.Remove(file.a))
+			for _, left := range []string{"ol", "o", ""} {
+				must(t, b.Truncate(int64(len(left))))
+				must(t, errors.Join(write.repeated(a, []byte("ne"), 0, unix.RWF_APPEND), write(a, []byte("w"), 0, unix.RWF_APPEND)))
+				must(t, errors.Join(write(a, []byte("!"), int64(len(left))+4, 0), write(a, []byte("?"), 0, unix.RWF_APPEND), a.Sync()))
+				content, err := io.ReadAll(io.NewSectionReader(b, 0, 64))
+				must(t, err)
+				equal(t, string(content), left+"new\x00!?")
+			}
+		}
+	})
+}
+
+// Each round ends with the first queued write of a descriptor, so that nothing has been learnt of it.
+func TestAFirstQueuedWriteWithNoAppendStaysInPlace(t *testing.T) {
+	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
+		write, random := queue(t), rand.New(rand.NewPCG(15, 6))
+		for range 100 {
+			want := bytes.Repeat([]byte("o"), random.IntN(3))
+			file, story, steps := newDir(t).join("file"), fmt.Sprint(len(want), " bytes"), 1+random.IntN(4)
+			opensAt := random.IntN(steps)
+			emptied := len(want)+opensAt == 0
+			if !emptied {
+				must(t, os.WriteFile(file.a, want, 0o600))
+			}
+			var log *os.File
+			for step := range steps {
+				path := []string{file.a, file.b}[random.IntN(2)]
+				switch choice := random.IntN(3); {
+				case step == opensAt && choice == 0:
+					log, want, story = open(t, file.a, os.O_RDWR|os.O_APPEND|os.O_CREATE|os.O_TRUNC), nil, story+", open with O_TRUNC"
+					emptied = true
+				case step == opensAt:
+					log, story = open(t, file.a, os.O_WRONLY|os.O_APPEND|os.O_CREATE), story+", open"
+				case choice == 0:
+					want, story = want[:len(want)/2], story+", halve "+path
+					must(t, os.Truncate(path, int64(len(want))))
+				default:
+					f := open(t, path, os.O_WRONLY|os.O_APPEND)
+					must(t, errors.Join(second(f.WriteString("ab")), f.Close()))
+					want, story = append(want, "ab"...), story+", append to "+path
+				}
+			}
+			at := random.IntN(len(want) + 2)
+			place := write
+			if at == 0 && emptied { // the kernel may have emptied it late
+				place = write.repeated
+			}
+			must(t, errors.Join(place(log, []byte("?"), int64(at), unix.RWF_NOAPPEND), write(log, []byte("X"), int64(at), unix.RWF_NOAPPEND)))
+			must(t, errors.Join(write(log, []byte("Y"), 0, 0), log.Close()))
+			want = append(want, make([]byte, max(at+1-len(want), 0))...)
+			want[at] = 'X'
+			if got, err := os.ReadFile(file.uncached); err != nil || string(got) != string(want)+"Y" {
+				t.Errorf("after %s, and X at %d, the file has %q: %v", story, at, got, err)
+			}
+		}
 	})
 }

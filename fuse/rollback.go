@@ -22,6 +22,9 @@ func rollsBack(in *gofuse.SetAttrIn) bool {
 // truncateOpen fails a request that may be such a one. The kernel ignores that, and a program repeats its call.
 func (fs *filesystem) truncateOpen(r *request, f *openFile, in *gofuse.SetAttrIn) error {
 	inode, to := r.inode, int64(in.Size)
+	if fs.copies.isDecoy(inode, to) && !proc.InTruncate(in.Pid) {
+		return nil
+	}
 	err := f.TruncateAs(r, vfs.Piece{Offset: to, Continues: f.repeating.Load(), Unsure: func(size int64, foreign uint64) bool {
 		return fs.copies.mayBeOldEnd(inode, to, size, foreign)
 	}})

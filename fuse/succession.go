@@ -84,7 +84,7 @@ func (h *Heir) Serve(c *vfs.Client, options Options) (_ *Server, err error) {
 	h.stopRefusing()
 	s, parts := newServer(c, options)
 	fs := s.gate.filesystem
-	fs.mount = h.legacy.Mount
+	fs.mount, fs.copies.inherited = h.legacy.Mount, true
 	if fs.device, err = h.legacy.Resume(parts, s.gate, fs.protocol(options)); err != nil {
 		fs.end()
 		return nil, err

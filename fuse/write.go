@@ -37,6 +37,9 @@ func (fs *filesystem) write(r *request, in *gofuse.WriteIn, data []byte) error {
 	if in.WriteFlags&gofuse.WRITE_CACHE != 0 {
 		return f.WriteBack(r, data, int64(in.Offset)) // from a mapping, whatever the handle's flags
 	}
+	if in.Flags&syscall.O_APPEND != 0 && f.opening.Load() {
+		defer fs.settleOpened(f)
+	}
 	fs.copies.endOpening(f, inode)
 	// Capabilities go before the bytes change, and again if taking the lease has shown new ones.
 	if err := fs.dropCapabilities(r, f); err != nil {
@@ -107,16 +110,20 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 			f.shared.Store(true)
 		}
 	}
+	if fs.copies.isDecoy(inode, given) {
+		f.shared.Store(true)
+	}
 	repeated := f.repeating.Swap(false)
 	piece.Loose = appends && !f.reader && in.Flags&syscall.O_DSYNC == 0 && f.MayAppendLoosely()
 	var offset int64
 	for followed, inHole := false, false; ; f.shared.Store(true) {
+		var err error
 		if sure = f.shared.Load() || piece.Loose; sure {
-			flags, seen := proc.WriteFlags(in.Pid)
-			appends = (appends || flags&unix.RWF_APPEND != 0) && flags&unix.RWF_NOAPPEND == 0 && (seen || !fs.copies.cannotBeEnd(inode, given))
-			if blind = !seen && !appends && !inHole; !seen && appends {
-				fs.watch(f, inode, true)
+			var seen bool
+			if appends, seen, err = fs.isAppend(r, f, in); err != nil {
+				return err
 			}
+			blind = !seen && !appends && !inHole
 		}
 		if piece.Offset = given; appends {
 			piece.Offset = vfs.AtEnd
@@ -126,7 +133,6 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 			piece.Continues, piece.Unfinished = f.record.follow(in.Pid, mayBeCut)
 		}
 		piece.Continues = piece.Continues || repeated
-		var err error
 		if offset, err = f.Put(r, data, piece); err == nil {
 			break
 		} else if blind && errors.Is(err, vfs.ErrUnsure) {
@@ -136,9 +142,7 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 			return err
 		}
 	}
-	if offset != given {
-		fs.copies.withOpen(inode, func(o *openInode) { o.end.stretch = stretch{} })
-	}
+	fs.copies.wrote(inode, given, offset, int64(len(data)))
 	if !direct && offset != given {
 		fs.dropPagesSoon(inode)
 	}

@@ -32,6 +32,7 @@ const (
 	errandRefresh
 	errandRename
 	errandTouch
+	errandNotEmpty
 
 	courierName = "steadfs-notices"
 	// So many notices and as many other errands each hold a thread of the courier's. They are counted
@@ -216,6 +217,9 @@ func runCourier(mountText string) {
 			case errandTouch:
 				s, _, _ := unpack(body)
 				err = mount.Touch(s)
+			case errandNotEmpty:
+				s, _, _ := unpack(body)
+				err = mount.NotEmpty(s)
 			case errandRename:
 				err = mount.Rename(unpack(body))
 			}

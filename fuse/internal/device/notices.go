@@ -65,6 +65,11 @@ func (d *Device) Touch(ctx context.Context, s mountpoint.Spot) error {
 	return d.courier.send(ctx, errandTouch, d.pack(s, s, ""))
 }
 
+// NotEmpty fails unless the kernel's own copy of a file's size is over zero.
+func (d *Device) NotEmpty(ctx context.Context, s mountpoint.Spot) error {
+	return d.courier.send(ctx, errandNotEmpty, d.pack(s, s, ""))
+}
+
 // Rename makes the kernel ask to move a name from one directory to another.
 func (d *Device) Rename(ctx context.Context, from, to mountpoint.Spot, name string) error {
 	return d.courier.send(ctx, errandRename, d.pack(from, to, name))

@@ -44,7 +44,7 @@ type Spot struct {
 }
 
 // Refresh has the kernel fetch an inode's attributes, or look up a name in it if one is
-// given. The process that serves the mount must never do this, nor Touch or Rename.
+// given. The process that serves the mount must never do this, nor the errands below.
 func (m Mount) Refresh(s Spot, name string) error {
 	return m.at(s, func(fd int) error {
 		var stat unix.Statx_t
@@ -58,14 +58,29 @@ func (m Mount) Refresh(s Spot, name string) error {
 
 // Touch asks for a file's times to be set to the present.
 func (m Mount) Touch(s Spot) error {
+	return m.withCopy(s, func(fd int, _ *unix.Statx_t) error { return unix.UtimesNanoAt(fd, "", nil, unix.AT_EMPTY_PATH) })
+}
+
+// NotEmpty fails with ENODATA if the kernel's own copy of a file's size is zero.
+func (m Mount) NotEmpty(s Spot) error {
+	return m.withCopy(s, func(_ int, stat *unix.Statx_t) error {
+		if stat.Size == 0 {
+			return unix.ENODATA
+		}
+		return nil
+	})
+}
+
+// withCopy is at, with the attributes that the kernel has already.
+func (m Mount) withCopy(s Spot, use func(fd int, stat *unix.Statx_t) error) error {
 	return m.at(s, func(fd int) error {
 		var stat unix.Statx_t
-		if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat); err != nil {
+		if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO|unix.STATX_SIZE, &stat); err != nil {
 			return err
 		} else if s.Path != "" && stat.Ino != s.Inode {
 			return unix.ESTALE
 		}
-		return unix.UtimesNanoAt(fd, "", nil, unix.AT_EMPTY_PATH)
+		return use(fd, &stat)
 	})
 }
 
