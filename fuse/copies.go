@@ -52,9 +52,8 @@ type copies struct {
 	slots   *[slots]slot
 	// inherited means that an earlier server may have given the kernel anything.
 	inherited bool
-	// hidesAppends and touchedUntil are mayTouch's.
+	// hidesAppends means that a write with O_APPEND has had its flags hidden.
 	hidesAppends atomic.Bool
-	touchedUntil uptime.Time
 }
 
 // subject is an inode's attributes, or with a name an entry in that directory.
@@ -117,6 +116,8 @@ type slot struct {
 	resized uptime.Time
 	// exact means that it can have no other size. It counts only while the inode is not open.
 	exact bool
+	// nextTouch is mayTouch's.
+	nextTouch uptime.Time
 	// oldACL means that it may have an older ACL, which it drops when it next asks for
 	// attributes to check a permission.
 	oldACL bool

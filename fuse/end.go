@@ -27,8 +27,8 @@ type kernelEnd struct {
 	// watchers counts the handles for which the range is kept clear of other clients' bytes. exacting means that it is to be one size.
 	watchers int
 	exacting bool
-	// urgent means that its errands are never put off, and postponed that one has been.
-	urgent, postponed bool
+	// urgent means that its errands are never put off, postponed that one is waiting, and owed that none has come since.
+	urgent, postponed, owed bool
 	// No write that is yet to come has an older size than that of the foreign version known, nor one outside least and most.
 	known       uint64
 	least, most int64
@@ -40,6 +40,8 @@ type kernelEnd struct {
 	storing   int
 	// proven means that least rests on no guess about timing.
 	proven bool
+	// untouchable means that the last touch has failed, so that the range can be wide with no race.
+	untouchable bool
 	// decoy, unless zero, is a size past the end that the kernel was given so that its appends stand out. See stretch.
 	decoy int64
 	// The file was last extended to so far, when so many requests had come. Replies to those cannot undo it.
@@ -151,6 +153,7 @@ func (c *copies) settled(r *request, a *vfs.Attr) {
 		o.end.setLeast(min(o.end.least, a.Size))
 		o.end.raise(r, a.Size, a.ForeignVersion)
 		o.end.reach(a.Size, a.ForeignVersion)
+		o.end.owed = false
 	})
 }
 

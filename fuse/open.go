@@ -34,6 +34,8 @@ type openFile struct {
 	raced     atomic.Int64
 	// places means that a hidden write has opted out of O_APPEND, so that no later one is presumed to append.
 	places atomic.Bool
+	// doubts counts the writes in a row that were interrupted for that.
+	doubts atomic.Int32
 	// probed means that a write has had its flags looked at.
 	probed atomic.Bool
 	record record

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -236,28 +237,63 @@ func TestQueuedWritesToTheirOwnPartsOfAFileAreNotInterrupted(t *testing.T) {
 	})
 }
 
-func TestQueuedAppendsFollowAnotherMountsTruncationThoughTheFileHasNoName(t *testing.T) {
+// Covering a mount does for root what a file with no name does for other users.
+func TestQueuedWritesFollowAnotherMountThoughNoErrandFindsTheFile(t *testing.T) {
 	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
-		for _, mode := range []int{os.O_RDWR, os.O_WRONLY} {
-			file, write := newFile(t, []byte("older")), queue(t)
-			a, b := open(t, file.a, mode), open(t, file.b, os.O_RDWR)
-			must(t, os.Remove(file.a))
-			for _, left := range []string{"ol", "o", ""} {
-				must(t, b.Truncate(int64(len(left))))
-				must(t, errors.Join(write.repeated(a, []byte("ne"), 0, unix.RWF_APPEND), write(a, []byte("w"), 0, unix.RWF_APPEND)))
-				must(t, errors.Join(write(a, []byte("!"), int64(len(left))+4, 0), write(a, []byte("?"), 0, unix.RWF_APPEND), a.Sync()))
-				content, err := io.ReadAll(io.NewSectionReader(b, 0, 64))
-				must(t, err)
-				equal(t, string(content), left+"new\x00!?")
-			}
+		for _, mode := range []int{os.O_RDWR, os.O_WRONLY, os.O_RDWR | unix.O_DIRECT} {
+			want, write, random := "older", queue(t), rand.New(rand.NewPCG(15, 7))
+			file, covered := newFile(t, []byte(want)), filepath.Join(mounts, "covered")
+			a, b := open(t, covered+strings.TrimPrefix(file.a, mounts+"/a"), mode), open(t, file.b, os.O_RDWR)
+			must(t, unix.Mount("cover", covered, "tmpfs", 0, ""))
+			func() {
+				defer func() { must(t, unix.Unmount(covered, unix.MNT_DETACH)) }()
+				for step := 0; step < 150 && !t.Failed(); step++ {
+					at, choice := random.IntN(len(want)+4), random.IntN(6)
+					t.Logf("mode %#o, %d bytes: step %d at %d", mode, len(want), choice, at)
+					switch choice {
+					case 0:
+						want = (want + "\x00\x00\x00")[:at]
+						must(t, errors.Join(b.Truncate(int64(at)), b.Sync()))
+					case 1:
+						want = (want + "\x00\x00\x00")[:at] + "p" + want[min(at+1, len(want)):]
+						must(t, write.repeated(a, []byte("p"), int64(at), 0))
+					case 2:
+						info, err := a.Stat()
+						must(t, err)
+						equal(t, info.Size(), int64(len(want)))
+					case 3:
+						fails(t, write(a, unreadablePage(t), 1<<20, 0), unix.EFAULT)
+					default:
+						want += "end"
+						must(t, write.repeated(a, []byte("end"), 0, unix.RWF_APPEND))
+					}
+					must(t, a.Sync())
+					holds(t, file.uncached, []byte(want))
+				}
+			}()
 		}
 	})
+}
+
+func TestAMountsFirstHiddenAppendMayOptOutOfABusyLog(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	file := newFile(t, nil)
+	a := open(t, filepath.Join(mounts, "fresh")+strings.TrimPrefix(file.a, mounts+"/a"), os.O_WRONLY|os.O_APPEND)
+	b := open(t, file.b, os.O_WRONLY|os.O_APPEND)
+	for range 4 {
+		must(t, errors.Join(second(b.WriteString("ab")), b.Sync()))
+	}
+	must(t, errors.Join(byAIO(t).repeated(a, []byte("X"), 4, unix.RWF_NOAPPEND), a.Sync()))
+	holds(t, file.uncached, []byte("ababXbab"))
 }
 
 // Each round ends with the first queued write of a descriptor, so that nothing has been learnt of it.
 func TestAFirstQueuedWriteWithNoAppendStaysInPlace(t *testing.T) {
 	withQueues(t, func(t *testing.T, queue func(*testing.T) queuedWrite) {
 		write, random := queue(t), rand.New(rand.NewPCG(15, 6))
+		hidden := open(t, newFile(t, nil).a, os.O_WRONLY|os.O_APPEND)
+		must(t, write(hidden, []byte("a mount's first such call may be interrupted"), 1, unix.RWF_NOAPPEND))
 		for range 100 {
 			want := bytes.Repeat([]byte("o"), random.IntN(3))
 			file, story, steps := newDir(t).join("file"), fmt.Sprint(len(want), " bytes"), 1+random.IntN(4)

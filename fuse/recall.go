@@ -119,9 +119,9 @@ func (fs *filesystem) recallPages(r vfs.Recall) {
 		defer close(done)
 		_ = fs.dropPages(fs.life, inode, 0) // it fails only as the mount ends
 		fs.refreshSize(r)
-		if r.Resized && fs.copies.watched(inode) {
+		if r.Resized && fs.mayTouch(inode) {
 			_, _ = fs.client.AwaitChange(fs.life, r) // a failure is the errand's too
-			fs.settleEnd(inode, slack)
+			fs.awaitTouch(inode, slack)
 		}
 	})
 	// A write may hold a page while it waits for the lease, which the change's maker has.

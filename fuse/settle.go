@@ -38,17 +38,15 @@ func (fs *filesystem) await(inode vfs.Inode, patience time.Duration, work func()
 	}
 }
 
-// settleEnd is touch, within await.
+// settleEnd is touch, within await, unless it is put off.
 func (fs *filesystem) settleEnd(inode vfs.Inode, patience time.Duration) {
-	if now, later := fs.copies.mayTouch(inode); now {
-		fs.await(inode, patience, func() { _ = fs.touch(inode) }) // a write that is left in doubt is repeated
-	} else if later != nil {
-		fs.background(func() {
-			if pace.Sleep(fs.life, slack) && later() {
-				fs.settleEnd(inode, 0)
-			}
-		})
+	if fs.mayTouch(inode) {
+		fs.awaitTouch(inode, patience)
 	}
+}
+
+func (fs *filesystem) awaitTouch(inode vfs.Inode, patience time.Duration) {
+	fs.await(inode, patience, func() { _ = fs.touch(inode) }) // a write that is left in doubt is repeated
 }
 
 // settleOpened follows a handle's first write, which may have left in doubt what its open had.
@@ -61,36 +59,50 @@ func (fs *filesystem) settleOpened(f *openFile) {
 	}
 }
 
-// mayTouch rations the errands for files that are open only to append, until the mount has seen a hidden append.
-// Mounts that share a log would otherwise run one for each line. later, unless nil, is to be asked after a while.
-func (c *copies) mayTouch(inode vfs.Inode) (now bool, later func() bool) {
-	const every, burst = 50 * time.Millisecond, 64
+// mayTouch reports whether a watched file is to be touched now, and otherwise sees to it later. Until the mount has met a hidden
+// append, files that are open only to append are rationed: mounts that share a log would otherwise run an errand for each line.
+func (fs *filesystem) mayTouch(inode vfs.Inode) (now bool) {
+	const every = 500 * time.Millisecond
+	c, postponed := fs.copies, (*kernelEnd)(nil)
 	c.withOpen(inode, func(o *openInode) {
-		at := uptime.Now()
-		if now = o.end.urgent || c.hidesAppends.Load(); now {
-			return
-		}
-		if now = c.touchedUntil.Sub(at) < burst*every; now {
-			c.touchedUntil = max(c.touchedUntil, at).Add(every)
-		} else if !o.end.postponed {
-			o.end.postponed, later = true, func() bool {
-				c.mu.Lock()
-				defer c.mu.Unlock()
-				o.end.postponed = false
-				return o.end.watchers > 0
-			}
+		e, s, at := &o.end, c.slotLocked(inode), uptime.Now()
+		switch {
+		case e.watchers == 0:
+		case e.urgent || c.hidesAppends.Load():
+			now = true
+		case at.After(s.nextTouch):
+			now, s.nextTouch = true, at.Add(every)
+		case !e.postponed:
+			postponed, e.postponed, e.owed = e, true, true
+		default:
+			e.owed = true
 		}
 	})
-	return now, later
+	if postponed != nil {
+		fs.background(func() {
+			if pace.Sleep(fs.life, every) {
+				c.withOpen(inode, func(*openInode) { postponed.postponed = false })
+				fs.settleEnd(inode, 0)
+			}
+		})
+	}
+	return now
+}
+
+// owesTouch reports whether an offset is in doubt only because a touch was put off.
+func (c *copies) owesTouch(inode vfs.Inode, given int64) (owes bool) {
+	c.withOpen(inode, func(o *openInode) { owes = o.end.owed && given != c.slotLocked(inode).size })
+	return owes
 }
 
 // touch has the kernel take a file's size, with no write between its choice of an offset and its request.
 func (fs *filesystem) touch(inode vfs.Inode) error {
 	at, err := fs.spot(fs.life, inode)
-	if err != nil {
-		return err
+	if err == nil {
+		err = fs.device.Touch(fs.life, at)
 	}
-	return fs.device.Touch(fs.life, at)
+	fs.copies.withOpen(inode, func(o *openInode) { o.end.untouchable = err != nil })
+	return err
 }
 
 // hasSize reports whether the kernel is known to take a file for not empty. A path to the file may be locked.
@@ -116,24 +128,26 @@ func (fs *filesystem) stretch(inode vfs.Inode) error {
 	s := stretch{foreign: attr.ForeignVersion, size: attr.Size}
 	e, to := new(kernelEnd), s.size // in case the file has been closed
 	fs.copies.withOpen(inode, func(o *openInode) {
-		if e = &o.end; e.most > to {
-			to, last = e.most+min(decoyGap, math.MaxInt64-e.most), nil
-			e.decoy, fs.copies.slotLocked(inode).size = to, to
+		if e = &o.end; to < e.most && e.most < math.MaxInt64-decoyGap {
+			if e.decoy != e.most { // a write may be on its way to the last one
+				e.decoy = e.most + decoyGap
+			}
+			to, fs.copies.slotLocked(inode).size = e.decoy, e.decoy
 		}
-		e.stretch, e.most, e.unordered, e.storing = s, to, max(e.unordered, to), e.storing+1
+		e.stretch, e.most, e.unordered, e.storing, e.early.regiven = s, max(e.most, to), max(e.unordered, to), e.storing+1, true
 		e.setLeast(e.least)
 	})
 	defer fs.copies.withOpen(inode, func(*openInode) { e.storing-- })
-	if last != nil {
+	if to == s.size {
 		if n, err := h.Read(fs.life, last, to-1); n == 0 {
 			return err
 		}
 	}
-	if err := fs.device.Store(fs.life, inode, to-int64(len(last)), last); err != nil {
+	if err := fs.device.Store(fs.life, inode, to-1, last); err != nil {
 		return err
 	}
 	fs.copies.withOpen(inode, func(o *openInode) { o.end.stretch.done = o.end.stretch.done || o.end.stretch == s })
-	fs.copies.paging(inode, s.size)
+	fs.copies.paging(inode, to)
 	return fs.dropPages(fs.life, inode, max(s.size-1, 0)) // the byte may have changed since
 }
 

@@ -42,31 +42,50 @@ func rewriteTime(flags uint32) time.Duration {
 	return 0
 }
 
-// isAppend says whether a write is taken for an append, and whether that was seen.
-func (fs *filesystem) isAppend(r *request, f *openFile, in *gofuse.WriteIn) (appends, seen bool, err error) {
-	inode, given := r.inode, int64(in.Offset)
-	if fs.copies.isDecoy(inode, given) {
-		return true, true, nil
-	}
+// aim is where a write is meant to go.
+type aim int
+
+const (
+	atOffset aim = iota
+	atEnd
+	// likelyAtOffset and likelyAtEnd may be the other, if the offset can be the kernel's size.
+	likelyAtOffset
+	likelyAtEnd
+)
+
+// maxDoubts bounds how often in a row a write that is likelyAtEnd is answered errRepeat. The kernel's size may be out of reach.
+const maxDoubts = 16
+
+// aimOf is for a write whose offset is in doubt. first means that its handle's open may have set the size just before.
+func (fs *filesystem) aimOf(r *request, f *openFile, in *gofuse.WriteIn, first bool) (aim, error) {
+	inode, given, appends := r.inode, int64(in.Offset), in.Flags&syscall.O_APPEND != 0
 	flags, seen := proc.WriteFlags(in.Pid)
-	if appends = in.Flags&syscall.O_APPEND != 0; seen || !appends {
-		return (appends || flags&unix.RWF_APPEND != 0) && flags&unix.RWF_NOAPPEND == 0, seen, nil
+	switch {
+	case fs.copies.isDecoy(inode, given), seen && (appends || flags&unix.RWF_APPEND != 0) && flags&unix.RWF_NOAPPEND == 0:
+		return atEnd, nil
+	case seen:
+		return atOffset, nil
+	case !appends:
+		return likelyAtOffset, nil
 	}
 	fs.copies.hidesAppends.Store(true)
 	fs.watch(f, inode, true, true)
-	if fs.copies.tookEarly(inode) && fs.hasSize(r, inode) && !fs.copies.keptEarly(r) && given == 0 {
-		return false, false, fs.haveRepeated(r, f)
-	}
-	if fs.copies.cannotBeEnd(inode, given) {
+	switch {
+	case first && fs.copies.tookEarly(inode) && fs.hasSize(r, inode) && !fs.copies.keptEarly(r) && given == 0:
+		return atOffset, fs.haveRepeated(r, f)
+	case fs.copies.cannotBeEnd(inode, given):
 		f.places.Store(true)
-		return false, true, nil
+		return atOffset, nil
+	case (f.places.Load() || fs.copies.owesTouch(inode, given)) && f.doubts.Load() < maxDoubts:
+		return likelyAtEnd, nil
 	}
-	return !f.places.Load(), false, nil
+	return atEnd, nil // shells append, and repeat no call
 }
 
 // haveRepeatedUnlessInHole returns nil for a write that would only fill a hole: as an append, it came before the hole was made.
 func (fs *filesystem) haveRepeatedUnlessInHole(r *request, f *openFile, given, length int64) error {
-	if given > f.Attr().Size {
+	var noRace bool
+	if fs.copies.withOpen(r.inode, func(o *openInode) { noRace = o.end.untouchable }); noRace || given+length > f.Attr().Size {
 		return fs.haveRepeated(r, f)
 	}
 	if data, found, err := f.Seek(r, given, false); err != nil || !found || data >= given+length {

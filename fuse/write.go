@@ -37,7 +37,8 @@ func (fs *filesystem) write(r *request, in *gofuse.WriteIn, data []byte) error {
 	if in.WriteFlags&gofuse.WRITE_CACHE != 0 {
 		return f.WriteBack(r, data, int64(in.Offset)) // from a mapping, whatever the handle's flags
 	}
-	if in.Flags&syscall.O_APPEND != 0 && f.opening.Load() {
+	first := f.opening.Load()
+	if first && in.Flags&syscall.O_APPEND != 0 {
 		defer fs.settleOpened(f)
 	}
 	fs.copies.endOpening(f, inode)
@@ -45,7 +46,7 @@ func (fs *filesystem) write(r *request, in *gofuse.WriteIn, data []byte) error {
 	if err := fs.dropCapabilities(r, f); err != nil {
 		return err
 	}
-	if err := fs.put(r, f, in, data); err != nil {
+	if err := fs.put(r, f, in, data, first); err != nil {
 		return err
 	}
 	if err := fs.dropCapabilities(r, f); err != nil {
@@ -82,16 +83,17 @@ func (fs *filesystem) dropCapabilities(ctx context.Context, f *openFile) error {
 // that a call has RWF_APPEND or RWF_NOAPPEND. That matters only if the offset is not the end
 // and either the descriptor appends or another client has written; then /proc tells, or
 // else what is known of the kernel's size (end.go), or the call's being repeated (unseen.go).
-func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []byte) error {
+func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []byte, first bool) error {
 	inode, given, direct := vfs.Inode(in.NodeId), int64(in.Offset), f.direct || in.Flags&syscall.O_DIRECT != 0
 	appends, sure, hidden := in.Flags&syscall.O_APPEND != 0, false, false
-	// blind means that the caller may be appending for all that can be seen.
-	blind := false
+	// blind means that the caller may be appending for all that can be seen, and doubted that it may not be.
+	blind, doubted := false, false
 	if !direct {
 		fs.copies.paging(inode, given+int64(len(data)))
 	}
 	piece := vfs.Piece{Unprivileged: in.WriteFlags&gofuse.WRITE_KILL_SUIDGID != 0, Unsure: func(size int64, foreign uint64) bool {
-		return !sure && size != given && (appends || foreign != f.version || !f.sized) || blind && fs.copies.mayBeOldEnd(inode, given, size, foreign)
+		return size != given && (doubted || !sure && (appends || foreign != f.version || !f.sized)) ||
+			blind && fs.copies.mayBeOldEnd(inode, given, size, foreign)
 	}}
 	if direct {
 		piece.Placed = func(size int64) {
@@ -117,13 +119,13 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 	piece.Loose = appends && !f.reader && in.Flags&syscall.O_DSYNC == 0 && f.MayAppendLoosely()
 	var offset int64
 	for followed, inHole := false, false; ; f.shared.Store(true) {
-		var err error
 		if sure = f.shared.Load() || piece.Loose; sure {
-			var seen bool
-			if appends, seen, err = fs.isAppend(r, f, in); err != nil {
+			to, err := fs.aimOf(r, f, in, first)
+			if err != nil {
 				return err
 			}
-			blind = !seen && !appends && !inHole
+			piece.Loose = piece.Loose && to == atEnd
+			appends, blind, doubted = to == atEnd || to == likelyAtEnd, to == likelyAtOffset && !inHole, to == likelyAtEnd
 		}
 		if piece.Offset = given; appends {
 			piece.Offset = vfs.AtEnd
@@ -133,8 +135,12 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 			piece.Continues, piece.Unfinished = f.record.follow(in.Pid, mayBeCut)
 		}
 		piece.Continues = piece.Continues || repeated
+		var err error
 		if offset, err = f.Put(r, data, piece); err == nil {
 			break
+		} else if doubted && errors.Is(err, vfs.ErrUnsure) {
+			f.doubts.Add(1)
+			err = fs.haveRepeated(r, f)
 		} else if blind && errors.Is(err, vfs.ErrUnsure) {
 			err, inHole = fs.haveRepeatedUnlessInHole(r, f, given, int64(len(data))), true
 		}
@@ -142,6 +148,7 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 			return err
 		}
 	}
+	f.doubts.Store(0)
 	fs.copies.wrote(inode, given, offset, int64(len(data)))
 	if !direct && offset != given {
 		fs.dropPagesSoon(inode)
