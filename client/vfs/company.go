@@ -9,7 +9,7 @@ const (
 	// Fewer than minCompany callers do better by turns, each working during the others' call.
 	minCompany = 4
 	// maxCompanyWait bounds the wait after a slow call.
-	maxCompanyWait = 2 * time.Millisecond
+	maxCompanyWait = 5 * time.Millisecond
 	// After waits in vain, up to 1<<maxMisses chances to wait are passed over.
 	maxMisses = 6
 )
