@@ -28,7 +28,11 @@ func (fs *filesystem) Read(cancel <-chan struct{}, in *gofuse.ReadIn, buf []byte
 		return nil, r.status(err)
 	}
 	if n < int(in.Size) { // the kernel takes that for the end
-		fs.copies.withOpen(r.inode, func(o *openInode) { o.end.lower(r, int64(in.Offset)+int64(n)) })
+		fs.copies.withOpen(r.inode, func(o *openInode) {
+			if o.end.lower(r, int64(in.Offset)+int64(n)); n == 0 && o.end.decoy != 0 { // which may lie past the true one
+				o.end.known, o.end.stretch = 0, stretch{}
+			}
+		})
 	}
 	fs.requests.counts.read.Add(uint64(n))
 	if len(loan.Parts) > 0 {

@@ -139,6 +139,7 @@ func (fs *filesystem) extended(r *request, inode vfs.Inode, end int64) {
 			e.raise(r, end, 0)
 		}
 		e.reach(end, 0)
+		e.owed = e.owed && !e.is(end)
 		e.setLeast(e.least)
 	})
 }
@@ -266,18 +267,18 @@ func (c *copies) cannotBeEnd(inode vfs.Inode, given int64) (cannot bool) {
 	return cannot
 }
 
-// tookEarly reports whether the kernel has kept a size unless an open, which has now ended, emptied the file after that.
+// tookEarly reports whether the kernel has kept a size, unless an open has emptied the file after that.
 func (c *copies) tookEarly(inode vfs.Inode) (took bool) {
-	c.withOpen(inode, func(o *openInode) { took = o.end.early.size > 0 && o.end.opening == 0 })
+	c.withOpen(inode, func(o *openInode) { took = o.end.early.size > 0 })
 	return took
 }
 
 // keptEarly follows the finding that the kernel's size is not zero. It reports whether it has not been zero in between either.
-func (c *copies) keptEarly(r *request) (always bool) {
+func (c *copies) keptEarly(r *request, given int64) (always bool) {
 	c.withOpen(r.inode, func(o *openInode) {
-		if e := &o.end; e.early.size > 0 && e.opening == 0 {
+		e := &o.end
+		if always = e.early.size > 0 && !e.early.regiven; e.early.size > 0 && e.opening == 0 && (always || given > 0) {
 			e.raise(r, e.early.size, e.early.foreign)
-			always = !e.early.regiven
 		}
 	})
 	return always

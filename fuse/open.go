@@ -18,6 +18,8 @@ type openFile struct {
 	writable bool
 	// direct means that its reads and writes go past the kernel's pages. reader and mapper are as in openInode.
 	direct, reader, mapper bool
+	// unseen is its open's unseenFlag. Such a caller may be a shell.
+	unseen bool
 	// version is the foreign version at the open, which drops older pages.
 	version uint64
 	// stripped is one more than the access version at which it last had no capabilities.
@@ -92,6 +94,7 @@ func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags 
 func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flags uint32, at time.Time) (f *openFile, current bool) {
 	mode := flags & syscall.O_ACCMODE
 	f = &openFile{Handle: h, writable: writable(flags), reader: mode != syscall.O_WRONLY, mapper: mode == syscall.O_RDWR, version: attr.ForeignVersion}
+	f.unseen = flags&unseenFlag != 0
 	// An append may land elsewhere than the kernel thinks, so it must not be
 	// cached. Bytes that the handle cannot read back are not worth a copy, where
 	// the kernel keeps mappings in step with direct writes.
@@ -104,7 +107,7 @@ func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flag
 	}
 	// Any caller can hide a write's flags, as by io_uring. With O_APPEND only an exact size shows up RWF_NOAPPEND.
 	if appends := flags&syscall.O_APPEND != 0; f.writable {
-		fs.watch(f, attr.Inode, appends, !appends || flags&unseenFlag != 0)
+		fs.watch(f, attr.Inode, appends, !appends || f.unseen)
 	}
 	fs.files.add(number, f)
 	return f, current

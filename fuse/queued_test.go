@@ -248,7 +248,7 @@ func TestQueuedWritesFollowAnotherMountThoughNoErrandFindsTheFile(t *testing.T) 
 			func() {
 				defer func() { must(t, unix.Unmount(covered, unix.MNT_DETACH)) }()
 				for step := 0; step < 150 && !t.Failed(); step++ {
-					at, choice := random.IntN(len(want)+4), random.IntN(6)
+					at, choice := random.IntN(len(want)+4), random.IntN(7)
 					t.Logf("mode %#o, %d bytes: step %d at %d", mode, len(want), choice, at)
 					switch choice {
 					case 0:
@@ -263,6 +263,8 @@ func TestQueuedWritesFollowAnotherMountThoughNoErrandFindsTheFile(t *testing.T) 
 						equal(t, info.Size(), int64(len(want)))
 					case 3:
 						fails(t, write(a, unreadablePage(t), 1<<20, 0), unix.EFAULT)
+					case 4: // unlike read, this goes by the kernel's size
+						_, _ = unix.Sendfile(fd(open(t, os.DevNull, os.O_WRONLY)), fd(a), new(int64(8192)), 1) // not every descriptor reads
 					default:
 						want += "end"
 						must(t, write.repeated(a, []byte("end"), 0, unix.RWF_APPEND))
@@ -319,6 +321,9 @@ func TestAFirstQueuedWriteWithNoAppendStaysInPlace(t *testing.T) {
 					must(t, errors.Join(second(f.WriteString("ab")), f.Close()))
 					want, story = append(want, "ab"...), story+", append to "+path
 				}
+			}
+			if random.IntN(4) == 0 {
+				must(t, log.Sync())
 			}
 			at := random.IntN(len(want) + 2)
 			place := write

@@ -89,10 +89,17 @@ func (fs *filesystem) mayTouch(inode vfs.Inode) (now bool) {
 	return now
 }
 
-// owesTouch reports whether an offset is in doubt only because a touch was put off.
+// owesTouch reports whether an offset is in doubt only because a touch was put off or has failed.
 func (c *copies) owesTouch(inode vfs.Inode, given int64) (owes bool) {
-	c.withOpen(inode, func(o *openInode) { owes = o.end.owed && given != c.slotLocked(inode).size })
+	c.withOpen(inode, func(o *openInode) {
+		owes = o.end.owed && given != c.slotLocked(inode).size && given != o.end.extendedTo
+	})
 	return owes
+}
+
+func (c *copies) untouchable(inode vfs.Inode) (is bool) {
+	c.withOpen(inode, func(o *openInode) { is = o.end.untouchable })
+	return is
 }
 
 // touch has the kernel take a file's size, with no write between its choice of an offset and its request.
@@ -101,7 +108,7 @@ func (fs *filesystem) touch(inode vfs.Inode) error {
 	if err == nil {
 		err = fs.device.Touch(fs.life, at)
 	}
-	fs.copies.withOpen(inode, func(o *openInode) { o.end.untouchable = err != nil })
+	fs.copies.withOpen(inode, func(o *openInode) { o.end.untouchable, o.end.owed = err != nil, o.end.owed || err != nil })
 	return err
 }
 
@@ -138,13 +145,15 @@ func (fs *filesystem) stretch(inode vfs.Inode) error {
 		e.setLeast(e.least)
 	})
 	defer fs.copies.withOpen(inode, func(*openInode) { e.storing-- })
-	if to == s.size {
+	if to == s.size && to > 0 {
 		if n, err := h.Read(fs.life, last, to-1); n == 0 {
 			return err
 		}
 	}
-	if err := fs.device.Store(fs.life, inode, to-1, last); err != nil {
-		return err
+	if to > 0 {
+		if err := fs.device.Store(fs.life, inode, to-1, last); err != nil {
+			return err
+		}
 	}
 	fs.copies.withOpen(inode, func(o *openInode) { o.end.stretch.done = o.end.stretch.done || o.end.stretch == s })
 	fs.copies.paging(inode, to)
@@ -157,17 +166,14 @@ func (c *copies) isDecoy(inode vfs.Inode, offset int64) (is bool) {
 	return is
 }
 
-// wrote follows a write that the kernel takes to have been at given.
-func (c *copies) wrote(inode vfs.Inode, given, offset, length int64) {
+// passDecoy follows a write after which the kernel's size is at least end. One that was at the decoy takes it along.
+func (c *copies) passDecoy(f *openFile, inode vfs.Inode, end int64, wasAt bool) {
+	wasAt = wasAt && f.Attr().Size < end
 	c.withOpen(inode, func(o *openInode) {
-		e := &o.end
-		if offset != given {
-			e.stretch = stretch{}
-		}
-		if e.decoy != 0 && given+length > e.decoy {
-			if e.decoy = 0; offset < given {
-				e.decoy = given + length
-			}
+		if wasAt {
+			o.end.decoy = end
+		} else if end > o.end.decoy {
+			o.end.decoy = 0
 		}
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/steadfs/steadfs/client/vfs"
 	"github.com/steadfs/steadfs/fuse/internal/proc"
+	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/uptime"
 )
 
@@ -53,7 +54,7 @@ const (
 	likelyAtEnd
 )
 
-// maxDoubts bounds how often in a row a write that is likelyAtEnd is answered errRepeat. The kernel's size may be out of reach.
+// maxDoubts bounds how often in a row a write that is likelyAtEnd is answered errRepeat, while the kernel's size is out of reach.
 const maxDoubts = 16
 
 // aimOf is for a write whose offset is in doubt. first means that its handle's open may have set the size just before.
@@ -70,13 +71,13 @@ func (fs *filesystem) aimOf(r *request, f *openFile, in *gofuse.WriteIn, first b
 	}
 	fs.copies.hidesAppends.Store(true)
 	fs.watch(f, inode, true, true)
+	filled := (first || given == 0) && fs.copies.tookEarly(inode) && fs.hasSize(r, inode)
+	alwaysFilled := filled && fs.copies.keptEarly(r, given)
 	switch {
-	case first && fs.copies.tookEarly(inode) && fs.hasSize(r, inode) && !fs.copies.keptEarly(r) && given == 0:
-		return atOffset, fs.haveRepeated(r, f)
-	case fs.copies.cannotBeEnd(inode, given):
+	case alwaysFilled && given == 0, fs.copies.cannotBeEnd(inode, given):
 		f.places.Store(true)
 		return atOffset, nil
-	case (f.places.Load() || fs.copies.owesTouch(inode, given)) && f.doubts.Load() < maxDoubts:
+	case f.places.Load(), filled && given == 0 && (first || !f.unseen), !f.unseen && fs.copies.owesTouch(inode, given):
 		return likelyAtEnd, nil
 	}
 	return atEnd, nil // shells append, and repeat no call
@@ -84,12 +85,20 @@ func (fs *filesystem) aimOf(r *request, f *openFile, in *gofuse.WriteIn, first b
 
 // haveRepeatedUnlessInHole returns nil for a write that would only fill a hole: as an append, it came before the hole was made.
 func (fs *filesystem) haveRepeatedUnlessInHole(r *request, f *openFile, given, length int64) error {
-	var noRace bool
-	if fs.copies.withOpen(r.inode, func(o *openInode) { noRace = o.end.untouchable }); noRace || given+length > f.Attr().Size {
+	if fs.copies.untouchable(r.inode) || given+length > f.Attr().Size {
 		return fs.haveRepeated(r, f)
 	}
 	if data, found, err := f.Seek(r, given, false); err != nil || !found || data >= given+length {
 		return err
+	}
+	return fs.haveRepeated(r, f)
+}
+
+// haveRepeatedAWhile is haveRepeated, but gives up where repeating does not help.
+func (fs *filesystem) haveRepeatedAWhile(r *request, f *openFile) error {
+	if fs.copies.untouchable(r.inode) && f.doubts.Add(1) > maxDoubts {
+		f.doubts.Store(0)
+		return errs.Stale.Errorf("cannot tell whether a write to inode %d appends: open the file without O_APPEND", r.inode)
 	}
 	return fs.haveRepeated(r, f)
 }

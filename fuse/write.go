@@ -20,11 +20,13 @@ const maxSegments = 256
 func (fs *filesystem) Write(cancel <-chan struct{}, in *gofuse.WriteIn, data []byte) (uint32, gofuse.Status) {
 	r := fs.admit(&request{interrupted: cancel, once: in.Flags&syscall.O_DSYNC != 0}, &in.InHeader)
 	defer r.end()
+	end, atDecoy := int64(in.Offset)+int64(len(data)), fs.copies.isDecoy(r.inode, int64(in.Offset))
 	if err := fs.write(r, in, data); err != nil {
 		return 0, r.status(err)
 	}
 	if in.WriteFlags&gofuse.WRITE_CACHE == 0 {
-		fs.extended(r, r.inode, int64(in.Offset)+int64(len(data)))
+		fs.copies.passDecoy(fs.files.get(in.Fh), r.inode, end, atDecoy)
+		fs.extended(r, r.inode, end)
 	}
 	fs.requests.counts.written.Add(uint64(len(data)))
 	return uint32(len(data)), gofuse.OK
@@ -139,8 +141,7 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 		if offset, err = f.Put(r, data, piece); err == nil {
 			break
 		} else if doubted && errors.Is(err, vfs.ErrUnsure) {
-			f.doubts.Add(1)
-			err = fs.haveRepeated(r, f)
+			err = fs.haveRepeatedAWhile(r, f)
 		} else if blind && errors.Is(err, vfs.ErrUnsure) {
 			err, inHole = fs.haveRepeatedUnlessInHole(r, f, given, int64(len(data))), true
 		}
@@ -149,7 +150,9 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 		}
 	}
 	f.doubts.Store(0)
-	fs.copies.wrote(inode, given, offset, int64(len(data)))
+	if offset != given {
+		fs.copies.withOpen(inode, func(o *openInode) { o.end.stretch = stretch{} })
+	}
 	if !direct && offset != given {
 		fs.dropPagesSoon(inode)
 	}
