@@ -41,9 +41,12 @@ const serveVariable = "STEADFS_TEST_SERVE"
 const writeBehindVariable = "STEADFS_TEST_WRITE_BEHIND"
 
 // cacheTimes names the mounts. "slow" lets its kernel keep copies for as long as
-// it may, and "uncached" lets it keep none. "covered" is for the one test that hides it from its own errands,
-// and "fresh" for the one that needs a mount which has met no hidden append.
-var cacheTimes = map[string]time.Duration{"a": time.Second, "b": time.Second, "slow": time.Hour, "uncached": 0, "covered": time.Second, "fresh": time.Second}
+// it may, and "uncached" lets it keep none. The rest have one test each, which hides "covered" or "hooded" from its
+// own errands, or needs "fresh" or "fresher" to have met no hidden append.
+var cacheTimes = map[string]time.Duration{
+	"a": time.Second, "b": time.Second, "slow": time.Hour, "uncached": 0,
+	"covered": time.Second, "hooded": time.Second, "fresh": time.Second, "fresher": time.Second,
+}
 
 var (
 	mounts string

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -339,4 +340,35 @@ func TestAFirstQueuedWriteWithNoAppendStaysInPlace(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAMountsFirstHiddenAppendMayOptOutWhereItsOwnLastEnded(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	file := newFile(t, nil)
+	a := open(t, filepath.Join(mounts, "fresher")+strings.TrimPrefix(file.a, mounts+"/a"), os.O_WRONLY|os.O_APPEND)
+	b := open(t, file.b, os.O_WRONLY|os.O_APPEND)
+	for _, f := range []*os.File{b, a, b} {
+		must(t, errors.Join(second(f.WriteString("ab")), f.Sync()))
+	}
+	must(t, errors.Join(byRing(t).repeated(a, []byte("X"), 4, unix.RWF_NOAPPEND), a.Sync()))
+	holds(t, file.uncached, []byte("ababXb"))
+}
+
+func TestANewDescriptorAppendsAfterAReadHasShortenedTheDecoy(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	file, write, covered := newFile(t, []byte("older")), byAIO(t), filepath.Join(mounts, "hooded")
+	path := covered + strings.TrimPrefix(file.a, mounts+"/a")
+	a, b, dir := open(t, path, os.O_RDWR), open(t, file.b, os.O_RDWR), open(t, filepath.Dir(path), os.O_RDONLY)
+	must(t, unix.Mount("cover", covered, "tmpfs", 0, ""))
+	defer func() { must(t, unix.Unmount(covered, unix.MNT_DETACH)) }()
+	must(t, errors.Join(b.Truncate(2), b.Sync(), second(a.Stat())))
+	time.Sleep(1100 * time.Millisecond) // after that long an open takes the kernel's size for true
+	later := open(t, fmt.Sprintf("/proc/self/fd/%d/%s", fd(dir), filepath.Base(path)), os.O_RDWR)
+	must(t, write.repeated(a, []byte("!"), 2, unix.RWF_APPEND))
+	must(t, write.repeated(a, []byte("p"), 4, 0))
+	_, _ = unix.Sendfile(fd(open(t, os.DevNull, os.O_WRONLY)), fd(a), new(int64(8192)), 1)
+	must(t, errors.Join(second(unix.Pwritev2(fd(later), [][]byte{[]byte("end")}, 0, unix.RWF_APPEND)), later.Sync()))
+	holds(t, file.uncached, []byte("ol!\x00pend"))
 }

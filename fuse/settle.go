@@ -90,9 +90,10 @@ func (fs *filesystem) mayTouch(inode vfs.Inode) (now bool) {
 }
 
 // owesTouch reports whether an offset is in doubt only because a touch was put off or has failed.
-func (c *copies) owesTouch(inode vfs.Inode, given int64) (owes bool) {
+// A caller that may be a shell is spared the end of this mount's own last write.
+func (c *copies) owesTouch(inode vfs.Inode, given int64, mayBeShell bool) (owes bool) {
 	c.withOpen(inode, func(o *openInode) {
-		owes = o.end.owed && given != c.slotLocked(inode).size && given != o.end.extendedTo
+		owes = o.end.owed && given != c.slotLocked(inode).size && (given != o.end.extendedTo || !mayBeShell)
 	})
 	return owes
 }
@@ -160,10 +161,14 @@ func (fs *filesystem) stretch(inode vfs.Inode) error {
 	return fs.dropPages(fs.life, inode, max(s.size-1, 0)) // the byte may have changed since
 }
 
-// isDecoy reports whether an offset is the size that stretch has made up.
-func (c *copies) isDecoy(inode vfs.Inode, offset int64) (is bool) {
-	c.withOpen(inode, func(o *openInode) { is = offset != 0 && offset == o.end.decoy })
-	return is
+// decoy is the size that stretch has made up, or zero.
+func (c *copies) decoy(inode vfs.Inode) (size int64) {
+	c.withOpen(inode, func(o *openInode) { size = o.end.decoy })
+	return size
+}
+
+func (c *copies) isDecoy(inode vfs.Inode, offset int64) bool {
+	return offset != 0 && offset == c.decoy(inode)
 }
 
 // passDecoy follows a write after which the kernel's size is at least end. One that was at the decoy takes it along.

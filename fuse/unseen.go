@@ -57,7 +57,7 @@ const (
 // maxDoubts bounds how often in a row a write that is likelyAtEnd is answered errRepeat, while the kernel's size is out of reach.
 const maxDoubts = 16
 
-// aimOf is for a write whose offset is in doubt. first means that its handle's open may have set the size just before.
+// aimOf is for a write whose offset is in doubt. first means that none through its handle has succeeded since the size may have been set.
 func (fs *filesystem) aimOf(r *request, f *openFile, in *gofuse.WriteIn, first bool) (aim, error) {
 	inode, given, appends := r.inode, int64(in.Offset), in.Flags&syscall.O_APPEND != 0
 	flags, seen := proc.WriteFlags(in.Pid)
@@ -77,7 +77,7 @@ func (fs *filesystem) aimOf(r *request, f *openFile, in *gofuse.WriteIn, first b
 	case alwaysFilled && given == 0, fs.copies.cannotBeEnd(inode, given):
 		f.places.Store(true)
 		return atOffset, nil
-	case f.places.Load(), filled && given == 0 && (first || !f.unseen), !f.unseen && fs.copies.owesTouch(inode, given):
+	case f.places.Load(), filled && given == 0 && (first || !f.unseen), !f.unseen && fs.copies.owesTouch(inode, given, !proc.Queues(in.Pid)):
 		return likelyAtEnd, nil
 	}
 	return atEnd, nil // shells append, and repeat no call

@@ -114,7 +114,7 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 			f.shared.Store(true)
 		}
 	}
-	if fs.copies.isDecoy(inode, given) {
+	if fs.copies.decoy(inode) != 0 { // a short read may have moved the kernel's size anywhere below it
 		f.shared.Store(true)
 	}
 	repeated := f.repeating.Swap(false)
@@ -122,7 +122,7 @@ func (fs *filesystem) put(r *request, f *openFile, in *gofuse.WriteIn, data []by
 	var offset int64
 	for followed, inHole := false, false; ; f.shared.Store(true) {
 		if sure = f.shared.Load() || piece.Loose; sure {
-			to, err := fs.aimOf(r, f, in, first)
+			to, err := fs.aimOf(r, f, in, first || repeated)
 			if err != nil {
 				return err
 			}

@@ -53,12 +53,12 @@ const noCounter = "0x0"
 // WriteFlags returns the flags of the write that a thread is in, and whether they can be read.
 // Those of a write that was queued, by io_uring or AIO, cannot.
 func WriteFlags(thread uint32) (flags uint64, seen bool) {
-	const flagsArgument, flagsField, ioWorker = 6, 6, 0x10
+	const flagsArgument = 6
 	call := systemCall(thread)
 	if len(call) == 0 {
 		return 0, false
 	} else if call[len(call)-1] == noCounter {
-		return 0, statField(thread, flagsField)&ioWorker == 0
+		return 0, !isIOWorker(thread)
 	}
 	number, _ := strconv.Atoi(call[0]) // the kernel writes numbers
 	if len(call) <= flagsArgument || number != unix.SYS_PWRITEV2 {
@@ -66,6 +66,16 @@ func WriteFlags(thread uint32) (flags uint64, seen bool) {
 	}
 	flags, _ = strconv.ParseUint(call[flagsArgument], 0, 64)
 	return flags, true
+}
+
+func isIOWorker(thread uint32) bool {
+	const flagsField, ioWorker = 6, 0x10
+	return statField(thread, flagsField)&ioWorker != 0
+}
+
+// Queues reports whether a thread is known to write for io_uring or AIO.
+func Queues(thread uint32) bool {
+	return isIn(thread, unix.SYS_IO_SUBMIT, unix.SYS_IO_URING_ENTER) || isIOWorker(thread)
 }
 
 // InSyncFS reports whether a thread is known to be in syncfs(2).

@@ -138,6 +138,18 @@ func unseenAppenders(t *rig.T) {
 		t.Expect("right-bytes", content == "AbcDEFg", "calls with RWF_NOAPPEND left %q", content)
 	}
 	t.Expect("no-errors", repeats.Load() == 0, "%d calls with O_APPEND were interrupted", repeats.Load())
+	t.Step("a file's maker opts out at its start, after another mount has written")
+	for i := range records {
+		name := fmt.Sprint("/made", i)
+		f, err := os.OpenFile(a+name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+		t.Must(err)
+		t.Must(os.WriteFile(b+name, []byte("abc"), 0))
+		_, err = f.Stat()
+		put(f, []byte("A"), 0, unix.RWF_NOAPPEND)
+		t.Must(errors.Join(err, f.Close()))
+		content, err := os.ReadFile(b + name)
+		t.Expect("right-bytes", string(content) == "Abc", "it holds %q (%v)", content, err)
+	}
 	t.Step("shells rewrite one file, and repeat no call")
 	t.Check("no-errors", t.Run("bash", "-ec", `
 		rewrite() { for i in $(seq 100); do { echo "$2"; echo "$2"; echo "$2"; } > "$1/rewritten" 2> "$1/rewritten"; done; }
