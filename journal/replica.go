@@ -9,6 +9,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/base/uptime"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/record"
 )
@@ -63,7 +64,7 @@ func (r *replica) stream() error {
 	link := r.peer.link.Load()
 	ctx, cancel := within(w.life, link.life)
 	defer cancel()
-	conn, err := w.quorum.endpoint.Dial(ctx, link.control.Address(), protocol.AppendChannel)
+	conn, err := w.quorum.endpoint.Piped(rpc.PipeSize).Dial(ctx, link.control.Address(), protocol.AppendChannel)
 	if err != nil {
 		return err
 	}

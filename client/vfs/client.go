@@ -43,6 +43,7 @@ import (
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/cluster/nameservice"
+	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -135,7 +136,7 @@ func Connect(ctx context.Context, env daemon.Env, options Options) (*Client, err
 	c := &Client{
 		timeout:     options.Timeout,
 		log:         cmp.Or(env.Log, slog.Default()),
-		nameNodes:   newReporter(nameservice.Connect(env.Config, env.Network), options),
+		nameNodes:   newReporter(nameservice.Connect(env.Config, rpc.Piped(env.Network, rpc.PipeSize)), options),
 		cache:       cache.New(),
 		writeBudget: pages.NewBudget(writeMemory),
 		readBudget:  pages.NewBudget(readMemory),

@@ -15,8 +15,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"syscall"
 
+	"github.com/steadfs/steadfs/internal/base/sysmon"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/ops/local"
 )
@@ -25,9 +27,12 @@ import (
 const nodeName = "steadfs-floor-node"
 
 func main() {
+	_ = sysmon.Relax() // this and the processors are as in a local cluster
+	runtime.GOMAXPROCS(runtime.NumCPU() + 4)
 	var err error
 	switch args := os.Args[1:]; {
 	case os.Args[0] == nodeName:
+		runtime.GOMAXPROCS(1)
 		err = runNode(args[0], args[1], args[2:])
 	case len(args) < 2:
 		err = errors.New("give a scratch directory on the disk to measure, and a command")

@@ -40,7 +40,7 @@ func dial(dir, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	for {
-		conn, err := endpoint(dir).Dial(ctx, address, channel)
+		conn, err := endpoint(dir).Piped(rpc.PipeSize).Dial(ctx, address, channel)
 		if err == nil || !pace.Sleep(ctx, 10*time.Millisecond) {
 			return conn, err
 		}

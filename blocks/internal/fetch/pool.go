@@ -164,9 +164,13 @@ func (p *Pool) doubts(at *wire.Location) bool {
 	return at.GetSilent() || ok && time.Now().Before(until)
 }
 
-// Dial opens a connection that is not the pool's.
+// Dial opens a connection that is not the pool's. It is never piped, as long writes are quicker over TCP.
 func (p *Pool) Dial(ctx context.Context, address string) (*transfer.Conn, error) {
-	c, err := p.endpoint.Dial(ctx, address, transfer.Channel)
+	return dial(ctx, p.endpoint, address)
+}
+
+func dial(ctx context.Context, from rpc.Endpoint, address string) (*transfer.Conn, error) {
+	c, err := from.Dial(ctx, address, transfer.Channel)
 	if err != nil {
 		return nil, err
 	}
@@ -198,7 +202,7 @@ func (p *Pool) finish(ctx context.Context, address string, asked *transfer.Conn,
 	if err := ctx.Err(); err != nil {
 		return errs.Unavailable.Errorf("no answer from %s in time", address)
 	}
-	c, err := p.Dial(ctx, address)
+	c, err := dial(ctx, p.endpoint.Piped(rpc.WidePipe), address)
 	if err != nil {
 		// Not wrapped: a timeout here must not look like the caller's own.
 		return errs.Unavailable.Errorf("%s", err.Error())

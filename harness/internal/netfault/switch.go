@@ -210,7 +210,7 @@ func (s *Switch) relay(client *net.TCPConn) {
 	}
 	var server net.Conn
 	if known {
-		server, _ = new(net.Dialer).DialContext(dialling, "tcp", address)
+		server, _ = rpc.Piped(rpc.TCP{}, rpc.PipeSize).Dial(dialling, address) // a server's first few get pipes
 	}
 	if server == nil {
 		_, _ = client.Write([]byte{refused})

@@ -48,8 +48,16 @@ func (r Range) SendTo(conn syscall.Conn) error {
 		return err
 	}
 	var failure error
+	var by *relay
+	defer func() { by.close() }()
 	err = to.Write(func(fd uintptr) bool {
-		failure = r.send(int(fd))
+		if size, notPipe := unix.FcntlInt(fd, unix.F_GETPIPE_SZ, 0); notPipe != nil {
+			failure = r.send(int(fd))
+		} else if by != nil {
+			failure = by.pass(&r, int(fd))
+		} else if by, failure = newRelay(size); failure == nil {
+			failure = by.pass(&r, int(fd))
+		}
 		return !errors.Is(failure, unix.EAGAIN)
 	})
 	return errors.Join(err, failure)
@@ -69,6 +77,60 @@ func (r *Range) send(to int) error {
 				r.length -= int64(n)
 			}
 		}
+		return nil
+	})
+}
+
+// relay is a pipe of the sender's own. Sending from a file holds a pipe's lock while it waits for
+// the disk, and another process that read that pipe could not be woken from its wait for the lock.
+type relay struct {
+	ends [2]int
+	held int64
+}
+
+func newRelay(size int) (*relay, error) {
+	by := new(relay)
+	if err := unix.Pipe2(by.ends[:], unix.O_NONBLOCK|unix.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	_, _ = unix.FcntlInt(uintptr(by.ends[0]), unix.F_SETPIPE_SZ, size) // a narrow one serves too
+	return by, nil
+}
+
+// close accepts nil.
+func (by *relay) close() {
+	if by != nil {
+		_, _ = unix.Close(by.ends[0]), unix.Close(by.ends[1])
+	}
+}
+
+// pass is Range.send to a pipe. The relay keeps what that has no room for.
+func (by *relay) pass(r *Range, to int) error {
+	for by.held > 0 || r.length > 0 {
+		if by.held == 0 {
+			if err := by.fill(r); err != nil {
+				return err
+			}
+		}
+		n, err := unix.Splice(by.ends[0], nil, to, nil, int(by.held), unix.SPLICE_F_NONBLOCK)
+		if err != nil {
+			return err
+		}
+		by.held -= int64(n) //nolint:unconvert // it is an int on 32-bit machines
+	}
+	return nil
+}
+
+// fill makes one call, as on some kernels a second would wait for room.
+func (by *relay) fill(r *Range) error {
+	return r.file.control(func(from int) error {
+		n, err := unix.Sendfile(by.ends[1], from, &r.offset, int(r.length))
+		if err != nil {
+			return err
+		} else if n == 0 {
+			return io.EOF
+		}
+		by.held, r.length = int64(n), r.length-int64(n)
 		return nil
 	})
 }

@@ -48,7 +48,7 @@ type waiter struct {
 	end int
 }
 
-// maxUnread is less than a socket holds, so writing that much cannot wait for the peer.
+// maxUnread is less than a socket or a pipe holds, so writing that much cannot wait for the peer.
 const maxUnread = 12 << 10
 
 type outgoing struct {

@@ -13,6 +13,7 @@ package rpc
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -38,7 +39,7 @@ type Network interface {
 	Listen(address string) (net.Listener, error)
 }
 
-// TCP is the real network.
+// TCP is the real network. On loopback it may use pipes instead; see pipes_linux.go.
 type TCP struct{}
 
 // A vanished host sends no reset, so probes end its connections within 5 s.
@@ -46,6 +47,12 @@ var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 2 * time.Second, Interva
 
 // Dial implements Network.
 func (TCP) Dial(ctx context.Context, address string) (net.Conn, error) {
+	switch conn, err := dialPipes(ctx, address); {
+	case err == nil:
+		return conn, nil
+	case errors.Is(err, net.ErrClosed):
+		return nil, fmt.Errorf("no greeting from %s: %w", address, ctx.Err())
+	}
 	d := net.Dialer{KeepAliveConfig: keepAlive, Control: limitRetransmission}
 	return newSocket(d.DialContext(ctx, "tcp", address))
 }
@@ -57,7 +64,7 @@ func (TCP) Listen(address string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return listener{inner}, nil
+	return withPipes(listener{inner}), nil
 }
 
 // Endpoint is one process's way into its cluster.

@@ -100,8 +100,9 @@ func (s *Server) authenticate(p *Peer, name string, c channel) (net.Conn, error)
 	}
 	// Both ends must see one connection: a local user could relay from a port that
 	// a stopped daemon has left free.
-	from, _ := raw.RemoteAddr().(*net.TCPAddr)
-	private := from != nil && from.IP.IsLoopback() && asked[1] == route(from, raw.LocalAddr())
+	from := raw.RemoteAddr()
+	tcp, _ := from.(*net.TCPAddr)
+	private := (from == pipeDialer || tcp != nil && tcp.IP.IsLoopback()) && asked[1] == route(from, raw.LocalAddr())
 	bare := c.bulk && (private || s.endpoint.PlainBulk && asked[2] == plain)
 	if err := writeTexts(conn, "", "", plainIf(bare)); err != nil || bare {
 		return raw, err

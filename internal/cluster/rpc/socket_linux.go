@@ -3,6 +3,7 @@ package rpc
 import (
 	"io"
 	"net"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -33,56 +34,79 @@ func newSocket(conn net.Conn, err error) (net.Conn, error) {
 	return s, nil
 }
 
-func (s *socket) Read(p []byte) (int, error) {
-	if len(p) == 0 || len(p) > maxQuick {
-		return s.TCPConn.Read(p)
+func (s *socket) Read(p []byte) (int, error) { return readQuickly(s.raw, s.TCPConn, p) }
+
+func (s *socket) Write(p []byte) (int, error) {
+	if len(p) > maxQuick {
+		return s.TCPConn.Write(p)
 	}
-	n, err := quickly(s.raw.Read, syscall.SYS_READ, p)
+	return writeQuickly(s.raw, p)
+}
+
+func readQuickly(raw syscall.RawConn, ordinary io.Reader, p []byte) (int, error) {
+	if len(p) == 0 || len(p) > maxQuick {
+		return ordinary.Read(p)
+	}
+	n, err := quickly(raw, syscall.SYS_READ, p)
 	if n == 0 && err == nil {
 		return 0, io.EOF
 	}
 	return n, err
 }
 
-func (s *socket) Write(p []byte) (written int, err error) {
-	if len(p) > maxQuick {
-		return s.TCPConn.Write(p)
-	}
+func writeQuickly(raw syscall.RawConn, p []byte) (written int, err error) {
 	for n := 0; written < len(p) && err == nil; written += n {
-		n, err = quickly(s.raw.Write, syscall.SYS_WRITE, p[written:])
+		n, err = quickly(raw, syscall.SYS_WRITE, p[written:min(written+maxQuick, len(p))])
 	}
 	return written, err
 }
 
-// quickly makes one call once the socket is ready for it.
-func quickly(whenReady func(func(fd uintptr) bool) error, call uintptr, p []byte) (int, error) {
-	var (
-		n     uintptr
-		errno syscall.Errno
-	)
-	err := whenReady(func(fd uintptr) bool {
-		n, _, errno = syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)))
-		return errno != syscall.EAGAIN
-	})
-	switch {
-	case err != nil:
-		return 0, err
-	case errno != 0:
-		return 0, errno
-	}
-	return int(n), nil
+// quickCall is one read or write. They are pooled, as each would otherwise cost four allocations.
+type quickCall struct {
+	number uintptr
+	p      []byte
+	n      uintptr
+	errno  syscall.Errno
+	try    func(fd uintptr) (done bool)
 }
 
-// Linger has a lookout look for a connection's next bytes, if it is a socket.
+var quickCalls = sync.Pool{New: func() any {
+	c := new(quickCall)
+	c.try = func(fd uintptr) bool {
+		c.n, _, c.errno = syscall.RawSyscall(c.number, fd, uintptr(unsafe.Pointer(&c.p[0])), uintptr(len(c.p)))
+		return c.errno != syscall.EAGAIN
+	}
+	return c
+}}
+
+// quickly makes one call once the connection is ready for it.
+func quickly(raw syscall.RawConn, number uintptr, p []byte) (n int, err error) {
+	c := quickCalls.Get().(*quickCall)
+	defer quickCalls.Put(c)
+	if c.number, c.p = number, p; number == syscall.SYS_READ {
+		err = raw.Read(c.try)
+	} else {
+		err = raw.Write(c.try)
+	}
+	switch c.p = nil; {
+	case err != nil:
+		return 0, err
+	case c.errno != 0:
+		return 0, c.errno
+	}
+	return int(c.n), nil
+}
+
+// Linger has a lookout look for a connection's next bytes, if it is a real one.
 func Linger(conn net.Conn, l *linger.Lookout, limit time.Duration) {
 	if c, ok := conn.(*secured); ok {
 		conn = c.under.Conn
 	}
-	if s, ok := conn.(*socket); ok {
-		_ = s.raw.Control(func(fd uintptr) { l.Look(int(fd), limit) }) // reading meets the same failure
+	look := func(fd uintptr) { l.Look(int(fd), limit) }
+	switch c := conn.(type) {
+	case *socket:
+		_ = c.raw.Control(look) // reading meets the same failure
+	case *piped:
+		_ = c.raw.Control(look)
 	}
 }
-
-type listener struct{ net.Listener }
-
-func (l listener) Accept() (net.Conn, error) { return newSocket(l.Listener.Accept()) }

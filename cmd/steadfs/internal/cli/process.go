@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steadfs/steadfs/internal/base/sysmon"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/ops/local"
 )
@@ -48,13 +49,23 @@ func DumpStacksOnSignal(log io.Writer) (stop func()) {
 // a thread for every core, each would keep waking threads that find nothing to do.
 // A NameNode keeps them all, so that its calls need not wait for its compactions,
 // and a mount and a DataNode get some spare, as their readers hold theirs while they wait for the kernel.
+// A mount and a JournalNode sleep in the kernel for each request, so their monitors are relaxed. A stalled
+// sync then delays a JournalNode's other answers by up to 30 ms, well within a confirmation's 100.
 func shareProcessors(role string) {
-	switch {
-	case os.Getenv("GOMAXPROCS") != "" || role == config.RoleNameNode:
-	case role == config.RoleMount || role == config.RoleDataNode:
+	if os.Getenv("GOMAXPROCS") != "" {
+		return
+	}
+	switch role {
+	case config.RoleNameNode:
+	case config.RoleMount:
+		runtime.GOMAXPROCS(runtime.NumCPU() + 4)
+	case config.RoleDataNode:
 		runtime.GOMAXPROCS(max(runtime.NumCPU(), 4))
 	default:
 		runtime.GOMAXPROCS(max(runtime.NumCPU()/2, 1))
+	}
+	if role == config.RoleMount || role == config.RoleJournalNode {
+		_ = sysmon.Relax() // only root may
 	}
 }
 
