@@ -24,7 +24,7 @@ const (
 	// over them, and a process widens at most maxWide.
 	maxPiped, maxWide = 8, 24
 	// PipeSize is what a pipe holds at first, and WidePipe suits replies of shard bytes.
-	PipeSize, WidePipe = 64 << 10, 512 << 10
+	PipeSize, WidePipe = 64 << 10, 1 << 20
 	// pipesVersion is the byte that comes with the pipes.
 	pipesVersion = 1
 )
