@@ -21,8 +21,11 @@ import (
 // Enlist lets up and down find this process, if its cluster is a local one.
 func Enlist(cmd *cobra.Command, r local.Record) (leave func(), err error) {
 	path, err := ConfigPath(cmd)
-	if cluster, ok := local.Of(path); ok {
+	cluster, ok := local.Of(path)
+	if ok || r.Role == config.RoleMount {
 		shareProcessors(r.Role)
+	}
+	if ok {
 		return cluster.Enlist(r)
 	}
 	return func() {}, err
@@ -45,8 +48,8 @@ func DumpStacksOnSignal(log io.Writer) (stop func()) {
 	}
 }
 
-// shareProcessors is for a process that has the whole cluster on its machine. With
-// a thread for every core, each would keep waking threads that find nothing to do.
+// shareProcessors is for any mount, and for a daemon that has the whole cluster on its machine.
+// With a thread for every core, each would keep waking threads that find nothing to do.
 // A NameNode keeps them all, so that its calls need not wait for its compactions,
 // and a mount and a DataNode get some spare, as their readers hold theirs while they wait for the kernel.
 // A mount and a JournalNode sleep in the kernel for each request, so their monitors are relaxed. A stalled
@@ -58,7 +61,7 @@ func shareProcessors(role string) {
 	switch role {
 	case config.RoleNameNode:
 	case config.RoleMount:
-		runtime.GOMAXPROCS(runtime.NumCPU() + 4)
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 4)
 	case config.RoleDataNode:
 		runtime.GOMAXPROCS(max(runtime.NumCPU(), 4))
 	default:
