@@ -68,7 +68,7 @@ var bugs = []bug{
 	{name: "kernel-outlasts-term", scenario: "silent-reader", edits: []edit{{"fuse/copies.go", "return g.timeout\n", "return time.Minute\n"}}},
 	{name: "old-end-trusted", scenario: "unseen-appenders", edits: []edit{{"fuse/end.go", "may = foreign > e.known &&", "may = false &&"}}},
 	{name: "appenders-unwatched", test: "fuse TestAFirstQueuedWriteWithNoAppendStaysInPlace", edits: []edit{{"fuse/open.go", "f.writable {\n\t\tfs.watch(", "f.writable && !appends {\n\t\tfs.watch("}}},
-	{name: "decoy-obeyed", test: "fuse TestQueuedWritesFollowAnotherMountThoughNoErrandFindsTheFile", edits: []edit{{"fuse/settle.go", "is = offset != 0 &&", "is = false &&"}}},
+	{name: "decoy-obeyed", test: "fuse TestQueuedWritesFollowAnotherMountThoughNoErrandFindsTheFile", edits: []edit{{"fuse/settle.go", "return offset != 0 &&", "return false &&"}}},
 	{name: "rollback-obeyed", test: "fuse TestADirectWriteThatFailsLeavesAnotherMountsAppend", edits: []edit{{"fuse/rollback.go", "if proc.InTruncate(in.Pid) {", "if true {"}}},
 	{name: "landed-commit-hides-next", test: "client/vfs TestAnswersThatAreOvertaken", edits: []edit{{"metadata/internal/state/commit.go", "n.Attr.Released = r.Grant", ""}}},
 	{name: "unanswered-page-taken-for-store", test: "client/vfs TestAnswersThatAreOvertaken", edits: []edit{{"client/vfs/mapped.go", "f.extents.Apply(b.sent.request, b.sent.named)", ""}}},

@@ -23,8 +23,10 @@ const (
 	// All of a user's pipes share 64 MiB. So a listener has at most maxPiped connections
 	// over them, and a process widens at most maxWide.
 	maxPiped, maxWide = 8, 24
-	// PipeSize is what a pipe holds at first, and WidePipe suits replies of shard bytes.
-	PipeSize, WidePipe = 64 << 10, 1 << 20
+	// PipeSize is what a pipe holds at first.
+	PipeSize = 64 << 10
+	// WidePipe holds a reply of shard bytes, and is the most that a user may ask for.
+	WidePipe = 1 << 20
 	// pipesVersion is the byte that comes with the pipes.
 	pipesVersion = 1
 )
