@@ -83,9 +83,10 @@ func (m Move) Run(ctx context.Context, env daemon.Env) error {
 	return old.closeForGood(ctx, w.Epoch())
 }
 
-// closeForGood leaves no majority that a writer could win, unless one has come since last.
+// closeForGood leaves no majority that a writer could win, unless one has come since last. It closes
+// every node that answers, as a later Move may find only one of them, and erases no open journal.
 func (s *site) closeForGood(ctx context.Context, last ids.Epoch) error {
-	_, err := s.gather(ctx, moveWait, answers.recoverable, func(ctx context.Context, i int) (*protocol.State, error) {
+	_, err := s.gatherWarily(ctx, moveWait, answers.recoverable, answers.complete, func(ctx context.Context, i int) (*protocol.State, error) {
 		if state, err := s.getState(ctx, i); err != nil || closed(state) {
 			return state, err
 		}
