@@ -139,7 +139,7 @@ func Start(ctx context.Context, node NameNode, writer pipeline.Writer) (t *Term,
 	t.clock.Wind(stopwatch.Period(node.Config))
 	t.running.Go(p.countDown)
 	t.every(stopwatch.Period(node.Config), t.wind)
-	t.every(heartbeat/4, chores.keepBlocks)
+	t.every(heartbeat/2, chores.keepBlocks)
 	t.every(heartbeat, chores.registerDataNodes)
 	t.every(heartbeat, t.members.tend)
 	t.every(heartbeat, chores.learnMaintenance)

@@ -14,7 +14,7 @@ import (
 
 // Period is how often to call Wind: often beside every silence that is held against anyone.
 func Period(cfg *config.Config) time.Duration {
-	return max(min(pace.Beat, cfg.Storage.Heartbeat.Duration/4, cfg.Leases.SoftLimit.Duration/20, cfg.HA.HealthTimeout.Duration/4), 100*time.Millisecond)
+	return max(min(pace.Beat, cfg.Storage.Heartbeat.Duration/2, cfg.Leases.SoftLimit.Duration/20, cfg.HA.HealthTimeout.Duration/4), 100*time.Millisecond)
 }
 
 // Stopwatch starts at zero with its first Wind. It is safe for concurrent use.
@@ -25,11 +25,11 @@ type Stopwatch struct {
 	spring  time.Duration
 }
 
-// Wind keeps it running for three periods.
+// Wind keeps it running for three periods, or for a beat past the next if that is less.
 func (s *Stopwatch) Wind(period time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.elapsed, s.wound, s.spring = s.read(), time.Now(), 3*period
+	s.elapsed, s.wound, s.spring = s.read(), time.Now(), min(3*period, period+pace.Beat)
 }
 
 // Now is the time that it has run.

@@ -56,6 +56,7 @@ func newOptions(fs vfs.FS) *pebble.Options {
 		MemTableStopWritesThreshold: memTables,
 		L0StopWritesThreshold:       64,
 	}
+	options.Experimental.CompactionScheduler = newScheduler()
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	options.Levels[0].BlockSize, options.Levels[0].IndexBlockSize = blockSize, indexBlockSize
 	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(bytes.Compare, pebble.KeyRange{Start: []byte{BulkKey}, End: []byte{BulkKey + 1}}, pebble.SpanPolicy{})

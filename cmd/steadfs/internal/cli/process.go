@@ -52,7 +52,7 @@ func DumpStacksOnSignal(log io.Writer) (stop func()) {
 // With a thread for every core, each would keep waking threads that find nothing to do.
 // A NameNode keeps them all, so that its calls need not wait for its compactions,
 // and a mount and a DataNode get some spare, as their readers hold theirs while they wait for the kernel.
-// A mount and a JournalNode sleep in the kernel for each request, so their monitors are relaxed. A stalled
+// The monitor is relaxed where system calls come one at a time. A stalled
 // sync then delays a JournalNode's other answers by up to 30 ms, well within a confirmation's 100.
 func shareProcessors(role string) {
 	if os.Getenv("GOMAXPROCS") != "" {
@@ -67,7 +67,7 @@ func shareProcessors(role string) {
 	default:
 		runtime.GOMAXPROCS(max(runtime.NumCPU()/2, 1))
 	}
-	if role == config.RoleMount || role == config.RoleJournalNode {
+	if role != config.RoleNameNode && role != config.RoleDataNode { // those wait for several reads at once
 		_ = sysmon.Relax() // only root may
 	}
 }
