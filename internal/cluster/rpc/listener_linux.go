@@ -73,6 +73,9 @@ func (l *pipeListener) offer(dialer *net.UnixConn) net.Conn {
 func (l *pipeListener) pass(accept func() (net.Conn, error)) {
 	for {
 		conn, err := accept()
+		if errors.Is(err, net.ErrClosed) { // Accept says so only once both are
+			return
+		}
 		select {
 		case l.arrivals <- arrival{conn, err}:
 		case <-l.closed:
@@ -95,7 +98,7 @@ func (l *pipeListener) Accept() (net.Conn, error) {
 
 // Close frees the name first, so that whoever takes the port next can have that too.
 func (l *pipeListener) Close() error {
-	l.closing.Do(func() { close(l.closed) })
 	defer l.accepting.Wait()
+	defer l.closing.Do(func() { close(l.closed) })
 	return errors.Join(l.pipes.Close(), l.Listener.Close())
 }
