@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/ids"
 	"github.com/steadfs/steadfs/journal"
+	"github.com/steadfs/steadfs/journal/internal/protocol"
 )
 
 // vigil is a leader, a, and a standby, b, that listens for its silence.
@@ -62,7 +63,8 @@ func TestAMajorityThatHasLostTheLeaderSaysSoInTime(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			keepVigil(t, func(v *vigil) {
-				if after := v.silence(v.b, "a", 1, func() { fault(v) }); after < 290*time.Millisecond || after > 425*time.Millisecond {
+				// The silence is counted from the last beat.
+				if after := v.silence(v.b, "a", 1, func() { fault(v) }); after < 400*time.Millisecond-protocol.BeatEvery || after > 425*time.Millisecond {
 					t.Errorf("the silence was found after %v", after)
 				}
 			})

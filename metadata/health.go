@@ -24,6 +24,8 @@ import (
 
 const (
 	probeFile = "probe"
+	// probeEvery is how soon a bad disk is noticed. Until then the active serves from memory.
+	probeEvery = 2 * pace.Beat
 	// troubleLasts is how long a failure counts if it does not come again.
 	troubleLasts = 2 * retryPause
 	// watchUnwell is how soon a recovery is noticed.
@@ -168,7 +170,7 @@ func (n *namenode) probeDisk(ctx context.Context) {
 		n.health.disk = err
 		n.health.mu.Unlock()
 		n.assess()
-		if !pace.Sleep(ctx, pace.Next(min(pace.Beat, n.env.Config.HA.HealthTimeout.Duration/4))) {
+		if !pace.Sleep(ctx, pace.Next(min(probeEvery, n.env.Config.HA.HealthTimeout.Duration/2))) {
 			return
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 	"github.com/steadfs/steadfs/metadata/internal/active"
 )
@@ -105,7 +106,7 @@ func (r *role) watch(ctx context.Context, request *wire.WatchRequest) (*wire.Nam
 	if state.Version != request.Version {
 		return state, nil
 	}
-	timer := time.NewTimer(time.Duration(request.HoldMs) * time.Millisecond)
+	timer := time.NewTimer(pace.Within(time.Duration(request.HoldMs) * time.Millisecond))
 	defer timer.Stop()
 	select {
 	case <-changed:

@@ -20,7 +20,7 @@ const (
 	// never grows into it, which leaves daemons on the same disk room to work.
 	minFree = 8 << 20
 	// peerNotices is how long a NameNode on the same disk may take to find it full.
-	peerNotices = 2 * pace.Beat
+	peerNotices = probeEvery + pace.Beat
 	// peersHeard is how long it may take to hear of a NameNode that has just come back, or found room.
 	peersHeard = 1500 * time.Millisecond
 )

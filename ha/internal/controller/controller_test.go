@@ -39,10 +39,11 @@ func TestCrashIsFollowedWithNoDelay(t *testing.T) {
 
 func TestFrozenActiveIsReplacedAndDemotedOnWaking(t *testing.T) {
 	story(t, 2, func(c *cluster) {
+		// It has just answered, so the whole of a hold, the timeout and the request to step down go by.
 		c.nodes["nn1"].SetFrozen(true)
-		c.after(time.Second)
+		c.after(1500 * time.Millisecond)
 		c.wantActive("nn1")
-		c.after(500 * time.Millisecond)
+		c.after(50 * time.Millisecond)
 		c.wantActive("nn1", "nn2")
 		c.nodes["nn1"].SetFrozen(false)
 		c.after(50 * time.Millisecond)

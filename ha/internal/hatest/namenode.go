@@ -15,6 +15,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/cluster/daemon"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
@@ -160,7 +161,7 @@ func (n *NameNode) await(ctx context.Context, ready func() bool) error {
 func always() bool { return true }
 
 func (n *NameNode) watch(ctx context.Context, r *wire.WatchRequest) (*wire.NameNodeState, error) {
-	hold, cancel := context.WithTimeout(ctx, time.Duration(r.HoldMs)*time.Millisecond)
+	hold, cancel := context.WithTimeout(ctx, pace.Within(time.Duration(r.HoldMs)*time.Millisecond))
 	defer cancel()
 	_ = n.await(hold, func() bool { return n.state.Version != r.Version })
 	err := n.await(ctx, always)

@@ -118,7 +118,7 @@ func (m *Monitor) Run(ctx context.Context, changed func(Report)) {
 func (m *Monitor) probe(ctx context.Context, version uint64) Report {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	hold, tick := pace.Next(min(pace.Beat, m.timeout/4)).Truncate(time.Millisecond)+time.Millisecond, m.timeout/ticksPerTimeout
+	hold, tick := min(pace.Beat, m.timeout/4), m.timeout/ticksPerTimeout
 	result := make(chan Report, 1)
 	go func() {
 		result <- Judge(wire.Watch.Call(ctx, m.conn, &wire.WatchRequest{Version: version, HoldMs: uint32(hold.Milliseconds())}))

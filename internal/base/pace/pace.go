@@ -24,6 +24,14 @@ func Next(period time.Duration) time.Duration {
 	return wait
 }
 
+// Within is how long to wait if at most limit is allowed: until the last beat in its second half, if there is one.
+func Within(limit time.Duration) time.Duration {
+	if early := time.Duration(uint64(time.Now().Add(limit).UnixNano()) % uint64(Beat)); early <= limit/2 {
+		return limit - early
+	}
+	return limit
+}
+
 // together is how many nodes share a turn.
 const together = 8
 

@@ -40,3 +40,18 @@ func TestTurnsAreSharedByFewAndNeverLate(t *testing.T) {
 		}
 	})
 }
+
+func TestALimitedWaitEndsOnABeatAndNeverLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for range 1000 {
+			time.Sleep(7 * time.Millisecond)
+			for _, limit := range []time.Duration{0, time.Millisecond, pace.Beat, 2 * pace.Beat, time.Minute} {
+				wait := pace.Within(limit)
+				due := time.Now().Add(wait)
+				if wait > limit || wait < limit/2 || !due.Equal(due.Truncate(pace.Beat)) && (wait != limit || limit >= 2*pace.Beat) {
+					t.Fatalf("a wait of at most %v takes %v, until %v", limit, wait, due)
+				}
+			}
+		}
+	})
+}

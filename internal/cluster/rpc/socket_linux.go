@@ -8,6 +8,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/steadfs/steadfs/internal/base/doze"
 	"github.com/steadfs/steadfs/internal/base/linger"
 )
 
@@ -44,6 +45,7 @@ func (s *socket) Write(p []byte) (int, error) {
 }
 
 func readQuickly(raw syscall.RawConn, ordinary io.Reader, p []byte) (int, error) {
+	doze.Stir()
 	if len(p) == 0 || len(p) > maxQuick {
 		return ordinary.Read(p)
 	}

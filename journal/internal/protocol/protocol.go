@@ -17,6 +17,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/pace"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/journal/internal/record"
@@ -40,8 +41,8 @@ const (
 	AppendChannel = "Journal.Append"
 	// BeatChannel is a Stream of Beat.
 	BeatChannel = "Journal.Beat"
-	// BeatEvery is the time between beats.
-	BeatEvery = 100 * time.Millisecond
+	// BeatEvery is the time between beats. Every other one goes out with a node's other periodic jobs.
+	BeatEvery = pace.Beat / 2
 	// Overdue is the time after which one has been missed.
 	Overdue = 150 * time.Millisecond
 )

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steadfs/steadfs/internal/base/doze"
 	"github.com/steadfs/steadfs/internal/base/sysmon"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/ops/local"
@@ -22,13 +23,19 @@ import (
 func Enlist(cmd *cobra.Command, r local.Record) (leave func(), err error) {
 	path, err := ConfigPath(cmd)
 	cluster, ok := local.Of(path)
-	if ok || r.Role == config.RoleMount {
+	tunes := os.Getenv("GOMAXPROCS") == ""
+	if tunes && (ok || r.Role == config.RoleMount) {
 		shareProcessors(r.Role)
 	}
-	if ok {
-		return cluster.Enlist(r)
+	if !ok {
+		return func() {}, err
 	}
-	return func() {}, err
+	unlist, err := cluster.Enlist(r)
+	if err != nil || !tunes || r.Role == config.RoleMount { // a mount's work comes from the kernel, and would not end a doze
+		return unlist, err
+	}
+	stop := Beside(cmd.Context(), doze.Run)
+	return func() { stop(); unlist() }, nil
 }
 
 // DumpStacksOnSignal writes every goroutine's stack to log at each SIGUSR2.
@@ -55,9 +62,6 @@ func DumpStacksOnSignal(log io.Writer) (stop func()) {
 // The monitor is relaxed where system calls come one at a time. A stalled
 // sync then delays a JournalNode's other answers by up to 30 ms, well within a confirmation's 100.
 func shareProcessors(role string) {
-	if os.Getenv("GOMAXPROCS") != "" {
-		return
-	}
 	switch role {
 	case config.RoleNameNode:
 	case config.RoleMount:
