@@ -111,6 +111,7 @@ func (by *relay) pass(r *Range, to int) error {
 			if err := by.fill(r); err != nil {
 				return err
 			}
+			continue
 		}
 		n, err := unix.Splice(by.ends[0], nil, to, nil, int(by.held), unix.SPLICE_F_NONBLOCK)
 		if err != nil {
@@ -125,7 +126,9 @@ func (by *relay) pass(r *Range, to int) error {
 func (by *relay) fill(r *Range) error {
 	return r.file.control(func(from int) error {
 		n, err := unix.Sendfile(by.ends[1], from, &r.offset, int(r.length))
-		if err != nil {
+		if errors.Is(err, unix.EINTR) {
+			return nil // pass comes again
+		} else if err != nil {
 			return err
 		} else if n == 0 {
 			return io.EOF

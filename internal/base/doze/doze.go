@@ -3,11 +3,13 @@
 // With more, the Go runtime wakes a second thread at each timer and message, which finds nothing to
 // do and costs as much as the first. A process dozes after a second with few messages and little
 // work, and has all its processors back at the message that ends that. Only speed depends on this.
+// Its mutex is taken last.
 package doze
 
 import (
 	"context"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -24,46 +26,52 @@ const (
 
 var (
 	stirs atomic.Int64
-	busy  = make(chan struct{}, 1)
+
+	mu sync.Mutex
+	// all is how many processors a dozing process had, and zero while it is awake.
+	all int
 )
 
-// Stir counts one read from the network. It never waits.
+// Stir counts one read from the network.
 func Stir() {
 	if stirs.Load() < busyStirs && stirs.Add(1) == busyStirs {
-		select {
-		case busy <- struct{}{}:
-		default:
-		}
+		Rouse()
 	}
 }
 
-// Run dozes whenever it can, until ctx ends. The process otherwise has the processors that it has now.
+// Rouse gives the process all its processors for a period at least. Call it before anything is sized by their number.
+func Rouse() {
+	mu.Lock()
+	defer mu.Unlock()
+	stirs.Store(busyStirs)
+	setLocked(false)
+}
+
+func setLocked(idle bool) {
+	if idle && all == 0 {
+		all = runtime.GOMAXPROCS(1)
+	} else if !idle && all != 0 {
+		runtime.GOMAXPROCS(all)
+		all = 0
+	}
+}
+
+// Run dozes whenever it can, until ctx ends.
 func Run(ctx context.Context) {
-	all := runtime.GOMAXPROCS(0)
-	if all == 1 {
-		return
+	if runtime.GOMAXPROCS(0) > 1 {
+		run(ctx, processorTime)
 	}
-	run(ctx, processorTime, func(dozing bool) {
-		if dozing {
-			runtime.GOMAXPROCS(1)
-		} else {
-			runtime.GOMAXPROCS(all)
-		}
-	})
 }
 
-func run(ctx context.Context, used func() time.Duration, set func(dozing bool)) {
-	defer set(false)
-	for dozing := false; ctx.Err() == nil; {
-		before, wake := used(), busy
-		if stirs.Store(0); !dozing {
-			wake = nil
-		}
-		pace.SleepUntil(ctx, pace.Next(period), wake)
-		if idle := stirs.Load() < busyStirs && used()-before < busyTime; idle != dozing {
-			dozing = idle
-			set(dozing)
-		}
+func run(ctx context.Context, used func() time.Duration) {
+	Rouse() // the first period may be short
+	defer Rouse()
+	for before := used(); pace.Sleep(ctx, pace.Next(period)); {
+		now := used()
+		mu.Lock()
+		setLocked(stirs.Swap(0) < busyStirs && now-before < busyTime)
+		mu.Unlock()
+		before = now
 	}
 }
 

@@ -27,6 +27,8 @@ const (
 	PipeSize = 64 << 10
 	// WidePipe holds a reply of shard bytes, and is the most that a user may ask for.
 	WidePipe = 1 << 20
+	// usersWide is the widest that any user but root gets. A server's relay is as wide again, and five DataNodes then take 23 MiB.
+	usersWide = 256 << 10
 	// pipesVersion is the byte that comes with the pipes.
 	pipesVersion = 1
 )
@@ -105,6 +107,9 @@ func dialPipes(ctx context.Context, address string) (net.Conn, error) {
 		return nil, errNoPipes
 	}
 	closed := func() {}
+	if os.Geteuid() != 0 {
+		size = min(size, usersWide)
+	}
 	if size > PipeSize && widePipes.TryAcquire(1) {
 		_ = resize(fds[0], size) // a narrow one serves too
 		closed = func() { widePipes.Release(1) }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/steadfs/steadfs/internal/base/doze"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 )
@@ -69,6 +70,7 @@ type channel struct {
 
 // Server returns a server with no methods but Revoke.
 func (e Endpoint) Server(log *slog.Logger) *Server {
+	doze.Rouse()
 	s := &Server{
 		endpoint: e, log: log, warnings: rate.Sometimes{Interval: time.Minute},
 		methods:   map[string]handler{},

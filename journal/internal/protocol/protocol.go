@@ -44,7 +44,7 @@ const (
 	// BeatEvery is the time between beats. Every other one goes out with a node's other periodic jobs.
 	BeatEvery = pace.Beat / 2
 	// Overdue is the time after which one has been missed.
-	Overdue = 150 * time.Millisecond
+	Overdue = BeatEvery + 50*time.Millisecond
 )
 
 // At is a position from the wire.

@@ -13,6 +13,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/steadfs/steadfs/internal/base/doze"
 )
 
 const (
@@ -78,6 +80,7 @@ func (s *Store) openPebble(name string, readOnly bool) (db *database, err error)
 	db.backlog.watch(options.EventListener)
 	defer catch(&err)
 	defer log.opened.Store(true)
+	doze.Rouse() // Pebble shards its caches by the number of processors
 	db.DB, err = pebble.Open(s.path(name), options)
 	return db, err
 }

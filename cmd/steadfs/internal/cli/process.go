@@ -19,13 +19,16 @@ import (
 	"github.com/steadfs/steadfs/internal/ops/local"
 )
 
+// shared keeps a process that tries again to enlist from adding to its processors each time.
+var shared sync.Once
+
 // Enlist lets up and down find this process, if its cluster is a local one.
 func Enlist(cmd *cobra.Command, r local.Record) (leave func(), err error) {
 	path, err := ConfigPath(cmd)
 	cluster, ok := local.Of(path)
 	tunes := os.Getenv("GOMAXPROCS") == ""
 	if tunes && (ok || r.Role == config.RoleMount) {
-		shareProcessors(r.Role)
+		shared.Do(func() { shareProcessors(r.Role) })
 	}
 	if !ok {
 		return func() {}, err
