@@ -248,6 +248,16 @@ func (c *Cache) Listing(dir ids.Inode) (*wire.Attr, []Entry) {
 	return c.inodes[dir].attr, d.sorted
 }
 
+// Listed is how many entries Listing would return.
+func (c *Cache) Listed(dir ids.Inode) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if d := c.dirs[dir]; c.liveLocked() && d != nil && d.complete {
+		return int(c.inodes[dir].attr.GetEntries())
+	}
+	return 0
+}
+
 // Name is a name in a directory.
 type Name struct {
 	Dir  ids.Inode
