@@ -23,13 +23,12 @@ func TestNamesThatASweepRenewsAreStillRecalled(t *testing.T) {
 	defer func() { must(t, unix.Close(opens)) }()
 	must(t, second(unix.InotifyAddWatch(opens, dir.b, unix.IN_CLOSE_NOWRITE)))
 
-	removed := 0
-	for ; second(unix.Read(opens, make([]byte, 4096))) != nil; removed++ {
-		if removed == files-2 {
-			t.Fatal("the directory was never listed")
-		}
+	removed, listed := 0, false
+	for ; !listed && removed < files-2; removed++ {
 		must(t, unix.Unlink(name(removed).b))
+		listed = second(unix.Read(opens, make([]byte, 4096))) == nil
 	}
+	equal(t, listed, os.Getenv(writeBehindVariable) == "")
 	gone, replaced := name(files-1), name(files-2)
 	must(t, os.Rename(gone.a, replaced.a))
 	fails(t, second(os.Lstat(gone.b)), unix.ENOENT)

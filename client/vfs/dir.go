@@ -240,7 +240,12 @@ func (c *Client) fetchPage(ctx context.Context, dir Inode, after string) (*wire.
 }
 
 // CachedEntries is how many entries a directory has, if it can be listed from memory, and otherwise zero.
-func (c *Client) CachedEntries(dir Inode) int { return c.cache.Listed(dir) }
+func (c *Client) CachedEntries(dir Inode) int {
+	if c.writeBehind { // a listing waits for the changes that are not yet committed
+		return 0
+	}
+	return c.cache.Listed(dir)
+}
 
 // List returns a page of the entries whose names come after a name, in byte order. All are Current.
 func (c *Client) List(ctx context.Context, dir Inode, after string) (entries []Entry, more bool, err error) {
