@@ -14,6 +14,7 @@ import (
 //
 // The listing needs the directory's lock, and would make an unmount fail. So it is made while that thread
 // waits in a request that comes with no lock: the one for the attributes that let it search the directory.
+// Should that one come with the lock after all, the thread is let go after a moment.
 
 const (
 	// Each removal earns the listing of so many entries, which takes about half as long as a lookup.
@@ -36,7 +37,7 @@ type sweep struct {
 	asked subject
 	// missedIn is the directory of its last removal, if that needed a lookup.
 	missedIn vfs.Inode
-	// due is the directory to list, if its next request is for that one's attributes.
+	// due is the directory to list, if it next asks for that one's attributes, and soon.
 	due vfs.Inode
 }
 

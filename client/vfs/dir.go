@@ -239,9 +239,9 @@ func (c *Client) fetchPage(ctx context.Context, dir Inode, after string) (*wire.
 	return reply, nil
 }
 
-// CachedEntries is how many entries a directory has, if it can be listed from memory, and otherwise zero.
+// CachedEntries is what listing a directory costs, in entries, if that can be done from memory, and otherwise zero.
 func (c *Client) CachedEntries(dir Inode) int {
-	if c.writeBehind { // a listing waits for the changes that are not yet committed
+	if c.writeBehind || c.ahead.attr(dir) != nil { // a listing waits for the changes that are not yet committed
 		return 0
 	}
 	return c.cache.Listed(dir)

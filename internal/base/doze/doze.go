@@ -28,14 +28,14 @@ var (
 	stirs atomic.Int64
 
 	mu sync.Mutex
-	// all is how many processors a dozing process had, and zero while it is awake.
-	all int
+	// all is how many processors a dozing process had, and zero while it is awake. It changes under mu.
+	all atomic.Int64
 )
 
-// Stir counts one read from the network.
+// Stir counts one read from the network. It never waits.
 func Stir() {
-	if stirs.Load() < busyStirs && stirs.Add(1) == busyStirs {
-		Rouse()
+	if stirs.Load() < busyStirs && stirs.Add(1) == busyStirs && all.Load() != 0 {
+		go Rouse() // that waits for a garbage collection to end
 	}
 }
 
@@ -48,11 +48,11 @@ func Rouse() {
 }
 
 func setLocked(idle bool) {
-	if idle && all == 0 {
-		all = runtime.GOMAXPROCS(1)
-	} else if !idle && all != 0 {
-		runtime.GOMAXPROCS(all)
-		all = 0
+	if idle && all.Load() == 0 {
+		all.Store(int64(runtime.GOMAXPROCS(0)))
+		runtime.GOMAXPROCS(1)
+	} else if !idle && all.Load() != 0 {
+		runtime.GOMAXPROCS(int(all.Swap(0)))
 	}
 }
 

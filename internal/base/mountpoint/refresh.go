@@ -73,7 +73,7 @@ func (m Mount) NotEmpty(s Spot) error {
 
 // List reads a directory to its end.
 func (m Mount) List(s Spot) error {
-	return m.at(s, func(fd int) error {
+	return m.withCopy(s, func(fd int, _ *unix.Statx_t) error {
 		dir, err := unix.Openat(fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
