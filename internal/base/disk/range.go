@@ -128,7 +128,8 @@ func (by *relay) fill(r *Range) error {
 		n, err := unix.Sendfile(by.ends[1], from, &r.offset, int(r.length))
 		if errors.Is(err, unix.EINTR) {
 			return nil // pass comes again
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		} else if n == 0 {
 			return io.EOF
