@@ -63,7 +63,6 @@ func (fs *filesystem) getAttr(r *request) (vfs.Attr, time.Duration, error) {
 func (fs *filesystem) GetAttr(cancel <-chan struct{}, in *gofuse.GetAttrIn, out *gofuse.AttrOut) gofuse.Status {
 	r := fs.begin(cancel, &in.InHeader)
 	defer r.end()
-	fs.renewNames(r)
 	attr, timeout, err := fs.getAttr(r)
 	out.SetTimeout(timeout)
 	fillAttr(&out.Attr, &attr)

@@ -82,7 +82,6 @@ type filesystem struct {
 	retries              retries
 	specials             specials
 	moves                moves
-	sweep                sweep
 	succession           Succession
 	// dweller is the last process that was found with a working directory in the mount.
 	dweller atomic.Uint32

@@ -36,9 +36,6 @@ func (fs *filesystem) Lookup(cancel <-chan struct{}, header *gofuse.InHeader, na
 	case err == nil:
 		fs.fillEntry(r, name, out, &attr, byLookup)
 		fs.expectRetry(r, attr.Inode)
-		if out.EntryTimeout() > slack {
-			fs.sweep.lookedUp(r, name)
-		}
 	case errors.Is(err, errs.NotFound):
 		timeout, _ := fs.copies.giveEntry(r, subject{r.inode, name}, nil, byLookup)
 		if out.SetEntryTimeout(timeout); timeout > 0 {
@@ -136,7 +133,6 @@ func (fs *filesystem) remove(cancel <-chan struct{}, header *gofuse.InHeader, na
 	})
 	if err == nil {
 		fs.copies.removed(s)
-		fs.swept(r, name)
 	}
 	return r.status(err)
 }

@@ -239,14 +239,6 @@ func (c *Client) fetchPage(ctx context.Context, dir Inode, after string) (*wire.
 	return reply, nil
 }
 
-// CachedEntries is what listing a directory costs, in entries, if that can be done from memory, and otherwise zero.
-func (c *Client) CachedEntries(dir Inode) int {
-	if c.writeBehind || c.ahead.attr(dir) != nil { // a listing waits for the changes that are not yet committed
-		return 0
-	}
-	return c.cache.Listed(dir)
-}
-
 // List returns a page of the entries whose names come after a name, in byte order. All are Current.
 func (c *Client) List(ctx context.Context, dir Inode, after string) (entries []Entry, more bool, err error) {
 	if err := c.beforeListing(ctx, dir); err != nil {

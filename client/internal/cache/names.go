@@ -248,17 +248,6 @@ func (c *Cache) Listing(dir ids.Inode) (*wire.Attr, []Entry) {
 	return c.inodes[dir].attr, d.sorted
 }
 
-// Listed is what Listing would cost, in entries, or zero if it would fail.
-func (c *Cache) Listed(dir ids.Inode) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if d := c.dirs[dir]; c.liveLocked() && d != nil && d.complete {
-		const namesPerEntry = 64 // absent ones too are gone through
-		return int(c.inodes[dir].attr.GetEntries()) + len(d.names)/namesPerEntry
-	}
-	return 0
-}
-
 // Name is a name in a directory.
 type Name struct {
 	Dir  ids.Inode

@@ -33,7 +33,6 @@ const (
 	errandRename
 	errandTouch
 	errandNotEmpty
-	errandList
 
 	courierName = "steadfs-notices"
 	// So many notices and as many other errands each hold a thread of the courier's. They are counted
@@ -221,9 +220,6 @@ func runCourier(mountText string) {
 			case errandNotEmpty:
 				s, _, _ := unpack(body)
 				err = mount.NotEmpty(s)
-			case errandList:
-				s, _, _ := unpack(body)
-				err = mount.List(s)
 			case errandRename:
 				err = mount.Rename(unpack(body))
 			}

@@ -70,11 +70,6 @@ func (d *Device) NotEmpty(ctx context.Context, s mountpoint.Spot) error {
 	return d.courier.send(ctx, errandNotEmpty, d.pack(s, s, ""))
 }
 
-// List makes the kernel read a directory, which renews its copies of the names.
-func (d *Device) List(ctx context.Context, s mountpoint.Spot) error {
-	return d.courier.send(ctx, errandList, d.pack(s, s, ""))
-}
-
 // Rename makes the kernel ask to move a name from one directory to another.
 func (d *Device) Rename(ctx context.Context, from, to mountpoint.Spot, name string) error {
 	return d.courier.send(ctx, errandRename, d.pack(from, to, name))

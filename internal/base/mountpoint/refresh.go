@@ -71,22 +71,6 @@ func (m Mount) NotEmpty(s Spot) error {
 	})
 }
 
-// List reads a directory to its end.
-func (m Mount) List(s Spot) error {
-	return m.withCopy(s, func(fd int, _ *unix.Statx_t) error {
-		dir, err := unix.Openat(fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = unix.Close(dir) }()
-		for entries := make([]byte, 128<<10); ; {
-			if n, err := unix.Getdents(dir, entries); n <= 0 {
-				return err
-			}
-		}
-	})
-}
-
 // withCopy is at, with the attributes that the kernel has already.
 func (m Mount) withCopy(s Spot, use func(fd int, stat *unix.Statx_t) error) error {
 	return m.at(s, func(fd int) error {
