@@ -23,6 +23,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steadfs/steadfs/internal/base/codec"
 	"github.com/steadfs/steadfs/internal/base/disk"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/record"
@@ -130,10 +131,11 @@ func (w *Witness) Load(fs disk.FS, dir string) {
 // Keep keeps the file in dir up to date until ctx ends. A write that fails is made
 // up for by the next, and the directory's owner reports a failing disk.
 func (w *Witness) Keep(ctx context.Context, fs disk.FS, dir string) {
+	f := file{fs: fs, path: filepath.Join(dir, FileName)}
 	var due <-chan time.Time
 	for sync := true; ; {
 		last := ctx.Err() != nil
-		_ = w.write(fs, dir, sync || last)
+		_ = f.write(w.Seen(), sync || last)
 		if last {
 			return
 		}
@@ -153,23 +155,38 @@ func (w *Witness) Keep(ctx context.Context, fs disk.FS, dir string) {
 	}
 }
 
-func (w *Witness) write(fs disk.FS, dir string, sync bool) error {
-	b, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, header, fileSize), w.Seen())
+// file stays open between two syncs, as opening it costs more than a write. So one that
+// has been removed is made again within syncEvery.
+type file struct {
+	fs     disk.FS
+	path   string
+	open   disk.File
+	buffer [fileSize]byte
+}
+
+func (f *file) write(seen *protocol.Seen, sync bool) error {
+	clear(f.buffer[:])
+	b, err := codec.Append(f.buffer[:header], seen, codec.Size(seen))
 	if err != nil {
 		return err
 	}
 	binary.BigEndian.PutUint32(b[4:], uint32(len(b)-header))
 	binary.BigEndian.PutUint32(b, record.Checksum(0, b[4:]))
-	path := filepath.Join(dir, FileName)
-	f, err := fs.Open(path)
-	if errors.Is(err, os.ErrNotExist) {
-		return disk.ReplaceFile(fs, path, b[:max(len(b), fileSize)])
+	if f.open == nil {
+		opened, err := f.fs.Open(f.path)
+		if errors.Is(err, os.ErrNotExist) {
+			return disk.ReplaceFile(f.fs, f.path, b[:max(len(b), fileSize)])
+		}
+		if err != nil {
+			return err
+		}
+		f.open = opened
 	}
-	if err != nil {
-		return err
+	if _, err = f.open.WriteAt(b, 0); err == nil && sync {
+		err = f.open.Sync()
 	}
-	if _, err = f.WriteAt(b, 0); err == nil && sync {
-		err = f.Sync()
+	if err != nil || sync {
+		err, f.open = errors.Join(err, f.open.Close()), nil
 	}
-	return errors.Join(err, f.Close())
+	return err
 }

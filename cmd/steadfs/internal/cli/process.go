@@ -37,7 +37,11 @@ func Enlist(cmd *cobra.Command, r local.Record) (leave func(), err error) {
 	if err != nil || !tunes || r.Role == config.RoleMount { // a mount's work comes from the kernel, and would not end a doze
 		return unlist, err
 	}
-	stop := Beside(cmd.Context(), doze.Run)
+	most := doze.Idle
+	if r.Role == config.RoleNameNode { // a commit changes hands four times there
+		most = doze.Light
+	}
+	stop := Beside(cmd.Context(), most.Run)
 	return func() { stop(); unlist() }, nil
 }
 
