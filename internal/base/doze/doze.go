@@ -43,7 +43,7 @@ const (
 
 var (
 	stirs atomic.Int64
-	// stirred is nil until a process dozes.
+	// stirred is nil in a process that never dozes.
 	stirred atomic.Pointer[chan struct{}]
 
 	mu sync.Mutex
@@ -55,9 +55,9 @@ var (
 
 // Stir counts one read from the network. It never waits.
 func Stir() {
-	if stirs.Load() < busyStirs && stirs.Add(1) == busyStirs && stirred.Load() != nil {
+	if wake := stirred.Load(); wake != nil && stirs.Load() < busyStirs && stirs.Add(1) == busyStirs {
 		select {
-		case *stirred.Load() <- struct{}{}:
+		case *wake <- struct{}{}:
 		default:
 		}
 	}
@@ -70,6 +70,13 @@ func Rouse() {
 	defer mu.Unlock()
 	roused = true
 	setLocked(false)
+}
+
+// Forewarn is Rouse for a caller that is about to start long work, and must not wait.
+func Forewarn() {
+	if stirred.Load() != nil {
+		go Rouse()
+	}
 }
 
 func setLocked(dozing bool) {

@@ -112,6 +112,9 @@ func TestALightLoadKeepsToOneProcessorUntilThatIsCrowded(t *testing.T) {
 		p.waits <- longWait
 		work("two long waits", glance/2, glance, awake)
 		light()
+		Forewarn()
+		p.expect("a warning", 0, awake)
+		light()
 		work("a moment of full use", fullTime, glance, awake)
 		light()
 		work("heavy work", glance*3/4, 2*period, awake)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/steadfs/steadfs/internal/base/doze"
 	"github.com/steadfs/steadfs/internal/base/ids"
 )
 
@@ -115,7 +116,10 @@ func (db *database) commitRun(r run) error {
 
 // watch has Pebble tell of what comes before any stall: a flush that goes on, or many with no compaction.
 func (b *backlog) watch(events *pebble.EventListener) {
-	events.FlushBegin = func(pebble.FlushInfo) { b.flushing.Store(true) }
+	events.FlushBegin = func(pebble.FlushInfo) {
+		b.flushing.Store(true)
+		doze.Forewarn()
+	}
 	events.FlushEnd = func(info pebble.FlushInfo) {
 		b.flushing.Store(info.Err != nil)
 		b.uncompacted.Add(1)

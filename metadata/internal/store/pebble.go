@@ -72,6 +72,7 @@ func (s *Store) openPebble(name string, readOnly bool) (db *database, err error)
 	options.ReadOnly, options.Logger = readOnly, log
 	options.EventListener = &pebble.EventListener{
 		BackgroundError: db.backgroundFailed,
+		CompactionBegin: func(pebble.CompactionInfo) { doze.Forewarn() },
 		DataCorruption: func(info pebble.DataCorruptionInfo) {
 			db.setDamage(damaged(info.Path, info.Details))
 			db.backOff()

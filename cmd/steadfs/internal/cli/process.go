@@ -64,7 +64,7 @@ func DumpStacksOnSignal(log io.Writer) (stop func()) {
 
 // shareProcessors is for any mount, and for a daemon that has the whole cluster on its machine.
 // With a thread for every core, each would keep waking threads that find nothing to do.
-// A NameNode keeps them all, so that its calls need not wait for its compactions,
+// A NameNode may have them all, so that its calls need not wait for its compactions,
 // and a mount and a DataNode get some spare, as their readers hold theirs while they wait for the kernel.
 // The monitor is relaxed where system calls come one at a time. A stalled
 // sync then delays a JournalNode's other answers by up to 30 ms, well within a confirmation's 100.
