@@ -36,6 +36,8 @@ type openFile struct {
 	raced     atomic.Int64
 	// places means that a hidden write has opted out of O_APPEND, so that no later one is presumed to append.
 	places atomic.Bool
+	// flags are its open's.
+	flags uint32
 	// doubts counts the writes in a row that were interrupted for that.
 	doubts atomic.Int32
 	// probed means that a write has had its flags looked at.
@@ -94,7 +96,7 @@ func (fs *filesystem) register(r *request, h *vfs.Handle, attr *vfs.Attr, flags 
 func (fs *filesystem) addFile(number uint64, h *vfs.Handle, attr *vfs.Attr, flags uint32, at time.Time) (f *openFile, current bool) {
 	mode := flags & syscall.O_ACCMODE
 	f = &openFile{Handle: h, writable: writable(flags), reader: mode != syscall.O_WRONLY, mapper: mode == syscall.O_RDWR, version: attr.ForeignVersion}
-	f.unseen = flags&unseenFlag != 0
+	f.flags, f.unseen = flags, flags&unseenFlag != 0
 	// An append may land elsewhere than the kernel thinks, so it must not be
 	// cached. Bytes that the handle cannot read back are not worth a copy, where
 	// the kernel keeps mappings in step with direct writes.

@@ -107,7 +107,8 @@ func (g *gate) inherit(open vfs.Inherited) {
 	case open.Handle != nil:
 		attr := open.Handle.Attr()
 		attr.ForeignVersion = 0
-		if f, _ := g.addFile(open.Number, open.Handle, &attr, uint32(open.Flags), time.Time{}); f.mapper {
+		f, _ := g.addFile(open.Number, open.Handle, &attr, uint32(open.Flags), time.Time{})
+		if f.places.Store(open.Flags&placesFlag != 0); f.mapper {
 			g.mappable[open.Number] = open.Inode
 		}
 		g.copies.withOpen(open.Inode, func(o *openInode) {

@@ -23,6 +23,9 @@ import (
 // unseenFlag joins O_APPEND or O_TRUNC in the flags of an open whose caller /proc hides.
 const unseenFlag = 1 << 31
 
+// placesFlag joins the flags that are kept for a later process, once openFile.places is set.
+const placesFlag = 1 << 32
+
 // rewriteTakes is how long such a caller has a file to itself after O_TRUNC. Shells open files so, and repeat no call.
 const rewriteTakes = 2 * opensWithin
 
@@ -75,7 +78,9 @@ func (fs *filesystem) aimOf(r *request, f *openFile, in *gofuse.WriteIn, first b
 	alwaysFilled := filled && fs.copies.keptEarly(r, given)
 	switch {
 	case alwaysFilled && given == 0, fs.copies.cannotBeEnd(inode, given):
-		f.places.Store(true)
+		if !f.places.Swap(true) {
+			f.Keep(in.Fh, uint64(f.flags)|placesFlag)
+		}
 		return atOffset, nil
 	case f.places.Load(), filled && given == 0 && (first || !f.unseen), !f.unseen && fs.copies.owesTouch(inode, given, !proc.Queues(in.Pid)):
 		return likelyAtEnd, nil

@@ -150,6 +150,16 @@ func unseenAppenders(t *rig.T) {
 		content, err := os.ReadFile(b + name)
 		t.Expect("right-bytes", string(content) == "Abc", "it holds %q (%v)", content, err)
 	}
+	t.Step("a descriptor that has opted out goes on doing so through crashes")
+	content := with("opted-out-inherited", os.O_WRONLY|os.O_APPEND, func(files [2]*os.File) {
+		put(files[0], []byte("abcd"), 0, 0)
+		put(files[0], []byte("A"), 0, unix.RWF_NOAPPEND)
+		for i, letter := range []byte("BCD") {
+			crash()
+			put(files[0], []byte{letter}, int64(i+1), unix.RWF_NOAPPEND)
+		}
+	})
+	t.Expect("right-bytes", content == "ABCD", "calls with RWF_NOAPPEND left %q", content)
 	t.Step("shells rewrite one file, and repeat no call")
 	t.Check("no-errors", t.Run("bash", "-ec", `
 		rewrite() { for i in $(seq 100); do { echo "$2"; echo "$2"; echo "$2"; } > "$1/rewritten" 2> "$1/rewritten"; done; }
