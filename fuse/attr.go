@@ -49,7 +49,7 @@ func (fs *filesystem) fillEntry(r *request, name string, out *gofuse.EntryOut, a
 // getAttr returns the attributes of the request's inode, and their timeout.
 func (fs *filesystem) getAttr(r *request) (vfs.Attr, time.Duration, error) {
 	fs.copies.asking(r, r.inode)
-	attr, err := fs.client.GetAttr(r, r.inode)
+	attr, err := fs.client.Stat(r, r.inode)
 	if err == nil {
 		err = fs.revalidate(r, &attr, true)
 	}

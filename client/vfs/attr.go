@@ -58,6 +58,8 @@ type Attr struct {
 
 	// committed is the version that lies under any buffered changes.
 	committed uint64
+	// doubtedUntil, unless nil, is closed once it can be known whether this shows a loose append.
+	doubtedUntil <-chan struct{}
 	// pinned means that it shows changes which the client has decided by itself.
 	pinned bool
 	// path is where a Guide has found it, for a client that is limited to volumes.

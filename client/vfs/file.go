@@ -114,6 +114,9 @@ func (f *file) viewLocked() Attr {
 			a.apply(&wire.AttrChange{Mtime: l.written, Ctime: l.written})
 			a.Size, a.Version, a.ContentVersion = l.sizeOn(a.Size), 0, 0
 		}
+		if l.sentOn != 0 && l.sentOn != f.attr.Version {
+			a.doubtedUntil = f.doubtLocked(l)
+		}
 		a.doubtUnless(l.sentOn)
 	}
 	return a

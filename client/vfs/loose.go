@@ -8,6 +8,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -16,6 +17,8 @@ const (
 	maxLoose = 4 << 10
 	// looseFor is how long one waits for a close. Other writers wait as long.
 	looseFor = 50 * time.Millisecond
+	// placeLasts is half as long as a NameNode keeps a place in a lease's queue.
+	placeLasts = time.Second
 )
 
 // loose is a short append that is buffered without the lease, so that a close can take the
@@ -33,6 +36,40 @@ type loose struct {
 	// end is the file's size with it, and sentOn the file's version, while a commit of it is on its way. Otherwise they are zero.
 	end    int64
 	sentOn uint64
+	// answered is closed when that commit has had its answer.
+	answered chan struct{}
+	place    place
+}
+
+// place says when a session joined a lease's queue, and at which NameNode.
+type place struct {
+	epoch ids.Epoch
+	taken uptime.Time
+}
+
+// doubtLocked is for a loose append whose commit is on its way, over a file that has changed since.
+// Any new bytes are the commit's own, or follow it, unless the place in the queue has been lost. Then only
+// the answer tells. Waiting for it every time could hold up the recalls that it waits for.
+func (f *file) doubtLocked(l *loose) (answered <-chan struct{}) {
+	if l.place.epoch == f.client.nameNodes.Epoch() && uptime.Since(l.place.taken) < placeLasts {
+		return nil
+	}
+	return l.answered
+}
+
+// Stat is GetAttr for a caller that is to see its own loose append, even if that takes a wait.
+func (c *Client) Stat(ctx context.Context, inode Inode) (Attr, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	for {
+		attr, err := c.GetAttr(ctx, inode)
+		if err != nil || attr.doubtedUntil == nil {
+			return attr, err
+		}
+		if err := await(ctx, attr.doubtedUntil); err != nil {
+			return Attr{}, err
+		}
+	}
 }
 
 // sizeOn is the file's size with the append.
@@ -62,14 +99,16 @@ func (h *Handle) appendLoosely(ctx context.Context, p []byte, piece Piece) (offs
 	f := h.file
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	var queued place
 	if f.loose == nil && h.mayAppendLooselyLocked() && len(p) <= maxLoose {
 		f.mu.Unlock()
+		queued = place{f.client.nameNodes.Epoch(), uptime.Now()}
 		first := h.queueFirst(ctx)
 		if f.mu.Lock(); !first {
 			return 0, false
 		}
 	}
-	l := cmp.Or(f.loose, &loose{through: h})
+	l := cmp.Or(f.loose, &loose{through: h, place: queued})
 	offset = l.sizeOn(f.attr.Size)
 	if !h.mayAppendLooselyLocked() || len(l.bytes)+len(p) > maxLoose || checkRange(offset, maxLoose) != nil || piece.Unsure != nil && piece.Unsure(offset, f.foreign) {
 		return 0, false
@@ -130,19 +169,29 @@ func (f *file) place(ctx context.Context, last bool) error {
 // commitLoose commits the loose append at the end that the file is thought to have. It
 // fails with errs.Busy, having changed nothing, if that is not the end or the lease is taken.
 func (f *file) commitLoose(h *Handle) error {
-	c := f.client
-	if err := c.ahead.settle(h.session.Context(), f.inode); err != nil {
+	if err := f.client.ahead.settle(h.session.Context(), f.inode); err != nil {
 		return h.session.Explain(err)
 	}
+	l, b := f.batchLoose(h)
+	return f.sendLoose(h, l, b)
+}
+
+// batchLoose puts the loose append at the end that the file is thought to have.
+func (f *file) batchLoose(h *Handle) (*loose, *batch) {
 	f.mu.Lock()
+	defer f.mu.Unlock()
 	l, size, b := f.loose, f.attr.Size, f.newBatchLocked()
-	defer b.delta.Free()
-	l.end, l.sentOn, b.lease = l.sizeOn(size), f.attr.Version, &lease{session: h.session}
+	l.end, l.sentOn, l.answered, b.lease = l.sizeOn(size), f.attr.Version, make(chan struct{}), &lease{session: h.session}
 	b.delta.Write(size, l.bytes)
 	b.change.Mtime, b.change.Ctime, b.dropSetid = l.written, l.written, l.dropSetid
 	b.size, b.kind, b.stripe = l.end, f.kindLocked(), minStripe
-	f.mu.Unlock()
+	return l, b
+}
 
+func (f *file) sendLoose(h *Handle, l *loose, b *batch) error {
+	c, size := f.client, l.end-int64(len(l.bytes))
+	defer close(l.answered)
+	defer b.delta.Free()
 	var acquired *wire.Changed
 	a, err := b.store()
 	if a.request.Release = true; err == nil {

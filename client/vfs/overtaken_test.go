@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -80,6 +81,7 @@ func TestAnswersThatAreOvertaken(t *testing.T) {
 		{"a create by a removal", Options{}, removalOvertakesCreate},
 		{"a stat by a close", Options{}, closeOvertakesStat},
 		{"a lease's last commit by the next holder", Options{}, nextHolderOvertakesCommit},
+		{"a loose append by another writer", Options{RideCreates: true}, writerOvertakesLooseAppend},
 		{"a commit by a change of times", Options{}, timesOvertakeCommit},
 		{"a mapping's page by the next holder", Options{}, nextHolderOvertakesWriteBack},
 		{"a decided rename by a writer", Options{WriteBehind: true}, writerOvertakesRename},
@@ -193,6 +195,46 @@ func nextHolderOvertakesCommit(r racer) {
 	if r.must(err); string(got[:n]) != "newer" || h.Attr().Size != 5 {
 		r.t.Errorf("the file has %q and %d bytes after another client has synced \"newer\"", got[:n], h.Attr().Size)
 	}
+}
+
+// The append has its place in the queue of an earlier active.
+func writerOvertakesLooseAppend(r racer) {
+	ctx := r.t.Context()
+	made, err := r.other.Make(ctx, r.dir, "log", Node{Mode: modeRegular | 0o644})
+	r.must(err)
+	h, err := r.Open(ctx, made.Inode, OpenOptions{Write: true})
+	r.must(err)
+	defer h.Release()
+	next, err := r.other.Open(ctx, made.Inode, OpenOptions{Write: true})
+	r.must(err)
+	defer next.Release()
+	f, asking := h.file, &acquisition{done: make(chan struct{})}
+	f.mu.Lock()
+	f.loose = &loose{through: h, bytes: []byte("loose"), timer: time.NewTimer(0), written: wire.NewTime(time.Now()), place: place{r.nameNodes.Epoch() - 1, uptime.Now()}}
+	f.acquiring = asking
+	f.mu.Unlock()
+	l, b := f.batchLoose(h)
+	r.append(next, "+")
+	r.must(next.Sync(ctx))
+
+	soon, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer cancel()
+	if attr, err := r.Stat(soon, made.Inode); err == nil && attr.Size != 6 {
+		r.t.Errorf("the size is %d after appends of 5 bytes and 1", attr.Size)
+	}
+	if err := f.sendLoose(h, l, b); !errors.Is(err, errs.Busy) {
+		r.t.Errorf("a commit at an old end gave %v", err)
+	}
+	attr, err := r.Stat(ctx, made.Inode)
+	if r.must(err); attr.Size != 6 {
+		r.t.Errorf("the size is %d once the commit has been refused, want 6", attr.Size)
+	}
+	f.mu.Lock()
+	f.acquiring = nil
+	f.mu.Unlock()
+	close(asking.done)
+	r.must(h.Sync(ctx))
+	r.wantContent(made.Inode, "+loose")
 }
 
 func timesOvertakeCommit(r racer) {
