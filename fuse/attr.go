@@ -49,7 +49,14 @@ func (fs *filesystem) fillEntry(r *request, name string, out *gofuse.EntryOut, a
 // getAttr returns the attributes of the request's inode, and their timeout.
 func (fs *filesystem) getAttr(r *request) (vfs.Attr, time.Duration, error) {
 	fs.copies.asking(r, r.inode)
-	attr, err := fs.client.Stat(r, r.inode)
+	attr, err := fs.client.GetAttr(r, r.inode)
+	for err == nil && attr.Doubted() && !fs.device.IsCourier(r.pid) { // recalls wait for the courier, and for those that are asking
+		fs.copies.notAsking(r)
+		if err = fs.client.AwaitCertainty(r, &attr); err == nil {
+			fs.copies.asking(r, r.inode)
+			attr, err = fs.client.GetAttr(r, r.inode)
+		}
+	}
 	if err == nil {
 		err = fs.revalidate(r, &attr, true)
 	}

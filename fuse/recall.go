@@ -176,6 +176,10 @@ func (c *copies) asking(r *request, inode vfs.Inode) {
 	c.withOpen(inode, func(o *openInode) { c.replyLocked(r).asksFor = o })
 }
 
+func (c *copies) notAsking(r *request) {
+	c.withOpen(r.inode, func(*openInode) { c.replyLocked(r).asksFor = nil })
+}
+
 // askingFor lists the requests for an open file's attributes that are not yet answered,
 // among some unless those are nil.
 func (c *copies) askingFor(inode vfs.Inode, among []uint64) (uniques []uint64) {

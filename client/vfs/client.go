@@ -19,7 +19,7 @@
 // No mutex is held across a wait. The order of locks is a file's or a lockTable's,
 // never both, then ahead's, then one of the leaves: the changeLog's, the fileTable's,
 // dirtyFiles', the cache's, releases', holdings',
-// unreported's, nearby's, cookies', the nameservice's, reserving and spawning. Only deeds' and the stash's come after those.
+// unreported's, nearby's, cookies', reserving and spawning. Only deeds' and the stash's come after those.
 package vfs
 
 import (

@@ -115,7 +115,7 @@ func (f *file) viewLocked() Attr {
 			a.Size, a.Version, a.ContentVersion = l.sizeOn(a.Size), 0, 0
 		}
 		if l.sentOn != 0 && l.sentOn != f.attr.Version {
-			a.doubtedUntil = f.doubtLocked(l)
+			a.doubtedUntil = l.answered
 		}
 		a.doubtUnless(l.sentOn)
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
-	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
 
@@ -17,8 +16,6 @@ const (
 	maxLoose = 4 << 10
 	// looseFor is how long one waits for a close. Other writers wait as long.
 	looseFor = 50 * time.Millisecond
-	// placeLasts is half as long as a NameNode keeps a place in a lease's queue.
-	placeLasts = time.Second
 )
 
 // loose is a short append that is buffered without the lease, so that a close can take the
@@ -38,38 +35,18 @@ type loose struct {
 	sentOn uint64
 	// answered is closed when that commit has had its answer.
 	answered chan struct{}
-	place    place
 }
 
-// place says when a session joined a lease's queue, and at which NameNode.
-type place struct {
-	epoch ids.Epoch
-	taken uptime.Time
-}
+// Doubted reports whether the attributes may lack a loose append of this client's. The file has changed
+// while its commit is on its way, and only the answer tells whether that came first or is refused.
+func (a *Attr) Doubted() bool { return a.doubtedUntil != nil }
 
-// doubtLocked is for a loose append whose commit is on its way, over a file that has changed since.
-// Any new bytes are the commit's own, or follow it, unless the place in the queue has been lost. Then only
-// the answer tells. Waiting for it every time could hold up the recalls that it waits for.
-func (f *file) doubtLocked(l *loose) (answered <-chan struct{}) {
-	if l.place.epoch == f.client.nameNodes.Epoch() && uptime.Since(l.place.taken) < placeLasts {
-		return nil
-	}
-	return l.answered
-}
-
-// Stat is GetAttr for a caller that is to see its own loose append, even if that takes a wait.
-func (c *Client) Stat(ctx context.Context, inode Inode) (Attr, error) {
+// AwaitCertainty returns once attributes that were doubted are worth getting again. No recall
+// may wait for its caller, as the answer that ends the doubt may be waiting for that recall.
+func (c *Client) AwaitCertainty(ctx context.Context, doubted *Attr) error {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	for {
-		attr, err := c.GetAttr(ctx, inode)
-		if err != nil || attr.doubtedUntil == nil {
-			return attr, err
-		}
-		if err := await(ctx, attr.doubtedUntil); err != nil {
-			return Attr{}, err
-		}
-	}
+	return await(ctx, doubted.doubtedUntil)
 }
 
 // sizeOn is the file's size with the append.
@@ -99,16 +76,14 @@ func (h *Handle) appendLoosely(ctx context.Context, p []byte, piece Piece) (offs
 	f := h.file
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var queued place
 	if f.loose == nil && h.mayAppendLooselyLocked() && len(p) <= maxLoose {
 		f.mu.Unlock()
-		queued = place{f.client.nameNodes.Epoch(), uptime.Now()}
 		first := h.queueFirst(ctx)
 		if f.mu.Lock(); !first {
 			return 0, false
 		}
 	}
-	l := cmp.Or(f.loose, &loose{through: h, place: queued})
+	l := cmp.Or(f.loose, &loose{through: h})
 	offset = l.sizeOn(f.attr.Size)
 	if !h.mayAppendLooselyLocked() || len(l.bytes)+len(p) > maxLoose || checkRange(offset, maxLoose) != nil || piece.Unsure != nil && piece.Unsure(offset, f.foreign) {
 		return 0, false

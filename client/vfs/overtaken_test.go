@@ -1,7 +1,6 @@
 package vfs
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -197,7 +196,6 @@ func nextHolderOvertakesCommit(r racer) {
 	}
 }
 
-// The append has its place in the queue of an earlier active.
 func writerOvertakesLooseAppend(r racer) {
 	ctx := r.t.Context()
 	made, err := r.other.Make(ctx, r.dir, "log", Node{Mode: modeRegular | 0o644})
@@ -210,24 +208,25 @@ func writerOvertakesLooseAppend(r racer) {
 	defer next.Release()
 	f, asking := h.file, &acquisition{done: make(chan struct{})}
 	f.mu.Lock()
-	f.loose = &loose{through: h, bytes: []byte("loose"), timer: time.NewTimer(0), written: wire.NewTime(time.Now()), place: place{r.nameNodes.Epoch() - 1, uptime.Now()}}
-	f.acquiring = asking
+	f.loose, f.acquiring = &loose{through: h, bytes: []byte("loose"), timer: time.NewTimer(0), written: wire.NewTime(time.Now())}, asking
 	f.mu.Unlock()
 	l, b := f.batchLoose(h)
 	r.append(next, "+")
 	r.must(next.Sync(ctx))
 
-	soon, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-	defer cancel()
-	if attr, err := r.Stat(soon, made.Inode); err == nil && attr.Size != 6 {
-		r.t.Errorf("the size is %d after appends of 5 bytes and 1", attr.Size)
+	attr, err := r.GetAttr(ctx, made.Inode)
+	if r.must(err); !attr.Doubted() {
+		r.t.Errorf("a size of %d is taken for sure while a commit at an old end is on its way", attr.Size)
 	}
 	if err := f.sendLoose(h, l, b); !errors.Is(err, errs.Busy) {
 		r.t.Errorf("a commit at an old end gave %v", err)
 	}
-	attr, err := r.Stat(ctx, made.Inode)
-	if r.must(err); attr.Size != 6 {
-		r.t.Errorf("the size is %d once the commit has been refused, want 6", attr.Size)
+	if attr.Doubted() {
+		r.must(r.AwaitCertainty(ctx, &attr))
+	}
+	attr, err = r.GetAttr(ctx, made.Inode)
+	if r.must(err); attr.Size != 6 || attr.Doubted() {
+		r.t.Errorf("the size is %d, with Doubted %v, once the commit has been refused; want 6", attr.Size, attr.Doubted())
 	}
 	f.mu.Lock()
 	f.acquiring = nil

@@ -156,13 +156,6 @@ func (s *Service) startTermLocked(active *member, epoch ids.Epoch) {
 	s.term.life, s.term.end = context.WithCancel(s.life)
 }
 
-// Epoch is that of the NameNode to which calls now go, or zero if there is none.
-func (s *Service) Epoch() ids.Epoch {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.term.epoch
-}
-
 // Call waits for an active NameNode and for its answer, through any number of
 // failovers. If ctx ends first the error is errs.Unavailable, says what each
 // NameNode was doing, and wraps ctx's.

@@ -155,8 +155,8 @@ func (w *Witness) Keep(ctx context.Context, fs disk.FS, dir string) {
 	}
 }
 
-// file stays open between two syncs, as opening it costs more than a write. So one that
-// has been removed is made again within syncEvery.
+// file stays open between two syncs, as opening it costs more than a write. Each sync opens
+// it afresh, so one that has been removed is made again.
 type file struct {
 	fs     disk.FS
 	path   string
@@ -172,6 +172,9 @@ func (f *file) write(seen *protocol.Seen, sync bool) error {
 	}
 	binary.BigEndian.PutUint32(b[4:], uint32(len(b)-header))
 	binary.BigEndian.PutUint32(b, record.Checksum(0, b[4:]))
+	if sync {
+		_ = f.close() // this write replaces the earlier ones
+	}
 	if f.open == nil {
 		opened, err := f.fs.Open(f.path)
 		if errors.Is(err, os.ErrNotExist) {
@@ -186,7 +189,14 @@ func (f *file) write(seen *protocol.Seen, sync bool) error {
 		err = f.open.Sync()
 	}
 	if err != nil || sync {
-		err, f.open = errors.Join(err, f.open.Close()), nil
+		return errors.Join(err, f.close())
+	}
+	return nil
+}
+
+func (f *file) close() (err error) {
+	if f.open != nil {
+		err, f.open = f.open.Close(), nil
 	}
 	return err
 }
