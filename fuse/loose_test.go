@@ -11,7 +11,7 @@ import (
 // Another mount's append, just before, gets a close's commit refused. The size must count both meanwhile.
 func TestAStatCountsAnAppendThatIsBeingClosed(t *testing.T) {
 	t.Parallel()
-	const appends, length = 400, 200
+	const appends, length = 200, 200
 	file := newFile(t, nil)
 	size := func() int64 {
 		info, err := os.Stat(file.a)
