@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/steadfs/steadfs/internal/base/doze"
 	"github.com/steadfs/steadfs/internal/base/pace"
 )
 
@@ -64,6 +65,7 @@ func (s *Store) Warm(ctx context.Context) {
 			began, n := time.Now(), 0
 			n, err = f.ReadAt(buffer, offset)
 			if left, owed = left-n, owed+time.Since(began); owed >= warmTurn {
+				doze.Forewarn() // or calls would wait for these reads to give up the processor
 				pace.Sleep(ctx, owed)
 				owed = 0
 			}
