@@ -15,8 +15,9 @@ import (
 )
 
 // remindAfter is how long the commit mark waits for a record to ride with.
-// Sending it alone at once would hold up the next append.
-const remindAfter = 5 * time.Millisecond
+// Sending it alone at once would hold up the next append, and with a wait near the kernel's
+// tick every commit would set the machine's timer.
+const remindAfter = 20 * time.Millisecond
 
 // replica keeps one JournalNode in line with a writer's log. It has one request
 // in flight, and the records that arrive meanwhile form the next batch.
@@ -102,7 +103,7 @@ func (r *replica) stream() error {
 }
 
 // A node is left alone for at most so many looks at the commit mark.
-const lingerLook, lingerLooks = 4 * time.Millisecond, 10
+const lingerLook, lingerLooks = 4 * time.Millisecond, 25
 
 // linger leaves alone a node that the majority did not need, for as long as the others
 // keep committing. It then takes larger batches, and competes less for processors and disks.
