@@ -41,6 +41,9 @@ type copies struct {
 	mu     sync.Mutex
 	timed  map[subject]*timedCopy
 	fought map[subject]uptime.Time
+	// Until entangled every directory counts as fought over. Two mounts that have waited for each
+	// other in one would otherwise do so again in each that they both go on to.
+	entangled uptime.Time
 	// pruneAt is the size of timed and fought at which to prune them.
 	pruneAt int
 	// replies has, by request, what is on its way to the kernel.
@@ -316,10 +319,17 @@ func (c *copies) giveEntry(r *request, name subject, a *vfs.Attr, how giving) (e
 	if a != nil {
 		child, attr = a, c.giveAttrLocked(r, a, how, now)
 	}
-	if now.Before(c.fought[name]) || now.Before(c.fought[subject{inode: name.inode}]) && !isDir(child) {
+	if now.Before(c.fought[name]) || now.Before(max(c.entangled, c.fought[subject{inode: name.inode}])) && !isDir(child) {
 		return 0, attr
 	}
 	return c.giveLocked(r, gift{subject: name, child: child.Inode, trusted: c.client.TrustName(name.inode, name.name, child.Inode, now)}, now), attr
+}
+
+// entangle follows a notice for a name that is held up, as by a call that waits for the other client.
+func (c *copies) entangle() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entangled = uptime.Now().Add(foughtFor)
 }
 
 // gaveACL follows the kernel's asking for an inode's access ACL.

@@ -65,6 +65,9 @@ func (c *copies) recalled(s subject, r vfs.Recall) (timed *timedCopy, pages, own
 	}
 	if s.name != "" {
 		c.fought[s], c.fought[subject{inode: s.inode}] = now.Add(foughtFor), now.Add(foughtFor)
+		if now.Before(c.entangled) {
+			c.entangled = now.Add(foughtFor)
+		}
 		return timed, false, false
 	}
 	if slot := &c.slots[s.inode%slots]; r.Content && slot.inode == s.inode {
@@ -88,7 +91,9 @@ func (fs *filesystem) dropCopy(s subject, k *timedCopy) {
 				err = fs.device.DropAttrs(s.inode)
 			} else {
 				ctx, cancel := context.WithTimeout(fs.life, -uptime.Since(was.until))
+				heldUp := time.AfterFunc(slack, c.entangle)
 				err = fs.device.DropName(ctx, s.inode, s.name, false)
+				heldUp.Stop()
 				cancel()
 			}
 			// A kernel that has nothing may merely not have taken in the reply yet.

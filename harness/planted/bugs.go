@@ -65,6 +65,7 @@ var bugs = []bug{
 	{name: "no-checksum-check", edits: []edit{{"blocks/internal/chunk/chunk.go", " || binary.BigEndian.Uint32(frames[Size:]) != sum(place, first, frames)", " || place == nil"}}},
 	{name: "change-shown-early", edits: []edit{{"metadata/internal/callbacks/show.go", "await(ctx, hiding, wait)", "await(ctx, hiding[:0], wait)"}}},
 	{name: "term-never-ends", edits: []edit{{"client/internal/cache/cache.go", "return c.used.Before(c.until)", "return c.until != 0"}}},
+	{name: "meets-afresh", scenario: "mounts-meet-once", edits: []edit{{"fuse/copies.go", "c.entangled = uptime.Now().Add(foughtFor)", "c.entangled = 0"}}},
 	{name: "kernel-outlasts-term", scenario: "silent-reader", edits: []edit{{"fuse/copies.go", "return g.timeout\n", "return time.Minute\n"}}},
 	{name: "opting-out-forgotten", scenario: "unseen-appenders", edits: []edit{{"fuse/succession.go", "open.Flags&placesFlag != 0", "false"}}},
 	{name: "old-end-trusted", scenario: "unseen-appenders", edits: []edit{{"fuse/end.go", "may = foreign > e.known &&", "may = false &&"}}},
