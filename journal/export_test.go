@@ -17,4 +17,4 @@ func ConnectSuspendable(env daemon.Env, slept *atomic.Int64) *Quorum {
 }
 
 // Linger is how soon after the last commit a healthy node has it too.
-const Linger = 2 * lingerLook
+const Linger = lingerPause

@@ -39,6 +39,9 @@ type replica struct {
 	confirmedAt uptime.Time
 	sound       bool           // it was whole when last heard, and stores the voters' number
 	mark        *protocol.Mark // nil if nothing is known
+	// needed ends a linger. Each commit before lingersUntil puts it off.
+	needed       *time.Timer
+	lingersUntil time.Time
 }
 
 func (r *replica) remindLocked() {
@@ -77,7 +80,7 @@ func (r *replica) stream() error {
 		reminder = time.NewTimer(remindAfter)
 	)
 	defer reminder.Stop()
-	for {
+	for spare := false; ; {
 		end, err := r.next(ctx, &request)
 		if err != nil {
 			return err
@@ -89,7 +92,8 @@ func (r *replica) stream() error {
 		if err := stream.Receive(&reply); err != nil {
 			return err
 		}
-		spare := r.spare(&request, end)
+		// The run after a linger starts late. Judged by that, a quick node would leave a slow one in the majority for good.
+		spare = !spare && r.spare(&request, end)
 		if err := r.settle(&request, &reply, sent, end); err != nil {
 			return err
 		}
@@ -102,22 +106,29 @@ func (r *replica) stream() error {
 	}
 }
 
-// A node is left alone for at most so many looks at the commit mark.
-const lingerLook, lingerLooks = 4 * time.Millisecond, 25
+// A node is left alone until commits pause for lingerPause, and for maxLinger at most.
+const lingerPause, maxLinger = 8 * time.Millisecond, 100 * time.Millisecond
 
 // linger leaves alone a node that the majority did not need, for as long as the others
 // keep committing. It then takes larger batches, and competes less for processors and disks.
 func (r *replica) linger(ctx context.Context) {
-	w, before := r.writer, r.writer.anchor()
-	for range lingerLooks {
-		if !pace.Sleep(ctx, lingerLook) {
-			return
-		}
-		now := w.anchor()
-		if now == before {
-			return
-		}
-		before = now
+	needed := time.NewTimer(lingerPause)
+	r.writer.mu.Lock()
+	r.needed, r.lingersUntil = needed, time.Now().Add(maxLinger-lingerPause)
+	r.writer.mu.Unlock()
+	select {
+	case <-needed.C:
+	case <-ctx.Done():
+	}
+	r.writer.mu.Lock()
+	defer r.writer.mu.Unlock()
+	r.lingersUntil = time.Time{}
+}
+
+// postponeLocked follows a commit. A timer that is put off wakes nobody, as looking at the commit mark would.
+func (r *replica) postponeLocked(now time.Time) {
+	if now.Before(r.lingersUntil) {
+		r.needed.Reset(lingerPause)
 	}
 }
 

@@ -188,6 +188,38 @@ func TestAnIdleWriterNoticesThatItIsDeposed(t *testing.T) {
 	})
 }
 
+func TestASpareNodeTakesBatchesUntilItIsNeeded(t *testing.T) {
+	simulate(t, 3, func(c *cluster) {
+		const commits, slowSync = 250, 500 * time.Microsecond
+		w := c.takeOver("a")
+		c.commit(w, "settled")
+		// A quick node is late once, and so is the first to be left alone.
+		resume := c.stallDisk(1)
+		c.commitOnMajority(w, "late")
+		resume()
+		var syncs atomic.Int32
+		c.disks[2].SetHook(func(op, path string) error {
+			if op == "Sync" && !strings.HasSuffix(path, "witness") {
+				time.Sleep(slowSync)
+				syncs.Add(1)
+			}
+			return nil
+		})
+		for range commits {
+			time.Sleep(time.Millisecond)
+			last := c.commitOnMajority(w, "one a millisecond")
+			if behind := last - ids.Txid(c.status(2).Txid); behind > 101 {
+				c.Fatalf("it is %d ms behind", behind)
+			}
+		}
+		if n := syncs.Load(); n > commits/2 {
+			c.Errorf("the slowest node made %d syncs for %d commits", n, commits)
+		}
+		c.stallDisk(0)
+		c.within(journal.Linger+slowSync, func() { c.commitOnMajority(w, "needed") })
+	})
+}
+
 func TestABatchCostsOneSyncAndOnlyOneIsUnsynced(t *testing.T) {
 	simulate(t, 3, func(c *cluster) {
 		w := c.takeOver("a")

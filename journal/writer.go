@@ -187,6 +187,10 @@ func (w *Writer) advanceLocked() {
 		}
 		w.commit = commit
 		w.committed.Fire()
+		now := time.Now()
+		for _, r := range w.replicas {
+			r.postponeLocked(now)
+		}
 		w.quorum.witness.SawCommitted(record.Position{Txid: commit, Epoch: w.epoch})
 	}
 	for w.base.Txid < w.commit && (w.base.Txid < matched[0] || w.retained > maxRetained) {
