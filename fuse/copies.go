@@ -41,9 +41,9 @@ type copies struct {
 	mu     sync.Mutex
 	timed  map[subject]*timedCopy
 	fought map[subject]uptime.Time
-	// Until entangled every directory counts as fought over. Two mounts that have waited for each
-	// other in one would otherwise do so again in each that they both go on to.
-	entangled uptime.Time
+	// Until entangled no file's name is given, and until dirsEntangled no directory's. Two mounts that
+	// have waited for each other in one directory would otherwise do so in each that they go on to.
+	entangled, dirsEntangled uptime.Time
 	// pruneAt is the size of timed and fought at which to prune them.
 	pruneAt int
 	// replies has, by request, what is on its way to the kernel.
@@ -319,17 +319,24 @@ func (c *copies) giveEntry(r *request, name subject, a *vfs.Attr, how giving) (e
 	if a != nil {
 		child, attr = a, c.giveAttrLocked(r, a, how, now)
 	}
-	if now.Before(c.fought[name]) || now.Before(max(c.entangled, c.fought[subject{inode: name.inode}])) && !isDir(child) {
+	withheld := c.dirsEntangled
+	if !isDir(child) {
+		withheld = max(c.entangled, c.fought[subject{inode: name.inode}])
+	}
+	if now.Before(max(withheld, c.fought[name])) {
 		return 0, attr
 	}
 	return c.giveLocked(r, gift{subject: name, child: child.Inode, trusted: c.client.TrustName(name.inode, name.name, child.Inode, now)}, now), attr
 }
 
-// entangle follows a notice for a name that is held up, as by a call that waits for the other client.
-func (c *copies) entangle() {
+// entangle follows a notice for a name that this mount's own change has held up. Directories' names
+// are withheld only if it was one, as that slows every path.
+func (c *copies) entangle(dir bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.entangled = uptime.Now().Add(foughtFor)
+	if c.entangled = uptime.Now().Add(foughtFor); dir {
+		c.dirsEntangled = c.entangled
+	}
 }
 
 // gaveACL follows the kernel's asking for an inode's access ACL.

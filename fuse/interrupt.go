@@ -118,6 +118,14 @@ func (rs *requests) slowChanges() []*request {
 	return slices.DeleteFunc(slices.Collect(maps.Keys(rs.slow)), func(r *request) bool { return !r.once })
 }
 
+// changing reports whether there is any request during which the kernel may have its directory locked.
+func (rs *requests) changing() bool {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	all := slices.AppendSeq(slices.Collect(maps.Keys(rs.pending)), maps.Keys(rs.slow))
+	return slices.ContainsFunc(all, func(r *request) bool { return r.once })
+}
+
 // watch looks for slow requests until stop is called; quick ones cost it nothing.
 func (rs *requests) watch() (stop func()) {
 	done := make(chan struct{})

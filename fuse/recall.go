@@ -39,7 +39,7 @@ func (k kernel) Recall(r vfs.Recall, dropped, settled func()) {
 	k.background(func() {
 		defer settled()
 		if timed != nil {
-			k.dropCopy(s, timed)
+			k.dropCopy(s, timed, moved)
 			dropped()
 		}
 		if pages {
@@ -65,9 +65,6 @@ func (c *copies) recalled(s subject, r vfs.Recall) (timed *timedCopy, pages, own
 	}
 	if s.name != "" {
 		c.fought[s], c.fought[subject{inode: s.inode}] = now.Add(foughtFor), now.Add(foughtFor)
-		if now.Before(c.entangled) {
-			c.entangled = now.Add(foughtFor)
-		}
 		return timed, false, false
 	}
 	if slot := &c.slots[s.inode%slots]; r.Content && slot.inode == s.inode {
@@ -76,8 +73,8 @@ func (c *copies) recalled(s subject, r vfs.Recall) (timed *timedCopy, pages, own
 	return timed, r.Content && open, r.Access && (open || now.Before(k.named))
 }
 
-// dropCopy returns once the kernel has dropped a copy, or its timeout has passed.
-func (fs *filesystem) dropCopy(s subject, k *timedCopy) {
+// dropCopy returns once the kernel has dropped a copy, or its timeout has passed. dir marks a directory's name.
+func (fs *filesystem) dropCopy(s subject, k *timedCopy, dir bool) {
 	for c, began := fs.copies, uptime.Now(); ; {
 		c.mu.Lock()
 		was := *k
@@ -91,7 +88,11 @@ func (fs *filesystem) dropCopy(s subject, k *timedCopy) {
 				err = fs.device.DropAttrs(s.inode)
 			} else {
 				ctx, cancel := context.WithTimeout(fs.life, -uptime.Since(was.until))
-				heldUp := time.AfterFunc(slack, c.entangle)
+				heldUp := time.AfterFunc(slack, func() {
+					if fs.requests.changing() {
+						c.entangle(dir)
+					}
+				})
 				err = fs.device.DropName(ctx, s.inode, s.name, false)
 				heldUp.Stop()
 				cancel()

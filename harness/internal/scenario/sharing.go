@@ -29,7 +29,7 @@ func init() {
 		Run:   silentReader,
 	}, rig.Scenario{
 		Name:  "mounts-meet-once",
-		Story: "Two mounts remove each other's files in one directory after another; they wait for each other in the first at most.",
+		Story: "Two mounts remove files, and then directories, in one place after another; they wait for each other in the first at most.",
 		CI:    true,
 		Run:   mountsMeetOnce,
 	}, rig.Scenario{
@@ -158,26 +158,32 @@ func mountsMeetOnce(t *rig.T) {
 	const dirs = 16
 	c := t.Cluster(rig.Options{})
 	mounts := []*rig.Node{c.AddMount(), c.AddMount()}
-	t.Shell(`cd "$1"; for d in $(seq "$2"); do mkdir $d; touch $d/0 $d/1; done`, c.Mount.Dir, strconv.Itoa(dirs)).OK()
-	var waited []string
-	for d := range dirs {
-		dir := strconv.Itoa(d + 1)
-		for _, m := range mounts {
-			t.Must(errors.Join(second(os.Stat(m.Path(dir, "0"))), second(os.Stat(m.Path(dir, "1")))))
+	for _, maker := range []string{"touch", "mkdir"} {
+		t.Shell(`cd "$1"; for d in $(seq -f "$3%g" "$2"); do mkdir $d; $3 $d/0 $d/1; done`, c.Mount.Dir, strconv.Itoa(dirs), maker).OK()
+		var waited []string
+		for d := range dirs {
+			if dir := fmt.Sprint(maker, d+1); removeAtOnce(t, mounts, dir) > (wire.CallbackTerm / 2).Seconds() {
+				waited = append(waited, dir)
+			}
 		}
-		took := seconds(func() {
-			shareOut(t, len(mounts), 0, len(mounts), func(i int) { t.Must(os.Remove(mounts[i].Path(dir, strconv.Itoa(i)))) })
-		})
-		if took > (wire.CallbackTerm / 2).Seconds() {
-			waited = append(waited, dir)
-		}
-		for i, m := range mounts {
-			_, err := os.Stat(m.Path(dir, strconv.Itoa(1-i)))
-			t.Expect("gone-at-once", errors.Is(err, os.ErrNotExist), "a file that the other mount removed gives %v", err)
-		}
+		t.Measure("directories in which they waited, after "+maker, float64(len(waited)), "")
+		t.Expect("waited-once", len(waited) < dirs/4, "they waited in the directories %v", waited)
 	}
-	t.Measure("directories in which they waited", float64(len(waited)), "")
-	t.Expect("waited-once", len(waited) < dirs/4, "they waited in the directories %v", waited)
+}
+
+// removeAtOnce has each of two mounts remove a name that the other's kernel has.
+func removeAtOnce(t *rig.T, mounts []*rig.Node, dir string) (took float64) {
+	for _, m := range mounts {
+		t.Must(errors.Join(second(os.Stat(m.Path(dir, "0"))), second(os.Stat(m.Path(dir, "1")))))
+	}
+	took = seconds(func() {
+		shareOut(t, len(mounts), 0, len(mounts), func(i int) { t.Must(os.Remove(mounts[i].Path(dir, strconv.Itoa(i)))) })
+	})
+	for i, m := range mounts {
+		_, err := os.Stat(m.Path(dir, strconv.Itoa(1-i)))
+		t.Expect("gone-at-once", errors.Is(err, os.ErrNotExist), "what the other mount removed gives %v", err)
+	}
+	return took
 }
 
 func second[T any](_ T, err error) error { return err }
