@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/seat"
 	"github.com/steadfs/steadfs/internal/base/uptime"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/record"
@@ -187,6 +188,7 @@ func (w *Writer) advanceLocked() {
 		}
 		w.commit = commit
 		w.committed.Fire()
+		seat.Leads.Count()
 		now := time.Now()
 		for _, r := range w.replicas {
 			r.postponeLocked(now)

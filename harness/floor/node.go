@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/internal/base/pace"
+	"github.com/steadfs/steadfs/internal/base/seat"
 	"github.com/steadfs/steadfs/internal/cluster/credentials"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 )
@@ -70,7 +71,11 @@ func runNode(dir, address string, followers []string) (err error) {
 			return err
 		}
 	}
-	keep := func(record []byte) error { return commit(record, conns...) }
+	go seat.Run(context.Background())
+	keep := func(record []byte) error {
+		seat.Leads.Count()
+		return commit(record, conns...)
+	}
 	if len(conns) == 0 {
 		if keep, err = openLog(filepath.Join(dir, address)); err != nil {
 			return err
@@ -121,6 +126,7 @@ func openLog(path string) (keep func([]byte) error, err error) {
 	}
 	var end int64
 	return func(record []byte) error {
+		seat.Syncs.Count()
 		_, err := f.WriteAt(record, end)
 		end = (end + int64(len(record))) % logSize
 		return errors.Join(err, unix.Fdatasync(int(f.Fd())))

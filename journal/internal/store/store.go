@@ -24,6 +24,7 @@ import (
 	"github.com/steadfs/steadfs/internal/base/disk"
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/seat"
 	"github.com/steadfs/steadfs/journal/internal/protocol"
 	"github.com/steadfs/steadfs/journal/internal/record"
 	"github.com/steadfs/steadfs/journal/internal/signal"
@@ -212,6 +213,7 @@ func (l *Log) writeBatch(b batch, opening bool) (err error) {
 	if err := s.file.Sync(); err != nil {
 		return err
 	}
+	seat.Syncs.Count()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.index.add(b, s, s.end)

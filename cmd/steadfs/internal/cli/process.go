@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steadfs/steadfs/internal/base/doze"
+	"github.com/steadfs/steadfs/internal/base/seat"
 	"github.com/steadfs/steadfs/internal/base/sysmon"
 	"github.com/steadfs/steadfs/internal/cluster/config"
 	"github.com/steadfs/steadfs/internal/ops/local"
@@ -41,8 +42,8 @@ func Enlist(cmd *cobra.Command, r local.Record) (leave func(), err error) {
 	if r.Role == config.RoleNameNode { // a commit changes hands four times there
 		most = doze.Light
 	}
-	stop := Beside(cmd.Context(), most.Run)
-	return func() { stop(); unlist() }, nil
+	wake, rise := Beside(cmd.Context(), most.Run), Beside(cmd.Context(), seat.Run)
+	return func() { rise(); wake(); unlist() }, nil
 }
 
 // DumpStacksOnSignal writes every goroutine's stack to log at each SIGUSR2.
@@ -71,6 +72,7 @@ func DumpStacksOnSignal(log io.Writer) (stop func()) {
 func shareProcessors(role string) {
 	switch role {
 	case config.RoleNameNode:
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0)) // or Go would fit it to a seat
 	case config.RoleMount:
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 4)
 	case config.RoleDataNode:
