@@ -56,6 +56,9 @@ type Cache struct {
 	holder ids.Holder
 	until  uptime.Time
 	used   uptime.Time
+	// promises counts those since the last poll. Enough of them make polls brisk until briskUntil.
+	promises   int
+	briskUntil uptime.Time
 
 	inodes     map[ids.Inode]inode
 	xattrBytes int
@@ -254,5 +257,6 @@ func (c *Cache) promiseLocked(now uptime.Time) uptime.Time {
 	if !c.liveAtLocked(now) {
 		return 0
 	}
+	c.promises++
 	return c.until
 }

@@ -129,7 +129,7 @@ func (l *Listener) poll(ctx context.Context, at *position) (resting bool) {
 		l.reset(0)
 	}
 	at.number++
-	request := &wire.PollRequest{Session: uint64(s.ID()), Number: at.number, Holder: at.holder, Heard: at.heard, Txid: at.txid}
+	request := &wire.PollRequest{Session: uint64(s.ID()), Number: at.number, Holder: at.holder, Heard: at.heard, Txid: at.txid, Brisk: l.cache.brisk()}
 	if l.cache.rest() {
 		request.Dozing = l.above.Busy()
 		request.Resting = !request.Dozing

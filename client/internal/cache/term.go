@@ -12,6 +12,10 @@ import (
 // kernel was given has run out by then.
 const restAfter = 2 * wire.CallbackTerm
 
+// briskPromises between two polls are worth more of those. A kernel keeps a copy only for what
+// is left of the term, and then asks again.
+const briskPromises = 256
+
 // adopt drops everything unless the callbacks are still those of this holder, and reports whether it has.
 func (c *Cache) adopt(holder ids.Holder) (reset bool) {
 	c.mu.Lock()
@@ -57,4 +61,15 @@ func (c *Cache) rest() bool {
 	}
 	c.until = 0
 	return true
+}
+
+// brisk comes before each poll, and reports whether the term should be kept nearly whole.
+func (c *Cache) brisk() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.promises >= briskPromises {
+		c.briskUntil = c.used.Add(wire.CallbackTerm)
+	}
+	c.promises = 0
+	return uptime.Now().Before(c.briskUntil)
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/steadfs/steadfs/internal/base/errs"
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/seat"
 	"github.com/steadfs/steadfs/internal/cluster/rpc"
 	"github.com/steadfs/steadfs/internal/cluster/wire"
 )
@@ -65,6 +66,9 @@ func (s *Session) call(ctx context.Context, method string, request, reply proto.
 	}
 	if _, ok := request.(interface{ GetCall() *wire.Call }); ok {
 		call := s.begin()
+		if call.Floor == call.Sequence { // several callers need all the processors
+			seat.Calls.Count()
+		}
 		call.Fence, call.Holder, call.Checks = fence, terms.Holder, terms.Checks
 		defer s.finish(call.Sequence)
 		if terms.Witness != nil {

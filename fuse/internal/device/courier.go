@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
+	"github.com/steadfs/steadfs/internal/base/seat"
 )
 
 // A thread that waits in the kernel for a request of the mount cannot be killed, and keeps
@@ -141,7 +142,7 @@ func (c *courier) startLocked() error {
 		Path: "/proc/self/exe", Args: []string{courierName, c.mount.Text()}, Dir: "/",
 		ExtraFiles: []*os.File{far, clone, cmp.Or(c.abandoned, far)}, SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
 	}
-	if err := process.Start(); err != nil {
+	if err := seat.Standing(process.Start); err != nil {
 		return errors.Join(err, line.Close())
 	}
 	c.line = line

@@ -1,8 +1,6 @@
 package seat
 
 import (
-	"os"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -72,29 +70,4 @@ func (r reading) sides(given unix.CPUSet, spare float64) (near, apart unix.CPUSe
 		}
 	}
 	return near, apart, disk.idleFor(spare) && rest.idleFor(spare)
-}
-
-// threads is this process.
-type threads struct{}
-
-func (threads) processors() unix.CPUSet { return processorsOf(os.Getpid()) }
-
-// move leaves alone a thread that somebody else has moved. A new one inherits its
-// starter's processors, so it goes round until it finds none to move.
-func (threads) move(from, to unix.CPUSet) {
-	for again := from != to; again; {
-		again = false
-		all, _ := os.ReadDir("/proc/self/task") // with no /proc there is no seat
-		for _, t := range all {
-			if id, _ := strconv.Atoi(t.Name()); processorsOf(id) == from && unix.SchedSetaffinity(id, &to) == nil && processorsOf(id) != from {
-				again = true
-			}
-		}
-	}
-}
-
-// processorsOf is empty for a thread that has ended.
-func processorsOf(thread int) (set unix.CPUSet) {
-	_ = unix.SchedGetaffinity(thread, &set)
-	return set
 }

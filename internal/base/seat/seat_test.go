@@ -25,26 +25,31 @@ func setOf(processors ...int) (set unix.CPUSet) {
 	return set
 }
 
+func on(processors ...int) place { return place{setOf(processors...), unix.SCHED_NORMAL} }
+
 // machine has three processors, and one process whose work is made up.
 type machine struct {
 	*testing.T
 	mu     sync.Mutex
-	has    unix.CPUSet
+	has    place
 	counts reading
 	looks  int
 }
 
-func (m *machine) processors() unix.CPUSet {
+func (m *machine) place() place {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.has
 }
 
-func (m *machine) move(from, to unix.CPUSet) {
+func (m *machine) move(from, to place) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.has == from {
-		m.has = to
+	if m.has.processors == from.processors {
+		m.has.processors = to.processors
+	}
+	if m.has.policy == from.policy {
+		m.has.policy = to.policy
 	}
 }
 
@@ -55,7 +60,7 @@ func (m *machine) look() reading {
 	return maps.Clone(m.counts)
 }
 
-// load is each processor's idle share and disk requests in half a glance.
+// load is each processor's idle share and disk requests in half a step.
 type load struct{ idle, requests [3]float64 }
 
 var (
@@ -66,7 +71,7 @@ var (
 // work has the process commit under a load for long enough to choose again, and says where it should then be.
 func (m *machine) work(what string, l load, playing []Part, want ...int) {
 	m.Helper()
-	for range 6 {
+	for range 3 * glance / (step / 2) {
 		m.mu.Lock()
 		for p := range l.idle {
 			u := m.counts[p]
@@ -80,17 +85,17 @@ func (m *machine) work(what string, l load, playing []Part, want ...int) {
 			}
 		}
 		synctest.Wait()
-		time.Sleep(glance / 2)
+		time.Sleep(step / 2)
 		synctest.Wait()
 	}
-	if got := m.processors(); got != setOf(want...) {
+	if got := m.place().processors; got != setOf(want...) {
 		m.Errorf("%s: it has the processors %03b, want %v", what, got[0], want)
 	}
 }
 
 func onMachine(t *testing.T, test func(*machine)) {
 	synctest.Test(t, func(t *testing.T) {
-		m := &machine{T: t, has: setOf(0, 1, 2), counts: reading{}}
+		m := &machine{T: t, has: on(0, 1, 2), counts: reading{}}
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		running.Go(func() { newWatcher(m.look, m).run(ctx) })
@@ -98,8 +103,8 @@ func onMachine(t *testing.T, test func(*machine)) {
 		test(m)
 		cancel()
 		running.Wait()
-		if m.has.Count() < 2 {
-			t.Errorf("it ended on the processors %03b", m.has[0])
+		if m.has.processors.Count() < 2 || m.has.policy == unix.SCHED_BATCH {
+			t.Errorf("it ended on the processors %03b, with policy %d", m.has.processors[0], m.has.policy)
 		}
 	})
 }
@@ -111,7 +116,7 @@ func TestEachPartSitsOnItsSideOfTheDisk(t *testing.T) {
 		m.work("syncing", roomy, syncing, 1)
 		m.work("the interrupts have moved", load{roomy.idle, [3]float64{0, 0, 300}}, syncing, 2)
 		m.work("a queue for each processor", load{roomy.idle, [3]float64{100, 300, 100}}, syncing, 0, 1, 2)
-		m.work("hardly any requests", load{roomy.idle, [3]float64{0, 3, 0}}, syncing, 0, 1, 2)
+		m.work("hardly any requests", load{roomy.idle, [3]float64{0, 1, 0}}, syncing, 0, 1, 2)
 		m.work("leading", roomy, leading, 0, 2)
 		m.work("both", roomy, []Part{Syncs, Leads}, 0, 1, 2)
 		m.work("syncing again", roomy, syncing, 1)
@@ -144,27 +149,62 @@ func TestAnIdleProcessHasItsProcessorsAndDoesNotLook(t *testing.T) {
 func TestAnOperatorsChoiceOfProcessorsHolds(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		m.work("syncing", roomy, syncing, 1)
-		m.move(setOf(1), setOf(0, 2))
+		m.move(on(1), on(0, 2))
 		m.work("kept from the disk's", roomy, syncing, 0, 2)
 		m.work("no commits", roomy, nil, 0, 2)
-		m.move(setOf(0, 2), setOf(1, 2))
+		m.move(on(0, 2), on(1, 2))
 		m.work("leading among two", roomy, leading, 2)
 		m.work("no commits among two", roomy, nil, 1, 2)
 	})
 }
 
+func TestOnlyASeatedClientsThreadsLetEachOtherFinish(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		calling := []Part{Calls}
+		expect := func(what string, policy int) {
+			if got := m.place().policy; got != policy {
+				t.Errorf("%s: policy %d, want %d", what, got, policy)
+			}
+		}
+		m.work("leading", roomy, leading, 0, 2)
+		expect("leading", unix.SCHED_NORMAL)
+		m.work("calling", roomy, calling, 0, 2)
+		expect("calling", unix.SCHED_BATCH)
+		m.move(on(0, 2), on(0, 1))
+		m.work("moved by an operator", roomy, nil, 0, 1)
+		expect("moved by an operator", unix.SCHED_NORMAL)
+		m.move(on(), place{policy: unix.SCHED_IDLE})
+		m.work("calling at the lowest priority", roomy, calling, 0)
+		expect("calling at the lowest priority", unix.SCHED_IDLE)
+	})
+}
+
+func TestAChildStartsWithNoSeat(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.work("calling", roomy, []Part{Calls}, 0, 2)
+		_ = Standing(func() error {
+			if got := m.place(); got != on(0, 1, 2) {
+				t.Errorf("a child would inherit %03b and policy %d", got.processors[0], got.policy)
+			}
+			return nil
+		})
+		m.work("calling again", roomy, []Part{Calls}, 0, 2)
+	})
+}
+
 func TestEveryThreadMovesAndComesBack(t *testing.T) {
-	given := threads{}.processors()
+	given := threads{}.place()
 	first := 0
-	for !given.IsSet(first) {
+	for !given.processors.IsSet(first) {
 		first++
 	}
 	stop := make(chan struct{})
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer close(stop)
-	for _, step := range [][2]unix.CPUSet{{given, setOf(first)}, {setOf(first), given}} {
-		threads{}.move(step[0], step[1])
+	seat := place{setOf(first), unix.SCHED_BATCH}
+	for _, move := range [][2]place{{given, seat}, {seat, given}} {
+		threads{}.move(move[0], move[1])
 		for range 8 { // each needs a thread, which inherits
 			started := make(chan struct{})
 			running.Go(func() {
@@ -181,7 +221,7 @@ func TestEveryThreadMovesAndComesBack(t *testing.T) {
 		}
 		for _, thread := range all {
 			id, _ := strconv.Atoi(thread.Name())
-			if diff := cmp.Diff(step[1], processorsOf(id)); diff != "" {
+			if diff := cmp.Diff(move[1], placeOf(id), cmp.AllowUnexported(place{})); diff != "" {
 				t.Errorf("thread %d (-want +got):\n%s", id, diff)
 			}
 		}
@@ -189,7 +229,7 @@ func TestEveryThreadMovesAndComesBack(t *testing.T) {
 }
 
 func TestTheKernelsCountsAreRead(t *testing.T) {
-	given, r := threads{}.processors(), look()
+	given, r := threads{}.place().processors, look()
 	for processor := range 64 * len(given) {
 		if given.IsSet(processor) && r[processor].idle <= 0 {
 			t.Errorf("processor %d has never been idle: %+v", processor, r)

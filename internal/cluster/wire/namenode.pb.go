@@ -1380,7 +1380,9 @@ type PollRequest struct {
 	Reopened bool `protobuf:"varint,11,opt,name=reopened,proto3" json:"reopened,omitempty"`
 	// The client has let its term go, but has files open. Hold the reply for long, and have
 	// changes wait for it as if its term ran.
-	Dozing        bool `protobuf:"varint,12,opt,name=dozing,proto3" json:"dozing,omitempty"`
+	Dozing bool `protobuf:"varint,12,opt,name=dozing,proto3" json:"dozing,omitempty"`
+	// Hold the reply for a sixteenth of the term at most, so that the client keeps nearly all of it.
+	Brisk         bool `protobuf:"varint,13,opt,name=brisk,proto3" json:"brisk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1495,6 +1497,13 @@ func (x *PollRequest) GetReopened() bool {
 func (x *PollRequest) GetDozing() bool {
 	if x != nil {
 		return x.Dozing
+	}
+	return false
+}
+
+func (x *PollRequest) GetBrisk() bool {
+	if x != nil {
+		return x.Brisk
 	}
 	return false
 }
@@ -4780,7 +4789,7 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\x06Recall\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
 	"\x04txid\x18\x02 \x01(\x04R\x04txid\x12'\n" +
-	"\x06notice\x18\x03 \x01(\v2\x0f.steadfs.NoticeR\x06notice\"\xc2\x02\n" +
+	"\x06notice\x18\x03 \x01(\v2\x0f.steadfs.NoticeR\x06notice\"\xd8\x02\n" +
 	"\vPollRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x16\n" +
@@ -4794,7 +4803,8 @@ const file_internal_cluster_wire_namenode_proto_rawDesc = "" +
 	"\aresting\x18\n" +
 	" \x01(\bR\aresting\x12\x1a\n" +
 	"\breopened\x18\v \x01(\bR\breopened\x12\x16\n" +
-	"\x06dozing\x18\f \x01(\bR\x06dozing\"\xa8\x01\n" +
+	"\x06dozing\x18\f \x01(\bR\x06dozing\x12\x14\n" +
+	"\x05brisk\x18\r \x01(\bR\x05brisk\"\xa8\x01\n" +
 	"\tPollReply\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\x06R\x06holder\x12)\n" +
 	"\arecalls\x18\x02 \x03(\v2\x0f.steadfs.RecallR\arecalls\x12\x12\n" +

@@ -419,6 +419,7 @@ func (m *PollRequest) CloneVT() *PollRequest {
 	r.Resting = m.Resting
 	r.Reopened = m.Reopened
 	r.Dozing = m.Dozing
+	r.Brisk = m.Brisk
 	if rhs := m.Undropped; rhs != nil {
 		tmpContainer := make([]uint64, len(rhs))
 		copy(tmpContainer, rhs)
@@ -2641,6 +2642,16 @@ func (m *PollRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Brisk {
+		i--
+		if m.Brisk {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x68
 	}
 	if m.Dozing {
 		i--
@@ -6079,6 +6090,9 @@ func (m *PollRequest) SizeVT() (n int) {
 		n += 2
 	}
 	if m.Dozing {
+		n += 2
+	}
+	if m.Brisk {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -10401,6 +10415,26 @@ func (m *PollRequest) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Dozing = bool(v != 0)
+		case 13:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Brisk", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Brisk = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

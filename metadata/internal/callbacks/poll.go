@@ -19,6 +19,8 @@ import (
 const (
 	// pollHold leaves a holder at least half of its term at any time.
 	pollHold = wire.CallbackTerm / 4
+	// briskHold leaves it seven eighths.
+	briskHold = wire.CallbackTerm / 16
 	// dozeHold is for a holder that needs no term.
 	dozeHold = 10 * time.Second
 	// dozersMiss is how many of the last epoch's records a holder that dozed is told of.
@@ -36,9 +38,13 @@ func (t *Table) Poll(ctx context.Context, r *wire.PollRequest) (*wire.PollReply,
 	if err := t.note(h, r.Resting); err != nil {
 		return nil, err
 	}
-	if wake != nil && r.Dozing {
+	switch {
+	case wake == nil:
+	case r.Dozing:
 		pace.SleepUntil(ctx, dozeHold, wake)
-	} else if wake != nil {
+	case r.Brisk:
+		pace.SleepUntil(ctx, briskHold, wake)
+	default:
 		pace.SleepUntil(ctx, pollHold, wake)
 	}
 	t.mu.Lock()

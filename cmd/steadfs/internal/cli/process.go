@@ -35,15 +35,19 @@ func Enlist(cmd *cobra.Command, r local.Record) (leave func(), err error) {
 		return func() {}, err
 	}
 	unlist, err := cluster.Enlist(r)
-	if err != nil || !tunes || r.Role == config.RoleMount { // a mount's work comes from the kernel, and would not end a doze
+	if err != nil || !tunes {
 		return unlist, err
+	}
+	rise := Beside(cmd.Context(), seat.Run)
+	if r.Role == config.RoleMount { // its work comes from the kernel, and would not end a doze
+		return func() { rise(); unlist() }, nil
 	}
 	most := doze.Idle
 	if r.Role == config.RoleNameNode { // a commit changes hands four times there
 		most = doze.Light
 	}
-	wake, rise := Beside(cmd.Context(), most.Run), Beside(cmd.Context(), seat.Run)
-	return func() { rise(); wake(); unlist() }, nil
+	wake := Beside(cmd.Context(), most.Run)
+	return func() { wake(); rise(); unlist() }, nil
 }
 
 // DumpStacksOnSignal writes every goroutine's stack to log at each SIGUSR2.
