@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -150,24 +151,46 @@ func (c *Cache) LookupAll(dir ids.Inode, entries []Entry) []*wire.Attr {
 	if !c.liveLocked() {
 		return attrs
 	}
+	for i, e := range entries { // in a loop this short, the processor waits for several at once
+		attrs[i] = c.inodes[e.Inode].attr
+	}
+	preload(attrs)
 	for i, e := range entries {
-		if attr, _ := c.lookupLocked(dir, e.Name); ids.Inode(attr.GetInode()) == e.Inode {
-			attrs[i] = attr
+		if child, _ := c.childLocked(dir, e.Name); child != e.Inode {
+			attrs[i] = nil
 		}
 	}
 	return attrs
 }
 
-func (c *Cache) lookupLocked(dir ids.Inode, name string) (attr *wire.Attr, known bool) {
+// preload has the processor fetch attributes from memory together, rather than wait for each of their
+// eight or so cache lines in turn.
+func preload(attrs []*wire.Attr) {
+	var sum uint64
+	for _, a := range attrs {
+		sum += a.GetInode() + a.GetVersion() + uint64(a.GetXattrBytes()) + a.GetOriginal()
+	}
+	for _, a := range attrs {
+		sum += uint64(a.GetAtime().GetSeconds() + a.GetMtime().GetSeconds() + a.GetCtime().GetSeconds() + a.GetBtime().GetSeconds())
+	}
+	runtime.KeepAlive(sum)
+}
+
+func (c *Cache) childLocked(dir ids.Inode, name string) (to ids.Inode, known bool) {
 	d := c.dirs[dir]
 	if d == nil || c.changing[subject{dir, name}] > 0 {
-		return nil, false
+		return 0, false
 	}
 	child, has := d.names[name]
-	if child.Inode == 0 {
-		return nil, has || d.complete
+	return child.Inode, has || d.complete
+}
+
+func (c *Cache) lookupLocked(dir ids.Inode, name string) (attr *wire.Attr, known bool) {
+	child, known := c.childLocked(dir, name)
+	if child == 0 {
+		return nil, known
 	}
-	attr = c.inodes[child.Inode].attr
+	attr = c.inodes[child].attr
 	return attr, attr != nil
 }
 
