@@ -166,6 +166,9 @@ func (w *world) check(hits map[string]int) (err error) {
 			if name != w.own && w.TrustName(dir, name, to, uptime.Now()) != 0 {
 				same("trust in a name", to, w.entries[name])
 			}
+			if a := w.LookupAll(dir, []Entry{{name, Child{Inode: to}}})[0]; a != nil {
+				same("an entry of a listing", [2]ids.Inode{to, ids.Inode(a.Inode)}, [2]ids.Inode{w.entries[name], w.entries[name]})
+			}
 		}
 	}
 	if a, listed := w.Listing(dir); a != nil && w.own == "" {
@@ -190,7 +193,7 @@ func TestAllThatItGivesIsTrue(t *testing.T) {
 				}
 			}
 		}
-		if len(hits) != 7 || slices.Min(slices.Collect(maps.Values(hits))) < 1000 {
+		if len(hits) != 8 || slices.Min(slices.Collect(maps.Values(hits))) < 1000 {
 			t.Errorf("it gave too little to prove anything: %v", hits)
 		}
 	})
@@ -210,6 +213,24 @@ func TestItGivesNothingAfterItsTerm(t *testing.T) {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
 			time.Sleep(wire.CallbackTerm)
+		}
+	})
+}
+
+func TestPollsAreBriskOnlyWhileAKernelTakesManyCopies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(0)
+		for i, step := range []struct {
+			promises int
+			brisk    bool
+		}{{briskPromises - 1, false}, {briskPromises - 1, false}, {briskPromises, true}, {1, true}, {0, true}, {0, false}} {
+			w.renew(uptime.Now().Add(wire.CallbackTerm))
+			for range step.promises {
+				w.Promise(uptime.Now())
+			}
+			if time.Sleep(wire.CallbackTerm * 3 / 10); w.brisk() != step.brisk {
+				t.Errorf("poll %d: brisk is %t", i, !step.brisk)
+			}
 		}
 	})
 }

@@ -138,6 +138,22 @@ func TestADozingHolderIsWaitedForAsIfItsTermRan(t *testing.T) {
 	}
 }
 
+func TestAPollIsHeldForAsLongAsItsHolderCanSpare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := join(t, newTable(), 1)
+		for _, want := range []struct {
+			brisk, dozing bool
+			held          time.Duration
+		}{{false, false, wire.CallbackTerm / 4}, {true, false, wire.CallbackTerm / 16}, {true, true, dozeHold}} {
+			c.last.Wait, c.last.Brisk, c.last.Dozing = true, want.brisk, want.dozing
+			began := time.Now()
+			if c.poll(); time.Since(began) != want.held {
+				t.Errorf("it was held for %v, want %+v", time.Since(began), want)
+			}
+		}
+	})
+}
+
 func TestADozeOutlastsTheEndOfAnEarlierCopyOfItsPoll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		table := newTable()
