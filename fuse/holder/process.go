@@ -29,6 +29,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steadfs/steadfs/internal/base/ids"
+	"github.com/steadfs/steadfs/internal/base/seat"
 	"github.com/steadfs/steadfs/internal/base/mountpoint"
 )
 
@@ -147,7 +148,7 @@ func (k *kit) start(program *os.File, part Part) (*exec.Cmd, *link, error) {
 		Env:        append(append(os.Environ(), k.env...), partVariable+"="+string(part), secretVariable+"="+k.secret),
 		ExtraFiles: []*os.File{far, k.stash, k.abandoned, k.alive, cmp.Or(k.connection, k.abandoned), program},
 	}
-	if err := process.Start(); err != nil {
+	if err := seat.Standing(process.Start); err != nil {
 		return nil, nil, errors.Join(err, l.Close())
 	}
 	return process, l, nil

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"net"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/steadfs/steadfs/internal/base/seat"
 )
 
 // committing adds the commits to a filesystem. A new file costs one, when it is closed.
@@ -41,6 +44,7 @@ func withMount(dir string, leader net.Conn, use func() error) (err error) {
 		return err
 	}
 	go server.Serve()
+	go seat.Run(context.Background())
 	if err = server.WaitMount(); err == nil {
 		err = use()
 	}
@@ -53,6 +57,7 @@ func (c *committing) commit(status fuse.Status, bytes int) fuse.Status {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	seat.Calls.Count()
 	size := min((bytes/sector+1)*sector, maxRecord)
 	binary.BigEndian.PutUint32(c.record[:], uint32(size))
 	return fuse.ToStatus(commit(c.record[:size], c.leader))

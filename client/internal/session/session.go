@@ -66,7 +66,7 @@ func (s *Session) call(ctx context.Context, method string, request, reply proto.
 	}
 	if _, ok := request.(interface{ GetCall() *wire.Call }); ok {
 		call := s.begin()
-		if call.Floor == call.Sequence { // several callers need all the processors
+		if call.Floor == call.Sequence { // several callers need all the processors, and so do batches
 			seat.Calls.Count()
 		}
 		call.Fence, call.Holder, call.Checks = fence, terms.Holder, terms.Checks

@@ -105,7 +105,10 @@ func (w *watcher) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		for w.choose() && pace.Sleep(ctx, step) {
+		for part := range parts { // those may have taken any time
+			w.commits[part].Store(0)
+		}
+		for pace.Sleep(ctx, step) && w.choose() {
 			continue
 		}
 	}

@@ -146,6 +146,20 @@ func TestAnIdleProcessHasItsProcessorsAndDoesNotLook(t *testing.T) {
 	})
 }
 
+func TestATrickleOfCommitsTakesNoSeat(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.work("no commits", roomy, nil, 0, 1, 2)
+		for commit := range 10 * busyCommits {
+			Syncs.Count()
+			if synctest.Wait(); m.place() != on(0, 1, 2) {
+				t.Errorf("it sat down at commit %d", commit)
+				return
+			}
+			time.Sleep(2 * step / busyCommits)
+		}
+	})
+}
+
 func TestAnOperatorsChoiceOfProcessorsHolds(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		m.work("syncing", roomy, syncing, 1)
@@ -204,7 +218,6 @@ func TestEveryThreadMovesAndComesBack(t *testing.T) {
 	defer close(stop)
 	seat := place{setOf(first), unix.SCHED_BATCH}
 	for _, move := range [][2]place{{given, seat}, {seat, given}} {
-		threads{}.move(move[0], move[1])
 		for range 8 { // each needs a thread, which inherits
 			started := make(chan struct{})
 			running.Go(func() {
@@ -219,6 +232,7 @@ func TestEveryThreadMovesAndComesBack(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		threads{}.move(move[0], move[1])
 		for _, thread := range all {
 			id, _ := strconv.Atoi(thread.Name())
 			if diff := cmp.Diff(move[1], placeOf(id), cmp.AllowUnexported(place{})); diff != "" {

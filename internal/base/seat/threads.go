@@ -13,8 +13,8 @@ type threads struct{}
 
 func (threads) place() place { return placeOf(os.Getpid()) }
 
-// move leaves alone what somebody else has set. A new thread inherits its
-// starter's place, so it goes round until it finds none to move.
+// move leaves alone a thread that somebody has put elsewhere. A new thread inherits its starter's place,
+// so it goes round until it finds none to move. One that is being born just then waits for a later move.
 func (threads) move(from, to place) {
 	for again := from != to; again; {
 		again = false
