@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// The disk's processor ends this share of the machine's requests at least.
-	diskShare = 0.9
+	// The disk's processor ends this share of the machine's requests at least, and so many that it is no accident.
+	diskShare, diskRequests = 0.9, 16
 	// A seat on a full side would mean waiting behind other programs. So one is taken where each side is
 	// idle for the first share of the time, and kept down to the second.
 	spareToSit, spareToStay = 0.18, 0.05
@@ -61,7 +61,7 @@ func (r reading) sides(given unix.CPUSet, spare float64) (near, apart unix.CPUSe
 	for processor, u := range r {
 		switch {
 		case !given.IsSet(processor):
-		case u.requests >= max(diskShare*machine.requests, busyCommits):
+		case u.requests >= max(diskShare*machine.requests, diskRequests):
 			near.Set(processor)
 			disk.add(u)
 		default:

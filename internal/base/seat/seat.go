@@ -34,8 +34,9 @@ const (
 )
 
 const (
-	// A process is busy while it has busyCommits in each step. The work that follows may need every processor.
-	step, busyCommits = 25 * time.Millisecond, 16
+	// A process is busy while it has busyCommits in each step, which a machine that is slow to wake reaches too.
+	// The step is short because the work that follows may need every processor.
+	step, busyCommits = 25 * time.Millisecond, 5
 	// glance is how often a busy process looks at the machine. The kernel counts idle time in tenths of it.
 	glance = 100 * time.Millisecond
 )
