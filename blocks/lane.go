@@ -123,15 +123,18 @@ func (w *Writer) next(l *lane, r *transfer.Request, frames [][]byte) (_ [][]byte
 	if l.done.covers(w.queued) {
 		return frames, false
 	}
-	goal := l.done
+	goal, urgent := l.done, false
 	for _, p := range l.pieces {
 		if p.span.To-l.done.written > chunk.MaxRun {
 			break
 		}
 		frames, goal.written = append(frames, p.columns[r.Key().Column].Frames), p.span.To
+		if urgent = p.urgent; urgent {
+			break
+		}
 	}
 	r.Op, r.Span = transfer.Append, chunk.Span{From: l.done.written, To: goal.written}
-	if r.Sync = l.done.synced < w.queued.synced && goal.written >= w.queued.synced; r.Sync {
+	if r.Sync = urgent || l.done.synced < w.queued.synced && goal.written >= w.queued.synced; r.Sync {
 		goal.synced = goal.written
 	}
 	w.beginLocked(l, goal)

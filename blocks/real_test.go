@@ -41,6 +41,25 @@ func realCluster(t testing.TB) (c *cluster, root string) {
 	return c, root
 }
 
+func TestASyncAloneWritesWhatARealDiskHeldBack(t *testing.T) {
+	c, _ := realCluster(t)
+	b, data := c.allocate(rs32), noise(1, 3*stripe)
+	w := c.writer(b)
+	c.mustAppend(w, data, false)
+	for i := range rs32.Shards() {
+		c.await("the append to arrive", 10*time.Second, func() bool { return len(c.files(dn(i), b)) > 0 && len(c.content(dn(i), b)) > 0 })
+	}
+	length, err := w.Sync(t.Context())
+	c.must(err)
+	c.seal(b, length)
+	for i := range rs32.Shards() {
+		if got, want := len(c.content(dn(i), b)), 3*16*frameSize; got != want {
+			t.Errorf("%s has %d bytes, not %d", dn(i), got, want)
+		}
+	}
+	c.wantBytes(b, 0, data)
+}
+
 func TestWholeBlockOnRealDisks(t *testing.T) {
 	c, root := realCluster(t)
 	b, data := c.allocate(rs32), noise(1, 22*stripe)

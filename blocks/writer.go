@@ -18,8 +18,12 @@ import (
 const (
 	// pieceChunks of each column are encoded at a time, which fits a core's cache.
 	pieceChunks = 64
-	// maxAhead bounds the chunks by which appends may lead the slowest node.
-	maxAhead = 2 * chunk.MaxRun
+	// Appends lead the slowest node by at most maxAhead chunks, so that one long append is encoded while the
+	// last is synced, and by at most maxWeight encoded bytes, so that blocks on a stalled node leave room for others.
+	maxAhead, maxWeight = 4 * chunk.MaxRun, maxUnsent / 3
+	// An append of longAppend bytes has a sync of its own. Sharing a later one's would stop the
+	// whole stream at once, and leave the processors idle while the disks work.
+	longAppend = 4 << 20
 )
 
 // ErrFull means that the data does not fit the block. Nothing was written, and
@@ -156,7 +160,8 @@ func (w *Writer) queue(ctx context.Context, data [][]byte, sync bool) (chunk.Spa
 	source := chunk.NewSource(data)
 	for from := span.From; from < span.To; from += pieceChunks {
 		part := chunk.Span{From: from, To: min(from+pieceChunks, span.To)}
-		if err := w.queuePiece(ctx, part, source, sync && part.To == span.To); err != nil {
+		syncs := sync && part.To == span.To
+		if err := w.queuePiece(ctx, &piece{span: part, syncs: syncs, urgent: syncs && size >= longAppend}, source); err != nil {
 			return span, err
 		}
 	}
@@ -168,27 +173,30 @@ type piece struct {
 	span    chunk.Span
 	columns []*chunk.Buffer
 	holders int
+	// syncs asks for a sync after it, and urgent for one before any later piece.
+	syncs, urgent bool
 }
 
 func (w *Writer) weight(span chunk.Span) int64 {
 	return int64(span.Len()*chunk.Columns(w.layout)) * chunk.FrameSize
 }
 
-func (w *Writer) queuePiece(ctx context.Context, span chunk.Span, source *chunk.Source, sync bool) error {
-	if err := w.await(ctx, progress{written: span.To - maxAhead}); err != nil {
+func (w *Writer) queuePiece(ctx context.Context, p *piece, source *chunk.Source) error {
+	span, ahead := p.span, min(maxAhead, int(maxWeight/w.weight(chunk.Span{To: 1})))
+	if err := w.await(ctx, progress{written: span.To - ahead}); err != nil {
 		return err
 	}
 	if err := w.client.unsent.Acquire(ctx, w.weight(span)); err != nil {
 		return err
 	}
-	p := &piece{span: span, columns: chunk.Encode(w.layout, w.block, span, source), holders: 1}
+	p.columns, p.holders = chunk.Encode(w.layout, w.block, span, source), 1
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	defer w.releaseLocked(p)
 	if w.life.Err() != nil {
 		return w.failureLocked()
 	}
-	if w.queued.written = span.To; sync {
+	if w.queued.written = span.To; p.syncs {
 		w.queued.synced = span.To
 	}
 	for _, l := range w.lanes {

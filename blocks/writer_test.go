@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/steadfs/steadfs/blocks"
@@ -125,6 +126,37 @@ func TestConcurrentAppendsShareSyncs(t *testing.T) {
 	})
 }
 
+func TestALongAppendIsDurableWithoutWaitingForTheNext(t *testing.T) {
+	simulate(t, 5, nil, func(c *cluster) {
+		b := c.allocate(rs32)
+		w := c.writer(b)
+		c.mustAppend(w, noise(0, 1), true)
+		resume := c.stall("dn1", everything)
+		long := noise(1, 22*stripe)
+		var syncs atomic.Int32
+		var running sync.WaitGroup
+		for _, data := range [][]byte{long, noise(2, stripe)} {
+			running.Go(func() {
+				if _, err := c.append(w, data, true); err != nil {
+					t.Error(err)
+				}
+			})
+			synctest.Wait()
+		}
+		c.disk("dn1").SetHook(func(op, path string) error {
+			if op == "Sync" && strings.Contains(path, "/shards") {
+				syncs.Add(1)
+			}
+			return nil
+		})
+		resume()
+		if running.Wait(); syncs.Load() != 2 {
+			t.Errorf("a long append and the one behind it had %d syncs", syncs.Load())
+		}
+		c.wantBytes(b, int64(stripe), long)
+	})
+}
+
 func TestFailedNodesAreNamedInTime(t *testing.T) {
 	faults := map[string]func(*cluster, string){
 		"dead":    (*cluster).stop,
@@ -180,7 +212,7 @@ func TestFrozenNodeBoundsAnUnsyncedStream(t *testing.T) {
 			w, started := c.writer(c.allocate(ids.Layout{Data: 1, Parity: 1})), time.Now()
 			_, err := w.Append(c.t.Context(), slices.Repeat([][]byte{make([]byte, 1<<20)}, 100), false)
 			c.wantBlame(err, errs.Unavailable, "dn1")
-			if w.Length() > 2<<20 || time.Since(started) > 1500*time.Millisecond {
+			if w.Length() > 4<<20 || time.Since(started) > 1500*time.Millisecond {
 				c.t.Fatalf("took %d bytes in %v", w.Length(), time.Since(started))
 			}
 		}

@@ -58,6 +58,7 @@ var bugs = []bug{
 	{name: "one-journalnode-deposes", scenario: "silent-active", edits: []edit{{"journal/suspicion.go", "if voters > len(latest)/2 {", "if voters > 0 {"}}},
 	{name: "no-journal-sync", edits: []edit{{"journal/internal/store/store.go", "s.file.Sync()", "error(nil)"}}},
 	{name: "no-shard-sync", edits: []edit{{"blocks/internal/store/append.go", "a.shard.file.Sync()", "error(nil)"}}},
+	{name: "held-back-unsynced", test: "blocks TestASyncAloneWritesWhatARealDiskHeldBack", edits: []edit{{"blocks/internal/store/append.go", "a.stream.Holding()", "false"}}},
 	{name: "no-retry-deduplication", edits: []edit{{"metadata/internal/state/session.go", "&& tx.view.load(key, result) {", "&& false {"}}},
 	{name: "reads-without-confirmation", edits: []edit{{"metadata/internal/pipeline/calls.go", "if err := p.Confirm(ctx); err != nil {", "if err := ctx.Err(); err != nil {"}}},
 	{name: "commit-on-one-journalnode", edits: []edit{{"journal/writer.go", "matched[(len(matched)-1)/2]", "matched[len(matched)-1]"}}},

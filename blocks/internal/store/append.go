@@ -28,6 +28,7 @@ type Appender struct {
 	out     writeOut
 	synced  int64
 	// stream writes an erasure-coded shard, whose appends are long. Its padding is less than a frame, and the seal cuts it off.
+	// The file may lack the last chunks that are not synced, as it may after a power cut.
 	stream *disk.Stream
 }
 
@@ -91,7 +92,9 @@ func (a *Appender) Append(first int, frames []byte, sync bool) error {
 				return err
 			}
 			spent = true
-			if err := sh.volume.write(a.purpose, size, func() error { return a.write(first, frames) }); err != nil {
+		}
+		if size > 0 || sync && a.stream != nil && a.stream.Holding() {
+			if err := sh.volume.write(a.purpose, size, func() error { return a.write(first, frames, sync) }); err != nil {
 				return err
 			}
 		}
@@ -118,9 +121,9 @@ func (a *Appender) Append(first int, frames []byte, sync bool) error {
 	return a.writableLocked()
 }
 
-func (a *Appender) write(first int, frames []byte) error {
+func (a *Appender) write(first int, frames []byte, sync bool) error {
 	if a.stream != nil {
-		return a.stream.Append(frames)
+		return a.stream.Append(frames, sync)
 	}
 	_, err := a.shard.file.WriteAt(frames, fileSize(first))
 	return err

@@ -3,6 +3,7 @@ package disk
 import (
 	"errors"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -11,19 +12,23 @@ import (
 const (
 	// directUnit is what direct I/O takes whole multiples of.
 	directUnit = 4096
+	// boundary is where writes should end. Disks that keep their space in larger pieces than pages are slower otherwise.
+	boundary = 64 << 10
 	// stageSize is that of a huge page, which a disk takes as one piece.
 	stageSize = 2 << 20
 )
 
 // Stream writes a file from its start, past the kernel's cache where the filesystem allows. That
 // spares the processor, and does not push out what is being read. The file may end in up to 4,095
-// zeros more than were written. It must be synced as ever, and until End used for nothing else.
+// zeros more than were written. It must be flushed, then synced as ever, and until End used for nothing else.
 type Stream struct {
 	file   File
 	direct bool
-	// tail is the bytes up to end that do not fill a unit. The next write repeats them.
-	end  int64
-	tail []byte
+	// The next write is at start, and begins with tail, the last bytes appended. They are fewer than a
+	// boundary's. The file has them all unless the stream is holding, and less than a unit of them if it is.
+	start   int64
+	tail    []byte
+	holding bool
 }
 
 // NewStream starts a stream.
@@ -53,63 +58,77 @@ func (s *Stream) End() error {
 	return s.setFlags(0)
 }
 
-// Append adds p. After a failure it may be tried again.
-func (s *Stream) Append(p []byte) error {
+// Append adds p. Unless it is to flush, it may hold back the bytes after the last boundary, which a
+// later call writes. After a failure it may be tried again.
+func (s *Stream) Append(p []byte, flush bool) error {
 	if s.direct {
 		// A filesystem may take the flag, and then want larger units.
-		if err := s.appendDirectly(p); !errors.Is(err, unix.EINVAL) {
+		if err := s.appendDirectly(p, flush); !errors.Is(err, unix.EINVAL) {
 			return err
 		} else if err := s.End(); err != nil {
 			return err
 		}
 	}
-	_, err := s.file.WriteAt(p, s.end)
+	if len(s.tail) > 0 {
+		p = slices.Concat(s.tail, p)
+	}
+	_, err := s.file.WriteAt(p, s.start)
 	if err == nil {
-		s.end += int64(len(p))
+		s.start, s.tail, s.holding = s.start+int64(len(p)), nil, false
 	}
 	return err
 }
 
-func (s *Stream) appendDirectly(p []byte) error {
-	stage, giveBack := borrowStage(min(len(p)+2*directUnit, stageSize))
+// Holding reports whether the file lacks bytes that were appended.
+func (s *Stream) Holding() bool { return s.holding }
+
+func (s *Stream) appendDirectly(p []byte, flush bool) error {
+	stage, giveBack := borrowStage(min(len(s.tail)+len(p)+directUnit, stageSize))
 	defer giveBack()
-	end, tail := s.end, s.tail
-	for part := range slices.Chunk(p, stageSize-directUnit) {
+	start, tail := s.start, s.tail
+	for {
+		part := p[:min(len(p), stageSize-boundary)]
+		p = p[len(part):]
 		staged := append(append(stage[:0], tail...), part...)
-		whole := (len(staged) + directUnit - 1) / directUnit * directUnit
-		clear(stage[len(staged):whole])
-		if _, err := s.file.WriteAt(stage[:whole], end-int64(len(tail))); err != nil {
+		// The first done bytes are never written again.
+		done := max(int((start+int64(len(staged)))/boundary*boundary-start), 0)
+		write := done
+		if flush && len(p) == 0 {
+			done, write = len(staged)/directUnit*directUnit, (len(staged)+directUnit-1)/directUnit*directUnit
+			clear(stage[len(staged):write])
+		}
+		if _, err := s.file.WriteAt(stage[:write], start); err != nil {
 			return err
 		}
-		end, tail = end+int64(len(part)), slices.Clone(staged[len(staged)/directUnit*directUnit:])
+		start, tail = start+int64(done), slices.Clone(staged[done:])
+		if len(p) == 0 {
+			s.start, s.tail, s.holding = start, tail, write < len(staged)
+			return nil
+		}
 	}
-	s.end, s.tail = end, tail
-	return nil
 }
 
-// stages has a token for each huge page that a process may keep, which is nil until it is first needed.
-var stages = func() chan []byte {
-	const count = 4
-	tokens := make(chan []byte, count)
-	for range count {
-		tokens <- nil
-	}
-	return tokens
-}()
+// stages are the huge pages that a process may keep. Each is mapped when all before it are first in use at once.
+var stages [4]struct {
+	sync.Mutex
+	page []byte
+}
 
 // borrowStage returns aligned memory. It never waits, as a stalled disk may have all the huge pages.
 func borrowStage(size int) (stage []byte, giveBack func()) {
-	select {
-	case stage = <-stages:
-		if stage == nil {
-			stage, _ = unix.Mmap(-1, 0, stageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON) // nil if it fails
-			_ = unix.Madvise(stage, unix.MADV_HUGEPAGE)                                                            // small pages serve too
+	for i := range stages {
+		s := &stages[i]
+		if !s.TryLock() {
+			continue
 		}
-		if stage != nil {
-			return stage, func() { stages <- stage }
+		if s.page == nil {
+			s.page, _ = unix.Mmap(-1, 0, stageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON) // nil if it fails
+			_ = unix.Madvise(s.page, unix.MADV_HUGEPAGE)                                                            // small pages serve too
 		}
-		stages <- nil
-	default:
+		if s.page != nil {
+			return s.page, s.Unlock
+		}
+		s.Unlock()
 	}
 	room := make([]byte, size+directUnit)
 	return room[-uintptr(unsafe.Pointer(&room[0]))%directUnit:], func() {}

@@ -11,7 +11,7 @@ import (
 
 func TestAStreamHoldsWhatWasAppendedWhileItIsRead(t *testing.T) {
 	t.Run("with a huge page", checkStream)
-	for range cap(stages) {
+	for range len(stages) {
 		_, giveBack := borrowStage(1)
 		defer giveBack()
 	}
@@ -26,23 +26,44 @@ func checkStream(t *testing.T) {
 	}
 	s, random := NewStream(f), rand.NewChaCha8([32]byte{})
 	var want []byte
+	flushed := 0
 	expect := func(err error) {
 		t.Helper()
 		got, unread := os.ReadFile(path) // which leaves the last page in the kernel's cache
 		if err := errors.Join(err, unread); err != nil {
 			t.Fatal(err)
 		}
-		if rest, ok := bytes.CutPrefix(got, want); !ok || len(rest) >= 4096 || len(bytes.Trim(rest, "\x00")) > 0 {
+		has := len(want)
+		if s.Holding() {
+			has = max(flushed, len(want)/boundary*boundary)
+		}
+		if rest, ok := bytes.CutPrefix(got, want[:has]); !ok || len(rest) >= 4096 || len(bytes.Trim(rest, "\x00")) > 0 {
 			t.Fatalf("after %d bytes the file has %d, or others", len(want), len(got))
 		}
 	}
-	for _, size := range []int{4100, 0, 1, 4091, 4096, 64 * 4100, 5 << 20, 3} {
+	add := func(size int, flush bool) {
+		t.Helper()
 		p := make([]byte, size)
 		_, _ = random.Read(p) // it cannot fail
-		want = append(want, p...)
-		expect(s.Append(p))
+		if want = append(want, p...); flush {
+			flushed = len(want)
+		}
+		expect(s.Append(p, flush))
 	}
+	sizes := []int{4100, 0, 1, 4091, 4096, boundary, 64 * 4100, 3}
+	for _, size := range sizes {
+		add(size, true)
+	}
+	for choice := rand.New(random); len(want) < 3<<20; {
+		add(sizes[choice.IntN(len(sizes))], choice.IntN(3) == 0)
+	}
+	add(5<<20, true)
+	add(3<<20, false)
+	add(boundary-len(want)%boundary, false)
+	add(5, false)
 	expect(s.End())
+	add(0, true) // as when a filesystem refuses a direct write
+	add(7, false)
 	want[1]++
 	_, err = f.WriteAt(want[1:2], 1)
 	expect(errors.Join(err, f.Close()))

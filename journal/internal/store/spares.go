@@ -121,7 +121,7 @@ func (p *spares) prepare(path string) (_ *segment, err error) {
 func zeroOut(f disk.File, size int) (err error) {
 	stream := disk.NewStream(f)
 	for ; size > 0 && err == nil; size -= len(zeros) {
-		err = stream.Append(zeros[:min(size, len(zeros))])
+		err = stream.Append(zeros[:min(size, len(zeros))], true)
 	}
 	return errors.Join(err, stream.End())
 }
