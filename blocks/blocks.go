@@ -11,6 +11,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -33,6 +34,7 @@ const maxUnsent = 64 << 20
 type Client struct {
 	pool   *fetch.Pool
 	unsent *semaphore.Weighted
+	held   atomic.Int64 // how much of unsent is taken
 	// lags is of the time that nodes take over a write after their peers are done.
 	lags fetch.Latency
 	// wrote has, by address, when each DataNode last finished a write.

@@ -40,7 +40,11 @@ type lane struct {
 	busy     bool
 	goal     progress
 	age, lag int
+	// lastSync is the age at which its latest sync was answered.
+	lastSync int
 }
+
+func (l *lane) syncing() bool { return l.goal.synced > l.done.synced }
 
 func (l *lane) signal() {
 	select {
@@ -154,6 +158,9 @@ func (w *Writer) finish(l *lane, pieces int) {
 	before := w.slowestLocked()
 	w.client.lags.Note(time.Duration(l.lag) * tick)
 	w.client.wrote.Store(l.address, time.Now())
+	if l.syncing() {
+		l.lastSync = l.age
+	}
 	l.busy, l.created, l.done = false, true, l.goal
 	w.releaseLocked(l.pieces[:pieces]...)
 	l.pieces = slices.Delete(l.pieces, 0, pieces)
@@ -177,7 +184,7 @@ func (w *Writer) watch() {
 		if l.age++; w.outrunLocked(l) {
 			l.lag++
 		}
-		limit := lagTicks + 2*(l.age-l.lag)
+		limit := lagTicks + 2*w.peersTookLocked(l)
 		overdue = overdue || l.lag >= limit || l.age >= stuckTicks
 		// Nodes that stopped together are named together.
 		if l.lag >= limit/2 || l.age >= stuckTicks-lagTicks {
@@ -192,6 +199,20 @@ func (w *Writer) watch() {
 	} else {
 		w.watchdog = nil
 	}
+}
+
+// peersTookLocked is the ticks that enough peers needed for what l is doing. They may have begun a sync before l did.
+func (w *Writer) peersTookLocked(l *lane) int {
+	var syncs []int
+	for _, peer := range w.lanes {
+		if peer != l && l.syncing() && peer.done.synced > l.done.synced {
+			syncs = append(syncs, peer.lastSync)
+		}
+	}
+	if slices.Sort(syncs); len(syncs) < w.layout.Data {
+		return l.age - l.lag
+	}
+	return max(l.age-l.lag, syncs[w.layout.Data-1])
 }
 
 // outrunLocked reports whether enough peers have done what l is doing that l
@@ -214,7 +235,7 @@ func (w *Writer) Laggards() (nodes []ids.Node) {
 	unusual := int(w.client.lags.Unusual() / tick)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !slices.ContainsFunc(w.lanes, func(l *lane) bool { return l.busy && l.lag > unusual+2*(l.age-l.lag) }) {
+	if !slices.ContainsFunc(w.lanes, func(l *lane) bool { return l.busy && l.lag > unusual+2*w.peersTookLocked(l) }) {
 		return nil
 	}
 	for _, l := range w.lanes {

@@ -18,9 +18,10 @@ import (
 const (
 	// pieceChunks of each column are encoded at a time, which fits a core's cache.
 	pieceChunks = 64
-	// Appends lead the slowest node by at most maxAhead chunks, so that one long append is encoded while the
-	// last is synced, and by at most maxWeight encoded bytes, so that blocks on a stalled node leave room for others.
-	maxAhead, maxWeight = 4 * chunk.MaxRun, maxUnsent / 3
+	// Appends lead the slowest node by at most maxAhead chunks, so that one long append is encoded while the last is synced.
+	// Once a client holds pressedFrom bytes it is pressedAhead, so that blocks on a stalled node leave room for others.
+	maxAhead, pressedAhead = 4 * chunk.MaxRun, 2 * chunk.MaxRun
+	pressedFrom            = maxUnsent / 3
 	// An append of longAppend bytes has a sync of its own. Sharing a later one's would stop the
 	// whole stream at once, and leave the processors idle while the disks work.
 	longAppend = 4 << 20
@@ -182,13 +183,17 @@ func (w *Writer) weight(span chunk.Span) int64 {
 }
 
 func (w *Writer) queuePiece(ctx context.Context, p *piece, source *chunk.Source) error {
-	span, ahead := p.span, min(maxAhead, int(maxWeight/w.weight(chunk.Span{To: 1})))
+	span, ahead := p.span, maxAhead
+	if w.client.held.Load() >= pressedFrom {
+		ahead = pressedAhead
+	}
 	if err := w.await(ctx, progress{written: span.To - ahead}); err != nil {
 		return err
 	}
 	if err := w.client.unsent.Acquire(ctx, w.weight(span)); err != nil {
 		return err
 	}
+	w.client.held.Add(w.weight(span))
 	p.columns, p.holders = chunk.Encode(w.layout, w.block, span, source), 1
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -213,6 +218,7 @@ func (w *Writer) releaseLocked(pieces ...*piece) {
 			for _, b := range p.columns {
 				b.Free()
 			}
+			w.client.held.Add(-w.weight(p.span))
 			w.client.unsent.Release(w.weight(p.span))
 		}
 	}

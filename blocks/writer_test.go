@@ -240,6 +240,51 @@ func TestGeneralLoadIsNoFailure(t *testing.T) {
 	}
 }
 
+func TestANodeThatFallsBehindInAStreamIsNotBlamedForALittle(t *testing.T) {
+	simulate(t, 5, nil, func(c *cluster) {
+		for i, took := range []time.Duration{1000, 1400, 1000, 1000, 1000} {
+			c.disk(dn(i)).SetHook(func(op, path string) error {
+				if op == "Sync" && strings.Contains(path, "/shards") {
+					time.Sleep(took * time.Millisecond)
+				}
+				return nil
+			})
+		}
+		w, batch := c.writer(c.allocate(rs32)), make([]byte, 22*stripe)
+		var running sync.WaitGroup
+		for range 3 {
+			running.Go(func() {
+				for range 2 {
+					if _, err := c.append(w, batch, true); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		running.Wait()
+	})
+}
+
+func TestBlocksOnAStalledNodeLeaveRoomForAnother(t *testing.T) {
+	simulate(t, 5, nil, func(c *cluster) {
+		c.freeze("dn4")
+		var running sync.WaitGroup
+		defer running.Wait()
+		for range 4 {
+			w := c.writer(c.allocate(rs32))
+			running.Go(func() {
+				_, err := w.Append(c.t.Context(), slices.Repeat([][]byte{make([]byte, 1<<20)}, 16), true)
+				c.wantBlame(err, errs.Unavailable, "dn4")
+			})
+			synctest.Wait()
+		}
+		started := time.Now()
+		if c.mustAppend(c.writer(c.allocate(replicated)), []byte("small"), true); time.Since(started) > 0 {
+			t.Errorf("a write to other nodes waited for %v", time.Since(started))
+		}
+	})
+}
+
 func TestWriteEndsWhenEveryNodeIsSilent(t *testing.T) {
 	simulate(t, 3, nil, func(c *cluster) {
 		c.net.Partition("client", "dn0", "dn1", "dn2")
