@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,10 +24,25 @@ const (
 // KeepWarm is Warm, and again whenever reads are going to the disk while memory lies unused,
 // as after a kernel has dropped idle pages. It returns when ctx ends.
 func (s *Store) KeepWarm(ctx context.Context) {
+	s.prepareHeap()
 	for s.Warm(ctx); pace.Sleep(ctx, pace.Next(coldWithin)); {
 		var machine unix.Sysinfo_t
 		_ = unix.Sysinfo(&machine) // or else no memory counts as free
 		s.rewarm(ctx, machine.Freeram*uint64(machine.Unit))
+	}
+}
+
+// prepareHeap asks for huge pages where Pebble's cache will grow, if the tables are enough to fill it.
+// Otherwise each lookup that misses would fault in two small ones. The room is not touched, and costs nothing until it is used.
+func (s *Store) prepareHeap() {
+	db, err := s.use()
+	if err != nil {
+		return
+	}
+	size, _ := db.EstimateDiskUsage(firstKey, lastKey) // zero if it fails
+	if db.users.Done(); size >= cacheSize {
+		_ = unix.Madvise(make([]byte, cacheSize), unix.MADV_HUGEPAGE) // only a hint
+		runtime.GC()                                                  // or the heap's goal would count the room as live
 	}
 }
 
