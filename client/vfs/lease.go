@@ -24,7 +24,7 @@ const trustLease = 400 * time.Millisecond
 const writerTurn = 20 * time.Millisecond
 
 // commitsInATurn ends it sooner for a writer that syncs, whose every write keeps the others waiting.
-const commitsInATurn = 4
+const commitsInATurn = 8
 
 // lease is one grant of the right to write a file.
 type lease struct {
