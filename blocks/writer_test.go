@@ -242,10 +242,10 @@ func TestGeneralLoadIsNoFailure(t *testing.T) {
 
 func TestANodeThatFallsBehindInAStreamIsNotBlamedForALittle(t *testing.T) {
 	simulate(t, 5, nil, func(c *cluster) {
-		for i, took := range []time.Duration{1000, 1400, 1000, 1000, 1000} {
+		for i, took := range []int{1000, 1400, 1000, 1000, 1000} {
 			c.disk(dn(i)).SetHook(func(op, path string) error {
 				if op == "Sync" && strings.Contains(path, "/shards") {
-					time.Sleep(took * time.Millisecond)
+					time.Sleep(time.Duration(took) * time.Millisecond)
 				}
 				return nil
 			})
